@@ -1,0 +1,85 @@
+/* The unit of work that the server hands to the engines. */
+#ifndef THAW_JOB_H
+#define THAW_JOB_H
+
+#include "daemon/memory.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <thaw/constants.h>
+
+enum {
+    MAX_DEVICES = 8,
+    CPU_QUEUE = MAX_DEVICES, /* the queues before it are the devices' */
+    QUEUE_COUNT
+};
+
+#define MAX_WINDOW ((uint64_t)2 << 30)
+#define MAX_DICTIONARY_SIZE ((uint64_t)2047 << 20)
+
+/* What an engine keeps of a frame that it has begun. Whoever holds it last calls release, on any thread. */
+struct decoder_state {
+    void (*release)(struct decoder_state *state);
+};
+
+/* What a client's stream keeps from one feed to the next. The server zeroes it, passes it with every feed, and
+ * releases the state, if there is one, when the stream closes. */
+struct session {
+    struct decoder_state *state; /* NULL between frames */
+    unsigned queue;              /* of the engine that owns the state */
+    bool past_first_frame;
+};
+
+/* One item, or one feed of a stream. Zero it before filling it in. */
+struct job {
+    /* Set by the server. Ranges lie inside their memory, which outlasts the job. */
+    struct request *request;
+    const uint8_t *input;
+    uint8_t *output;
+    uint64_t input_size, room;
+    struct memory *input_memory, *output_memory, *dictionary;
+    struct session *session; /* NULL for an item */
+    uint64_t max_window;     /* 1 to MAX_WINDOW */
+    uint16_t flags;          /* enum thaw_decode_flag */
+    uint8_t format;          /* enum thaw_format: AUTO, or one in service_formats() */
+    uint8_t engine;          /* enum thaw_engine, as asked for */
+    bool more_input;         /* a feed that is not the last */
+
+    /* The result. A job that is submitted with a status other than THAW_OK keeps it and is not decoded. */
+    uint8_t engine_used;
+    uint8_t size_kind;
+    uint16_t status;
+    uint64_t size; /* produced; for an item with THAW_E_NO_ROOM, needed */
+    uint64_t detail, consumed, frames, room_wanted;
+
+    /* The service's own. */
+    struct decoder_state *state;
+    struct job *next_share;
+    uint64_t cost;
+    uint32_t share_length;
+    bool started;
+};
+
+/* A client's place in one queue. */
+struct flow {
+    struct job *first, *last;
+    struct flow *next;
+};
+
+struct request {
+    struct job *jobs;
+    uint32_t job_count; /* at least 1 */
+    uint64_t client;    /* tells clients apart; not 0 */
+    struct flow *flows; /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
+
+    /* Called once, when nothing touches the jobs or their ranges any more: on any thread, and possibly from
+     * inside service_submit or service_cancel. */
+    void (*finished)(struct request *request);
+
+    /* The service's own. */
+    atomic_uint unfinished;
+    atomic_bool cancelled;
+};
+
+#endif

@@ -1,0 +1,33 @@
+/* The engines as the server sees them: requests in, finished requests out. */
+#ifndef THAW_SERVICE_H
+#define THAW_SERVICE_H
+
+#include "daemon/job.h"
+#include "daemon/settings.h"
+
+#include <jansson.h>
+
+struct service;
+
+/* Returns at once; devices start in the background. The settings outlast the service. NULL on failure. */
+struct service *service_start(const struct service_settings *settings);
+
+/* Once every request has finished. False if a driver is still busy starting a device: the process must then
+ * leave through _exit, since the driver's exit handlers would run under that thread. */
+bool service_stop(struct service *service);
+
+/* Bit n: format n is decoded. */
+uint64_t service_formats(void);
+
+/* These two are called on one thread. Tiny requests are decoded before service_submit returns.
+ * A request may be cancelled until its memory is freed, even once it has finished. */
+void service_submit(struct service *service, struct request *request);
+void service_cancel(struct service *service, struct request *request);
+
+/* New references, or NULL without memory. service_status is quick; the other two may take seconds and can be called
+ * on any thread. service_explain reads the job's input and parameters, and sets its status and detail. */
+json_t *service_status(struct service *service);
+json_t *service_devices(struct service *service);
+json_t *service_explain(struct service *service, struct job *job);
+
+#endif

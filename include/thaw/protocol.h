@@ -1,0 +1,193 @@
+/* thaw's wire format, described in thaw-protocol(7).
+ *
+ * Integers are little-endian and the structs have no hidden padding. Every request gets one reply, with its tag;
+ * replies come in any order. Any request may be refused with an ACK in place of its usual reply. Reserved fields
+ * and unknown flags must be zero. Later versions may lengthen replies: readers go by the sizes and strides sent. */
+#ifndef THAW_PROTOCOL_H
+#define THAW_PROTOCOL_H
+
+#include <stdint.h>
+#include <thaw/constants.h>
+
+#define THAW_WIRE_MAGIC 0x57414854u /* "THAW" */
+#define THAW_WIRE_VERSION 1u
+
+enum thaw_wire_type {
+    THAW_WIRE_HELLO = 1,             /* hello; first on a connection -> WELCOME */
+    THAW_WIRE_REGISTER_REGION = 2,   /* region, and one fd sent with the message's first byte -> ACK */
+    THAW_WIRE_UNREGISTER_REGION = 3, /* id -> ACK, once no work touches the region */
+    THAW_WIRE_LOAD_DICTIONARY = 4,   /* dictionary -> ACK, once it is copied */
+    THAW_WIRE_UNLOAD_DICTIONARY = 5, /* id -> ACK */
+    THAW_WIRE_DECODE = 6,            /* decode, items, inline bytes -> RESULTS */
+    THAW_WIRE_CANCEL = 7,            /* cancel -> ACK, after the reply to the cancelled request */
+    THAW_WIRE_OPEN_STREAM = 8,       /* stream -> ACK */
+    THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes; one at a time for a stream -> PROGRESS */
+    THAW_WIRE_CLOSE_STREAM = 10,     /* id -> ACK, after the reply to its feed in flight */
+    THAW_WIRE_QUERY = 11,            /* query, inline bytes -> ACK with JSON */
+    THAW_WIRE_GOODBYE = 12,          /* no body; cancels everything -> ACK, once no work touches any region */
+
+    THAW_WIRE_ACK = 0x8000,     /* ack, then UTF-8 text to the end of the message */
+    THAW_WIRE_WELCOME = 0x8001, /* welcome */
+    THAW_WIRE_RESULTS = 0x8002, /* results, one result per item in order, then their outputs in order */
+    THAW_WIRE_PROGRESS = 0x8003 /* progress */
+};
+
+struct thaw_wire_header {
+    uint32_t size; /* of the whole message, this header included */
+    uint16_t type;
+    uint16_t flags; /* none yet */
+    uint64_t tag;   /* the client's choice, but not 0: an ACK with tag 0 says why the connection ends */
+};
+
+struct thaw_wire_hello {
+    uint32_t magic;
+    uint32_t version;  /* the newest that the client speaks */
+    uint64_t features; /* that it would like; none yet */
+};
+
+struct thaw_wire_welcome {
+    uint32_t magic;
+    uint32_t version;  /* in use on this connection */
+    uint64_t features; /* granted */
+    uint64_t formats;  /* bit n: format n is decoded */
+    uint64_t max_window;
+    uint64_t max_dictionary_size;
+    uint64_t max_region_bytes; /* this and the rest are per connection */
+    uint32_t max_message_size;
+    uint32_t max_items;    /* in a request */
+    uint32_t max_requests; /* in flight; past it, the daemon stops reading until one is answered */
+    uint32_t max_regions;
+    uint32_t max_dictionaries;
+    uint32_t max_streams;
+};
+
+struct thaw_wire_ack {
+    uint32_t status;
+    uint32_t reserved;
+};
+
+/* Regions, dictionaries and streams each have their own ids, which the client chooses. 0 is never one. */
+struct thaw_wire_id {
+    uint32_t id;
+    uint32_t reserved;
+};
+
+enum thaw_wire_region_kind {
+    THAW_WIRE_REGION_MEMFD = 0
+};
+
+struct thaw_wire_region {
+    uint32_t id;
+    uint32_t kind;
+    uint64_t size;
+};
+
+/* An input range with this region lies in the message itself; its offset counts from the header's first byte. */
+#define THAW_WIRE_INLINE 0u
+
+struct thaw_wire_range {
+    uint32_t region;
+    uint32_t reserved;
+    uint64_t offset;
+    uint64_t size;
+};
+
+struct thaw_wire_dictionary {
+    uint32_t id;
+    uint32_t reserved;
+    struct thaw_wire_range bytes;
+};
+
+struct thaw_wire_params {
+    uint8_t format;
+    uint8_t engine;
+    uint16_t flags;      /* enum thaw_decode_flag */
+    uint32_t dictionary; /* 0: none */
+    uint64_t max_window; /* 0: the daemon's */
+};
+
+struct thaw_wire_item {
+    struct thaw_wire_range input; /* one or more whole frames */
+    struct thaw_wire_range output;
+    struct thaw_wire_params params;
+};
+
+struct thaw_wire_decode {
+    uint32_t item_count;
+    uint32_t item_stride; /* at least an item's size; bytes past the fields that the daemon knows must be zero */
+};
+
+struct thaw_wire_results {
+    uint32_t result_count;
+    uint32_t output_count;
+    uint16_t body_size; /* of this struct as sent; the results follow it */
+    uint16_t result_stride;
+    uint16_t output_stride;
+    uint16_t reserved;
+};
+
+struct thaw_wire_result {
+    uint16_t status;
+    uint8_t engine;
+    uint8_t size_kind;
+    uint32_t output_count; /* 0: the format is untyped, and the output is `size` plain bytes */
+    uint64_t size;         /* decoded; with THAW_E_NO_ROOM, the room needed */
+    uint64_t detail;       /* the window for THAW_E_WINDOW, the id for THAW_E_DICTIONARY_NEEDED and _WRONG */
+};
+
+/* One of the typed outputs that share an item's output range. */
+struct thaw_wire_output {
+    uint32_t type;
+    uint32_t width;
+    uint64_t count;
+    uint64_t offset; /* from the start of the item's output range */
+    uint64_t size;
+};
+
+struct thaw_wire_cancel {
+    uint64_t tag;
+};
+
+struct thaw_wire_stream {
+    uint32_t id;
+    uint32_t reserved;
+    struct thaw_wire_params params;
+};
+
+enum thaw_wire_feed_flag {
+    THAW_WIRE_FEED_END = 1 << 0 /* no input follows this range */
+};
+
+struct thaw_wire_feed {
+    uint32_t id;
+    uint32_t flags;
+    struct thaw_wire_range input;
+    struct thaw_wire_range output;
+};
+
+enum thaw_wire_progress_flag {
+    THAW_WIRE_BETWEEN_FRAMES = 1 << 0, /* everything consumed so far is decoded, verified and delivered */
+    THAW_WIRE_FINISHED = 1 << 1        /* and the input has ended */
+};
+
+/* An error ends the stream: later feeds repeat it. The bytes produced before it are still given. */
+struct thaw_wire_progress {
+    uint16_t status;
+    uint8_t engine;
+    uint8_t flags;
+    uint32_t reserved;
+    uint64_t consumed;
+    uint64_t produced;
+    uint64_t frames;      /* that ended in this feed, skippable ones apart */
+    uint64_t room_wanted; /* not 0: it stopped for room, and goes on when fed the rest with at least this much */
+    uint64_t detail;
+};
+
+struct thaw_wire_query {
+    uint32_t topic;
+    uint32_t reserved;
+    struct thaw_wire_range input; /* this and params are for THAW_TOPIC_EXPLAIN, and otherwise zero */
+    struct thaw_wire_params params;
+};
+
+#endif
