@@ -1,0 +1,30 @@
+/* Lets a header serve both the host's C and OpenCL C. */
+#ifndef THAW_CL_SHARED_H
+#define THAW_CL_SHARED_H
+
+#ifdef __OPENCL_VERSION__
+typedef uchar uint8_t;
+typedef short int16_t;
+typedef ushort uint16_t;
+typedef uint uint32_t;
+typedef ulong uint64_t;
+#define GLOBAL global
+#define LOCAL local
+#define INLINE static inline __attribute__((always_inline))
+#define leading_zeros(value) clz(value)
+#else
+#include <stdbool.h>
+#include <stdint.h>
+#define GLOBAL
+#define LOCAL
+#define INLINE static inline
+#define leading_zeros(value) ((uint32_t)__builtin_clz(value))
+#endif
+
+/* Not for 0. */
+INLINE uint32_t highest_bit(uint32_t value)
+{
+    return 31 - leading_zeros(value);
+}
+
+#endif

@@ -1,0 +1,122 @@
+#include "daemon/cpu/pool.h"
+
+#include "daemon/clock.h"
+#include "daemon/cpu/decoder.h"
+#include "daemon/formats/format.h"
+#include "daemon/metrics.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <uv.h>
+
+#define SHARE_COST (256 * KIB) /* small enough to spread one request over the workers */
+#define WORKER_TURN (8 * MIB)
+#define CALLER_TURN (64 * KIB)
+#define FIRST_NS_PER_COST 1.0
+
+struct worker {
+    struct cpu_pool *pool;
+    pthread_t thread;
+    struct cpu_workspace workspace;
+};
+
+struct cpu_pool {
+    struct queue *queue;
+    _Atomic double ns_per_cost;
+    struct cpu_workspace callers_workspace;
+    unsigned worker_count;
+    struct worker workers[];
+};
+
+static bool take_turn(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    job->started = true;
+    job->engine_used = THAW_ENGINE_CPU;
+    if (!workspace->input)
+        workspace->input = malloc(CPU_INPUT_COPY);
+    if (!workspace->input)
+        job->status = THAW_E_NO_MEMORY;
+    else if (atomic_load(&job->request->cancelled))
+        job->status = THAW_E_CANCELLED;
+    else if (!cpu_decode_zstd(workspace, job, budget))
+        return false;
+    if (job->status == THAW_E_NO_ROOM)
+        format_report_room_needed(job);
+    return true;
+}
+
+static void free_workspace(struct cpu_workspace *workspace)
+{
+    free(workspace->input);
+    if (workspace->spare)
+        workspace->spare->release(workspace->spare);
+}
+
+static void decode_share(struct worker *worker, struct share share)
+{
+    struct cpu_pool *pool = worker->pool;
+    bool resumed = share.jobs->started;
+    uint64_t start = clock_now_ns(), cost = 0;
+    uint32_t done = 0;
+    for (; done < share.count && take_turn(&worker->workspace, &share.jobs[done], WORKER_TURN); done++)
+        cost += share.jobs[done].cost;
+    if (done < share.count)
+        queue_put_back(pool->queue, (struct share){ share.jobs + done, share.count - done });
+    else if (!resumed && cost >= SHARE_COST / 4)
+        average_in(&pool->ns_per_cost, (double)(clock_now_ns() - start) / (double)cost);
+    if (done > 0)
+        queue_finish(pool->queue, (struct share){ share.jobs, done });
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    while (queue_wait(worker->pool->queue, 0) == QUEUE_HAS_WORK) {
+        struct share share = queue_take(worker->pool->queue, SHARE_COST);
+        if (share.count > 0)
+            decode_share(worker, share);
+    }
+    return NULL;
+}
+
+struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads)
+{
+    if (threads == 0)
+        threads = (unsigned)max_u64(uv_available_parallelism() / 2, 2);
+    struct cpu_pool *pool = calloc(1, sizeof *pool + threads * sizeof *pool->workers);
+    if (!pool)
+        return NULL;
+    pool->queue = queue;
+    pool->ns_per_cost = FIRST_NS_PER_COST;
+    for (; pool->worker_count < threads; pool->worker_count++) {
+        struct worker *worker = &pool->workers[pool->worker_count];
+        worker->pool = pool;
+        if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+            cpu_pool_stop(pool);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void cpu_pool_stop(struct cpu_pool *pool)
+{
+    queue_close(pool->queue);
+    for (unsigned i = 0; i < pool->worker_count; i++) {
+        pthread_join(pool->workers[i].thread, NULL);
+        free_workspace(&pool->workers[i].workspace);
+    }
+    free_workspace(&pool->callers_workspace);
+    free(pool);
+}
+
+bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job)
+{
+    return take_turn(&pool->callers_workspace, job, CALLER_TURN);
+}
+
+double cpu_pool_finish_time_ns(const struct cpu_pool *pool, uint64_t cost, uint64_t largest)
+{
+    uint64_t waiting = atomic_load(&pool->queue->outstanding) / pool->worker_count;
+    return (double)(waiting + max_u64(cost / pool->worker_count, largest)) * pool->ns_per_cost;
+}

@@ -1,0 +1,22 @@
+/* The CPU engine: worker threads that run the reference libraries on one queue's jobs. */
+#ifndef THAW_CPU_POOL_H
+#define THAW_CPU_POOL_H
+
+#include "daemon/server/queue.h"
+
+struct cpu_pool;
+
+/* 0 threads: half the cores. NULL on failure. */
+struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads);
+
+/* Closes the queue and joins the workers. */
+void cpu_pool_stop(struct cpu_pool *pool);
+
+/* Gives a job that is in no queue a short turn on the caller's thread, always the same one. True if that finishes it.
+ */
+bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job);
+
+/* When work of this cost, whose largest job costs `largest`, would finish if it were queued now. */
+double cpu_pool_finish_time_ns(const struct cpu_pool *pool, uint64_t cost, uint64_t largest);
+
+#endif

@@ -1,0 +1,210 @@
+#include "daemon/cpu/decoder.h"
+#include "daemon/formats/zstd/zstd.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+#define ZSTD_STATIC_LINKING_ONLY /* for the name of the parameter that ignores checksums */
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#define LARGEST_SPARE (16 * MIB)
+
+struct zstd_decoder {
+    struct decoder_state state;
+    ZSTD_DCtx *context;
+    bool past_first_frame, in_frame, skippable;
+    bool output_pending; /* the library filled the last buffer that it was given */
+    uint32_t header_size;
+    uint8_t header[ZSTD_LONGEST_FRAME_HEADER]; /* the part of one that came before this input */
+};
+
+struct prepared_dictionary {
+    struct attachment attachment;
+    ZSTD_DDict *tables; /* NULL if the library refuses the dictionary */
+};
+
+static void release_dictionary(struct attachment *attachment)
+{
+    struct prepared_dictionary *dictionary = CONTAINER_OF(attachment, struct prepared_dictionary, attachment);
+    ZSTD_freeDDict(dictionary->tables);
+    free(dictionary);
+}
+
+static struct attachment *prepare_dictionary(const struct memory *memory, void *context)
+{
+    (void)context;
+    struct prepared_dictionary *dictionary = malloc(sizeof *dictionary);
+    if (!dictionary)
+        return NULL;
+    *dictionary = (struct prepared_dictionary){ .attachment.release = release_dictionary,
+                                                .tables = ZSTD_createDDict(memory->base, memory->size) };
+    return &dictionary->attachment;
+}
+
+static void release_decoder(struct decoder_state *state)
+{
+    struct zstd_decoder *decoder = CONTAINER_OF(state, struct zstd_decoder, state);
+    ZSTD_freeDCtx(decoder->context);
+    free(decoder);
+}
+
+static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const struct job *job)
+{
+    struct zstd_decoder *decoder =
+        workspace->spare ? CONTAINER_OF(workspace->spare, struct zstd_decoder, state) : calloc(1, sizeof *decoder);
+    workspace->spare = NULL;
+    if (!decoder)
+        return NULL;
+    *decoder = (struct zstd_decoder){ .state.release = release_decoder,
+                                      .context = decoder->context ? decoder->context : ZSTD_createDCtx(),
+                                      .past_first_frame = job->session && job->session->past_first_frame };
+    if (decoder->context)
+        return decoder;
+    free(decoder);
+    return NULL;
+}
+
+static void give_up_decoder(struct cpu_workspace *workspace, struct job *job, struct zstd_decoder *decoder)
+{
+    job->state = NULL;
+    ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters); /* lets go of the dictionary */
+    if (workspace->spare || ZSTD_sizeof_DCtx(decoder->context) > LARGEST_SPARE)
+        release_decoder(&decoder->state);
+    else
+        workspace->spare = &decoder->state;
+}
+
+static enum thaw_status status_of(size_t result)
+{
+    switch (ZSTD_getErrorCode(result)) {
+    case ZSTD_error_no_error:
+        return THAW_OK;
+    case ZSTD_error_checksum_wrong:
+        return THAW_E_CHECKSUM;
+    case ZSTD_error_memory_allocation:
+        return THAW_E_NO_MEMORY;
+    case ZSTD_error_dstSize_tooSmall: /* it only ever writes where the frame's own header promised room */
+        return THAW_E_CONTENT_SIZE;
+    default:
+        return THAW_E_CORRUPT;
+    }
+}
+
+static enum thaw_status configure(struct zstd_decoder *decoder, const struct job *job)
+{
+    static const char key;
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (job->flags & THAW_NO_CHECK) != 0);
+    if (!job->dictionary)
+        return THAW_OK;
+    struct attachment *prepared = memory_attachment(job->dictionary, &key, prepare_dictionary, NULL);
+    if (!prepared)
+        return THAW_E_NO_MEMORY;
+    const ZSTD_DDict *tables = CONTAINER_OF(prepared, struct prepared_dictionary, attachment)->tables;
+    return tables ? status_of(ZSTD_DCtx_refDDict(decoder->context, tables)) : THAW_E_DICTIONARY_CORRUPT;
+}
+
+/* Checks the header before the library sees it. One that the input cuts short is consumed and kept. */
+static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct job *job, ZSTD_inBuffer *in)
+{
+    size_t kept = decoder->header_size, added = min_u64(sizeof decoder->header - kept, in->size - in->pos);
+    memcpy(decoder->header + kept, (const uint8_t *)in->src + in->pos, added);
+    struct zstd_frame_header frame;
+    enum thaw_status status = zstd_read_frame_header(decoder->header, kept + added, &frame);
+    if (status == THAW_E_TRUNCATED) {
+        decoder->header_size += (uint32_t)added;
+        in->pos += added;
+        return THAW_OK;
+    }
+    if (status == THAW_E_UNKNOWN_FORMAT && decoder->past_first_frame)
+        return THAW_E_TRAILING_DATA;
+    if (status == THAW_OK && !frame.skippable)
+        status = zstd_admit_frame(job, &frame);
+    if (status == THAW_OK && !frame.skippable && !job->session && frame.content_size > job->room - job->size)
+        status = THAW_E_NO_ROOM;
+    if (status == THAW_OK && !frame.skippable)
+        status = configure(decoder, job);
+    if (status == THAW_OK && kept > 0)
+        status = status_of(ZSTD_decompressStream(decoder->context, &(ZSTD_outBuffer){ 0 },
+                                                 &(ZSTD_inBuffer){ .src = decoder->header, .size = kept }));
+    decoder->in_frame = true;
+    decoder->skippable = frame.skippable;
+    decoder->header_size = 0;
+    return status;
+}
+
+/* An item whose room is full may still have a checksum to come, so it goes on with one byte to catch an overflow. */
+static enum thaw_status continue_frame(struct zstd_decoder *decoder, struct job *job, ZSTD_inBuffer *in,
+                                       uint64_t budget)
+{
+    uint8_t overflow;
+    ZSTD_outBuffer out = { .dst = job->output + job->size, .size = min_u64(job->room - job->size, budget) };
+    if (out.size == 0)
+        out = (ZSTD_outBuffer){ .dst = &overflow, .size = 1 };
+    size_t result = ZSTD_decompressStream(decoder->context, &out, in);
+    if (out.dst == &overflow && out.pos > 0)
+        return THAW_E_NO_ROOM;
+    job->size += out.pos;
+    decoder->output_pending = result != 0 && out.pos == out.size;
+    if (result == 0) {
+        job->frames += !decoder->skippable;
+        decoder->in_frame = false;
+        decoder->past_first_frame = true;
+    }
+    return status_of(result);
+}
+
+static bool has_work(const struct zstd_decoder *decoder, const struct job *job)
+{
+    return job->status == THAW_OK && (job->consumed < job->input_size || decoder->output_pending);
+}
+
+static bool stream_is_full(const struct job *job)
+{
+    return job->session && job->size == job->room;
+}
+
+static void decode_turn(struct cpu_workspace *workspace, struct zstd_decoder *decoder, struct job *job, uint64_t budget)
+{
+    ZSTD_inBuffer in = { .src = workspace->input };
+    uint64_t end = job->consumed + job->size + budget;
+    while (has_work(decoder, job) && !stream_is_full(job) && job->consumed + job->size < end) {
+        if (in.pos == in.size) {
+            /* No more than the room can use, or a stream with little room would copy the same input over and over. */
+            uint64_t useful = job->room - job->size + 4 * KIB;
+            in.size = min_u64(min_u64(job->input_size - job->consumed, useful), CPU_INPUT_COPY);
+            in.pos = 0;
+            memcpy(workspace->input, job->input + job->consumed, in.size);
+        }
+        size_t before = in.pos;
+        job->status = decoder->in_frame ? continue_frame(decoder, job, &in, budget) : begin_frame(decoder, job, &in);
+        job->consumed += in.pos - before;
+    }
+}
+
+bool cpu_decode_zstd(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    struct zstd_decoder *decoder =
+        job->state ? CONTAINER_OF(job->state, struct zstd_decoder, state) : take_decoder(workspace, job);
+    if (!decoder) {
+        job->status = THAW_E_NO_MEMORY;
+        return true;
+    }
+    job->state = &decoder->state;
+    decode_turn(workspace, decoder, job, budget);
+
+    bool between_frames = !decoder->in_frame && decoder->header_size == 0;
+    if (has_work(decoder, job)) {
+        if (!stream_is_full(job))
+            return false;
+        job->room_wanted = 1;
+    } else if (job->status == THAW_OK && !job->more_input && !(between_frames && decoder->past_first_frame)) {
+        job->status = THAW_E_TRUNCATED;
+    }
+    if (job->session)
+        job->session->past_first_frame = decoder->past_first_frame;
+    if (job->status != THAW_OK || between_frames)
+        give_up_decoder(workspace, job, decoder);
+    return true;
+}

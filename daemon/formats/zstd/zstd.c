@@ -1,0 +1,49 @@
+#include "daemon/formats/zstd/zstd.h"
+
+#include "daemon/formats/zstd/dictionary.h"
+#include "lib/common/bytes.h"
+
+enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame)
+{
+    if (frame->window > job->max_window) {
+        job->detail = frame->window;
+        return THAW_E_WINDOW;
+    }
+    uint32_t given_id = 0;
+    if (job->dictionary) {
+        const struct zstd_dictionary *dictionary = zstd_dictionary_of(job->dictionary);
+        if (!dictionary || !dictionary->valid)
+            return dictionary ? THAW_E_DICTIONARY_CORRUPT : THAW_E_NO_MEMORY;
+        given_id = dictionary->id;
+    }
+    if (frame->dictionary_id && frame->dictionary_id != given_id) {
+        job->detail = frame->dictionary_id;
+        return job->dictionary ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
+    }
+    return THAW_OK;
+}
+
+static bool recognises(const uint8_t *bytes, uint64_t size)
+{
+    struct zstd_frame_header frame;
+    return zstd_read_frame_header(bytes, min_u64(size, ZSTD_MAGIC_BYTES), &frame) != THAW_E_UNKNOWN_FORMAT;
+}
+
+static struct first_frame peek(const uint8_t *bytes, uint64_t size)
+{
+    struct zstd_frame_header frame;
+    if (zstd_read_frame_header(bytes, size, &frame) != THAW_OK || frame.skippable)
+        return (struct first_frame){ 0 };
+    return (struct first_frame){
+        .content_size = frame.content_size,
+        .history = frame.has_content_size ? min_u64(frame.window, frame.content_size) : frame.window,
+    };
+}
+
+const struct format zstd_format = {
+    .id = THAW_FORMAT_ZSTD,
+    .name = "zstd",
+    .recognises = recognises,
+    .peek = peek,
+    .measure = zstd_measure,
+};

@@ -1,0 +1,20 @@
+/* Chooses each job's engine, and finishes a request when its last job does. */
+#ifndef THAW_ROUTER_H
+#define THAW_ROUTER_H
+
+#include "daemon/cpu/pool.h"
+#include "daemon/device/devices.h"
+
+struct router {
+    struct queue queues[QUEUE_COUNT];
+    struct metrics *metrics;
+    struct cpu_pool *cpu; /* these two are set once the engines have their queues */
+    struct devices *devices;
+};
+
+void router_init(struct router *router, struct metrics *metrics);
+void router_destroy(struct router *router);
+void router_submit(struct router *router, struct request *request);
+void router_cancel(struct router *router, struct request *request);
+
+#endif

@@ -1,0 +1,83 @@
+#include "daemon/service.h"
+
+#include "daemon/explain.h"
+#include "daemon/formats/format.h"
+#include "daemon/router.h"
+
+#include <stdlib.h>
+
+struct service {
+    const struct service_settings *settings;
+    struct metrics metrics;
+    struct router router;
+};
+
+struct service *service_start(const struct service_settings *settings)
+{
+    struct service *service = malloc(sizeof *service);
+    if (!service)
+        return NULL;
+    struct router *router = &service->router;
+    service->settings = settings;
+    metrics_init(&service->metrics);
+    router_init(router, &service->metrics);
+    router->cpu = cpu_pool_start(&router->queues[CPU_QUEUE], settings->cpu_threads);
+    router->devices = devices_new(settings, router->queues, &service->metrics);
+    if (!router->cpu || !router->devices) {
+        service_stop(service);
+        return NULL;
+    }
+    if (!settings->start_devices_lazily)
+        devices_start(router->devices);
+    return service;
+}
+
+bool service_stop(struct service *service)
+{
+    if (service->router.devices && !devices_stop(service->router.devices))
+        return false;
+    if (service->router.cpu)
+        cpu_pool_stop(service->router.cpu);
+    router_destroy(&service->router);
+    metrics_destroy(&service->metrics);
+    free(service);
+    return true;
+}
+
+uint64_t service_formats(void)
+{
+    uint64_t bits = 0;
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        bits |= (uint64_t)1 << formats[i]->id;
+    return bits;
+}
+
+void service_submit(struct service *service, struct request *request)
+{
+    router_submit(&service->router, request);
+}
+
+void service_cancel(struct service *service, struct request *request)
+{
+    router_cancel(&service->router, request);
+}
+
+json_t *service_status(struct service *service)
+{
+    static const char *const state_names[] = {
+        [DEVICES_IDLE] = "idle", [DEVICES_STARTING] = "starting", [DEVICES_READY] = "ready", [DEVICES_NONE] = "none"
+    };
+    json_t *status = metrics_describe(&service->metrics);
+    json_object_set_new(status, "device_state", json_string(state_names[devices_state(service->router.devices)]));
+    return status;
+}
+
+json_t *service_devices(struct service *service)
+{
+    return devices_describe(service->router.devices);
+}
+
+json_t *service_explain(struct service *service, struct job *job)
+{
+    return explain_job(service->settings, job);
+}
