@@ -92,7 +92,7 @@ class Daemon:
     def status(self) -> dict[str, Any]:
         """The STATUS query, on a connection of its own, which counts among the `clients`."""
         hello = struct.pack("<IHHQ4sIQ", 32, 1, 0, 1, b"THAW", 1, 0)
-        query = struct.pack("<IHHQI44x", 64, 11, 0, 2, 0)
+        query = struct.pack("<IHHQI44x", 64, 11, 0, 2, 1)
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(PATIENCE)
             connection.connect(self.socket)
