@@ -1,0 +1,67 @@
+#include "daemon/options.h"
+#include "daemon/server/server.h"
+#include "daemon/service.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum {
+    EXIT_BAD_OPTIONS = 2
+};
+
+static void prepare_process(void)
+{
+    /* Were standard error closed, a client's socket could take its number and receive the log. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            exit(EXIT_FAILURE);
+    }
+    signal(SIGPIPE, SIG_IGN);
+
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* A slow query takes one of the pool's threads, so an inherited size of 1 would hold up every region. */
+    setenv("UV_THREADPOOL_SIZE", "4", 1);
+}
+
+static int serve(const struct options *options)
+{
+    struct server server;
+    const enum listen_outcome outcome = server_open(&server, &options->server);
+    if (outcome != LISTEN_READY)
+        return outcome == LISTEN_TAKEN && options->server.on_demand ? EXIT_SUCCESS : EXIT_FAILURE;
+
+    struct service *service = service_start(&options->service);
+    if (!service) {
+        log_line(LOG_LEVEL_ERROR, "cannot start the engines");
+        server_close(&server);
+        return EXIT_FAILURE;
+    }
+    /* Exit handlers must not run under a thread that is still inside a driver. */
+    if (!server_run(&server, service) || !service_stop(service))
+        _exit(EXIT_SUCCESS);
+    server_close(&server);
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    prepare_process();
+
+    struct options options;
+    const enum options_outcome outcome = options_read(&options, argc, argv);
+    int status = outcome == OPTIONS_BAD ? EXIT_BAD_OPTIONS : EXIT_SUCCESS;
+    if (outcome == OPTIONS_RUN) {
+        log_set_level(options.log_level);
+        status = serve(&options);
+    }
+    options_free(&options);
+    return status;
+}

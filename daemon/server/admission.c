@@ -1,0 +1,208 @@
+#include "daemon/server/admission.h"
+
+#include "daemon/service.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
+    RESOURCES_PER_ITEM = 3
+};
+
+bool params_supported(const struct thaw_wire_params *params, uint64_t formats)
+{
+    const bool format_known =
+        params->format == THAW_FORMAT_AUTO || (params->format < 64 && ((formats >> params->format) & 1));
+    return format_known && params->engine <= THAW_ENGINE_CPU && !(params->flags & ~KNOWN_FLAGS);
+}
+
+static bool fits(uint64_t offset, uint64_t size, uint64_t limit)
+{
+    return offset <= limit && size <= limit - offset;
+}
+
+/* Finds the range's offset within the inline input. An empty range lies anywhere. */
+static bool fits_inline(const struct thaw_wire_range *range, uint32_t start, uint64_t size, uint64_t *offset)
+{
+    *offset = range->size > 0 ? range->offset - start : 0;
+    return range->size == 0 || (range->offset >= start && fits(*offset, range->size, size));
+}
+
+enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_range *range, const uint8_t **bytes)
+{
+    if (range->reserved != 0)
+        return THAW_E_UNSUPPORTED;
+    if (range->region == THAW_WIRE_INLINE) {
+        uint64_t offset = 0;
+        if (!fits_inline(range, call->body_end, call->message->header.size - call->body_end, &offset))
+            return THAW_E_RANGE;
+        *bytes = call->message->bytes + call->body_end + offset;
+        return THAW_OK;
+    }
+    const struct resource *region = id_table_find(&call->connection->regions, range->region);
+    if (!region)
+        return THAW_E_UNKNOWN_ID;
+    if (!fits(range->offset, range->size, region->memory.size))
+        return THAW_E_RANGE;
+    *bytes = region->memory.base + range->offset;
+    return THAW_OK;
+}
+
+/* NULL for an unknown id. The work takes one reference, however many of its items name the resource. */
+static struct resource *hold(struct admission *admission, struct recent_id *recent, const struct id_table *table,
+                             uint32_t id)
+{
+    if (id == recent->id)
+        return recent->resource;
+    struct resource *resource = id_table_find(table, id);
+    *recent = (struct recent_id){ id, resource };
+    if (resource && resource->last_admission != admission->number) {
+        resource->last_admission = admission->number;
+        resource->references++;
+        admission->work->held[admission->work->held_count++] = resource;
+    }
+    return resource;
+}
+
+static enum thaw_status place(struct admission *admission, struct recent_id *recent,
+                              const struct thaw_wire_range *range, struct memory **memory, uint8_t **bytes)
+{
+    uint64_t offset = range->offset;
+    if (range->region == THAW_WIRE_INLINE) {
+        *memory = &admission->work->inline_input;
+        if (!fits_inline(range, admission->inline_start, (*memory)->size, &offset))
+            return THAW_E_RANGE;
+    } else {
+        struct resource *region = hold(admission, recent, &admission->connection->regions, range->region);
+        if (!region)
+            return THAW_E_UNKNOWN_ID;
+        *memory = &region->memory;
+        if (!fits(offset, range->size, region->memory.size))
+            return THAW_E_RANGE;
+    }
+    *bytes = (*memory)->base + offset;
+    return THAW_OK;
+}
+
+/* Both ranges have just been placed. */
+static bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
+                     const struct thaw_wire_range *output)
+{
+    return input->region != THAW_WIRE_INLINE && input->size > 0 && output->size > 0 &&
+           admission->input.resource->inode == admission->output.resource->inode &&
+           input->offset < output->offset + output->size && output->offset < input->offset + input->size;
+}
+
+static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *item, struct job *job)
+{
+    if (item->input.reserved != 0 || item->output.reserved != 0 || !params_supported(&item->params, admission->formats))
+        return THAW_E_UNSUPPORTED;
+    if (item->output.region == THAW_WIRE_INLINE && item->output.size > 0)
+        return THAW_E_INVALID;
+
+    uint8_t *input = NULL;
+    enum thaw_status status = place(admission, &admission->input, &item->input, &job->input_memory, &input);
+    if (status == THAW_OK)
+        status = place(admission, &admission->output, &item->output, &job->output_memory, &job->output);
+    if (status != THAW_OK)
+        return status;
+    if (overlaps(admission, &item->input, &item->output))
+        return THAW_E_OVERLAP;
+
+    if (item->params.dictionary != 0) {
+        struct resource *dictionary =
+            hold(admission, &admission->dictionary, &admission->connection->dictionaries, item->params.dictionary);
+        if (!dictionary)
+            return THAW_E_UNKNOWN_ID;
+        job->dictionary = &dictionary->memory;
+    }
+    job->input = input;
+    job->input_size = item->input.size;
+    job->room = item->output.size;
+    job->flags = item->params.flags;
+    job->format = item->params.format;
+    job->engine = item->params.engine;
+    return THAW_OK;
+}
+
+void admit(struct admission *admission, const struct thaw_wire_item *item, struct job *job)
+{
+    const uint64_t limit = admission->connection->limits->window;
+    *job = (struct job){ .request = &admission->work->request,
+                         .max_window = item->params.max_window ? min_u64(item->params.max_window, limit) : limit };
+    job->status = (uint16_t)resolve(admission, item, job);
+}
+
+static void on_finished(struct request *request)
+{
+    operation_post(&CONTAINER_OF(request, struct work, request)->operation);
+}
+
+void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t job_count,
+                 uint32_t inline_start)
+{
+    struct connection *connection = call->connection;
+    const size_t inline_size = call->message->header.size - inline_start;
+    const bool takes_message = inline_size > inline_start && transport_can_give_message(&connection->transport);
+    const size_t most_held = min_u64((uint64_t)job_count * RESOURCES_PER_ITEM,
+                                     (uint64_t)connection->regions.count + connection->dictionaries.count);
+    const size_t held_at = size + job_count * sizeof(struct job);
+    const size_t inline_at = held_at + most_held * sizeof(struct resource *);
+    uint8_t *bytes = operation_begin(connection, call->tag, inline_at + (takes_message ? 0 : inline_size));
+    if (!bytes)
+        return NULL;
+
+    struct work *work = (void *)bytes;
+    work->request = (struct request){ .jobs = (void *)(bytes + size),
+                                      .job_count = job_count,
+                                      .client = connection->number,
+                                      .flows = connection->flows,
+                                      .finished = on_finished };
+    work->held = (void *)(bytes + held_at);
+    work->held_count = 0;
+    work->message = takes_message ? transport_take_message(&connection->transport) : NULL;
+    work->inline_input = (struct memory){ .size = inline_size };
+    work->inline_input.base = takes_message
+                                  ? (uint8_t *)work->message + inline_start
+                                  : memcpy(bytes + inline_at, call->message->bytes + inline_start, inline_size);
+
+    connection->items_in_flight += job_count;
+    connection->inline_bytes += inline_size;
+    *admission = (struct admission){ .work = work,
+                                     .connection = connection,
+                                     .number = ++connection->server->last_admission,
+                                     .formats = service_formats(),
+                                     .inline_start = inline_start };
+    return work;
+}
+
+static void cancel(struct operation *operation)
+{
+    service_cancel(operation->connection->server->service, &((struct work *)operation)->request);
+}
+
+void work_submit(struct work *work, void (*complete)(struct operation *operation))
+{
+    work->operation.cancel = cancel;
+    work->operation.complete = complete;
+    service_submit(work->operation.connection->server->service, &work->request);
+}
+
+void work_end(struct work *work)
+{
+    struct connection *connection = work->operation.connection;
+    connection->items_in_flight -= work->request.job_count;
+    connection->inline_bytes -= work->inline_input.size;
+    operation_end(&work->operation);
+}
+
+void work_free(struct work *work)
+{
+    for (uint32_t i = 0; i < work->held_count; i++)
+        resource_unref(work->held[i]);
+    memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
+    free(work->message);
+    free(work);
+}

@@ -1,0 +1,57 @@
+/* From items on the wire to jobs whose ranges are checked and whose memory is held. */
+#ifndef THAW_ADMISSION_H
+#define THAW_ADMISSION_H
+
+#include "daemon/server/dispatch.h"
+#include "daemon/server/resource.h"
+
+/* A decode, a feed or a query, first in the struct that holds the rest of it. That struct, the jobs, the list of
+ * references and all but large inline input share one allocation. */
+struct work {
+    struct operation operation;
+    struct request request;
+    struct memory inline_input;
+    void *message; /* a large one, taken from the transport; the inline input lies in it */
+    struct resource **held;
+    uint32_t held_count;
+};
+
+/* The last id looked up in one role: neighbouring items mostly name the same ones. */
+struct recent_id {
+    uint32_t id;
+    struct resource *resource;
+};
+
+/* Lasts while the work's jobs are filled in. */
+struct admission {
+    struct work *work;
+    struct connection *connection;
+    uint64_t number, formats;
+    uint32_t inline_start; /* in the message */
+    struct recent_id input, output, dictionary;
+};
+
+/* Begins an operation on `size` bytes that start with a struct work, with unset jobs. The message's bytes from
+ * inline_start on are its inline input. Without memory, it refuses the call and returns NULL. */
+void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t job_count,
+                 uint32_t inline_start);
+
+/* Sets the whole job. A bad item leaves its status there. */
+void admit(struct admission *admission, const struct thaw_wire_item *item, struct job *job);
+
+/* Hands the jobs to the service. `complete` is called on the loop when they have finished. */
+void work_submit(struct work *work, void (*complete)(struct operation *operation));
+
+/* After the reply is written. */
+void work_end(struct work *work);
+
+/* After work_end, once nothing touches its ranges. */
+void work_free(struct work *work);
+
+/* Whether the format, engine and flags are known. */
+bool params_supported(const struct thaw_wire_params *params, uint64_t formats);
+
+/* The bytes of an input range, with no reference taken. */
+enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_range *range, const uint8_t **bytes);
+
+#endif

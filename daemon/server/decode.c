@@ -1,0 +1,80 @@
+#include "daemon/server/decode.h"
+
+#include "daemon/server/admission.h"
+#include "daemon/server/reply.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void reply_results(struct connection *connection, uint64_t tag, const struct job *jobs, uint32_t count)
+{
+    const struct thaw_wire_results results = { .result_count = count,
+                                               .body_size = sizeof results,
+                                               .result_stride = sizeof(struct thaw_wire_result),
+                                               .output_stride = sizeof(struct thaw_wire_output) };
+    uint8_t *bytes =
+        reply_begin(connection, THAW_WIRE_RESULTS, tag, sizeof results + count * sizeof(struct thaw_wire_result));
+    if (!bytes)
+        return;
+    memcpy(bytes, &results, sizeof results);
+    bytes += sizeof results;
+    for (uint32_t i = 0; i < count; i++) {
+        const struct thaw_wire_result result = { .status = jobs[i].status,
+                                                 .engine = jobs[i].engine_used,
+                                                 .size_kind = jobs[i].size_kind,
+                                                 .size = jobs[i].size,
+                                                 .detail = jobs[i].detail };
+        memcpy(bytes + i * sizeof result, &result, sizeof result);
+    }
+}
+
+static void complete(struct operation *operation)
+{
+    struct work *work = (struct work *)operation;
+    reply_results(operation->connection, operation->tag, work->request.jobs, work->request.job_count);
+    work_end(work);
+    work_free(work);
+}
+
+static bool all_zero(const uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (bytes[i] != 0)
+            return false;
+    }
+    return true;
+}
+
+static void admit_items(struct admission *admission, const uint8_t *items, uint32_t stride)
+{
+    const struct request *request = &admission->work->request;
+    for (uint32_t i = 0; i < request->job_count; i++, items += stride) {
+        struct thaw_wire_item item;
+        memcpy(&item, items, sizeof item);
+        admit(admission, &item, &request->jobs[i]);
+        if (!all_zero(items + sizeof item, stride - sizeof item))
+            request->jobs[i].status = THAW_E_UNSUPPORTED;
+    }
+}
+
+void handle_decode(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const uint32_t count = call->body.decode.item_count;
+    const uint32_t stride = call->body.decode.item_stride;
+    const uint64_t items_end = call->body_end + (uint64_t)count * stride;
+    if (stride < sizeof(struct thaw_wire_item)) {
+        refuse(connection, call->tag, THAW_E_PROTOCOL, "a stride of %" PRIu32 " bytes is less than an item", stride);
+    } else if (items_end > call->message->header.size) {
+        refuse(connection, call->tag, THAW_E_PROTOCOL, "%" PRIu32 " items do not fit in the message", count);
+    } else if (count == 0) {
+        reply_results(connection, call->tag, NULL, 0);
+    } else if (check_limit(call, 0, count, connection->limits->items, "max-items")) {
+        struct admission admission;
+        struct work *work = work_begin(&admission, call, sizeof *work, count, (uint32_t)items_end);
+        if (!work)
+            return;
+        admit_items(&admission, call->message->bytes + call->body_end, stride);
+        work_submit(work, complete);
+    }
+}

@@ -1,0 +1,115 @@
+#include "daemon/server/dictionaries.h"
+
+#include "daemon/server/admission.h"
+#include "daemon/server/reply.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The source needs no reference: a held connection can neither unregister a region nor move its message. */
+struct loading {
+    struct operation operation;
+    struct chore chore;
+    struct resource *dictionary;
+    const uint8_t *source;
+    uint32_t id;
+};
+
+static void release(struct chore *chore)
+{
+    struct memory *memory = &CONTAINER_OF(chore, struct resource, disposal)->memory;
+    memory_release_attachments(memory);
+    free(memory->base);
+}
+
+static void after_release(struct chore *chore)
+{
+    resource_free(CONTAINER_OF(chore, struct resource, disposal));
+}
+
+static void dispose(struct resource *dictionary)
+{
+    struct connection *owner = dictionary->owner;
+    owner->dictionary_bytes -= dictionary->memory.size;
+    owner->server->counts.dictionaries--;
+    chore_start(owner->server, &dictionary->disposal, release, after_release);
+}
+
+static void copy(struct chore *chore)
+{
+    const struct loading *loading = CONTAINER_OF(chore, struct loading, chore);
+    struct memory *memory = &loading->dictionary->memory;
+    memory->base = malloc(max_u64(memory->size, 1));
+    if (memory->base)
+        memcpy(memory->base, loading->source, memory->size);
+}
+
+static void after_copy(struct chore *chore)
+{
+    struct loading *loading = CONTAINER_OF(chore, struct loading, chore);
+    struct connection *connection = loading->operation.connection;
+    struct resource *dictionary = loading->dictionary;
+    const bool loaded = dictionary->memory.base && id_table_add(&connection->dictionaries, loading->id, dictionary);
+    if (!loaded)
+        resource_unref(dictionary);
+    reply_status(connection, loading->operation.tag, loaded ? THAW_OK : THAW_E_NO_MEMORY);
+    connection->held = false;
+    operation_end(&loading->operation);
+    free(loading);
+}
+
+static void begin_loading(const struct call *call, const uint8_t *source)
+{
+    struct connection *connection = call->connection;
+    const uint64_t size = call->body.dictionary.bytes.size;
+    struct resource *dictionary = resource_create(connection, size, dispose);
+    if (!dictionary) {
+        reply_status(connection, call->tag, THAW_E_NO_MEMORY);
+        return;
+    }
+    struct loading *loading = operation_begin(connection, call->tag, sizeof *loading);
+    if (!loading) {
+        resource_free(dictionary);
+        return;
+    }
+
+    connection->dictionary_bytes += size;
+    connection->server->counts.dictionaries++;
+    loading->dictionary = dictionary;
+    loading->source = source;
+    loading->id = call->body.dictionary.id;
+    connection->held = true;
+    chore_start_sized(connection->server, &loading->chore, size, copy, after_copy);
+}
+
+void handle_load(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const struct server_limits *limits = connection->limits;
+    const struct thaw_wire_dictionary *wanted = &call->body.dictionary;
+    const uint64_t size = wanted->bytes.size;
+    if (!check_reserved(call, wanted->reserved) ||
+        !check_new_id(call, &connection->dictionaries, wanted->id, "dictionary"))
+        return;
+
+    const uint8_t *source = NULL;
+    const enum thaw_status status = locate_bytes(call, &wanted->bytes, &source);
+    if (status != THAW_OK)
+        reply_status(connection, call->tag, status);
+    else if (check_limit(call, connection->dictionaries.count, 1, limits->dictionaries, "max-dictionaries") &&
+             check_limit(call, 0, size, MAX_DICTIONARY_SIZE, "the largest dictionary") &&
+             check_limit(call, connection->dictionary_bytes, size, limits->dictionary_bytes, "max-dictionary-bytes"))
+        begin_loading(call, source);
+}
+
+void handle_unload(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const struct thaw_wire_id *wanted = &call->body.id;
+    if (!check_reserved(call, wanted->reserved) ||
+        !find_by_id(call, &connection->dictionaries, wanted->id, "dictionary"))
+        return;
+    resource_unref(id_table_remove(&connection->dictionaries, wanted->id));
+    reply_status(connection, call->tag, THAW_OK);
+}

@@ -1,0 +1,34 @@
+/* From a message to its handler. */
+#ifndef THAW_DISPATCH_H
+#define THAW_DISPATCH_H
+
+#include "daemon/server/connection.h"
+
+/* A request whose header and length have been checked, with an aligned copy of its fixed body. */
+struct call {
+    struct connection *connection;
+    uint64_t tag;
+    const struct message *message;
+    uint32_t body_end; /* in the message */
+    union {
+        struct thaw_wire_id id;
+        struct thaw_wire_region region;
+        struct thaw_wire_dictionary dictionary;
+        struct thaw_wire_decode decode;
+        struct thaw_wire_cancel cancel;
+        struct thaw_wire_stream stream;
+        struct thaw_wire_feed feed;
+        struct thaw_wire_query query;
+    } body;
+};
+
+/* Answers the message, begins an operation for it, or ends the connection. */
+void dispatch(struct connection *connection, const struct message *message);
+
+/* For handlers. Each refuses the call if it returns false or NULL. `noun` is what the table holds. */
+bool check_reserved(const struct call *call, uint32_t reserved);
+bool check_new_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun);
+bool check_limit(const struct call *call, uint64_t used, uint64_t more, uint64_t limit, const char *key);
+void *find_by_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun);
+
+#endif

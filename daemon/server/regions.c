@@ -1,0 +1,211 @@
+#include "daemon/server/regions.h"
+
+#include "daemon/server/reply.h"
+#include "daemon/server/resource.h"
+#include "lib/common/bytes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+/* The kernel holds the process's mapping lock while it fills or clears page tables, and a thread that allocates
+ * waits for that lock. Slices keep each wait to a millisecond or two. */
+#define SLICE (2 * MIB)
+
+enum {
+    STAT_BLOCK_BYTES = 512
+};
+
+struct registration {
+    struct operation operation;
+    struct chore chore;
+    struct resource *region;
+    uint32_t id;
+    int fd, error;
+    atomic_bool cancelled;
+};
+
+static void unmap(struct chore *chore)
+{
+    struct memory *memory = &CONTAINER_OF(chore, struct resource, disposal)->memory;
+    memory_release_attachments(memory);
+    for (uint64_t done = 0; memory->base && done < memory->size; done += SLICE)
+        munmap(memory->base + done, min_u64(SLICE, memory->size - done));
+}
+
+static void after_unmap(struct chore *chore)
+{
+    struct resource *region = CONTAINER_OF(chore, struct resource, disposal);
+    struct connection *owner = region->owner;
+    owner->region_bytes -= region->memory.size;
+    owner->server->counts.region_bytes -= region->memory.size;
+    owner->server->counts.regions--;
+    if (region->unregistering) {
+        reply_status(owner, region->unregistering->tag, THAW_OK);
+        operation_end(region->unregistering);
+        free(region->unregistering);
+    }
+    resource_free(region);
+}
+
+static void dispose(struct resource *region)
+{
+    chore_start(region->owner->server, &region->disposal, unmap, after_unmap);
+}
+
+/* Every page is faulted in here, so that neither the loop nor an engine waits for one. Returns 0 or an errno. */
+static int map_pages(struct registration *registration)
+{
+    struct memory *memory = &registration->region->memory;
+    void *base = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, registration->fd, 0);
+    if (base == MAP_FAILED)
+        return errno;
+    memory->base = base;
+    for (uint64_t done = 0; done < memory->size; done += SLICE) {
+        if (atomic_load(&registration->cancelled))
+            return ECANCELED;
+        if (mmap(memory->base + done, min_u64(SLICE, memory->size - done), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED | MAP_POPULATE, registration->fd, (off_t)done) == MAP_FAILED)
+            return errno;
+    }
+    madvise(base, memory->size, MADV_DONTDUMP);
+    return 0;
+}
+
+static void map(struct chore *chore)
+{
+    struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
+    registration->error = map_pages(registration);
+    close(registration->fd);
+}
+
+static void after_map(struct chore *chore)
+{
+    struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
+    struct connection *connection = registration->operation.connection;
+    int error = registration->error;
+    if (error == 0 && !id_table_add(&connection->regions, registration->id, registration->region))
+        error = ENOMEM;
+
+    if (error == 0 || error == ECANCELED)
+        reply_status(connection, registration->operation.tag, error == 0 ? THAW_OK : THAW_E_CANCELLED);
+    else
+        refuse(connection, registration->operation.tag, error == ENOMEM ? THAW_E_NO_MEMORY : THAW_E_BAD_REGION,
+               "cannot map the region: %s", strerror(error));
+    if (error != 0)
+        resource_unref(registration->region);
+    connection->held = false;
+    operation_end(&registration->operation);
+    free(registration);
+}
+
+static void cancel_registration(struct operation *operation)
+{
+    atomic_store(&((struct registration *)operation)->cancelled, true);
+}
+
+/* NULL if there is none. The seals come first: asking for them never waits on a file system, and they make the
+ * size that is read next final. A file that could shrink would turn a write into SIGBUS. */
+static const char *memfd_fault(int fd, uint64_t size, struct stat *file)
+{
+    if (fd < 0)
+        return fd == FD_SEVERAL ? "more than one descriptor came with the message"
+                                : "no descriptor came with the message";
+    const int seals = fcntl(fd, F_GET_SEALS);
+    struct statfs file_system;
+    if (seals < 0 || fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC || fstat(fd, file) != 0)
+        return "the descriptor is not a tmpfs memfd";
+    if (!(seals & F_SEAL_SHRINK))
+        return "the memfd is not sealed against shrinking";
+    if ((seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+        return "the memfd is not writable";
+    if ((uint64_t)file->st_size < size)
+        return "the memfd is smaller than the size claimed";
+    if (file->st_blocks * STAT_BLOCK_BYTES < file->st_size)
+        return "the memfd is sparse: preallocate it with fallocate"; /* or its pages are charged to the daemon */
+    return NULL;
+}
+
+static bool check_region(const struct call *call, int fd, struct stat *file)
+{
+    struct connection *connection = call->connection;
+    const struct thaw_wire_region *wanted = &call->body.region;
+    const struct server_limits *limits = connection->limits;
+    if (!check_new_id(call, &connection->regions, wanted->id, "region") ||
+        !check_limit(call, connection->regions.count, 1, limits->regions, "max-regions") ||
+        !check_limit(call, connection->region_bytes, wanted->size, limits->region_bytes, "max-region-bytes"))
+        return false;
+
+    const char *fault = memfd_fault(fd, wanted->size, file);
+    if (wanted->kind != THAW_WIRE_REGION_MEMFD)
+        refuse(connection, call->tag, THAW_E_UNSUPPORTED, "unknown kind of region %" PRIu32, wanted->kind);
+    else if (wanted->size == 0)
+        refuse(connection, call->tag, THAW_E_INVALID, "a region cannot be empty");
+    else if (fd == FD_LOST)
+        refuse(connection, call->tag, THAW_E_LIMIT, "the daemon is out of file descriptors");
+    else if (fault)
+        reply_text(connection, call->tag, THAW_E_BAD_REGION, fault);
+    else
+        return true;
+    return false;
+}
+
+/* Takes the descriptor unless it fails. */
+static bool begin_registration(const struct call *call, int fd, uint64_t inode)
+{
+    struct connection *connection = call->connection;
+    const uint64_t size = call->body.region.size;
+    struct resource *region = resource_create(connection, size, dispose);
+    if (!region) {
+        reply_status(connection, call->tag, THAW_E_NO_MEMORY);
+        return false;
+    }
+    struct registration *registration = operation_begin(connection, call->tag, sizeof *registration);
+    if (!registration) {
+        resource_free(region);
+        return false;
+    }
+
+    region->memory.pinnable = true;
+    region->inode = inode;
+    connection->region_bytes += size;
+    connection->server->counts.region_bytes += size;
+    connection->server->counts.regions++;
+
+    registration->operation.cancel = cancel_registration;
+    registration->region = region;
+    registration->id = call->body.region.id;
+    registration->fd = fd;
+    atomic_init(&registration->cancelled, false);
+    connection->held = true;
+    chore_start_sized(connection->server, &registration->chore, size, map, after_map);
+    return true;
+}
+
+void handle_register(const struct call *call)
+{
+    const int fd = transport_take_fd(&call->connection->transport);
+    struct stat file = { 0 };
+    const bool begun = check_region(call, fd, &file) && begin_registration(call, fd, file.st_ino);
+    if (!begun && fd >= 0)
+        close(fd);
+}
+
+void handle_unregister(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    if (!check_reserved(call, call->body.id.reserved))
+        return;
+    struct resource *region = find_by_id(call, &connection->regions, call->body.id.id, "region");
+    if (!region)
+        return;
+    region->unregistering = operation_begin(connection, call->tag, sizeof(struct operation));
+    if (region->unregistering)
+        resource_unref(id_table_remove(&connection->regions, call->body.id.id));
+}

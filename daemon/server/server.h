@@ -1,0 +1,53 @@
+/* The event loop. All of daemon/server runs on its thread, except where a comment says otherwise. */
+#ifndef THAW_SERVER_H
+#define THAW_SERVER_H
+
+#include "daemon/server/listener.h"
+#include "daemon/server/operation.h"
+#include "daemon/server/settings.h"
+
+#include <sys/queue.h>
+#include <uv.h>
+
+enum server_phase {
+    SERVER_RUNNING,
+    SERVER_DRAINING, /* work in flight finishes */
+    SERVER_LEAVING   /* what is left is cancelled, and the last replies go out */
+};
+
+struct server {
+    const struct server_settings *settings;
+    struct service *service;
+    enum server_phase phase;
+
+    uv_loop_t loop;
+    uv_prepare_t before_poll;
+    uv_signal_t signals[2];
+    uv_timer_t deadline; /* of the idle time, then of each phase */
+
+    struct listener listener;
+    uv_poll_t arrivals;
+    uv_timer_t accept_retry;
+    bool accept_failing;
+
+    struct mailbox mailbox;
+    LIST_HEAD(, connection) connections;
+    STAILQ_HEAD(, connection) woken;
+    TAILQ_HEAD(, query) waiting_queries;
+    struct query *running_query;
+
+    uint64_t started_at, last_client, last_admission;
+    struct {
+        uint64_t clients, regions, region_bytes, dictionaries, streams, requests, chores;
+    } counts;
+};
+
+/* Starts listening. The settings outlast the server. Unless it returns LISTEN_READY, there is nothing to close. */
+enum listen_outcome server_open(struct server *server, const struct server_settings *settings);
+
+/* Serves until a signal or the idle time. False if some thread is still at work: then leave through _exit. */
+bool server_run(struct server *server, struct service *service);
+
+void server_close(struct server *server);
+
+#endif
