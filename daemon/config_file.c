@@ -15,6 +15,15 @@ struct reading {
     bool failed;
 };
 
+static bool is_comment(const char *line, size_t length)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    size_t start = sizeof byte_order_mark - 1;
+    if (length < start || memcmp(line, byte_order_mark, start) != 0)
+        start = 0;
+    return start < length && (line[start] == '#' || line[start] == ';');
+}
+
 /* inih tells its handler no line number, splits a long line silently, and takes an indented one to continue the
  * last value. Reading the lines for it mends all three. */
 static char *read_line(char *line, int capacity, void *context)
@@ -35,7 +44,7 @@ static char *read_line(char *line, int capacity, void *context)
             reading->failed = true;
             return NULL;
         }
-        if (length != 1 || line[0] != '#') /* a comment may be of any length */
+        if (!is_comment(line, (size_t)length)) /* which may be of any length */
             line[length++] = (char)byte;
     }
     line[length] = '\0';

@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""What the OpenCL engine gathers into a batch, as clients see it."""
+
+import multiprocessing
+import threading
+import unittest
+from concurrent.futures import ProcessPoolExecutor
+
+from harness import PATIENCE, Daemon
+from wire import DEVICES, OPENCL, Client, Status, Type, compress, decode, params, sample, span
+
+SIZE = 2000
+CLIENTS = 4
+BUILD_PATIENCE = 600  # seconds for a driver to build the kernels
+
+starting_line: threading.Barrier
+
+
+def decode_frames(client: Client, frames: list[bytes]) -> list[tuple[int, int, bytes]]:
+    """The status, engine and output of each frame, from one request."""
+    memory = client.share(1, len(frames) * SIZE)
+    items, offset = [], 24 + 64 * len(frames)
+    for i, frame in enumerate(frames):
+        items.append(span(0, offset, len(frame)) + span(1, i * SIZE, SIZE) + params(engine=OPENCL))
+        offset += len(frame)
+    client.socket.settimeout(BUILD_PATIENCE)
+    results = client.call(Type.DECODE, decode(items, b"".join(frames))).results
+    return [(r.status, r.engine, memory[i * SIZE:i * SIZE + r.size]) for i, r in enumerate(results)]
+
+
+def join_in(barrier: threading.Barrier) -> None:
+    global starting_line
+    starting_line = barrier
+
+
+def decode_with_the_others(path: str, frames: list[bytes]) -> list[tuple[int, int, bytes]]:
+    with Client(path) as client:
+        starting_line.wait(PATIENCE)
+        return decode_frames(client, frames)
+
+
+class Batching(unittest.TestCase):
+    daemon: Daemon
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.daemon = cls.enterClassContext(Daemon("--set", "batch-delay=1000"))
+        with Client(cls.daemon.socket) as client:
+            client.socket.settimeout(BUILD_PATIENCE)
+            devices = client.ask(DEVICES)
+        if "ready" not in [device["state"] for device in devices["devices"]]:
+            raise AssertionError(f"no OpenCL device is ready: {devices}")
+
+    def test_one_batch_serves_several_processes_and_a_bad_item_fails_alone(self) -> None:
+        texts = [[sample(SIZE, 10 * client + i) for i in range(3)] for client in range(CLIENTS)]
+        frames = [[compress(text) for text in own] for own in texts]
+        expected = [[(Status.OK, OPENCL, text) for text in own] for own in texts]
+        frames[1][1] = frames[1][1][:-1] + bytes([frames[1][1][-1] ^ 1])  # only the device can find this out
+        expected[1][1] = (Status.CHECKSUM, OPENCL, b"")
+
+        before = self.daemon.status()
+        with ProcessPoolExecutor(CLIENTS, initializer=join_in, initargs=(multiprocessing.Barrier(CLIENTS),)) as pool:
+            outcomes = list(pool.map(decode_with_the_others, [self.daemon.socket] * CLIENTS, frames))
+        after = self.daemon.status()
+        self.assertEqual(outcomes, expected)
+        self.assertEqual((after["batches"] - before["batches"], after["max_clients_per_batch"]), (1, CLIENTS))
+
+    def test_a_thousand_frames_take_as_many_dispatches_as_ten(self) -> None:
+        texts = [sample(SIZE, seed) for seed in range(10)]
+        frames = [compress(text) for text in texts]
+        dispatches = []
+        for copies in (1, 100):
+            before = self.daemon.status()["dispatches"]
+            with Client(self.daemon.socket) as client:
+                outcomes = decode_frames(client, frames * copies)
+            self.assertEqual(outcomes, [(Status.OK, OPENCL, text) for text in texts] * copies)
+            dispatches.append(self.daemon.status()["dispatches"] - before)
+        self.assertGreater(dispatches[0], 0)
+        self.assertEqual(dispatches[1], dispatches[0])
+
+
+if __name__ == "__main__":
+    unittest.main()

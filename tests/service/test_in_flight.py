@@ -1,0 +1,187 @@
+#!/usr/bin/env python3
+"""Work in flight: cancelling, leaving, back-pressure and stopping."""
+
+import os
+import select
+import signal
+import socket
+import struct
+import unittest
+
+from harness import Daemon, wait_until
+from wire import (DEVICES, ENDLESS_ROOM, KIB, MIB, STATUS, Client, ServerTest, Status, Type, by_id, decode_inline,
+                  endless, message, query, run_frame, span)
+
+
+def cancel(tag: int) -> bytes:
+    return struct.pack("<Q", tag)
+
+
+class BusyTest(ServerTest):
+    def begin(self, *settings: str, copies: int = 60000) -> tuple[Client, int]:
+        """A client whose long request is being decoded, and that request's tag."""
+        self.start(*settings)
+        client = self.connect()
+        self.memory = client.share(1, ENDLESS_ROOM)
+        tag = client.send(Type.DECODE, endless(1, copies))
+        wait_until(lambda: self.memory[:1] == b"x", "the decoding to begin")
+        return client, tag
+
+    def assert_cancelled(self, client: Client, tag: int) -> None:
+        reply = client.receive()
+        statuses = {result.status for result in reply.results}
+        self.assertEqual((reply.tag, statuses - {Status.OK}), (tag, {Status.CANCELLED}))
+
+    def assert_untouched_from_now(self) -> None:
+        self.memory[:] = bytes(ENDLESS_ROOM)
+        self.daemon.status()
+        self.assertEqual(self.memory.find(b"x", 0), -1)
+
+
+class Cancelling(BusyTest):
+    def test_cancel_is_acknowledged_after_its_target(self) -> None:
+        client, tag = self.begin()
+        client.socket.sendall(b"".join(message(Type.CANCEL, own, cancel(target))
+                                       for own, target in ((70, tag), (71, tag), (72, 70))))
+        self.assert_cancelled(client, tag)
+        self.assert_untouched_from_now()
+        acks = [client.receive() for _ in range(3)]
+        self.assertEqual({ack.tag: ack.status for ack in acks}, dict.fromkeys((70, 71, 72), Status.OK))
+        self.assert_ack(client.call(Type.CANCEL, cancel(tag)), Status.OK)
+        self.assert_ack(client.call(Type.CANCEL, cancel(client.last_tag + 1)), Status.OK)
+
+    def test_a_tag_in_flight_is_refused(self) -> None:
+        client, tag = self.begin()
+        client.socket.sendall(message(Type.QUERY, tag, query(STATUS)))
+        self.assert_ack(client.receive(), Status.ID_IN_USE, f"tag {tag}")
+        self.assertEqual(client.ask()["requests_in_flight"], 1)
+
+    def test_unregister_waits_for_the_work_but_frees_the_id(self) -> None:
+        client, tag = self.begin()
+        unregister = client.send(Type.UNREGISTER, by_id(1))
+        successor = client.share(1, KIB)
+        self.assertTrue(client.is_silent())
+        client.send(Type.CANCEL, cancel(tag))
+        self.assert_cancelled(client, tag)
+        self.assertEqual([client.receive().tag for _ in range(2)], [client.last_tag, unregister])
+        self.assertEqual(successor[:], bytes(KIB))
+
+    def test_goodbye_is_the_last_reply(self) -> None:
+        client, tag = self.begin()
+        unregister = client.send(Type.UNREGISTER, by_id(1))
+        goodbye = client.send(Type.GOODBYE)
+        self.assert_cancelled(client, tag)
+        acks = [client.receive() for _ in range(2)]
+        self.assertEqual([(ack.tag, ack.status) for ack in acks], [(unregister, Status.OK), (goodbye, Status.OK)])
+        self.assertTrue(client.is_closed())
+        self.assert_untouched_from_now()
+
+    def test_broken_framing_cancels_before_it_closes(self) -> None:
+        client, tag = self.begin()
+        client.socket.sendall(bytes(16))
+        self.assert_cancelled(client, tag)
+        self.assert_ended(client, Status.PROTOCOL)
+        self.assert_untouched_from_now()
+
+    def test_half_closing_cancels(self) -> None:
+        client, tag = self.begin()
+        client.socket.shutdown(socket.SHUT_WR)
+        self.assert_cancelled(client, tag)
+        self.assert_ended(client, Status.DISCONNECTED)
+
+    def test_a_client_that_vanishes_has_its_work_cancelled(self) -> None:
+        for settings in ((), ("max-requests=1",)):  # whether or not the daemon is reading from it
+            with self.subTest(settings):
+                client, _ = self.begin(*settings)
+                client.socket.close()
+                wait_until(lambda: self.daemon.status()["regions"] == 0, "the region to go")
+                self.assert_untouched_from_now()
+
+
+class BackPressure(BusyTest):
+    def test_reading_stops_at_each_bound(self) -> None:
+        for setting in ("max-requests=1", "max-items-in-flight=60000", "max-buffered-bytes=200"):
+            with self.subTest(setting):
+                client, _ = self.begin(setting)
+                client.send(Type.QUERY, query(STATUS))
+                self.assertEqual(self.daemon.status()["requests_in_flight"], 1)
+                self.assertTrue(client.is_silent())
+                client.socket.close()
+
+    def test_reading_resumes(self) -> None:
+        self.start("max-requests=1")
+        client = self.connect()
+        client.share(1, MIB)
+        request = decode_inline(run_frame(MIB), span(1, 0, MIB))
+        client.socket.sendall(b"".join(message(Type.DECODE, 9, request) for _ in range(100)))
+        self.assertEqual([client.receive().results[0].size for _ in range(100)], [MIB] * 100)
+
+    def test_a_client_that_does_not_read_is_stalled_and_loses_nothing(self) -> None:
+        self.start("max-buffered-bytes=64K")
+        client = self.connect()
+        sent = 0
+        while select.select([], [client.socket], [], 0.3)[1]:
+            client.socket.sendall(b"".join(message(Type.CANCEL, sent + i, cancel(0)) for i in range(1, 501)))
+            sent += 500
+            self.assertLess(sent, 1_000_000)
+        self.assertEqual(self.daemon.status()["clients"], 2)
+        self.assertEqual([client.receive().tag for _ in range(sent)], list(range(1, sent + 1)))
+
+
+class Stopping(BusyTest):
+    def test_a_signal_lets_work_finish(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with self.subTest(number):
+                client, _ = self.begin(copies=100)
+                idle = self.connect()
+                self.daemon.process.send_signal(number)
+                self.assertEqual([result.size for result in client.receive().results], [ENDLESS_ROOM] * 100)
+                self.assert_ended(client, Status.SHUTDOWN)
+                self.assert_ended(idle, Status.SHUTDOWN)
+                self.assertEqual(self.daemon.wait(), 0)
+                self.assertCountEqual(os.listdir(self.daemon.directory), ["log", "thawd.conf"])
+                self.assertNotIn("warning", self.daemon.log())
+
+    def test_a_second_signal_cancels(self) -> None:
+        client, tag = self.begin()
+        self.daemon.process.terminate()
+        wait_until(lambda: not os.path.exists(self.daemon.socket), "the socket to go")
+        self.assertTrue(client.is_silent())
+        self.daemon.process.terminate()
+        self.assert_cancelled(client, tag)
+        self.assert_ended(client, Status.SHUTDOWN)
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def test_unread_replies_do_not_keep_the_daemon(self) -> None:
+        client, tag = self.begin()
+        client.send(Type.CANCEL, cancel(tag))
+        wait_until(lambda: not client.is_silent(), "the results")
+        self.assertEqual(self.daemon.stop(), 0)
+        self.assertIn("replies unread", self.daemon.log())
+
+
+class StuckDriver(ServerTest):
+    def test_waiting_queries_hold_up_neither_regions_nor_the_exit(self) -> None:
+        self.start()
+        vendor = self.daemon.directory / "stuck.icd"
+        os.mkfifo(vendor)  # the ICD loader waits for ever to open it
+        self.daemon = self.enterContext(Daemon(env={"OCL_ICD_VENDORS": str(vendor), "UV_THREADPOOL_SIZE": "1"}))
+        clients = [self.connect() for _ in range(8)]
+        for client in clients:
+            client.send(Type.QUERY, query(DEVICES))
+            client.share(1, MIB)
+            self.assert_ack(client.call(Type.UNREGISTER, by_id(1)), Status.OK)
+
+        for client in (clients.pop(0), clients.pop()):  # the query that is running, and one that waits
+            client.send(Type.GOODBYE)
+            self.assert_ack(client.receive(), Status.CANCELLED)
+            self.assert_ack(client.receive(), Status.OK)
+        self.assertEqual(self.daemon.stop(), 0)
+        for client in clients:
+            self.assert_ack(client.receive(), Status.SHUTDOWN)
+            self.assert_ended(client, Status.SHUTDOWN)
+        self.assertNotIn("unfinished", self.daemon.log())
+
+
+if __name__ == "__main__":
+    unittest.main()
