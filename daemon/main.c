@@ -3,13 +3,16 @@
 #include "daemon/service.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 enum {
-    EXIT_BAD_OPTIONS = 2
+    EXIT_BAD_OPTIONS = 2,
+    LARGEST_HEAP_BLOCK = 32 << 20,
+    KEPT_HEAP = 64 << 20
 };
 
 static void prepare_process(void)
@@ -26,6 +29,11 @@ static void prepare_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+
+    /* Left to itself, malloc returns a large request's memory to the kernel, and the page faults of the next one
+     * cost the loop more than its items do. */
+    mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
 
     /* A slow query takes one of the pool's threads, so an inherited size of 1 would hold up every region. */
     setenv("UV_THREADPOOL_SIZE", "4", 1);

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define DEFAULT_CONFIG SYSCONFDIR "/thaw/thawd.conf"
-#define COMMAND_LINE "command line"
 
 enum {
     ON_DEMAND_IDLE_SECONDS = 10
@@ -123,35 +122,41 @@ static void forget_devices(struct service_settings *service)
     service->device_count = 0;
 }
 
+/* The first device on the command line replaces the file's. */
+static bool set_from_flag(struct options *options, const char *name, const char *value, bool *devices_named)
+{
+    if (!*devices_named && strcmp(name, "device") == 0) {
+        forget_devices(&options->service);
+        *devices_named = true;
+    }
+    return option_set(options, "command line", name, value);
+}
+
+static bool set_from_pair(struct options *options, const char *pair, bool *devices_named)
+{
+    const char *equals = strchr(pair, '=');
+    if (!equals) {
+        refuse_argument("--set takes KEY=VALUE, not", pair);
+        return false;
+    }
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)(equals - pair), pair);
+    return set_from_flag(options, name, equals + 1, devices_named);
+}
+
 static bool read_key_flags(struct options *options, int argc, char **argv)
 {
+    bool good = true;
     bool devices_named = false;
     optind = 0;
-    for (int flag = next_flag(argc, argv); flag != -1; flag = next_flag(argc, argv)) {
-        char name[64];
-        const char *value = optarg;
-        if (flag >= FLAG_FIRST_KEY) {
-            snprintf(name, sizeof name, "%s", option_keys[flag - FLAG_FIRST_KEY].name);
-        } else if (flag == FLAG_SET) {
-            const char *equals = strchr(optarg, '=');
-            if (!equals) {
-                refuse_argument("--set takes KEY=VALUE, not", optarg);
-                return false;
-            }
-            snprintf(name, sizeof name, "%.*s", (int)(equals - optarg), optarg);
-            value = equals + 1;
-        } else {
-            continue;
-        }
-
-        if (!devices_named && strcmp(name, "device") == 0) {
-            forget_devices(&options->service); /* the file's */
-            devices_named = true;
-        }
-        if (!option_set(options, COMMAND_LINE, name, value))
-            return false;
+    for (int flag = next_flag(argc, argv); good && flag != -1; flag = next_flag(argc, argv)) {
+        const char *value = optarg ? optarg : "";
+        if (flag >= FLAG_FIRST_KEY)
+            good = set_from_flag(options, option_keys[flag - FLAG_FIRST_KEY].name, value, &devices_named);
+        else if (flag == FLAG_SET)
+            good = set_from_pair(options, value, &devices_named);
     }
-    return true;
+    return good;
 }
 
 /* Leaves a path that is already set. The XDG specification has relative directories ignored. */

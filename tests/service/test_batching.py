@@ -5,6 +5,7 @@ import multiprocessing
 import threading
 import unittest
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from harness import PATIENCE, Daemon
 from wire import DEVICES, OPENCL, Client, Status, Type, compress, decode, params, sample, span
@@ -12,8 +13,6 @@ from wire import DEVICES, OPENCL, Client, Status, Type, compress, decode, params
 SIZE = 2000
 CLIENTS = 4
 BUILD_PATIENCE = 600  # seconds for a driver to build the kernels
-
-starting_line: threading.Barrier
 
 
 def decode_frames(client: Client, frames: list[bytes]) -> list[tuple[int, int, bytes]]:
@@ -28,14 +27,9 @@ def decode_frames(client: Client, frames: list[bytes]) -> list[tuple[int, int, b
     return [(r.status, r.engine, memory[i * SIZE:i * SIZE + r.size]) for i, r in enumerate(results)]
 
 
-def join_in(barrier: threading.Barrier) -> None:
-    global starting_line
-    starting_line = barrier
-
-
-def decode_with_the_others(path: str, frames: list[bytes]) -> list[tuple[int, int, bytes]]:
+def decode_with_the_others(path: str, line: threading.Barrier, frames: list[bytes]) -> list[tuple[int, int, bytes]]:
     with Client(path) as client:
-        starting_line.wait(PATIENCE)
+        line.wait(PATIENCE)
         return decode_frames(client, frames)
 
 
@@ -59,8 +53,9 @@ class Batching(unittest.TestCase):
         expected[1][1] = (Status.CHECKSUM, OPENCL, b"")
 
         before = self.daemon.status()
-        with ProcessPoolExecutor(CLIENTS, initializer=join_in, initargs=(multiprocessing.Barrier(CLIENTS),)) as pool:
-            outcomes = list(pool.map(decode_with_the_others, [self.daemon.socket] * CLIENTS, frames))
+        with multiprocessing.Manager() as manager, ProcessPoolExecutor(CLIENTS) as pool:
+            task = partial(decode_with_the_others, self.daemon.socket, manager.Barrier(CLIENTS))
+            outcomes = list(pool.map(task, frames))
         after = self.daemon.status()
         self.assertEqual(outcomes, expected)
         self.assertEqual((after["batches"] - before["batches"], after["max_clients_per_batch"]), (1, CLIENTS))

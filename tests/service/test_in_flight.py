@@ -2,15 +2,17 @@
 """Work in flight: cancelling, leaving, back-pressure and stopping."""
 
 import os
+import random
 import select
 import signal
 import socket
 import struct
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import Daemon, wait_until
-from wire import (DEVICES, ENDLESS_ROOM, KIB, MIB, STATUS, Client, ServerTest, Status, Type, by_id, decode_inline,
-                  endless, message, query, run_frame, span)
+from wire import (DEVICES, ENDLESS_ROOM, EXPLAIN, KIB, MIB, STATUS, Client, ServerTest, Status, Type, by_id,
+                  decode_inline, endless, feed, load, memfd, message, params, query, region, run_frame, span)
 
 
 def cancel(tag: int) -> bytes:
@@ -158,6 +160,38 @@ class Stopping(BusyTest):
         wait_until(lambda: not client.is_silent(), "the results")
         self.assertEqual(self.daemon.stop(), 0)
         self.assertIn("replies unread", self.daemon.log())
+
+
+class AnyOrder(ServerTest):
+    def converse(self, seed: int) -> None:
+        """Sends requests over a few ids without waiting, then vanishes, or checks that each has one reply."""
+        chooser = random.Random(seed)
+        frame, fd = run_frame(300 * KIB), memfd(MIB)
+        self.addCleanup(os.close, fd)
+        with Client(self.daemon.socket) as client:
+            tags = []
+            for _ in range(150):
+                number, options = chooser.randint(1, 2), params(dictionary=chooser.randrange(3))
+                output = span(chooser.randint(1, 2), 0, chooser.choice((KIB, MIB)))
+                kind, body = chooser.choice((
+                    (Type.REGISTER, region(number, chooser.choice((KIB, MIB)))), (Type.UNREGISTER, by_id(number)),
+                    (Type.LOAD, load(number, bytes(chooser.choice((9, 200 * KIB))))), (Type.UNLOAD, by_id(number)),
+                    (Type.OPEN, by_id(number) + options), (Type.CLOSE, by_id(number)),
+                    (Type.FEED, feed(number, frame[:-1], output)),
+                    (Type.DECODE, decode_inline(frame, output, options, chooser.choice((1, 50)))),
+                    (Type.QUERY, query(EXPLAIN, frame)),
+                    (Type.CANCEL, cancel(max(client.last_tag - chooser.randrange(4), 0)))))
+                tags.append(client.send(kind, body, [fd] if kind == Type.REGISTER else []))
+            if seed % 2:
+                tags.append(client.send(Type.GOODBYE))
+                self.assertEqual(sorted(client.receive().tag for _ in tags), tags, f"seed {seed}")
+                self.assertTrue(client.is_closed())
+
+    def test_every_request_gets_one_reply(self) -> None:
+        self.start("max-requests=8")
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(self.converse, range(60)))
+        self.assertGreater(self.daemon.status()["frames"]["cpu"], 0)
 
 
 class StuckDriver(ServerTest):

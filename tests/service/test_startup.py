@@ -93,7 +93,7 @@ class Options(StartupTest):
         manual = (SOURCE / "man/thawd.8.md").read_text(encoding="utf-8")
         self.assertEqual(status, 0)
         self.assertCountEqual(keys, re.findall(r"^#(\S+) = ", sample, re.MULTILINE))
-        self.assertCountEqual(keys, re.findall(r"^(?:\| )?\*\*([a-z-]+)\*\* [=|]", manual, re.MULTILINE))
+        self.assertCountEqual(keys, re.findall(r"\*\*([a-z-]+)\*\* = ", manual))
         self.assertRegex(self.run_thawd("--version")[1], r"^thawd \d+\.\d+")
 
         with Daemon("--device=none", config=re.sub(r"^#(?=\w)", "", sample, flags=re.MULTILINE)) as configured, \
