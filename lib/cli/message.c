@@ -1,0 +1,87 @@
+#include "lib/cli/message.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <locale.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <thaw/thaw.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static const char *program_name;
+
+void messages_start(const char *program)
+{
+    program_name = program;
+    setlocale(LC_CTYPE, "C.UTF-8");
+    /* Whole lines, so that programs that share a log do not mix theirs. */
+    setvbuf(stderr, NULL, _IOLBF, 0);
+}
+
+/* These count as printable, yet they reorder the text around them. */
+static bool is_direction_control(wchar_t character)
+{
+    return (character >= 0x202a && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
+}
+
+void print_escaped(FILE *stream, const char *text)
+{
+    for (size_t left = strlen(text), length; left; text += length, left -= length) {
+        mbstate_t state = { 0 };
+        wchar_t character;
+        length = mbrtowc(&character, text, left, &state);
+        if (length > left || !iswprint(character) || is_direction_control(character)) {
+            fprintf(stream, "\\x%02x", (unsigned char)*text);
+            length = 1;
+        } else if (character == L'\\') {
+            fputs("\\\\", stream);
+        } else {
+            fwrite(text, 1, length, stream);
+        }
+    }
+}
+
+bool complain(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    va_end(arguments);
+
+    fprintf(stderr, "%s: ", program_name);
+    print_escaped(stderr, text ? text : strerror(ENOMEM));
+    fputc('\n', stderr);
+    free(text);
+    return false;
+}
+
+bool complain_of_option(int result, char *const *argv)
+{
+    if (result == ':')
+        return complain("%s needs a value; see %s --help", argv[optind - 1], program_name);
+    if (optopt && optopt <= UCHAR_MAX)
+        return complain("bad option -%c; see %s --help", optopt, program_name);
+    return complain("bad option %s; see %s --help", argv[optind - 1], program_name);
+}
+
+void describe_failure(char cause[CAUSE_SIZE], int status)
+{
+    const char *hint = "";
+    if (status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG)
+        hint = "; name it with -D";
+    else if (status == THAW_E_NO_DEVICE)
+        hint = "; `thawctl devices` says why";
+    snprintf(cause, CAUSE_SIZE, "%s%s", thaw_last_error(), hint);
+}
+
+int exit_status(bool succeeded)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        succeeded = errno != EPIPE && complain("cannot write standard output: %s", strerror(errno));
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,275 @@
+#include "lib/cli/thaw/decoder.h"
+
+#include "lib/cli/contents.h"
+#include "lib/cli/thaw/channel.h"
+#include "lib/cli/thaw/thread.h"
+#include "lib/clock.h"
+#include "lib/common/bytes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* Sizes of compressed pieces. A GPU gains little from more than the largest. */
+#define SMALLEST_PIECE (64 * KIB)
+#define FIRST_PIPE_PIECE MIB
+#define LARGEST_FIRST_PIECE (4 * MIB)
+#define LARGEST_PIECE (64 * MIB)
+#define ROOM_PER_BYTE 4
+
+/* How long bytes from a pipe wait for more before they are decoded. */
+#define GATHERING_TIME (20 * MILLISECOND)
+
+#define LARGEST_WHOLE_INPUT (4 * GIB)
+
+/* One input on its way. The reader fills `compressed`, the main thread turns that into `decoded`, and the writer
+ * empties it. */
+struct transfer {
+    struct channel *compressed, *decoded;
+    const struct input *input;
+    const struct output *output;
+    struct outcome *outcome;
+    uint64_t input_size; /* 0: not known */
+    int stop_fd;         /* wakes a reader that waits on a pipe */
+    int read_error;
+};
+
+static bool fail_with_errno(struct outcome *outcome, int error)
+{
+    snprintf(outcome->cause, CAUSE_SIZE, "%s", strerror(error));
+    return false;
+}
+
+static bool fail_with_status(struct outcome *outcome, int status)
+{
+    describe_failure(outcome->cause, status);
+    return false;
+}
+
+/* A deadline of 0 is none. False if it passes or the transfer stops. */
+static bool await_input(const struct transfer *transfer, int64_t deadline)
+{
+    struct pollfd fds[] = { { transfer->input->fd, POLLIN, 0 }, { transfer->stop_fd, POLLIN, 0 } };
+    int64_t left = deadline - clock_now();
+    if (deadline && left <= 0)
+        return false;
+    return poll(fds, COUNT_OF(fds), deadline ? (int)divide_up(left, MILLISECOND) : -1) > 0 && !fds[1].revents;
+}
+
+static void fill_piece(struct transfer *transfer, struct piece *piece)
+{
+    bool may_stall = !S_ISREG(transfer->input->status.st_mode);
+    int64_t deadline = 0;
+    while (piece->size < piece->capacity && (!may_stall || await_input(transfer, deadline))) {
+        ssize_t got = read(transfer->input->fd, piece->data + piece->size, piece->capacity - piece->size);
+        if (got > 0) {
+            piece->size += got;
+            deadline = deadline ? deadline : clock_now() + GATHERING_TIME;
+        } else if (got == 0 || (errno != EINTR && errno != EAGAIN)) {
+            transfer->read_error = got ? errno : 0;
+            piece->last = true;
+            return;
+        }
+    }
+}
+
+static void *read_pieces(void *argument)
+{
+    struct transfer *transfer = argument;
+    uint64_t total = 0;
+    bool last = false;
+    for (struct piece *piece; !last && (piece = channel_take_empty(transfer->compressed));) {
+        fill_piece(transfer, piece);
+        total += piece->size;
+        last = piece->last;
+        if (piece->size == piece->capacity)
+            channel_expect(transfer->compressed, max_u64(total, transfer->input_size));
+        channel_send(transfer->compressed, piece);
+    }
+    return NULL;
+}
+
+static void *write_pieces(void *argument)
+{
+    struct transfer *transfer = argument;
+    int error = 0;
+    bool last = false;
+    for (struct piece *piece; !last && !error && (piece = channel_receive(transfer->decoded));) {
+        if (transfer->output)
+            error = output_write(transfer->output, piece->data, piece->size);
+        last = piece->last;
+        channel_give_back(transfer->decoded, piece);
+    }
+    transfer->outcome->write_error = error;
+    channel_stop(transfer->decoded);
+    channel_stop(transfer->compressed);
+    return NULL;
+}
+
+static void count_progress(struct transfer *transfer, const struct thaw_progress *progress, size_t room)
+{
+    struct outcome *outcome = transfer->outcome;
+    outcome->consumed += progress->consumed;
+    outcome->produced += progress->produced;
+    if (progress->produced || progress->frames)
+        outcome->engines |= 1u << progress->engine;
+
+    /* More room is of use if this was well filled, or if larger input is on its way. */
+    if (progress->produced > room / (2 * ROOM_PER_BYTE) && outcome->consumed) {
+        uint64_t unread = transfer->input_size - min_u64(transfer->input_size, outcome->consumed);
+        double to_come = (double)unread * (double)outcome->produced / (double)outcome->consumed;
+        channel_expect(transfer->decoded, outcome->produced + (uint64_t)(to_come < 0x1p62 ? to_come : 0x1p62));
+    }
+}
+
+/* Feeds one piece until the daemon has taken all of it and has nothing more to give. */
+static bool decode_piece(struct transfer *transfer, thaw_stream *stream, const struct piece *piece)
+{
+    uint32_t flags = piece->last ? THAW_STREAM_END : 0;
+    for (size_t done = 0;;) {
+        struct piece *room = channel_take_empty(transfer->decoded);
+        if (!room)
+            return false;
+        struct thaw_progress progress = { .struct_size = sizeof(progress) };
+        int status = thaw_stream_decode(stream, piece->data + done, piece->size - done, room->data, room->capacity,
+                                        flags, &progress);
+        bool finished = progress.flags & THAW_PROGRESS_FINISHED;
+        count_progress(transfer, &progress, room->capacity);
+        room->size = progress.produced;
+        room->last = finished || status != THAW_OK;
+        channel_send(transfer->decoded, room);
+
+        if (status != THAW_OK)
+            return fail_with_status(transfer->outcome, status);
+        done += progress.consumed;
+        if (piece->last ? finished : done == piece->size && !(progress.flags & THAW_PROGRESS_MORE_OUTPUT))
+            return true;
+    }
+}
+
+static bool decode_pieces(struct transfer *transfer, thaw_stream *stream)
+{
+    for (struct piece *piece; (piece = channel_receive(transfer->compressed));) {
+        bool last = piece->last;
+        if (last && transfer->read_error) {
+            channel_stop(transfer->decoded);
+            return fail_with_errno(transfer->outcome, transfer->read_error);
+        }
+        if (!decode_piece(transfer, stream, piece))
+            return false;
+        if (last)
+            return true;
+        channel_give_back(transfer->compressed, piece);
+    }
+    return false;
+}
+
+static bool run_threads(struct transfer *transfer, thaw_stream *stream)
+{
+    pthread_t reader, writer;
+    int error = start_thread(&reader, read_pieces, transfer);
+    if (error)
+        return fail_with_errno(transfer->outcome, error);
+
+    bool decoded = false;
+    error = start_thread(&writer, write_pieces, transfer);
+    if (error) {
+        fail_with_errno(transfer->outcome, error);
+    } else {
+        decoded = decode_pieces(transfer, stream);
+        pthread_join(writer, NULL);
+    }
+    channel_stop(transfer->compressed);
+    eventfd_write(transfer->stop_fd, 1);
+    pthread_join(reader, NULL);
+
+    channel_reset(transfer->compressed);
+    channel_reset(transfer->decoded);
+    return decoded && !transfer->outcome->write_error;
+}
+
+static int create_channels(struct decoder *decoder, const struct stat *input)
+{
+    /* A byte to spare lets the reader see the end of a small file within its first piece. */
+    uint64_t first = S_ISREG(input->st_mode) ? (uint64_t)input->st_size + 1 : FIRST_PIPE_PIECE;
+    first = min_u64(round_up(first, SMALLEST_PIECE), LARGEST_FIRST_PIECE);
+    int status = THAW_OK;
+    if (!decoder->compressed)
+        status = channel_create(decoder->client, first, LARGEST_PIECE, &decoder->compressed);
+    if (status == THAW_OK && !decoder->decoded)
+        status =
+            channel_create(decoder->client, first * ROOM_PER_BYTE, LARGEST_PIECE * ROOM_PER_BYTE, &decoder->decoded);
+    return status;
+}
+
+/* A pipe's usual 64 KiB costs a pair of context switches each time it fills. It is only a wish. */
+static void widen_pipe(int fd, const struct stat *status)
+{
+    if (S_ISFIFO(status->st_mode))
+        fcntl(fd, F_SETPIPE_SZ, (int)MIB);
+}
+
+bool decode_stream(struct decoder *decoder, const struct input *input, const struct output *output,
+                   struct outcome *outcome)
+{
+    thaw_stream *stream;
+    int status = create_channels(decoder, &input->status);
+    if (status == THAW_OK)
+        status = thaw_stream_open(decoder->client, decoder->params, &stream);
+    if (status != THAW_OK)
+        return fail_with_status(outcome, status);
+
+    widen_pipe(input->fd, &input->status);
+    if (output)
+        widen_pipe(output->fd, &output->existing);
+    struct transfer transfer = {
+        .compressed = decoder->compressed,
+        .decoded = decoder->decoded,
+        .input = input,
+        .output = output,
+        .outcome = outcome,
+        .input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0,
+        .stop_fd = eventfd(0, EFD_CLOEXEC),
+    };
+    bool decoded = transfer.stop_fd < 0 ? fail_with_errno(outcome, errno) : run_threads(&transfer, stream);
+    if (transfer.stop_fd >= 0)
+        close(transfer.stop_fd);
+    thaw_stream_close(stream);
+    return decoded;
+}
+
+bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t room, const struct output *output,
+                  struct outcome *outcome)
+{
+    struct contents contents;
+    int error = read_descriptor(input->fd, LARGEST_WHOLE_INPUT, EXCESS_REFUSED, &contents);
+    if (error)
+        return fail_with_errno(outcome, error);
+
+    struct thaw_result result = { .struct_size = sizeof(result) };
+    int status = thaw_decode(decoder->client, contents.data, contents.size, decoder->params, room, &result);
+    free(contents.data);
+    if (status == THAW_E_NO_ROOM) {
+        snprintf(outcome->cause, CAUSE_SIZE, "%s (--size %" PRIu64 ")", thaw_strerror(status), room);
+        return false;
+    }
+    if (status != THAW_OK)
+        return fail_with_status(outcome, status);
+
+    *outcome = (struct outcome){ .consumed = contents.size, .produced = result.size, .engines = 1u << result.engine };
+    if (output)
+        outcome->write_error = output_write(output, result.output, result.size);
+    thaw_free(decoder->client, result.output);
+    return !outcome->write_error;
+}
+
+void decoder_release(struct decoder *decoder)
+{
+    channel_destroy(decoder->compressed);
+    channel_destroy(decoder->decoded);
+}

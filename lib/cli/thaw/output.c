@@ -1,0 +1,164 @@
+#include "lib/cli/thaw/output.h"
+
+#include "lib/common/bytes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM };
+static sigset_t fatal_set;
+static mode_t default_mode;
+
+static char temporary_path[PATH_MAX];
+static volatile sig_atomic_t temporary_exists;
+
+static void remove_temporary(void)
+{
+    if (temporary_exists)
+        unlink(temporary_path);
+    temporary_exists = false;
+}
+
+/* The disposition is back to its default by now, so the parent sees a death by this signal. */
+static void end_by_signal(int number)
+{
+    remove_temporary();
+    raise(number);
+}
+
+void output_handle_signals(void)
+{
+    sigemptyset(&fatal_set);
+    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
+        sigaddset(&fatal_set, fatal_signals[i]);
+
+    struct sigaction action = { .sa_handler = end_by_signal, .sa_mask = fatal_set, .sa_flags = SA_RESETHAND };
+    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++) {
+        struct sigaction inherited;
+        sigaction(fatal_signals[i], NULL, &inherited);
+        if (inherited.sa_handler != SIG_IGN) /* as under nohup */
+            sigaction(fatal_signals[i], &action, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN);
+
+    mode_t mask = umask(0);
+    umask(mask);
+    default_mode = 0666 & ~mask;
+}
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+bool output_is(const struct output *output, const struct stat *file)
+{
+    return S_ISREG(output->existing.st_mode) && same_file(&output->existing, file);
+}
+
+static int create_temporary(struct output *output)
+{
+    const char *slash = strrchr(output->name, '/');
+    int directory_length = slash ? (int)(slash + 1 - output->name) : 0;
+    if (snprintf(temporary_path, PATH_MAX, "%.*s.thaw-XXXXXX", directory_length, output->name) >= PATH_MAX)
+        return ENAMETOOLONG;
+
+    sigset_t before;
+    pthread_sigmask(SIG_BLOCK, &fatal_set, &before);
+    output->fd = mkostemp(temporary_path, O_CLOEXEC);
+    int error = output->fd < 0 ? errno : 0;
+    temporary_exists = output->is_new_file = !error;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+/* /dev/stdout is a link that may lead to a regular file, and must not be replaced. */
+static bool leads_to_standard_output(const struct stat *name, const struct stat *target)
+{
+    struct stat standard;
+    return S_ISLNK(name->st_mode) && fstat(STDOUT_FILENO, &standard) == 0 && same_file(&standard, target);
+}
+
+int output_open(struct output *output, const char *path, bool may_replace)
+{
+    *output = (struct output){ .name = path, .fd = STDOUT_FILENO, .may_replace = may_replace };
+    if (strcmp(path, "-") == 0) {
+        output->name = "standard output";
+        return fstat(STDOUT_FILENO, &output->existing) ? errno : 0;
+    }
+
+    struct stat name;
+    if (lstat(path, &name) != 0)
+        return errno == ENOENT && *path ? create_temporary(output) : errno;
+    if (stat(path, &output->existing) == 0) {
+        if (leads_to_standard_output(&name, &output->existing))
+            return 0;
+        if (!S_ISREG(output->existing.st_mode)) {
+            output->fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+            return output->fd < 0 ? errno : 0;
+        }
+    }
+    return may_replace ? create_temporary(output) : EEXIST;
+}
+
+int output_write(const struct output *output, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(output->fd, (const char *)bytes + done, size - done));
+        if (written < 0)
+            return errno;
+        done += written;
+    }
+    return 0;
+}
+
+/* Some file systems keep none of these, and the data is good all the same. */
+static void copy_attributes(int fd, const struct stat *source)
+{
+    mode_t mode = source->st_mode & 0777;
+    bool same_group = fchown(fd, source->st_uid, source->st_gid) == 0 || fchown(fd, -1, source->st_gid) == 0;
+    if (!same_group) /* ours gets no more than the source gave to everyone */
+        mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+    fchmod(fd, mode);
+    futimens(fd, (struct timespec[]){ source->st_atim, source->st_mtim });
+}
+
+static int take_name(const struct output *output)
+{
+    if (!output->may_replace) {
+        if (renameat2(AT_FDCWD, temporary_path, AT_FDCWD, output->name, RENAME_NOREPLACE) == 0)
+            return 0;
+        if (errno != EINVAL) /* NFS lacks the flag; there the check in output_open has to do */
+            return errno;
+    }
+    return rename(temporary_path, output->name) ? errno : 0;
+}
+
+int output_commit(struct output *output, const struct stat *source)
+{
+    if (!output->is_new_file)
+        return output->fd != STDOUT_FILENO && close(output->fd) ? errno : 0;
+
+    if (source)
+        copy_attributes(output->fd, source);
+    else
+        fchmod(output->fd, default_mode);
+    int error = close(output->fd) ? errno : take_name(output);
+    if (error)
+        remove_temporary();
+    temporary_exists = false;
+    return error;
+}
+
+void output_discard(struct output *output)
+{
+    if (output->fd != STDOUT_FILENO)
+        close(output->fd);
+    remove_temporary();
+}

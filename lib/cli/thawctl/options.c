@@ -1,0 +1,222 @@
+#include "lib/cli/thawctl/options.h"
+
+#include "lib/cli/message.h"
+#include "lib/common/bytes.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <thaw/thaw.h>
+#include <zstd.h>
+
+#define LARGEST_TOTAL (1024 * GIB)
+#define MOST_CLIENTS 1000
+
+static const char usage[] =
+    "Usage: thawctl [--socket PATH] [--json] COMMAND\n"
+    "Inspect and measure the thaw daemon.\n"
+    "\n"
+    "  status                     what the daemon has done, and what it holds\n"
+    "  devices                    its OpenCL devices; the cause and the fix of each problem\n"
+    "  explain [-D DICT] FILE...  the streams, waves and dispatches that would decode each FILE\n"
+    "  bench [OPTION]... FILE     compress FILE, and time its decoding by the daemon and by libzstd\n"
+    "\n"
+    "Options of bench:\n"
+    "  --total SIZE               repeat or cut FILE to this size (1G)\n"
+    "  --frame-size SIZE          and cut that into frames of this size (64K)\n"
+    "  --level N                  zstd's compression level (3)\n"
+    "  --checksum                 give each frame a checksum\n"
+    "  --dictionary SIZE          train a dictionary of this size, and use it\n"
+    "  --engine NAME[,NAME]...    auto (the default), opencl or cpu; each is timed in turn\n"
+    "  --clients N                client processes (one for each core)\n"
+    "  --request-frames N         frames in a request (4M of output, at most 1024 frames)\n"
+    "  --in-flight SIZE           output that a client keeps in flight (all of it)\n"
+    "  --scattered                leave a gap after each frame's output\n"
+    "  --runs N                   timed runs, after one to warm up (5)\n"
+    "  --passes N                 times that a run goes over the frames (1)\n"
+    "  --no-peers                 do not time libzstd\n"
+    "  --stages                   one more run, for the time of each kernel and transfer\n"
+    "\n"
+    "  --socket PATH              use the daemon at PATH, and start none\n"
+    "  --json                     print JSON\n"
+    "  -h, --help                 show this help\n"
+    "  --version                  show the version\n";
+
+static const struct {
+    const char *name, *operands;
+    int least_files, most_files;
+} commands[] = {
+    [COMMAND_STATUS] = { "status", "no file", 0, 0 },
+    [COMMAND_DEVICES] = { "devices", "no file", 0, 0 },
+    [COMMAND_EXPLAIN] = { "explain", "one or more files", 1, INT_MAX },
+    [COMMAND_BENCH] = { "bench", "one file", 1, 1 },
+};
+
+enum {
+    OPTION_SOCKET = 256,
+    OPTION_JSON,
+    OPTION_VERSION,
+    OPTION_TOTAL, /* this and the rest are bench's */
+    OPTION_FRAME_SIZE,
+    OPTION_LEVEL,
+    OPTION_CHECKSUM,
+    OPTION_DICTIONARY,
+    OPTION_ENGINE,
+    OPTION_CLIENTS,
+    OPTION_REQUEST_FRAMES,
+    OPTION_IN_FLIGHT,
+    OPTION_SCATTERED,
+    OPTION_RUNS,
+    OPTION_PASSES,
+    OPTION_NO_PEERS,
+    OPTION_STAGES
+};
+
+static const struct option long_options[] = {
+    { "socket", required_argument, NULL, OPTION_SOCKET },
+    { "json", no_argument, NULL, OPTION_JSON },
+    { "help", no_argument, NULL, 'h' },
+    { "version", no_argument, NULL, OPTION_VERSION },
+    { "total", required_argument, NULL, OPTION_TOTAL },
+    { "frame-size", required_argument, NULL, OPTION_FRAME_SIZE },
+    { "level", required_argument, NULL, OPTION_LEVEL },
+    { "checksum", no_argument, NULL, OPTION_CHECKSUM },
+    { "dictionary", required_argument, NULL, OPTION_DICTIONARY },
+    { "engine", required_argument, NULL, OPTION_ENGINE },
+    { "clients", required_argument, NULL, OPTION_CLIENTS },
+    { "request-frames", required_argument, NULL, OPTION_REQUEST_FRAMES },
+    { "in-flight", required_argument, NULL, OPTION_IN_FLIGHT },
+    { "scattered", no_argument, NULL, OPTION_SCATTERED },
+    { "runs", required_argument, NULL, OPTION_RUNS },
+    { "passes", required_argument, NULL, OPTION_PASSES },
+    { "no-peers", no_argument, NULL, OPTION_NO_PEERS },
+    { "stages", no_argument, NULL, OPTION_STAGES },
+    { 0 },
+};
+
+static bool parse_level(const char *text, int *level)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (end == text || *end || value < ZSTD_minCLevel() || value > ZSTD_maxCLevel())
+        return complain("--level takes a number from %d to %d, not '%s'", ZSTD_minCLevel(), ZSTD_maxCLevel(), text);
+    *level = (int)value;
+    return true;
+}
+
+static bool add_engine(const char *name, struct bench_options *bench)
+{
+    uint32_t engine;
+    if (!parse_engine(name, &engine))
+        return false;
+    for (unsigned i = 0; i < bench->engine_count; i++)
+        if (bench->engines[i] == engine)
+            return true;
+    bench->engines[bench->engine_count++] = engine;
+    return true;
+}
+
+static bool apply_bench_option(int option, const char *name, struct bench_options *bench)
+{
+    switch (option) {
+    case OPTION_TOTAL:
+        return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->workload.total);
+    case OPTION_FRAME_SIZE:
+        return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->workload.frame_size);
+    case OPTION_LEVEL:
+        return parse_level(optarg, &bench->workload.level);
+    case OPTION_DICTIONARY:
+        return parse_amount(name, optarg, 256, 16 * MIB, &bench->workload.dictionary_size);
+    case OPTION_ENGINE:
+        for (char *rest = optarg; rest;)
+            if (!add_engine(strsep(&rest, ","), bench))
+                return false;
+        return true;
+    case OPTION_CLIENTS:
+        return parse_amount(name, optarg, 1, MOST_CLIENTS, &bench->clients);
+    case OPTION_REQUEST_FRAMES:
+        return parse_amount(name, optarg, 1, UINT32_MAX, &bench->request_frames);
+    case OPTION_IN_FLIGHT:
+        return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->in_flight);
+    case OPTION_RUNS:
+        return parse_amount(name, optarg, 1, 1000, &bench->runs);
+    case OPTION_PASSES:
+        return parse_amount(name, optarg, 1, 1000000, &bench->passes);
+    default:
+        bench->workload.checksum |= option == OPTION_CHECKSUM;
+        bench->scattered |= option == OPTION_SCATTERED;
+        bench->no_peers |= option == OPTION_NO_PEERS;
+        bench->stages |= option == OPTION_STAGES;
+        return true;
+    }
+}
+
+static bool apply_option(int option, char **argv, struct options *options)
+{
+    switch (option) {
+    case OPTION_SOCKET:
+        options->socket = optarg;
+        return true;
+    case OPTION_JSON:
+        options->json = true;
+        return true;
+    case 'D':
+        options->dictionary = optarg;
+        return true;
+    case 'h':
+        fputs(usage, stdout);
+        exit(exit_status(true));
+    case OPTION_VERSION:
+        printf("thawctl %s\n", thaw_version());
+        exit(exit_status(true));
+    default:
+        return complain_of_option(option, argv);
+    }
+}
+
+static bool parse_command(int count, char **words, struct options *options)
+{
+    if (count == 0)
+        return complain("name a command: status, devices, explain or bench; see thawctl --help");
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(words[0], commands[i].name) != 0)
+            continue;
+        options->command = i;
+        options->files = words + 1;
+        options->file_count = count - 1;
+        return (options->file_count >= commands[i].least_files && options->file_count <= commands[i].most_files) ||
+               complain("%s takes %s", commands[i].name, commands[i].operands);
+    }
+    return complain("unknown command '%s': choose status, devices, explain or bench", words[0]);
+}
+
+bool parse_options(int argc, char **argv, struct options *options)
+{
+    *options = (struct options){ 0 };
+    options->bench = (struct bench_options){
+        .workload = { .total = GIB, .frame_size = 64 * KIB, .level = ZSTD_CLEVEL_DEFAULT },
+        .engines = { THAW_ENGINE_AUTO },
+        .clients = min_u64(core_count(), MOST_CLIENTS),
+        .runs = 5,
+        .passes = 1,
+        .in_flight = LARGEST_TOTAL,
+    };
+    const char *bench_option = NULL;
+    for (int option, index; (option = getopt_long(argc, argv, ":D:h", long_options, &index)) != -1;) {
+        if (option >= OPTION_TOTAL)
+            bench_option = long_options[index].name;
+        if (option >= OPTION_TOTAL ? !apply_bench_option(option, bench_option, &options->bench)
+                                   : !apply_option(option, argv, options))
+            return false;
+    }
+    options->bench.engine_count = max_u64(options->bench.engine_count, 1);
+
+    if (!parse_command(argc - optind, argv + optind, options))
+        return false;
+    if (bench_option && options->command != COMMAND_BENCH)
+        return complain("--%s is an option of bench alone", bench_option);
+    if (options->dictionary && options->command != COMMAND_EXPLAIN)
+        return complain("-D is an option of explain alone");
+    return true;
+}
