@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """thaw(1) on files and pipes, against a real daemon."""
 
-import hashlib
 import os
 import pty
 import random
@@ -318,7 +317,7 @@ class LongInput(SharedDaemonTest):
         self.write("small.zst", OTHER_FRAME)
         self.write("large.zst", frames)
         self.assert_quiet(self.thaw("small.zst", "large.zst"))
-        self.assertEqual(hashlib.sha256(self.read("large")).digest(), hashlib.sha256(data + DATA).digest())
+        self.assert_same(self.read("large"), data + DATA)
 
     def test_memory_stays_bounded_past_four_gibibytes(self) -> None:
         block_count = 33_000

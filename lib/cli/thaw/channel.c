@@ -145,6 +145,14 @@ void channel_destroy(struct channel *channel)
     free(channel);
 }
 
+size_t channel_capacity(struct channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    size_t capacity = channel->newest->piece.capacity;
+    pthread_mutex_unlock(&channel->lock);
+    return capacity;
+}
+
 void channel_expect(struct channel *channel, uint64_t bytes)
 {
     pthread_mutex_lock(&channel->lock);

@@ -22,6 +22,9 @@ struct piece {
 int channel_create(thaw_client *client, size_t first_capacity, size_t largest_capacity, struct channel **channel);
 void channel_destroy(struct channel *channel);
 
+/* Of its largest buffer so far. */
+size_t channel_capacity(struct channel *channel);
+
 /* Says that about this many bytes will have passed by the end of the file. */
 void channel_expect(struct channel *channel, uint64_t bytes);
 

@@ -152,12 +152,21 @@ static bool decode_piece(struct transfer *transfer, thaw_stream *stream, const s
     }
 }
 
+static void send_end(struct channel *channel)
+{
+    struct piece *end = channel_take_empty(channel);
+    if (end) {
+        end->last = true;
+        channel_send(channel, end);
+    }
+}
+
 static bool decode_pieces(struct transfer *transfer, thaw_stream *stream)
 {
     for (struct piece *piece; (piece = channel_receive(transfer->compressed));) {
         bool last = piece->last;
         if (last && transfer->read_error) {
-            channel_stop(transfer->decoded);
+            send_end(transfer->decoded);
             return fail_with_errno(transfer->outcome, transfer->read_error);
         }
         if (!decode_piece(transfer, stream, piece))
@@ -193,18 +202,26 @@ static bool run_threads(struct transfer *transfer, thaw_stream *stream)
     return decoded && !transfer->outcome->write_error;
 }
 
-static int create_channels(struct decoder *decoder, const struct stat *input)
+/* A byte to spare lets the reader see the end of a small file within its first piece. */
+static size_t first_piece_size(const struct stat *input)
 {
-    /* A byte to spare lets the reader see the end of a small file within its first piece. */
-    uint64_t first = S_ISREG(input->st_mode) ? (uint64_t)input->st_size + 1 : FIRST_PIPE_PIECE;
-    first = min_u64(round_up(first, SMALLEST_PIECE), LARGEST_FIRST_PIECE);
-    int status = THAW_OK;
-    if (!decoder->compressed)
-        status = channel_create(decoder->client, first, LARGEST_PIECE, &decoder->compressed);
-    if (status == THAW_OK && !decoder->decoded)
-        status =
-            channel_create(decoder->client, first * ROOM_PER_BYTE, LARGEST_PIECE * ROOM_PER_BYTE, &decoder->decoded);
-    return status;
+    if (!S_ISREG(input->st_mode))
+        return FIRST_PIPE_PIECE;
+    size_t size = SMALLEST_PIECE;
+    while (size <= (uint64_t)input->st_size && size < LARGEST_FIRST_PIECE)
+        size *= 2;
+    return size;
+}
+
+/* The daemon picks a frame's engine at its first piece, so a large file must not start in a small file's buffers. */
+static int prepare_channel(thaw_client *client, size_t first_capacity, size_t largest_capacity,
+                           struct channel **channel)
+{
+    if (*channel && channel_capacity(*channel) >= first_capacity)
+        return THAW_OK;
+    channel_destroy(*channel);
+    *channel = NULL;
+    return channel_create(client, first_capacity, largest_capacity, channel);
 }
 
 /* A pipe's usual 64 KiB costs a pair of context switches each time it fills. It is only a wish. */
@@ -218,7 +235,11 @@ bool decode_stream(struct decoder *decoder, const struct input *input, const str
                    struct outcome *outcome)
 {
     thaw_stream *stream;
-    int status = create_channels(decoder, &input->status);
+    size_t first = first_piece_size(&input->status);
+    int status = prepare_channel(decoder->client, first, LARGEST_PIECE, &decoder->compressed);
+    if (status == THAW_OK)
+        status =
+            prepare_channel(decoder->client, first * ROOM_PER_BYTE, LARGEST_PIECE * ROOM_PER_BYTE, &decoder->decoded);
     if (status == THAW_OK)
         status = thaw_stream_open(decoder->client, decoder->params, &stream);
     if (status != THAW_OK)
