@@ -1,0 +1,299 @@
+ACLOCAL_AMFLAGS = -I build-aux
+
+AM_CPPFLAGS = \
+	-I$(top_srcdir) -I$(top_srcdir)/include \
+	-D_GNU_SOURCE -DCL_TARGET_OPENCL_VERSION=120 -DSYSCONFDIR='"$(sysconfdir)"' \
+	$(DAEMON_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow
+
+# Each file of the library is compiled once: the static library takes the position-independent objects too.
+AM_LIBTOOLFLAGS = --tag=disable-static
+
+bin_PROGRAMS = thawd thaw thawctl
+lib_LTLIBRARIES = libthaw.la
+noinst_LTLIBRARIES = libcommon.la libclient.la
+noinst_LIBRARIES = libdaemon.a libcli.a libworkload.a
+
+EXTRA_DIST = LICENSE README.md bootstrap cl/embed lib/libthaw.map $(kernels) $(manuals) $(python_tests)
+CLEANFILES = kernels.c
+
+# ---- libthaw
+
+pkginclude_HEADERS = \
+	include/thaw/constants.h \
+	include/thaw/protocol.h \
+	include/thaw/thaw.h
+pkgconfig_DATA = lib/thaw.pc
+
+libcommon_la_SOURCES = \
+	lib/common/bytes.h \
+	lib/common/parse_size.c lib/common/parse_size.h \
+	lib/common/status_text.c lib/common/status_text.h \
+	lib/common/zstd_headers.c lib/common/zstd_headers.h
+
+libclient_la_SOURCES = \
+	lib/arguments.c lib/arguments.h \
+	lib/buffer.c lib/buffer.h \
+	lib/call.c lib/call.h \
+	lib/client.c lib/client.h \
+	lib/clock.h \
+	lib/decode.c \
+	lib/dictionary.c lib/dictionary.h \
+	lib/error.c lib/error.h \
+	lib/fork.c lib/fork.h \
+	lib/heap.c lib/heap.h \
+	lib/input.c lib/input.h \
+	lib/list.h \
+	lib/poll_fd.c lib/poll_fd.h \
+	lib/pool.c lib/pool.h \
+	lib/query.c \
+	lib/region.c lib/region.h \
+	lib/replies.c lib/replies.h \
+	lib/stream.c lib/stream.h \
+	lib/submission.c lib/submission.h \
+	lib/submit.c \
+	lib/table.c lib/table.h \
+	lib/transport.c lib/transport.h \
+	lib/wait.c lib/wait.h
+libclient_la_LIBADD = libcommon.la
+
+libthaw_la_SOURCES =
+libthaw_la_LIBADD = libclient.la
+libthaw_la_LIBTOOLFLAGS =
+libthaw_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/libthaw.map
+EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map
+
+# ---- thawd
+
+kernels = \
+	cl/program.cl \
+	cl/common/binding.h \
+	cl/common/copy.cl \
+	cl/common/kernel.h \
+	cl/common/shared.h \
+	cl/common/vendor.h \
+	cl/common/xxh64.h \
+	cl/entropy/backward_bits.h \
+	cl/entropy/fse.h \
+	cl/entropy/fse_counts.h \
+	cl/entropy/huffman.h \
+	cl/lz/chase.cl \
+	cl/lz/history.cl \
+	cl/lz/records.h \
+	cl/lz/resident.h \
+	cl/lz/sequence.h \
+	cl/lz/tile.h \
+	cl/lz/walk.cl \
+	cl/zstd/codes.h \
+	cl/zstd/literals.cl \
+	cl/zstd/place.cl \
+	cl/zstd/rules.h \
+	cl/zstd/sequences.cl \
+	cl/zstd/tables.h \
+	cl/zstd/verify.cl \
+	cl/zstd/weights.h
+
+kernels.c: cl/embed $(kernels)
+	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/program.cl >$@.new && mv $@.new $@
+
+libdaemon_a_SOURCES = \
+	daemon/clock.h \
+	daemon/config_file.c daemon/config_file.h \
+	daemon/explain.c daemon/explain.h \
+	daemon/job.h \
+	daemon/log.c daemon/log.h \
+	daemon/memory.c daemon/memory.h \
+	daemon/metrics.c daemon/metrics.h \
+	daemon/option_keys.c daemon/option_keys.h \
+	daemon/options.c daemon/options.h \
+	daemon/router.c daemon/router.h \
+	daemon/service.c daemon/service.h \
+	daemon/settings.h \
+	daemon/cpu/decoder.h \
+	daemon/cpu/pool.c daemon/cpu/pool.h \
+	daemon/cpu/zstd_decoder.c \
+	daemon/device/device.c daemon/device/device.h \
+	daemon/device/devices.c daemon/device/devices.h \
+	daemon/device/diagnosis.c daemon/device/diagnosis.h \
+	daemon/device/discovery.c daemon/device/discovery.h \
+	daemon/device/executor.c daemon/device/executor.h \
+	daemon/device/landing.c daemon/device/landing.h \
+	daemon/device/pipeline.c daemon/device/pipeline.h \
+	daemon/device/program.c daemon/device/program.h \
+	daemon/device/resident.c daemon/device/resident.h \
+	daemon/device/transfer.c daemon/device/transfer.h \
+	daemon/device/trial.c daemon/device/trial.h \
+	daemon/device/tuning.c daemon/device/tuning.h \
+	daemon/device/workers.c daemon/device/workers.h \
+	daemon/engine/bind.c daemon/engine/bind.h \
+	daemon/engine/kernels.h \
+	daemon/engine/layout.c daemon/engine/layout.h \
+	daemon/engine/plan.c daemon/engine/plan.h \
+	daemon/engine/ranges.c daemon/engine/ranges.h \
+	daemon/engine/schedule.c daemon/engine/schedule.h \
+	daemon/engine/shape.c daemon/engine/shape.h \
+	daemon/engine/vector.c daemon/engine/vector.h \
+	daemon/formats/batch.c daemon/formats/batch.h \
+	daemon/formats/format.c daemon/formats/format.h \
+	daemon/formats/lz_runs.c daemon/formats/lz_runs.h \
+	daemon/formats/planner.h \
+	daemon/formats/streams.h \
+	daemon/server/admission.c daemon/server/admission.h \
+	daemon/server/chore.c daemon/server/chore.h \
+	daemon/server/connection.c daemon/server/connection.h \
+	daemon/server/decode.c daemon/server/decode.h \
+	daemon/server/dictionaries.c daemon/server/dictionaries.h \
+	daemon/server/dispatch.c daemon/server/dispatch.h \
+	daemon/server/id_table.c daemon/server/id_table.h \
+	daemon/server/listener.c daemon/server/listener.h \
+	daemon/server/operation.c daemon/server/operation.h \
+	daemon/server/queries.c daemon/server/queries.h \
+	daemon/server/queue.c daemon/server/queue.h \
+	daemon/server/regions.c daemon/server/regions.h \
+	daemon/server/reply.c daemon/server/reply.h \
+	daemon/server/resource.c daemon/server/resource.h \
+	daemon/server/server.c daemon/server/server.h \
+	daemon/server/settings.h \
+	daemon/server/streams.c daemon/server/streams.h \
+	daemon/server/transport.c daemon/server/transport.h \
+	daemon/formats/zstd/blocks.c \
+	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
+	daemon/formats/zstd/frames.c \
+	daemon/formats/zstd/planner.h \
+	daemon/formats/zstd/results.c \
+	daemon/formats/zstd/runs.c \
+	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
+nodist_libdaemon_a_SOURCES = kernels.c
+daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(ZSTD_LIBS) -lm
+
+thawd_SOURCES = daemon/main.c
+thawd_LDADD = libdaemon.a libcommon.la $(daemon_libraries)
+
+# ---- thaw and thawctl. They hold the library's code, so they are real executables even before they are installed.
+
+libcli_a_SOURCES = \
+	lib/cli/arguments.c lib/cli/arguments.h \
+	lib/cli/connect.c lib/cli/connect.h \
+	lib/cli/contents.c lib/cli/contents.h \
+	lib/cli/message.c lib/cli/message.h
+
+thaw_SOURCES = \
+	lib/cli/thaw/channel.c lib/cli/thaw/channel.h \
+	lib/cli/thaw/decoder.c lib/cli/thaw/decoder.h \
+	lib/cli/thaw/files.c lib/cli/thaw/files.h \
+	lib/cli/thaw/main.c \
+	lib/cli/thaw/options.c lib/cli/thaw/options.h \
+	lib/cli/thaw/output.c lib/cli/thaw/output.h \
+	lib/cli/thaw/thread.h
+thaw_LDADD = libcli.a libclient.la
+
+libworkload_a_SOURCES = lib/cli/thawctl/workload.c lib/cli/thawctl/workload.h
+
+thawctl_SOURCES = \
+	lib/cli/thawctl/bench.c lib/cli/thawctl/bench.h \
+	lib/cli/thawctl/bench_table.c lib/cli/thawctl/bench_table.h \
+	lib/cli/thawctl/crew.c lib/cli/thawctl/crew.h \
+	lib/cli/thawctl/inspect.c lib/cli/thawctl/inspect.h \
+	lib/cli/thawctl/main.c \
+	lib/cli/thawctl/options.c lib/cli/thawctl/options.h \
+	lib/cli/thawctl/query.c lib/cli/thawctl/query.h \
+	lib/cli/thawctl/worker.c lib/cli/thawctl/worker.h
+thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+
+# ---- The manual
+
+manuals = \
+	man/thaw-protocol.7.md \
+	man/thaw.1.md \
+	man/thawctl.1.md \
+	man/thawd.8.md
+
+if HAVE_LOWDOWN
+man_MANS = $(manuals:.md=)
+CLEANFILES += $(man_MANS)
+
+$(man_MANS): $(manuals)
+	$(AM_V_GEN)$(MKDIR_P) man && \
+	$(LOWDOWN) -s -Tman --out-no-smarty -m source='$(PACKAGE_STRING)' -o $@ $(srcdir)/$@.md
+endif
+
+# ---- The system service
+
+dist_systemdsystemunit_DATA = systemd/thawd.socket
+systemdsystemunit_DATA = systemd/thawd.service
+sysusers_DATA = systemd/thaw.conf
+EXTRA_DIST += systemd/thaw.sysusers systemd/thawd.conf systemd/thawd.service.in
+CLEANFILES += $(systemdsystemunit_DATA) $(sysusers_DATA)
+
+systemd/thawd.service: systemd/thawd.service.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) systemd && $(SED) 's|[@]bindir[@]|$(bindir)|g' $(srcdir)/systemd/thawd.service.in >$@
+
+systemd/thaw.conf: systemd/thaw.sysusers
+	$(AM_V_GEN)$(MKDIR_P) systemd && cat $(srcdir)/systemd/thaw.sysusers >$@
+
+# It holds $(sysconfdir).
+daemon/options.o: Makefile
+
+# An operator's own settings are neither replaced nor removed.
+installed_config = $(DESTDIR)$(sysconfdir)/thaw/thawd.conf
+
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(sysconfdir)/thaw'
+	test -e '$(installed_config)' || $(INSTALL_DATA) $(srcdir)/systemd/thawd.conf '$(installed_config)'
+
+uninstall-local:
+	if cmp -s $(srcdir)/systemd/thawd.conf '$(installed_config)'; then rm '$(installed_config)'; fi
+
+# ---- Tests
+
+check_LIBRARIES = libsupport.a
+libsupport_a_SOURCES = \
+	tests/support/samples.c tests/support/samples.h
+
+# Each program is built from the one file of its name.
+LDADD = libsupport.a libworkload.a libdaemon.a libclient.la $(CMOCKA_LIBS) $(daemon_libraries)
+
+c_tests =
+
+python_tests = \
+	tests/service/test_batching.py \
+	tests/service/test_in_flight.py \
+	tests/service/test_protocol.py \
+	tests/service/test_regions.py \
+	tests/service/test_startup.py \
+	tests/service/test_thaw.py \
+	tests/service/test_thawctl.py \
+	tests/service/test_tools_on_demand.py \
+	tests/service/test_wire_streams.py
+
+EXTRA_DIST += \
+	tests/service/cli_support.py \
+	tests/service/harness.py \
+	tests/service/wire.py
+
+check_PROGRAMS = $(c_tests)
+TESTS = $(c_tests) $(python_tests)
+TEST_EXTENSIONS = .py
+PY_LOG_COMPILER = python3
+
+# PoCL takes long to build the kernels, so all tests share one cache. THAW_TEST_CACHE names another.
+AM_TESTS_ENVIRONMENT = \
+	export THAW_BIN='$(abs_builddir)' CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' PYTHONDONTWRITEBYTECODE=1; \
+	export XDG_CACHE_HOME="$${THAW_TEST_CACHE:-$(abs_builddir)/test-cache}";
+
+if !HAVE_CMOCKA
+$(libsupport_a_OBJECTS): missing-cmocka
+endif
+missing-cmocka:
+	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
+
+distclean-local:
+	rm -rf test-cache
+
+CLANG_TIDY = clang-tidy
+
+tidy:
+	printf '$(abs_srcdir)/%s\n' $(DIST_SOURCES) | grep '\.c$$' | xargs -P "$$(nproc)" -I {} \
+	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+
+.PHONY: missing-cmocka tidy
