@@ -1,0 +1,29 @@
+/* Where to find a daemon. None of this touches a client, or needs its lock. */
+#ifndef THAW_LIB_ADDRESS_H
+#define THAW_LIB_ADDRESS_H
+
+#include <stdbool.h>
+#include <sys/un.h>
+
+enum {
+    SOCKET_PATH_SIZE = sizeof((struct sockaddr_un *)0)->sun_path
+};
+
+/* Taken from the environment once, so that every later connection looks in the same places. An empty path is
+ * not tried. */
+struct address {
+    char named[SOCKET_PATH_SIZE]; /* if there is one, nothing else is tried */
+    char runtime[SOCKET_PATH_SIZE];
+    char private[SOCKET_PATH_SIZE]; /* for a user without a runtime directory of their own */
+    bool may_start;
+};
+
+/* A variable, so that tests stay away from the machine's own daemon. */
+extern const char *thawlib_system_socket;
+
+int thawlib_address_init(struct address *address, const char *named, bool may_start);
+
+/* The caller closes the socket, which is connected and blocking. */
+int thawlib_address_dial(const struct address *address, int *socket);
+
+#endif

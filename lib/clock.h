@@ -1,0 +1,30 @@
+/* Deadlines, in nanoseconds of the monotonic clock. */
+#ifndef THAW_LIB_CLOCK_H
+#define THAW_LIB_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
+
+static inline int64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+static inline int64_t deadline_after(int milliseconds)
+{
+    return milliseconds < 0 ? NEVER : clock_now() + milliseconds * MILLISECOND;
+}
+
+static inline struct timespec to_timespec(int64_t nanoseconds)
+{
+    return (struct timespec){ .tv_sec = nanoseconds / SECOND, .tv_nsec = nanoseconds % SECOND };
+}
+
+#endif

@@ -1,0 +1,7 @@
+#ifndef THAW_LIB_DIAL_H
+#define THAW_LIB_DIAL_H
+
+/* Connects to one socket, whose path fits a sockaddr_un. THAW_E_NO_DAEMON if nobody listens there. */
+int thawlib_dial(const char *path, int *connected);
+
+#endif
