@@ -212,7 +212,7 @@ static int feed_through_stage(thaw_stream *stream, struct pass *pass)
         return status;
     stream->held = stream->stage->data;
     stream->held_size = stream->last.produced;
-    stream->stage_was_too_small = stream->last.room_wanted != 0;
+    stream->stage_was_too_small = stream->last.room_wanted != 0 || pass->input_size > 0;
     return THAW_OK;
 }
 

@@ -28,7 +28,7 @@ struct draft {
     uint8_t *inline_bytes;
 
     size_t outside_bytes;
-    bool has_outside_input, has_roomless_output;
+    bool has_outside_input;
 
     /* Neighbouring items mostly share these. */
     const thaw_region *input_region, *output_region;
@@ -53,7 +53,7 @@ static const thaw_region *own_region(const thaw_client *client, const thaw_regio
     return *last;
 }
 
-/* A range that has no place yet is left with region 0. */
+/* An input that has yet to be copied is left with region 0. */
 static int place_ranges(struct draft *draft, const struct thaw_item *item, struct thaw_wire_item *wire)
 {
     const thaw_region *region = own_region(draft->client, &draft->output_region, item->output, item->room);
@@ -61,7 +61,6 @@ static int place_ranges(struct draft *draft, const struct thaw_item *item, struc
         wire->output = region_range(region, item->output, item->room);
     } else if (item->room == 0) {
         wire->output = (struct thaw_wire_range){ 0 };
-        draft->has_roomless_output = true;
     } else if (thawlib_region_holding(draft->client, item->output, item->room)) {
         return FAIL(THAW_E_RANGE, "the output lies in a region of the parent process");
     } else {
@@ -136,8 +135,6 @@ static void copy_inputs(const struct draft *draft, uint8_t *memory, struct thaw_
         struct message *message = message_of(draft, p);
         for (size_t i = 0; i < message->decode.item_count; i++, index++) {
             struct thaw_wire_item *wire = &message->items[i];
-            if (wire->output.region == 0)
-                wire->output = start;
             if (wire->input.region != 0)
                 continue;
             const void *input;
@@ -182,11 +179,8 @@ static int copy_to_pool(struct draft *draft)
     return THAW_OK;
 }
 
-static int place_the_rest(struct draft *draft)
+static int place_outside_inputs(struct draft *draft)
 {
-    /* Even an output of no bytes has to name a region; it gets the copy's. */
-    if (draft->has_roomless_output)
-        return copy_to_pool(draft);
     if (!draft->has_outside_input)
         return THAW_OK;
     bool fits = draft->submission->part_count == 1 && draft->outside_bytes <= thawlib_inline_limit(draft->client) &&
@@ -207,7 +201,7 @@ static int compose(struct draft *draft)
     draft->messages = malloc(draft->messages_size);
     int status = draft->messages ? translate(draft) : FAIL_NO_MEMORY();
     if (status == THAW_OK)
-        status = place_the_rest(draft);
+        status = place_outside_inputs(draft);
     if (status == THAW_OK)
         status = thawlib_submission_track(draft->client, draft->submission);
     if (status != THAW_OK) {

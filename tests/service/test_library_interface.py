@@ -1,0 +1,117 @@
+#!/usr/bin/env python3
+"""What programs built against libthaw rely on: its numbers, layouts and symbols, and the manual's example."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from harness import SOURCE, Daemon, program
+
+SIZES = {
+    "wire_header": 16, "wire_hello": 16, "wire_welcome": 72, "wire_ack": 8, "wire_id": 8, "wire_region": 16,
+    "wire_range": 24, "wire_dictionary": 32, "wire_params": 16, "wire_item": 64, "wire_decode": 8, "wire_results": 16,
+    "wire_result": 24, "wire_output": 32, "wire_cancel": 8, "wire_stream": 24, "wire_feed": 56, "wire_progress": 48,
+    "wire_query": 48,
+}
+SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 32, "result": 48, "item": 56, "progress": 48}
+
+# Each run of names is numbered upwards from its start.
+NUMBERS = [
+    ("", 0, "OK"),
+    ("E_", 1, "INVALID NO_MEMORY SYSTEM NO_DAEMON PERMISSION DISCONNECTED PROTOCOL UNSUPPORTED LIMIT AGAIN TIMEOUT "
+              "CANCELLED UNKNOWN_ID ID_IN_USE BAD_REGION RANGE OVERLAP NO_ROOM NO_DEVICE DEVICE DEVICE_MEMORY "
+              "SHUTDOWN"),
+    ("E_", 100, "CORRUPT UNKNOWN_FORMAT TRUNCATED TRAILING_DATA CHECKSUM CONTENT_SIZE FRAME_HEADER BLOCK LITERALS "
+                "SEQUENCES OFFSET WINDOW DICTIONARY_NEEDED DICTIONARY_WRONG DICTIONARY_CORRUPT"),
+    ("ENGINE_", 0, "AUTO OPENCL CPU"),
+    ("FORMAT_", 0, "AUTO ZSTD OPENZL LZ4 LZ4_BLOCK SNAPPY SNAPPY_FRAMED GZIP ZLIB DEFLATE"),
+    ("SIZE_", 0, "EXACT BOUND UNKNOWN"),
+    ("TOPIC_", 1, "STATUS DEVICES EXPLAIN"),
+    ("WIRE_", 1, "HELLO REGISTER_REGION UNREGISTER_REGION LOAD_DICTIONARY UNLOAD_DICTIONARY DECODE CANCEL "
+                 "OPEN_STREAM FEED_STREAM CLOSE_STREAM QUERY GOODBYE"),
+    ("WIRE_", 0x8000, "ACK WELCOME RESULTS PROGRESS"),
+]
+INCLUDES = "#include <assert.h>\n#include <thaw/protocol.h>\n#include <thaw/thaw.h>\n"
+API = set(re.findall(r"\b(thaw_\w+)\(", (SOURCE / "include/thaw/thaw.h").read_text()))
+
+# The library shares these with the daemon and the tools, under names without its prefix.
+COMMON = {"parse_size", "zstd_measure", "zstd_read_block_header", "zstd_read_frame_header"}
+
+
+def words(variable: str, default: str = "") -> list[str]:
+    return shlex.split(os.environ.get(variable, default))
+
+
+def static_library() -> str:
+    return program("libthaw.a" if Path(program("libthaw.a")).exists() else ".libs/libthaw.a")
+
+
+def defined_symbols(*args: str) -> set[str]:
+    listing = subprocess.run(["nm", "--defined-only", *args], capture_output=True, text=True, check=True).stdout
+    return set(re.findall(r"^\w+ [TDBR] ([a-zA-Z]\S*)$", listing, re.MULTILINE))
+
+
+class Interface(unittest.TestCase):
+    def setUp(self) -> None:
+        temporary = tempfile.TemporaryDirectory(prefix="thaw-")
+        self.addCleanup(temporary.cleanup)
+        self.directory = Path(temporary.name)
+
+    def compile(self, compiler: list[str], name: str, text: str, *args: str) -> str:
+        source, output = self.directory / name, str(self.directory / "output")
+        source.write_text(text)
+        command = [*compiler, "-Wall", "-Wextra", "-Werror", f"-I{SOURCE / 'include'}", str(source), *args]
+        done = subprocess.run([*command, "-o", output], capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return output
+
+    def test_numbers_and_layouts_are_pinned(self) -> None:
+        facts = [f"sizeof(struct thaw_{name}) == {size}" for name, size in SIZES.items()]
+        facts += [f"sizeof(void *) != 8 || sizeof(struct thaw_{name}) == {size}"
+                  for name, size in SIZES_WITH_64_BIT_POINTERS.items()]
+        facts += [f"THAW_{prefix}{name} == {number}"
+                  for prefix, start, names in NUMBERS for number, name in enumerate(names.split(), start)]
+        text = INCLUDES + "".join(f'static_assert({fact}, "");\n' for fact in facts)
+        self.compile(words("CC", "cc"), "pins.c", text, "-std=c11", "-pedantic", "-Wpadded", "-c")
+
+    def test_headers_serve_cxx(self) -> None:
+        text = INCLUDES + "const char *version() { return thaw_version(); }\n"
+        output = self.compile(words("CXX", "c++"), "user.cc", text, "-std=c++11", "-pedantic", "-c")
+        self.assertIn(" U thaw_version\n", subprocess.check_output(["nm", output], text=True))
+
+    def test_the_version_script_and_the_manual_cover_the_header(self) -> None:
+        self.assertEqual(set(re.findall(r"(thaw_\w+);", (SOURCE / "lib/libthaw.map").read_text())), API)
+        self.assertLessEqual(API, set(re.findall(r"`(thaw_\w+)`", (SOURCE / "man/libthaw.3.md").read_text())))
+
+    def test_the_shared_library_exports_the_api_alone(self) -> None:
+        if not Path(program(".libs/libthaw.so")).exists():
+            self.skipTest("no shared library was built")
+        self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")), {f"{name}@@THAW_1" for name in API})
+
+    def test_the_static_library_claims_no_other_names(self) -> None:
+        names = defined_symbols("-g", static_library()) - COMMON
+        self.assertEqual({name for name in names if not name.startswith("thawlib_")}, API)
+
+    def test_the_example_runs(self) -> None:
+        (text,) = re.findall(r"```c\n(.*?)```", (SOURCE / "man/libthaw.3.md").read_text(), re.DOTALL)
+        example = self.compile(words("CC", "cc"), "example.c", text, *words("CFLAGS"), static_library(), "-pthread",
+                               *words("LDFLAGS"))
+        contents = [b"".join(b"line %d\n" % i for i in range(count)) for count in (50000, 0, 7)]
+        files = [self.directory / f"{i}.zst" for i in range(len(contents))]
+        for file, content in zip(files, contents):
+            file.write_bytes(subprocess.check_output(["zstd", "--check"], input=content))
+        with Daemon("--device", "none") as daemon:
+            env = {**os.environ, "THAW_SOCKET": daemon.socket}
+            self.assertEqual(subprocess.check_output([example, *files], env=env), b"".join(contents))
+            files[2].write_bytes(files[2].read_bytes()[:-4] + bytes(4))
+            done = subprocess.run([example, *files], env=env, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn(f"{files[2]}: checksum mismatch\n", done.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
