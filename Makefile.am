@@ -32,17 +32,20 @@ libcommon_la_SOURCES = \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
 
 libclient_la_SOURCES = \
+	lib/address.c lib/address.h \
 	lib/arguments.c lib/arguments.h \
 	lib/buffer.c lib/buffer.h \
 	lib/call.c lib/call.h \
 	lib/client.c lib/client.h \
 	lib/clock.h \
 	lib/decode.c \
+	lib/dial.c lib/dial.h \
 	lib/dictionary.c lib/dictionary.h \
 	lib/error.c lib/error.h \
 	lib/fork.c lib/fork.h \
 	lib/heap.c lib/heap.h \
 	lib/input.c lib/input.h \
+	lib/launch.c lib/launch.h \
 	lib/list.h \
 	lib/poll_fd.c lib/poll_fd.h \
 	lib/pool.c lib/pool.h \
@@ -203,6 +206,7 @@ thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 # ---- The manual
 
 manuals = \
+	man/libthaw.3.md \
 	man/thaw-protocol.7.md \
 	man/thaw.1.md \
 	man/thawctl.1.md \
@@ -248,16 +252,24 @@ uninstall-local:
 
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES = \
+	tests/support/fixture.c tests/support/fixture.h \
 	tests/support/samples.c tests/support/samples.h
 
 # Each program is built from the one file of its name.
 LDADD = libsupport.a libworkload.a libdaemon.a libclient.la $(CMOCKA_LIBS) $(daemon_libraries)
 
-c_tests =
+c_tests = \
+	tests/service/test_library_connect \
+	tests/service/test_library_decode \
+	tests/service/test_library_memory \
+	tests/service/test_library_sharing \
+	tests/service/test_library_streams \
+	tests/service/test_library_submit
 
 python_tests = \
 	tests/service/test_batching.py \
 	tests/service/test_in_flight.py \
+	tests/service/test_library_interface.py \
 	tests/service/test_protocol.py \
 	tests/service/test_regions.py \
 	tests/service/test_startup.py \
