@@ -100,8 +100,8 @@ static void assess(struct job *job, struct demand *demand)
 
 static void choose_queues(struct router *router, struct demand *demand)
 {
-    if (demand->wants_opencl || demand->cost >= WORTH_A_DEVICE)
-        devices_start(router->devices);
+    if ((demand->wants_opencl || demand->cost >= WORTH_A_DEVICE) && !devices_start(router->devices))
+        demand->opencl_queue = REFUSED;
     demand->auto_queue = CPU_QUEUE;
     double soonest = cpu_pool_finish_time_ns(router->cpu, demand->cost, demand->largest), soonest_device = 0;
     for (unsigned i = 0; i < devices_count(router->devices); i++) {
@@ -131,6 +131,8 @@ static unsigned queue_for(const struct job *job, const struct demand *demand)
 static void hand_over(struct router *router, struct share share, unsigned index)
 {
     if (index == REFUSED) {
+        for (struct job *job = share.jobs; job < share.jobs + share.count; job++)
+            job->status = job->status == THAW_OK ? THAW_E_NO_DEVICE : job->status;
         complete(router, share);
         return;
     }

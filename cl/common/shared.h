@@ -2,7 +2,8 @@
 #ifndef THAW_CL_SHARED_H
 #define THAW_CL_SHARED_H
 
-#ifdef __OPENCL_VERSION__
+#ifdef __OPENCL_C_VERSION__
+#include "include/thaw/constants.h"
 typedef uchar uint8_t;
 typedef short int16_t;
 typedef ushort uint16_t;
@@ -15,6 +16,7 @@ typedef ulong uint64_t;
 #else
 #include <stdbool.h>
 #include <stdint.h>
+#include <thaw/constants.h>
 #define GLOBAL
 #define LOCAL
 #define INLINE static inline

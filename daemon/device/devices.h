@@ -21,11 +21,11 @@ struct device_forecast {
     double finish_time_ns;
 };
 
-/* Jobs may be put in queue 0 in any state: they wait for a device, or fail with THAW_E_NO_DEVICE. */
+/* Once they are started, jobs may be put in queue 0: they wait for a device, or fail with THAW_E_NO_DEVICE. */
 struct devices *devices_new(const struct service_settings *settings, struct queue *queues, struct metrics *metrics);
 
-/* Starts them in the background, unless that has been done. Any thread. */
-void devices_start(struct devices *devices);
+/* Starts them in the background, unless that has been done. False if there is no thread for it. Any thread. */
+bool devices_start(struct devices *devices);
 
 /* Closes their queues. False, with nothing freed, if a driver is still busy starting one. */
 bool devices_stop(struct devices *devices);

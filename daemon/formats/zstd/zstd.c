@@ -1,6 +1,7 @@
 #include "daemon/formats/zstd/zstd.h"
 
 #include "daemon/formats/zstd/dictionary.h"
+#include "daemon/formats/zstd/planner.h"
 #include "lib/common/bytes.h"
 
 enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame)
@@ -46,4 +47,5 @@ const struct format zstd_format = {
     .recognises = recognises,
     .peek = peek,
     .measure = zstd_measure,
+    .planner = &zstd_planner_class,
 };

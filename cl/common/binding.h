@@ -1,0 +1,33 @@
+/* How the host describes runs to kernels, and how kernels report back. */
+#ifndef THAW_CL_BINDING_H
+#define THAW_CL_BINDING_H
+
+#include "cl/common/shared.h"
+
+/* A dispatch has one row for each of its runs: this, then the arena offsets of the run's inputs and outputs, then
+ * its parameters. A table's entries hold offsets from the start of a stream unless they say otherwise. */
+struct run_head {
+    uint32_t first_group;
+    uint32_t items;
+};
+
+enum {
+    STREAM_ALIGNMENT = 32,
+    ARENA_MARGIN = 8192, /* at its end: kernels load whole sectors and tiles, which may reach past a stream */
+    COPY_TILE = 16384,
+    VERDICT_STATUS_BITS = 8,
+    GENERATION_LIMIT = 1 << (32 - VERDICT_STATUS_BITS)
+};
+
+/* An outcome carries its batch's generation, so that a word which no kernel wrote cannot pass for success. */
+INLINE uint32_t make_verdict(uint32_t generation, uint32_t status)
+{
+    return generation << VERDICT_STATUS_BITS | status;
+}
+
+INLINE uint32_t verdict_status(uint32_t verdict, uint32_t generation)
+{
+    return verdict >> VERDICT_STATUS_BITS == generation ? verdict & ((1u << VERDICT_STATUS_BITS) - 1) : THAW_E_DEVICE;
+}
+
+#endif

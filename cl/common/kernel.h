@@ -1,0 +1,34 @@
+/* What every kernel starts with. */
+#ifndef THAW_CL_KERNEL_H
+#define THAW_CL_KERNEL_H
+
+#include "cl/common/binding.h"
+#include "cl/common/vendor.h"
+
+/* The arena is the batch's own memory. Dictionaries and histories outlast batches, and live in `resident`. */
+#define KERNEL(name, lanes)                                                                                            \
+    kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void name(global uchar *arena, global uchar *resident,   \
+                                                                        uint rows, uint row_count, uint generation)
+
+#define IN_ARENA(type, offset) ((global type *)(arena + (offset)))
+#define THIS_RUN(type)                                                                                                 \
+    (IN_ARENA(const type, rows)[ROW_HOLDING(IN_ARENA(const type, rows), row_count, head.first_group, get_group_id(0))])
+#define GROUP_IN(run) ((uint)get_group_id(0) - (run).head.first_group)
+#define LANE ((uint)get_local_id(0))
+
+/* The index of the last row whose field, which ascends from 0, is at most the key. */
+#define ROW_HOLDING(table, count, field, key) last_at_most(&(table)->field, sizeof *(table) / sizeof(uint), count, key)
+
+INLINE uint last_at_most(global const uint *values, uint stride, uint count, uint key)
+{
+    uint low = 0;
+    while (count > 1) {
+        uint half_count = count / 2;
+        if (values[(low + half_count) * stride] <= key)
+            low += half_count;
+        count -= half_count;
+    }
+    return low;
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* The only place where kernels differ by vendor. Each function has a plain form with the same result. */
+#ifndef THAW_CL_VENDOR_H
+#define THAW_CL_VENDOR_H
+
+#include "cl/common/shared.h"
+
+/* The high word of high:low shifted left by count mod 32. */
+INLINE uint funnel_left(uint high, uint low, uint count)
+{
+#if NVIDIA_PTX
+    uint result;
+    __asm__("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(count));
+    return result;
+#else
+    return (uint)(((ulong)high << 32 | low) << (count & 31) >> 32);
+#endif
+}
+
+/* The low word of high:low shifted right by count mod 32. */
+INLINE uint funnel_right(uint high, uint low, uint count)
+{
+#if NVIDIA_PTX
+    uint result;
+    __asm__("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(count));
+    return result;
+#else
+    return (uint)(((ulong)high << 32 | low) >> (count & 31));
+#endif
+}
+
+/* highest_bit(value), for a value other than 0, where the hardware has it as one instruction. */
+INLINE uint find_top_bit(uint value)
+{
+#if NVIDIA_PTX
+    uint result;
+    __asm__("bfind.u32 %0, %1;" : "=r"(result) : "r"(value));
+    return result;
+#else
+    return highest_bit(value);
+#endif
+}
+
+#endif

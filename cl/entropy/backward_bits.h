@@ -1,0 +1,108 @@
+/* Reads a bitstream from its last bit to its first (RFC 8878, 4.1), one lane per stream.
+ *
+ * The lanes of a warp stall together, and among many streams one is always about to miss the cache. So a lane
+ * reads from its own ring in local memory, and keeps the load of the next sector in flight in registers.
+ * Reading past the first bit is harmless and yields other bytes; callers check the position before they succeed. */
+#ifndef THAW_CL_BACKWARD_BITS_H
+#define THAW_CL_BACKWARD_BITS_H
+
+#include "cl/common/kernel.h"
+
+enum {
+    SECTOR_BYTES = 32,
+    SECTOR_WORDS = 8,
+    RING_ECHO = 2 /* the ring's last words again before its first, so that a window never wraps */
+};
+
+/* A ring can be filled for reads of up to words * 32 - 288 bits. */
+#define RING_SIZE(words, lanes) (((words) + RING_ECHO) * (lanes))
+
+struct backward_bits {
+    global const uint4 *sectors;
+    local uint *ring;
+    uint words, stride; /* constants; the lanes' rings are interleaved, against bank conflicts */
+    int at, first;      /* in bits from sectors[0]: where the unread ones end and begin */
+    int lowest;         /* the lowest sector in the ring */
+    uint4 low, high;    /* the one below it */
+};
+
+INLINE void bits_fetch(struct backward_bits *bits)
+{
+    global const uint4 *sector = bits->sectors + 2 * max(bits->lowest - 1, 0);
+    bits->low = sector[0];
+    bits->high = sector[1];
+}
+
+/* Makes the next `count` bits readable. */
+INLINE void bits_fill(struct backward_bits *bits, int count)
+{
+    while (bits->lowest * (SECTOR_BYTES * 8) > bits->at - count) {
+        bits->lowest--;
+        uint index = (uint)bits->lowest * SECTOR_WORDS % bits->words, stride = bits->stride;
+        local uint *word = bits->ring + (RING_ECHO + index) * stride;
+        word[0] = bits->low.x;
+        word[stride] = bits->low.y;
+        word[2 * stride] = bits->low.z;
+        word[3 * stride] = bits->low.w;
+        word[4 * stride] = bits->high.x;
+        word[5 * stride] = bits->high.y;
+        word[6 * stride] = bits->high.z;
+        word[7 * stride] = bits->high.w;
+        if (index == bits->words - SECTOR_WORDS) {
+            bits->ring[0] = bits->high.z;
+            bits->ring[stride] = bits->high.w;
+        }
+        bits_fetch(bits);
+    }
+}
+
+/* False if the stream is empty or lacks its closing 1 bit. */
+INLINE bool bits_open(struct backward_bits *bits, global const uchar *arena, uint start, uint size, local uint *ring,
+                      uint words, uint stride)
+{
+    uint last_byte = size ? arena[start + size - 1] : 0;
+    bits->sectors = (global const uint4 *)(arena + start / SECTOR_BYTES * SECTOR_BYTES);
+    bits->ring = ring;
+    bits->words = words;
+    bits->stride = stride;
+    bits->first = start % SECTOR_BYTES * 8;
+    bits->at = bits->first + (last_byte ? (size - 1) * 8 + highest_bit(last_byte) : 0);
+    bits->lowest = bits->at / (SECTOR_BYTES * 8) + 1;
+    bits_fetch(bits);
+    return last_byte != 0;
+}
+
+INLINE local const uint *bits_word(const struct backward_bits *bits, int at)
+{
+    return bits->ring + (uint)at / 32 % bits->words * bits->stride;
+}
+
+/* The 32 bits below `at`, the nearest one highest. */
+INLINE uint bits_below(const struct backward_bits *bits, int at)
+{
+    local const uint *word = bits_word(bits, at);
+    return funnel_right(word[2 * bits->stride], word[bits->stride], at);
+}
+
+/* The next 64 bits, the first one highest. */
+INLINE ulong bits_window(const struct backward_bits *bits)
+{
+    local const uint *word = bits_word(bits, bits->at);
+    uint middle = word[bits->stride];
+    return upsample(funnel_right(word[2 * bits->stride], middle, bits->at), funnel_right(middle, word[0], bits->at));
+}
+
+/* The highest `count` bits of a word; count is taken mod 32. */
+INLINE uint top_bits(uint word, uint count)
+{
+    return funnel_left(0, word, count);
+}
+
+INLINE uint bits_take(struct backward_bits *bits, uint count)
+{
+    uint value = top_bits(bits_below(bits, bits->at), count);
+    bits->at -= count;
+    return value;
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* What a format hands to the LZ77 execution kernels. */
+#ifndef THAW_CL_LZ_RECORDS_H
+#define THAW_CL_LZ_RECORDS_H
+
+#include "cl/common/shared.h"
+
+enum {
+    LZ_SPAN_BITS = 17,               /* a span yields at most 128 KiB */
+    LZ_SEQUENCE_BYTES = 8,           /* see cl/lz/sequence.h */
+    LZ_WIDE_BYTES = 4,               /* more for each sequence of a span with wide offsets */
+    LZ_NARROW_LIMIT = (1 << 29) - 1, /* offsets below this need no such thing */
+    LZ_CHASE_TILE = 4096,
+    LZ_CELL_BYTES = 4,
+
+    /* A round takes every cell at least LZ_CHASE_HOPS times as far as the last one did, and every hop leaves a
+     * span, so two rounds finish any frame of up to LZ_MOST_SPANS. */
+    LZ_CHASE_HOPS = 256,
+    LZ_CHASE_ROUNDS = 2,
+    LZ_MOST_SPANS = LZ_CHASE_HOPS * LZ_CHASE_HOPS,
+
+    LZ_HISTORY_TILE = 16384,
+    LZ_PAGE_BITS = 18 /* of resident memory */
+};
+
+/* Bytes in resident memory, found through a list of pages. */
+struct lz_resident {
+    uint32_t size;
+    uint32_t first_page; /* in the batch's page list */
+};
+
+/* The part of a frame that is in this batch. Written by the host. */
+struct lz_frame {
+    uint32_t first_span, span_count;
+    uint32_t window;
+    uint32_t chased; /* by expand and chase, not by walk */
+    struct lz_resident dictionary;
+    struct lz_resident history; /* its size stops at window + 1, which is enough to put the dictionary out of reach */
+    uint32_t history_head, history_capacity; /* the history is a ring, and the next byte goes at its head */
+};
+
+/* Written by the format's kernels, and counted down by execution. A frame is done when nothing is left. */
+struct lz_progress {
+    uint32_t verdict;   /* of everything before execution; unless it is success, the frame is skipped */
+    uint32_t out, size; /* out is an arena offset */
+    uint32_t spans_left, tiles_left;
+    uint32_t fault;
+};
+
+enum lz_span_flag {
+    LZ_ONE_LITERAL = 1 << 0, /* all the literals are the first */
+    LZ_WIDE_OFFSETS = 1 << 1
+};
+
+/* Sequences, then any literals that they leave. Written by the format's kernels, with arena offsets. */
+struct lz_span {
+    uint32_t position, size; /* in the frame's part */
+    uint32_t literals, literal_count;
+    uint32_t sequences, sequence_count;
+    uint32_t flags;
+    uint32_t recent[3]; /* the offsets that the span's own may be relative to */
+};
+
+/* A frame's share of the groups of a kernel that only some frames need. Written by the host. */
+struct lz_share {
+    uint32_t frame;
+    uint32_t first_tile;
+    uint32_t first_span; /* counted over these frames alone */
+};
+
+#endif

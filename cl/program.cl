@@ -1,0 +1,9 @@
+/* Every kernel of the daemon. The upper-case shapes that they use come from daemon/device/tuning.c. */
+#include "cl/common/copy.cl"
+#include "cl/lz/chase.cl"
+#include "cl/lz/history.cl"
+#include "cl/lz/walk.cl"
+#include "cl/zstd/literals.cl"
+#include "cl/zstd/place.cl"
+#include "cl/zstd/sequences.cl"
+#include "cl/zstd/verify.cl"

@@ -1,0 +1,40 @@
+/* The last word on each frame: whether every stage finished it, and whether its checksum is right. */
+#include "cl/common/xxh64.h"
+#include "cl/lz/records.h"
+#include "cl/zstd/tables.h"
+
+struct verify_run {
+    struct run_head head; /* an item is a frame */
+    uint frames, progress, output;
+    uint results;
+};
+
+INLINE uint status_after_execution(struct lz_progress progress, uint generation)
+{
+    uint status = verdict_status(progress.verdict, generation);
+    if (status != THAW_OK)
+        return status;
+    return progress.spans_left || progress.tiles_left ? THAW_E_DEVICE : progress.fault;
+}
+
+KERNEL(zstd_verify, NARROW_LANES)
+{
+    local ulong accumulators[NARROW_LANES];
+    struct verify_run run = THIS_RUN(struct verify_run);
+    uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH_LANES, index = min(wanted, run.head.items - 1);
+    global const struct zstd_frame *frame = IN_ARENA(const struct zstd_frame, run.frames) + index;
+    struct lz_progress progress = IN_ARENA(const struct lz_progress, run.progress)[index];
+    uint status = status_after_execution(progress, generation);
+    bool hashed = index == wanted && status == THAW_OK && frame->verify;
+    if (hashed)
+        accumulators[LANE] = xxh_accumulate(arena, progress.out, progress.size, LANE % XXH_LANES);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (index == wanted && LANE % XXH_LANES == 0) {
+        if (hashed && (uint)xxh_digest(arena, progress.out, progress.size, accumulators + LANE) != frame->checksum)
+            status = THAW_E_CHECKSUM;
+        global struct zstd_frame_result *result = IN_ARENA(struct zstd_frame_result, run.results) + index;
+        result->size = progress.size;
+        result->verdict = make_verdict(generation, status);
+    }
+}

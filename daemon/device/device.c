@@ -1,0 +1,69 @@
+#include "daemon/device/device.h"
+
+#include "daemon/device/program.h"
+#include "daemon/engine/shape.h"
+#include "daemon/formats/batch.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_MEMORY (4 * GIB)
+#define GPU_BATCHES 6 /* a batch's kernels take about twice as long as its download, which is what should be busy */
+#define CPU_BATCHES 2
+
+static const char *start(struct device *device, const struct tuning *tuning)
+{
+    char options[512];
+    tuning_build_options(tuning, options, sizeof options);
+    tuning_launch_shapes(tuning, device->shapes);
+    if (!device->info.little_endian)
+        return "it is big-endian";
+    device->context = clCreateContext(NULL, 1, &device->info.id, NULL, NULL, NULL);
+    if (!device->context)
+        return "the driver gives no context";
+    device->program = program_build(device->context, &device->info, options, device->settings->cache_directory);
+    return device->program ? NULL : "the kernels do not build; the daemon's log has the compiler's words";
+}
+
+struct device *device_open(const struct device_info *info, const struct tuning *tuning,
+                           const struct service_settings *settings, struct metrics *metrics, const char **error)
+{
+    struct device *device = calloc(1, sizeof *device);
+    *error = "out of memory";
+    if (!device)
+        return NULL;
+    device->info = *info;
+    device->settings = settings;
+    device->metrics = metrics;
+    device->literal_store =
+        settings->literal_store == LITERAL_STORE_AUTO ? LITERAL_STORE_PACKED : settings->literal_store;
+    device->batches_in_flight = settings->batches_in_flight;
+    if (device->batches_in_flight == 0)
+        device->batches_in_flight = device_is_cpu(device) ? CPU_BATCHES : GPU_BATCHES;
+    device->memory_budget = settings->device_memory ? min_u64(settings->device_memory, info->memory)
+                                                    : min_u64(DEFAULT_MEMORY, info->memory / 4);
+    resident_init(&device->resident, device,
+                  min_u64(min_u64(device->memory_budget / 4 * 3, info->largest_buffer), LARGEST_STREAM));
+
+    *error = start(device, tuning);
+    if (!*error)
+        return device;
+    device_close(device);
+    return NULL;
+}
+
+void device_close(struct device *device)
+{
+    resident_destroy(&device->resident);
+    if (device->program)
+        clReleaseProgram(device->program);
+    if (device->context)
+        clReleaseContext(device->context);
+    free(device);
+}
+
+uint64_t device_arena_limit(const struct device *device)
+{
+    uint64_t share = (device->memory_budget - resident_size(&device->resident)) / device->batches_in_flight;
+    return max_u64(min_u64(min_u64(share, device->info.largest_buffer), LARGEST_STREAM), SMALLEST_ARENA);
+}

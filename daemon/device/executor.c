@@ -1,0 +1,182 @@
+#include "daemon/device/executor.h"
+
+#include "cl/common/binding.h"
+#include "daemon/device/transfer.h"
+#include "daemon/log.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+
+static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
+{
+    if (executor->kernels[id])
+        clReleaseKernel(executor->kernels[id]);
+    executor->kernels[id] = clCreateKernel(executor->device->program, name, NULL);
+    return executor->kernels[id];
+}
+
+bool executor_set_literal_store(struct executor *executor, enum literal_store store)
+{
+    return create_kernel(executor, KERNEL_ZSTD_LITERALS,
+                         store == LITERAL_STORE_CACHED ? "zstd_literals_cached" : "zstd_literals_packed");
+}
+
+struct executor *executor_new(struct device *device)
+{
+    struct executor *executor = calloc(1, sizeof *executor);
+    if (!executor)
+        return NULL;
+    executor->device = device;
+    sem_init(&executor->queue_done, 0, 0);
+    executor->queue = clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    bool complete = executor->queue && executor_set_literal_store(executor, device->literal_store);
+    for (enum kernel_id id = 0; complete && id < KERNEL_COUNT; id++)
+        complete = executor->kernels[id] || create_kernel(executor, id, kernel_name(id));
+    if (complete)
+        return executor;
+    executor_free(executor);
+    return NULL;
+}
+
+static void release_arena(struct executor *executor)
+{
+    if (executor->arena)
+        clReleaseMemObject(executor->arena);
+    executor->device->metrics->device_memory -= executor->arena_size;
+    executor->arena = NULL;
+    executor->arena_size = 0;
+}
+
+void executor_trim(struct executor *executor)
+{
+    release_arena(executor);
+    transfer_release_staging(executor);
+}
+
+void executor_free(struct executor *executor)
+{
+    if (!executor)
+        return;
+    executor_trim(executor);
+    for (enum kernel_id id = 0; id < KERNEL_COUNT; id++)
+        if (executor->kernels[id])
+            clReleaseKernel(executor->kernels[id]);
+    if (executor->queue)
+        clReleaseCommandQueue(executor->queue);
+    sem_destroy(&executor->queue_done);
+    free(executor->staging.unpacking.at);
+    free(executor->timed_commands.at);
+    free(executor);
+}
+
+bool executor_check(struct executor *executor, cl_int error)
+{
+    if (error != CL_SUCCESS && executor->status == THAW_OK) {
+        log_line(LOG_LEVEL_ERROR, "%s: OpenCL error %d", executor->device->info.name, error);
+        executor->status = error == CL_MEM_OBJECT_ALLOCATION_FAILURE ? THAW_E_DEVICE_MEMORY : THAW_E_DEVICE;
+    }
+    return executor->status == THAW_OK;
+}
+
+cl_event *executor_event_for(struct executor *executor, const char *stage)
+{
+    if (!executor->timed || !VECTOR_RESERVE(executor->timed_commands, 1))
+        return NULL;
+    VECTOR_NEXT(executor->timed_commands) = (struct timed_command){ .stage = stage };
+    return &VECTOR_LAST(executor->timed_commands).event;
+}
+
+/* Freeing device memory stalls every queue, so an arena grows in few, large steps. */
+static uint64_t arena_size_for(uint64_t needed, uint64_t limit)
+{
+    uint64_t size = SMALLEST_ARENA;
+    while (size < needed)
+        size *= 4;
+    return max_u64(min_u64(size, limit), needed);
+}
+
+void executor_begin(struct executor *executor, const struct batch *batch)
+{
+    struct device *device = executor->device;
+    uint64_t needed = batch->binding.arena_size, limit = device_arena_limit(device);
+    executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
+    executor->status = THAW_OK;
+    executor->timed = batch->timed;
+    if (executor->arena_size >= needed && executor->arena_size <= max_u64(limit, needed))
+        return;
+    release_arena(executor);
+    cl_int error = CL_SUCCESS;
+    uint64_t size = arena_size_for(needed, limit);
+    executor->arena = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, &error);
+    if (executor_check(executor, error)) {
+        executor->arena_size = size;
+        device->metrics->device_memory += size;
+    }
+}
+
+static void enqueue(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+{
+    cl_kernel kernel = executor->kernels[dispatch->kernel];
+    const cl_mem buffers[] = { executor->arena, resident ? resident : executor->arena };
+    const cl_uint numbers[] = { dispatch->rows.bytes, dispatch->row_count, executor->generation };
+    cl_uint argument = 0;
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        executor_check(executor, clSetKernelArg(kernel, argument++, sizeof(cl_mem), &buffers[i]));
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        executor_check(executor, clSetKernelArg(kernel, argument++, sizeof(cl_uint), &numbers[i]));
+    size_t lanes = executor->device->shapes[dispatch->kernel].lanes, all_lanes = lanes * dispatch->groups;
+    if (executor->status == THAW_OK)
+        executor_check(executor, clEnqueueNDRangeKernel(executor->queue, kernel, 1, NULL, &all_lanes, &lanes, 0, NULL,
+                                                        executor_event_for(executor, kernel_name(dispatch->kernel))));
+}
+
+void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
+                       cl_mem resident)
+{
+    for (uint32_t i = first; i < end && executor->status == THAW_OK; i++)
+        enqueue(executor, &batch->binding.dispatches.at[i], resident);
+    executor_check(executor, clFlush(executor->queue));
+}
+
+static void record_times(struct executor *executor)
+{
+    for (uint32_t i = 0; i < executor->timed_commands.count; i++) {
+        const struct timed_command *command = &executor->timed_commands.at[i];
+        cl_ulong start = 0, end = 0;
+        if (!command->event)
+            continue;
+        if (clGetEventProfilingInfo(command->event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) ==
+                CL_SUCCESS &&
+            clGetEventProfilingInfo(command->event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) == CL_SUCCESS)
+            metrics_time_stage(executor->device->metrics, command->stage, end - start);
+        clReleaseEvent(command->event);
+    }
+    executor->timed_commands.count = 0;
+}
+
+static void CL_CALLBACK wake(cl_event event, cl_int status, void *queue_done)
+{
+    (void)event;
+    (void)status;
+    sem_post(queue_done);
+}
+
+/* clFinish spins a core on some drivers, so it is called only once a callback has said that it will not have to. */
+enum thaw_status executor_wait(struct executor *executor)
+{
+    cl_event marker = NULL;
+    if (executor->status == THAW_OK &&
+        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &marker)) &&
+        executor_check(executor, clFlush(executor->queue)) &&
+        executor_check(executor, clSetEventCallback(marker, CL_COMPLETE, wake, &executor->queue_done))) {
+        while (sem_wait(&executor->queue_done) != 0)
+            continue;
+        executor_check(executor, clWaitForEvents(1, &marker));
+    }
+    if (marker)
+        clReleaseEvent(marker);
+    executor_check(executor, clFinish(executor->queue));
+    record_times(executor);
+    transfer_unpack(executor);
+    return executor->status;
+}

@@ -1,0 +1,62 @@
+/* Runs one sealed batch at a time, with its own command queue and arena. Executors overlap with one another.
+ *
+ * The steps enqueue and return. The first error sticks and turns later steps into nothing; executor_wait says it. */
+#ifndef THAW_EXECUTOR_H
+#define THAW_EXECUTOR_H
+
+#include "daemon/device/device.h"
+#include "daemon/formats/batch.h"
+
+#include <semaphore.h>
+
+struct timed_command {
+    const char *stage;
+    cl_event event;
+};
+
+/* Pinned host memory, for ranges that are small, or that lie in memory which cannot be pinned. */
+struct staging {
+    cl_mem buffer;
+    uint8_t *bytes;
+    uint64_t size, used;
+    VECTOR(struct range) unpacking; /* offsets into bytes, to copy to the host's ranges once the queue is done */
+};
+
+struct executor {
+    struct device *device;
+    cl_command_queue queue;
+    cl_kernel kernels[KERNEL_COUNT];
+    cl_mem arena;
+    uint64_t arena_size;
+    struct staging staging;
+    sem_t queue_done;
+
+    uint32_t generation;
+    enum thaw_status status;
+    bool timed;
+    VECTOR(struct timed_command) timed_commands;
+};
+
+/* NULL on failure. */
+struct executor *executor_new(struct device *device);
+void executor_free(struct executor *executor);
+bool executor_set_literal_store(struct executor *executor, enum literal_store store);
+
+/* Gives its memory back, until the next batch. */
+void executor_trim(struct executor *executor);
+
+/* Starts a new generation, with an arena that is large enough. */
+void executor_begin(struct executor *executor, const struct batch *batch);
+
+/* The binding's dispatches from first up to end. `resident` may be NULL where none of them reads it. */
+void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
+                       cl_mem resident);
+
+/* Sleeps until the queue is empty. Even after an error, no command touches the host's memory once this returns. */
+enum thaw_status executor_wait(struct executor *executor);
+
+/* For the steps: true if all is well so far; and where to put a command's event, or NULL if none is wanted. */
+bool executor_check(struct executor *executor, cl_int error);
+cl_event *executor_event_for(struct executor *executor, const char *stage);
+
+#endif

@@ -1,0 +1,154 @@
+#include "daemon/device/landing.h"
+
+#include "daemon/formats/format.h"
+
+#include <stdlib.h>
+
+struct landing_crew {
+    struct queue *queue;
+    pthread_mutex_t lock; /* also over every carry's count of landed slices */
+    pthread_cond_t changed;
+    struct landing *waiting; /* oldest first */
+    bool stopping;
+    unsigned thread_count;
+    pthread_t threads[];
+};
+
+void land_slice(const struct slice *slice)
+{
+    struct job *job = slice->job;
+    if (job->status == THAW_OK) {
+        job->status = slice->status;
+        job->size += slice->produced;
+        job->frames += slice->frames;
+    }
+    if (slice->last && job->status == THAW_E_NO_ROOM)
+        format_report_room_needed(job);
+}
+
+static void verify(struct landing *landing)
+{
+    struct slice *slice = &landing->slice;
+    for (uint32_t i = 0; i < landing->checks.list.count && slice->job->status == THAW_OK; i++) {
+        const struct host_check *check = &landing->checks.list.at[i];
+        if (!formats[slice->format]->planner->check(slice->carry, check, landing->bytes + check->offset)) {
+            slice->status = THAW_E_CHECKSUM;
+            slice->produced = check->offset;
+            slice->frames = check->frames_before;
+            return;
+        }
+    }
+}
+
+static bool is_next(const struct landing *landing)
+{
+    return landing->slice.ticket == landing->slice.carry->landed;
+}
+
+/* Called without the lock. */
+static void land(struct landing_crew *crew, struct landing *landing)
+{
+    const struct slice *slice = &landing->slice;
+    struct job *job = slice->job;
+    verify(landing);
+    free(landing->checks.list.at);
+    land_slice(slice);
+    if (job->status != THAW_OK)
+        atomic_store(&slice->carry->failed, true);
+
+    pthread_mutex_lock(&crew->lock);
+    slice->carry->landed++;
+    pthread_cond_broadcast(&crew->changed);
+    pthread_mutex_unlock(&crew->lock);
+    if (!slice->last)
+        return;
+    if (slice->between_frames) {
+        job->state->release(job->state);
+        job->state = NULL;
+    }
+    queue_finish(crew->queue, (struct share){ job, 1 });
+}
+
+static struct landing *take_next(struct landing_crew *crew)
+{
+    for (struct landing **link = &crew->waiting; *link; link = &(*link)->next) {
+        struct landing *landing = *link;
+        if (is_next(landing)) {
+            *link = landing->next;
+            return landing;
+        }
+    }
+    return NULL;
+}
+
+static void *work(void *argument)
+{
+    struct landing_crew *crew = argument;
+    pthread_mutex_lock(&crew->lock);
+    while (!crew->stopping) {
+        struct landing *landing = take_next(crew);
+        if (!landing) {
+            pthread_cond_wait(&crew->changed, &crew->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&crew->lock);
+        land(crew, landing);
+        free(landing);
+        pthread_mutex_lock(&crew->lock);
+    }
+    pthread_mutex_unlock(&crew->lock);
+    return NULL;
+}
+
+void landing_crew_add(struct landing_crew *crew, struct landing landing)
+{
+    pthread_mutex_lock(&crew->lock);
+    struct landing *kept = is_next(&landing) && landing.checks.list.count == 0 ? NULL : malloc(sizeof *kept);
+    if (kept) {
+        struct landing **link = &crew->waiting;
+        while (*link)
+            link = &(*link)->next;
+        *kept = landing;
+        kept->next = NULL;
+        *link = kept;
+        pthread_cond_broadcast(&crew->changed);
+    }
+    /* With nothing to hash, or no memory to hand it over, it lands on this thread. */
+    while (!kept && !is_next(&landing))
+        pthread_cond_wait(&crew->changed, &crew->lock);
+    pthread_mutex_unlock(&crew->lock);
+    if (!kept)
+        land(crew, &landing);
+}
+
+struct landing_crew *landing_crew_start(struct queue *queue, unsigned threads)
+{
+    struct landing_crew *crew = calloc(1, sizeof *crew + threads * sizeof *crew->threads);
+    if (!crew)
+        return NULL;
+    crew->queue = queue;
+    pthread_mutex_init(&crew->lock, NULL);
+    pthread_cond_init(&crew->changed, NULL);
+    for (; crew->thread_count < threads; crew->thread_count++) {
+        if (pthread_create(&crew->threads[crew->thread_count], NULL, work, crew) != 0) {
+            landing_crew_stop(crew);
+            return NULL;
+        }
+    }
+    return crew;
+}
+
+void landing_crew_stop(struct landing_crew *crew)
+{
+    if (!crew)
+        return;
+    pthread_mutex_lock(&crew->lock);
+    crew->stopping = true;
+    pthread_cond_broadcast(&crew->changed);
+    pthread_mutex_unlock(&crew->lock);
+    for (unsigned i = 0; i < crew->thread_count; i++)
+        pthread_join(crew->threads[i], NULL);
+    pthread_cond_destroy(&crew->changed);
+    pthread_mutex_destroy(&crew->lock);
+    free(crew);
+}

@@ -1,0 +1,28 @@
+/* Takes the slices of jobs that have a carry, once their bytes are in the client's memory: computes what checksums
+ * are left, in order and on threads of its own, and finishes each job with its last slice. */
+#ifndef THAW_LANDING_H
+#define THAW_LANDING_H
+
+#include "daemon/formats/planner.h"
+#include "daemon/server/queue.h"
+
+struct landing {
+    struct slice slice;
+    const uint8_t *bytes; /* where the slice's output starts */
+    struct host_checks checks;
+    struct landing *next;
+};
+
+struct landing_crew;
+
+/* NULL on failure. */
+struct landing_crew *landing_crew_start(struct queue *queue, unsigned threads);
+void landing_crew_stop(struct landing_crew *crew);
+
+/* Takes over the landing's checks. The slices of one job may come in any order. */
+void landing_crew_add(struct landing_crew *crew, struct landing landing);
+
+/* Gives a slice's outcome to its job, with no checks. For a job without a carry, that is all there is to do. */
+void land_slice(const struct slice *slice);
+
+#endif

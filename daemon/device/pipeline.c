@@ -1,0 +1,152 @@
+#include "daemon/device/pipeline.h"
+
+#include "daemon/device/transfer.h"
+
+#include <stdlib.h>
+
+bool pipeline_init(struct pipeline *pipeline, struct device *device, struct settling_order *order)
+{
+    *pipeline = (struct pipeline){ .executor = executor_new(device), .batch = batch_new(), .order = order };
+    return pipeline->executor && pipeline->batch && VECTOR_RESERVE(pipeline->landings, 1);
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+    executor_free(pipeline->executor);
+    batch_free(pipeline->batch);
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        free(pipeline->deliveries[i].list.at);
+    free(pipeline->landings.at);
+}
+
+struct slice *pipeline_add(struct pipeline *pipeline, struct job *job)
+{
+    if (pipeline->batch->slices.count == 0)
+        pipeline->landings.count = 0;
+    struct slice *slice = VECTOR_RESERVE(pipeline->landings, 1) ? batch_add(pipeline->batch, job) : NULL;
+    if (slice && slice->carry)
+        VECTOR_NEXT(pipeline->landings) = (struct landing){ 0 };
+    return slice;
+}
+
+static void await_turn(struct settling_order *order, const struct slice *slice)
+{
+    pthread_mutex_lock(&order->lock);
+    while (slice->carry->settled != slice->ticket)
+        pthread_cond_wait(&order->advanced, &order->lock);
+    pthread_mutex_unlock(&order->lock);
+}
+
+static void pass_turn(struct settling_order *order, struct carry *carry)
+{
+    pthread_mutex_lock(&order->lock);
+    carry->settled++;
+    pthread_cond_broadcast(&order->advanced);
+    pthread_mutex_unlock(&order->lock);
+}
+
+static void resume_slices(struct pipeline *pipeline)
+{
+    struct batch *batch = pipeline->batch;
+    struct residency *residency = &pipeline->executor->device->resident.residency;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
+        if (slice->carry)
+            await_turn(pipeline->order, slice);
+        enum thaw_status status =
+            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, residency);
+        if (status != THAW_OK)
+            slice->status = status;
+    }
+}
+
+/* The entropy stages need nothing of earlier batches, so they are under way while those finish. */
+static enum thaw_status decode(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    struct batch *batch = pipeline->batch;
+    struct resident *resident = &executor->device->resident;
+    enum thaw_status status = batch_seal(batch, executor->device->shapes);
+    const struct binding *binding = &batch->binding;
+    bool launches = status == THAW_OK && binding->dispatches.count > 0;
+    if (launches) {
+        executor_begin(executor, batch);
+        transfer_upload(executor, batch, false);
+        executor_dispatch(executor, batch, 0, binding->first_late, NULL);
+    }
+    resume_slices(pipeline);
+    if (launches) {
+        transfer_upload(executor, batch, true);
+        executor_dispatch(executor, batch, binding->first_late, binding->dispatches.count, resident_hold(resident));
+        transfer_read_reports(executor, batch);
+        status = executor_wait(executor);
+        resident_let_go(resident);
+    }
+    return status;
+}
+
+/* Only what a frame's verdict vouches for is delivered, so no stale byte of the arena reaches a client. */
+static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_status batch_status,
+                   struct landing *landing)
+{
+    struct carry *carry = slice->carry;
+    struct job *job = slice->job;
+    uint8_t *output = job->output + (carry ? carry->delivered : 0);
+    if (batch_status != THAW_OK)
+        slice->status = batch_status;
+    else
+        formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
+                                                pipeline->executor->generation, carry ? &landing->checks : NULL);
+    if (slice->status != THAW_OK && !job->session)
+        slice->produced = 0;
+    if (!ranges_add(&pipeline->deliveries[slice->format],
+                    (struct range){ job->output_memory, output, slice->out, slice->produced })) {
+        slice->status = THAW_E_NO_MEMORY;
+        slice->produced = 0;
+    }
+    if (!carry)
+        return;
+    landing->bytes = output;
+    if (slice->produced == 0 && slice->status != THAW_OK)
+        landing->checks.list.count = 0;
+    carry->delivered = slice->last ? 0 : carry->delivered + slice->produced;
+    if (slice->status != THAW_OK)
+        atomic_store(&carry->failed, true);
+    pass_turn(pipeline->order, carry);
+}
+
+static enum thaw_status deliver(struct pipeline *pipeline)
+{
+    const struct batch *batch = pipeline->batch;
+    bool any = false;
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        struct ranges *deliveries = &pipeline->deliveries[i];
+        if (deliveries->list.count > 0)
+            transfer_download(pipeline->executor, plan_stream(&batch->plan, batch->planners[i]->output)->offset,
+                              deliveries->list.at, deliveries->list.count);
+        any |= deliveries->list.count > 0;
+        ranges_clear(deliveries);
+    }
+    return any ? executor_wait(pipeline->executor) : THAW_OK;
+}
+
+void pipeline_run(struct pipeline *pipeline)
+{
+    struct slice *slices = pipeline->batch->slices.at, *end = slices + pipeline->batch->slices.count;
+    enum thaw_status status = decode(pipeline);
+    struct landing *landing = pipeline->landings.at;
+    for (struct slice *slice = slices; slice < end; slice++)
+        settle(pipeline, slice, status, slice->carry ? landing++ : NULL);
+
+    status = deliver(pipeline);
+    landing = pipeline->landings.at;
+    for (struct slice *slice = slices; slice < end; slice++) {
+        if (status != THAW_OK) {
+            slice->status = status;
+            slice->produced = slice->frames = 0;
+        }
+        if (slice->carry) {
+            landing->checks.list.count = status == THAW_OK ? landing->checks.list.count : 0;
+            landing++->slice = *slice;
+        }
+    }
+}

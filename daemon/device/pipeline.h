@@ -1,0 +1,38 @@
+/* Takes a planned batch through a device, and its bytes to the clients. */
+#ifndef THAW_PIPELINE_H
+#define THAW_PIPELINE_H
+
+#include "daemon/device/executor.h"
+#include "daemon/device/landing.h"
+
+/* Over every carry's count of settled slices. */
+struct settling_order {
+    pthread_mutex_t lock;
+    pthread_cond_t advanced;
+};
+
+#define SETTLING_ORDER_INITIALIZER                                                                                     \
+    {                                                                                                                  \
+        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER                                                            \
+    }
+
+/* One batch in flight, with all that it reuses from one batch to the next. */
+struct pipeline {
+    struct executor *executor;
+    struct batch *batch;
+    struct settling_order *order;
+    struct ranges deliveries[FORMAT_COUNT];
+    VECTOR(struct landing) landings; /* one for each slice with a carry, in order; their checks are the caller's */
+};
+
+bool pipeline_init(struct pipeline *pipeline, struct device *device, struct settling_order *order);
+void pipeline_destroy(struct pipeline *pipeline);
+
+/* Adds a slice to the batch, as batch_add does. */
+struct slice *pipeline_add(struct pipeline *pipeline, struct job *job);
+
+/* Seals and runs the batch. When this returns, every slice has its outcome and nothing touches the clients' memory.
+ * The slices before each of its own must be in batches that were planned before it. */
+void pipeline_run(struct pipeline *pipeline);
+
+#endif

@@ -1,0 +1,145 @@
+#include "daemon/device/program.h"
+
+#include "daemon/log.h"
+#include "lib/common/bytes.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define LARGEST_BINARY (256 * MIB)
+
+/* A cache file is the binary's hash, then the binary: drivers do not survive a damaged one. */
+typedef XXH64_hash_t file_header;
+
+static uint64_t cache_key(const struct device_info *info, const char *options)
+{
+    const char *parts[] = { program_source, options, info->name, info->platform, info->version, info->driver };
+    uint64_t key = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        key = XXH64(parts[i], strlen(parts[i]), key);
+    return key;
+}
+
+static unsigned char *read_binary(const char *path, size_t *size)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return NULL;
+    struct stat status;
+    file_header hash;
+    unsigned char *binary = NULL;
+    if (fstat(fileno(file), &status) == 0 && (uint64_t)status.st_size > sizeof hash &&
+        (uint64_t)status.st_size < LARGEST_BINARY) {
+        *size = (size_t)status.st_size - sizeof hash;
+        binary = malloc(*size);
+    }
+    if (binary && (fread(&hash, sizeof hash, 1, file) != 1 || fread(binary, *size, 1, file) != 1 ||
+                   XXH64(binary, *size, 0) != hash)) {
+        free(binary);
+        binary = NULL;
+    }
+    fclose(file);
+    return binary;
+}
+
+static cl_program load_program(cl_context context, const struct device_info *info, const char *options,
+                               const char *path)
+{
+    size_t size = 0;
+    unsigned char *binary = read_binary(path, &size);
+    if (!binary)
+        return NULL;
+    const unsigned char *binaries[] = { binary };
+    cl_program program = clCreateProgramWithBinary(context, 1, &info->id, &size, binaries, NULL, NULL);
+    free(binary);
+    if (program && clBuildProgram(program, 1, &info->id, options, NULL, NULL) != CL_SUCCESS) {
+        clReleaseProgram(program);
+        return NULL;
+    }
+    return program;
+}
+
+static void make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+}
+
+static bool write_binary(const char *path, const unsigned char *binary, size_t size)
+{
+    char temporary[PATH_MAX + 8];
+    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+    make_parents(temporary);
+    int fd = mkstemp(temporary);
+    if (fd < 0)
+        return false;
+    file_header hash = XXH64(binary, size, 0);
+    bool written = write(fd, &hash, sizeof hash) == sizeof hash && write(fd, binary, size) == (ssize_t)size;
+    if (close(fd) == 0 && written && rename(temporary, path) == 0)
+        return true;
+    unlink(temporary);
+    return false;
+}
+
+static void store_program(cl_program program, const char *path)
+{
+    size_t size = 0;
+    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
+    unsigned char *binary = size ? malloc(size) : NULL;
+    if (binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS &&
+        !write_binary(path, binary, size))
+        log_line(LOG_LEVEL_WARNING, "cannot write the program cache %s: %m", path);
+    free(binary);
+}
+
+static void log_build_failure(cl_program program, const struct device_info *info, cl_int error)
+{
+    size_t size = 0;
+    log_line(LOG_LEVEL_ERROR, "%s: the kernels do not build (OpenCL error %d)", info->name, error);
+    clGetProgramBuildInfo(program, info->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *text = calloc(size + 1, 1), *rest = NULL;
+    if (!text)
+        return;
+    clGetProgramBuildInfo(program, info->id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
+    for (const char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        log_line(LOG_LEVEL_ERROR, "%s", line);
+    free(text);
+}
+
+static cl_program compile_program(cl_context context, const struct device_info *info, const char *options)
+{
+    const char *sources[] = { program_source };
+    cl_program program = clCreateProgramWithSource(context, 1, sources, NULL, NULL);
+    cl_int error = program ? clBuildProgram(program, 1, &info->id, options, NULL, NULL) : CL_SUCCESS;
+    if (error == CL_SUCCESS)
+        return program;
+    log_build_failure(program, info, error);
+    clReleaseProgram(program);
+    return NULL;
+}
+
+cl_program program_build(cl_context context, const struct device_info *info, const char *options,
+                         const char *cache_directory)
+{
+    if (!cache_directory)
+        return compile_program(context, info, options);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%016" PRIx64 ".program", cache_directory, cache_key(info, options));
+    cl_program program = load_program(context, info, options, path);
+    log_line(LOG_LEVEL_INFO, "%s: %s", info->name, program ? "kernels loaded from the cache" : "building the kernels");
+    if (program)
+        return program;
+    program = compile_program(context, info, options);
+    if (program)
+        store_program(program, path);
+    return program;
+}

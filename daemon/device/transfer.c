@@ -1,0 +1,186 @@
+#include "daemon/device/transfer.h"
+
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Starting a transfer takes about as long as copying this much. */
+#define SMALLEST_DIRECT (32 * KIB)
+#define LARGEST_STAGED_GAP (64 * KIB)
+#define SMALLEST_STAGING MIB
+
+struct pin {
+    struct attachment attachment;
+    cl_mem wrapper; /* NULL if the driver refused */
+};
+
+static void release_pin(struct attachment *attachment)
+{
+    struct pin *pin = CONTAINER_OF(attachment, struct pin, attachment);
+    if (pin->wrapper)
+        clReleaseMemObject(pin->wrapper);
+    free(pin);
+}
+
+/* The wrapper is never mapped nor given to a kernel: it only makes the driver lock the pages. */
+static struct attachment *make_pin(const struct memory *memory, void *device)
+{
+    struct pin *pin = malloc(sizeof *pin);
+    if (!pin)
+        return NULL;
+    *pin = (struct pin){ .attachment.release = release_pin,
+                         .wrapper = clCreateBuffer(((struct device *)device)->context, CL_MEM_USE_HOST_PTR,
+                                                   memory->size, memory->base, NULL) };
+    return &pin->attachment;
+}
+
+static bool goes_direct(struct executor *executor, const struct range *range)
+{
+    if (range->size < SMALLEST_DIRECT)
+        return false;
+    if (device_is_cpu(executor->device))
+        return true;
+    if (!range->memory || !range->memory->pinnable)
+        return false;
+    struct attachment *pin = memory_attachment(range->memory, executor->device, make_pin, executor->device);
+    return pin && CONTAINER_OF(pin, struct pin, attachment)->wrapper;
+}
+
+void transfer_release_staging(struct executor *executor)
+{
+    struct staging *staging = &executor->staging;
+    if (staging->bytes) {
+        clEnqueueUnmapMemObject(executor->queue, staging->buffer, staging->bytes, 0, NULL, NULL);
+        clFinish(executor->queue);
+    }
+    if (staging->buffer)
+        clReleaseMemObject(staging->buffer);
+    staging->buffer = NULL;
+    staging->bytes = NULL;
+    staging->size = 0;
+}
+
+/* Room in staging, until the next wait. If there is too little, this waits now and makes more. NULL after an error. */
+static uint8_t *claim_staging(struct executor *executor, uint64_t size)
+{
+    struct staging *staging = &executor->staging;
+    if (executor->status == THAW_OK && size > staging->size - staging->used) {
+        uint64_t wanted = max_u64(2 * (staging->used + size), SMALLEST_STAGING);
+        cl_int error = CL_SUCCESS;
+        executor_wait(executor);
+        transfer_release_staging(executor);
+        wanted = min_u64(wanted, max_u64(executor->arena_size, size));
+        staging->buffer = clCreateBuffer(executor->device->context, CL_MEM_ALLOC_HOST_PTR, wanted, NULL, &error);
+        if (executor_check(executor, error))
+            staging->bytes = clEnqueueMapBuffer(executor->queue, staging->buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
+                                                0, wanted, 0, NULL, NULL, &error);
+        staging->size = executor_check(executor, error) ? wanted : 0;
+    }
+    if (executor->status != THAW_OK)
+        return NULL;
+    staging->used += size;
+    return staging->bytes + staging->used - size;
+}
+
+void transfer_unpack(struct executor *executor)
+{
+    struct staging *staging = &executor->staging;
+    for (uint32_t i = 0; i < staging->unpacking.count && executor->status == THAW_OK; i++) {
+        const struct range *range = &staging->unpacking.at[i];
+        memcpy(range->host, staging->bytes + range->offset, range->size);
+    }
+    staging->unpacking.count = 0;
+    staging->used = 0;
+}
+
+/* How many of the ranges, from the first, are staged and close enough to move as one. None if the first goes direct. */
+static uint32_t staged_together(struct executor *executor, const struct range *ranges, uint32_t count)
+{
+    uint32_t n = 0;
+    while (n < count && !goes_direct(executor, &ranges[n]) &&
+           (n == 0 || ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
+        n++;
+    return n;
+}
+
+static uint32_t extent_of(const struct range *ranges, uint32_t count)
+{
+    return ranges[count - 1].offset + ranges[count - 1].size - ranges->offset;
+}
+
+static void write_arena(struct executor *executor, uint32_t at, uint32_t size, const uint8_t *bytes)
+{
+    if (executor->status == THAW_OK && size > 0)
+        executor_check(executor, clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, at, size, bytes, 0,
+                                                      NULL, executor_event_for(executor, "upload")));
+}
+
+static void read_arena(struct executor *executor, uint32_t at, uint32_t size, uint8_t *bytes)
+{
+    if (executor->status == THAW_OK && size > 0)
+        executor_check(executor, clEnqueueReadBuffer(executor->queue, executor->arena, CL_FALSE, at, size, bytes, 0,
+                                                     NULL, executor_event_for(executor, "download")));
+}
+
+static void upload_ranges(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count)
+{
+    for (uint32_t staged; count > 0; ranges += max_u64(staged, 1), count -= (uint32_t)max_u64(staged, 1)) {
+        staged = staged_together(executor, ranges, count);
+        uint32_t size = staged ? extent_of(ranges, staged) : ranges->size;
+        uint8_t *bytes = staged && size ? claim_staging(executor, size) : ranges->host;
+        for (uint32_t i = 0; bytes && size && i < staged; i++)
+            memcpy(bytes + (ranges[i].offset - ranges->offset), ranges[i].host, ranges[i].size);
+        write_arena(executor, stream.bytes + ranges->offset, size, bytes);
+    }
+}
+
+static void upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
+{
+    upload_ranges(executor, offset, &(struct range){ .host = (uint8_t *)table, .size = (uint32_t)size }, 1);
+}
+
+void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
+{
+    const struct plan *plan = &batch->plan;
+    for (uint32_t i = 0; i < plan->streams.count; i++) {
+        const struct stream *stream = &plan->streams.at[i];
+        if (stream->kind != STREAM_STORED || stream->late != late || stream->first_wave == NEVER)
+            continue;
+        if (stream->sources)
+            upload_ranges(executor, stream->offset, stream->sources->list.at, stream->sources->list.count);
+        else
+            upload_table(executor, stream->offset, stream->table, shape_bytes(stream->shape));
+    }
+    if (!late)
+        upload_table(executor, batch->binding.rows_offset, batch->binding.rows.at,
+                     batch->binding.rows.count * sizeof(uint32_t));
+}
+
+void transfer_download(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count)
+{
+    struct staging *staging = &executor->staging;
+    for (uint32_t staged; count > 0; ranges += max_u64(staged, 1), count -= (uint32_t)max_u64(staged, 1)) {
+        staged = staged_together(executor, ranges, count);
+        uint32_t size = staged ? extent_of(ranges, staged) : ranges->size;
+        uint8_t *bytes = staged && size ? claim_staging(executor, size) : ranges->host;
+        if (!VECTOR_RESERVE(staging->unpacking, staged))
+            executor->status = THAW_E_NO_MEMORY;
+        for (uint32_t i = 0; executor->status == THAW_OK && size && i < staged; i++) {
+            VECTOR_NEXT(staging->unpacking) = ranges[i];
+            VECTOR_LAST(staging->unpacking).offset += (uint32_t)(bytes - staging->bytes) - ranges->offset;
+        }
+        read_arena(executor, stream.bytes + ranges->offset, size, bytes);
+    }
+}
+
+void transfer_read_reports(struct executor *executor, const struct batch *batch)
+{
+    for (uint32_t i = 0; i < batch->plan.streams.count; i++) {
+        const struct stream *stream = &batch->plan.streams.at[i];
+        if (stream->report && stream->first_wave != NEVER)
+            transfer_download(executor, stream->offset,
+                              &(struct range){ .host = stream->report, .size = (uint32_t)shape_bytes(stream->shape) },
+                              1);
+    }
+}

@@ -1,0 +1,255 @@
+#include "daemon/device/workers.h"
+
+#include "daemon/clock.h"
+#include "daemon/device/pipeline.h"
+#include "lib/common/bytes.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define TURN_COST (4 * MIB) /* what a client adds to a batch before the next one does */
+#define MOST_SHARES 4096
+#define IDLE_NS (5 * NS_PER_S) /* before memory goes back to the device */
+#define HASH_THREADS 4
+
+/* Small batches show a device's latency, and large ones its rate. These are where the averages start. */
+#define SMALL_BATCH (16 * MIB)
+#define FIRST_LATENCY_NS 2e6
+#define FIRST_NS_PER_COST 0.025
+
+struct worker {
+    struct workers *workers;
+    pthread_t thread;
+    bool running;
+    struct pipeline pipeline;
+    uint32_t share_count;
+    struct share shares[MOST_SHARES];
+    uint64_t clients[MOST_SHARES];
+};
+
+struct workers {
+    struct device *device;
+    struct queue *queue;
+    struct landing_crew *crew;
+    struct settling_order order;
+    pthread_mutex_t
+        gathering;  /* one worker at a time, or a burst would be cut into as many batches as there are workers */
+    bool abandoned; /* they could not all be started; under `gathering` */
+    atomic_uint busy;
+    _Atomic double latency_ns, ns_per_cost;
+    struct worker each[];
+};
+
+static uint64_t take_share(struct worker *worker)
+{
+    struct share share = queue_take(worker->workers->queue, TURN_COST);
+    uint64_t cost = 0;
+    for (uint32_t i = 0; i < share.count; i++)
+        cost += share.jobs[i].cost;
+    if (share.count > 0)
+        worker->shares[worker->share_count++] = share;
+    return cost;
+}
+
+/* Costs are guesses, so this may take more than the batch turns out to hold. */
+static void gather(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    const struct service_settings *settings = workers->device->settings;
+    uint64_t wanted = worker->pipeline.batch->budget.limit.output / 2 * 3;
+    worker->share_count = 0;
+    pthread_mutex_lock(&workers->gathering);
+    uint64_t cost = take_share(worker), taken = cost;
+    if (cost > 0 && cost < wanted && settings->batch_delay_ms > 0) {
+        struct timespec delay = clock_timespec(settings->batch_delay_ms * NS_PER_MS);
+        nanosleep(&delay, NULL);
+    }
+    for (; cost > 0 && taken < wanted && worker->share_count < MOST_SHARES; taken += cost)
+        cost = take_share(worker);
+    pthread_mutex_unlock(&workers->gathering);
+}
+
+static int ascending(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static uint64_t count_distinct(uint64_t *values, uint32_t count)
+{
+    uint64_t distinct = 0;
+    qsort(values, count, sizeof *values, ascending);
+    for (uint32_t i = 0; i < count; i++)
+        distinct += i == 0 || values[i] != values[i - 1];
+    return distinct;
+}
+
+/* Plans the share's jobs until one does not fit, or does not end. Returns how many it got to. */
+static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
+{
+    enum {
+        PREFETCH_DISTANCE = 8
+    };
+    for (uint32_t i = 0; i < share.count; i++) {
+        if (i + PREFETCH_DISTANCE < share.count)
+            __builtin_prefetch(share.jobs[i + PREFETCH_DISTANCE].input);
+        const struct slice *slice = pipeline_add(pipeline, &share.jobs[i]);
+        *unfinished = slice && !slice->last;
+        if (!slice || *unfinished)
+            return i + *unfinished;
+    }
+    return share.count;
+}
+
+/* What is left goes back only now, so that a job's next slice is always in a batch that was planned after this one.
+ * Returns the number of clients in the batch. */
+static uint64_t plan_batch(struct worker *worker)
+{
+    struct queue *queue = worker->workers->queue;
+    uint32_t reached = 0, planned = 0, client_count = 0;
+    bool unfinished = false;
+    for (; reached < worker->share_count; reached++) {
+        struct share share = worker->shares[reached];
+        planned = plan_share(&worker->pipeline, share, &unfinished);
+        if (planned > 0)
+            worker->clients[client_count++] = share.jobs->request->client;
+        if (planned < share.count || unfinished)
+            break;
+    }
+    for (uint32_t i = worker->share_count; i-- > reached;) {
+        struct share share = worker->shares[i];
+        uint32_t done = i == reached ? planned : 0;
+        if (done < share.count)
+            queue_put_back(queue, (struct share){ share.jobs + done, share.count - done });
+        if (i == reached && unfinished)
+            queue_put_back(queue, (struct share){ share.jobs + done - 1, 1 });
+    }
+    return count_distinct(worker->clients, client_count);
+}
+
+static void finish_jobs(struct worker *worker)
+{
+    const struct batch *batch = worker->pipeline.batch;
+    const struct slice *slice = batch->slices.at, *end = slice + batch->slices.count;
+    const struct landing *landing = worker->pipeline.landings.at;
+    while (slice < end) {
+        if (slice->carry) {
+            landing_crew_add(worker->workers->crew, *landing++);
+            slice++;
+            continue;
+        }
+        struct share share = { slice->job, 0 };
+        do {
+            land_slice(slice++);
+            share.count++;
+        } while (slice < end && !slice->carry && slice->job == share.jobs + share.count &&
+                 slice->job->request == share.jobs->request);
+        queue_finish(worker->workers->queue, share);
+    }
+}
+
+/* One slow batch, such as one that had to pin or allocate, must not keep work from the device for good. */
+static void average_in_capped(_Atomic double *average, double sample)
+{
+    average_in(average, fmin(sample, 1.5 * *average));
+}
+
+static void run_batch(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    struct batch *batch = worker->pipeline.batch;
+    struct metrics *metrics = workers->device->metrics;
+    uint64_t start = clock_now_ns();
+    workers->busy++;
+    uint64_t clients = plan_batch(worker);
+    if (batch->timed)
+        metrics_time_stage(metrics, "plan", clock_now_ns() - start);
+    pipeline_run(&worker->pipeline);
+
+    double elapsed = (double)(clock_now_ns() - start), cost = 1.5 * (double)batch->budget.used.output;
+    unsigned busy = workers->busy--;
+    if (cost >= SMALL_BATCH)
+        average_in_capped(&workers->ns_per_cost, elapsed / (cost * busy));
+    else if (busy == 1 && cost > 0)
+        average_in_capped(&workers->latency_ns, elapsed);
+    if (batch->binding.dispatches.count > 0)
+        metrics_count_batch(metrics, batch->binding.dispatches.count, clients);
+    finish_jobs(worker);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct workers *workers = worker->workers;
+    struct device *device = workers->device;
+    struct executor *executor = worker->pipeline.executor;
+    pthread_mutex_lock(&workers->gathering);
+    enum queue_event event = workers->abandoned ? QUEUE_CLOSED : QUEUE_TIMED_OUT;
+    pthread_mutex_unlock(&workers->gathering);
+
+    while (event != QUEUE_CLOSED) {
+        /* Pages come free when a client lets go, which wakes no worker, so they keep looking while any are in use. */
+        bool holds_memory = executor->arena || resident_size(&device->resident) > 0;
+        event = queue_wait(workers->queue, holds_memory ? IDLE_NS : 0);
+        if (event == QUEUE_TIMED_OUT) {
+            executor_trim(executor);
+            resident_trim(&device->resident);
+        } else if (event == QUEUE_HAS_WORK) {
+            batch_begin(worker->pipeline.batch, device->settings, device_arena_limit(device));
+            gather(worker);
+            if (worker->share_count > 0)
+                run_batch(worker);
+        }
+    }
+    return NULL;
+}
+
+static void join_and_free(struct workers *workers)
+{
+    for (struct worker *worker = workers->each; worker < workers->each + workers->device->batches_in_flight; worker++) {
+        if (worker->running)
+            pthread_join(worker->thread, NULL);
+        pipeline_destroy(&worker->pipeline);
+    }
+    landing_crew_stop(workers->crew);
+    free(workers);
+}
+
+struct workers *workers_start(struct device *device, struct queue *queue)
+{
+    struct workers *workers = calloc(1, sizeof *workers + device->batches_in_flight * sizeof *workers->each);
+    if (!workers)
+        return NULL;
+    *workers = (struct workers){ .device = device,
+                                 .queue = queue,
+                                 .crew = landing_crew_start(queue, HASH_THREADS),
+                                 .order = SETTLING_ORDER_INITIALIZER,
+                                 .gathering = PTHREAD_MUTEX_INITIALIZER,
+                                 .latency_ns = FIRST_LATENCY_NS,
+                                 .ns_per_cost = FIRST_NS_PER_COST };
+    bool complete = workers->crew;
+    pthread_mutex_lock(&workers->gathering);
+    for (unsigned i = 0; complete && i < device->batches_in_flight; i++) {
+        struct worker *worker = &workers->each[i];
+        worker->workers = workers;
+        complete = worker->running = pipeline_init(&worker->pipeline, device, &workers->order) &&
+                                     pthread_create(&worker->thread, NULL, work, worker) == 0;
+    }
+    workers->abandoned = !complete;
+    pthread_mutex_unlock(&workers->gathering);
+    if (complete)
+        return workers;
+    join_and_free(workers);
+    return NULL;
+}
+
+void workers_stop(struct workers *workers)
+{
+    queue_close(workers->queue);
+    join_and_free(workers);
+}
+
+double workers_finish_time_ns(const struct workers *workers, uint64_t cost)
+{
+    return workers->latency_ns + (double)(atomic_load(&workers->queue->outstanding) + cost) * workers->ns_per_cost;
+}

@@ -1,0 +1,40 @@
+#include "daemon/engine/schedule.h"
+
+#include "lib/common/bytes.h"
+
+/* An alias shares its root's times, so a run that only makes aliases needs no wave. */
+static bool launches(const struct plan *plan, const struct run *run)
+{
+    return run->transform->kernel != KERNEL_NONE && run->items > 0 && plan_status_of(plan, run->owner) == THAW_OK;
+}
+
+static void schedule_run(struct plan *plan, struct run *run)
+{
+    run->wave = 0;
+    for (uint32_t i = 0; i < run->input_count; i++)
+        run->wave = (uint32_t)max_u64(run->wave, plan_root(plan, plan_operand(plan, run, i))->ready_wave);
+    for (uint32_t i = 0; i < run->input_count + run->output_count; i++) {
+        struct stream *root = plan_root(plan, plan_operand(plan, run, i));
+        root->first_wave = (uint32_t)min_u64(root->first_wave, run->wave);
+        root->last_wave = (uint32_t)max_u64(root->last_wave, run->wave);
+        if (i >= run->input_count)
+            root->ready_wave = (uint32_t)max_u64(root->ready_wave, run->wave + 1);
+    }
+    plan->wave_count = (uint32_t)max_u64(plan->wave_count, run->wave + 1);
+}
+
+void schedule_plan(struct plan *plan)
+{
+    plan->wave_count = 0;
+    for (uint32_t i = 0; i < plan->streams.count; i++) {
+        struct stream *stream = &plan->streams.at[i];
+        stream->first_wave = NEVER;
+        stream->last_wave = stream->ready_wave = 0;
+    }
+    for (uint32_t i = 0; i < plan->runs.count; i++) {
+        struct run *run = &plan->runs.at[i];
+        run->wave = NEVER;
+        if (launches(plan, run))
+            schedule_run(plan, run);
+    }
+}

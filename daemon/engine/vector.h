@@ -1,0 +1,26 @@
+/* Growing arrays. Zero one to start. Batches reuse theirs, so the steady state allocates nothing. */
+#ifndef THAW_VECTOR_H
+#define THAW_VECTOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define VECTOR(type)                                                                                                   \
+    struct {                                                                                                           \
+        type *at; /* NOLINT(bugprone-macro-parentheses): a type */                                                     \
+        uint32_t count, capacity;                                                                                      \
+    }
+
+/* Makes room for this many more elements. False without memory. */
+#define VECTOR_RESERVE(vector, more)                                                                                   \
+    ((vector).capacity - (vector).count >= (more) ||                                                                   \
+     vector_grow(&(vector).at, &(vector).capacity, (uint64_t)(vector).count + (more), sizeof *(vector).at))
+
+/* The next element, for which room was reserved. */
+#define VECTOR_NEXT(vector) ((vector).at[(vector).count++])
+#define VECTOR_LAST(vector) ((vector).at[(vector).count - 1])
+
+bool vector_grow(void *address_of_array, uint32_t *capacity, uint64_t needed, size_t element_size);
+
+#endif

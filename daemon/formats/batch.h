@@ -1,0 +1,34 @@
+/* The slices that go to a device together, and their one plan. Plain data: it can be planned without a device. */
+#ifndef THAW_BATCH_H
+#define THAW_BATCH_H
+
+#include "daemon/engine/bind.h"
+#include "daemon/formats/format.h"
+#include "daemon/formats/planner.h"
+
+#define DEFAULT_BATCH_SIZE ((uint64_t)128 << 20)
+#define SMALLEST_ARENA ((uint64_t)16 << 20)
+
+struct batch {
+    struct budget budget;
+    VECTOR(struct slice) slices;
+    struct planner *planners[FORMAT_COUNT];
+    bool timed; /* some job has THAW_TIMED */
+    struct plan plan;
+    struct binding binding;
+};
+
+/* NULL without memory. */
+struct batch *batch_new(void);
+void batch_free(struct batch *batch);
+
+/* Empties it. Its arena will be no larger than arena_limit, which is at least SMALLEST_ARENA. */
+void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit);
+
+/* Plans the job's next slice. NULL if the batch is full. */
+struct slice *batch_add(struct batch *batch, struct job *job);
+
+/* Shapes, schedules, lays out and binds. */
+enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes);
+
+#endif

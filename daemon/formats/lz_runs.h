@@ -1,0 +1,47 @@
+/* The host's side of LZ77 execution (cl/lz), for every format that ends in it. */
+#ifndef THAW_LZ_RUNS_H
+#define THAW_LZ_RUNS_H
+
+#include "cl/lz/records.h"
+#include "daemon/formats/planner.h"
+
+/* Zero one to start. */
+struct lz_tables {
+    VECTOR(struct lz_frame) frames;
+    VECTOR(struct lz_share) chased, kept;
+    VECTOR(uint32_t) pages;
+    uint32_t chase_tiles, chased_spans, history_tiles;
+};
+
+struct lz_streams {
+    stream_index frames, spans, progress; /* from lz_add_streams; the format's kernels write the last two */
+    stream_index input, literals, sequences, output;
+};
+
+void lz_clear(struct lz_tables *tables);
+void lz_free(struct lz_tables *tables);
+
+/* Room for one more frame. */
+bool lz_reserve(struct lz_tables *tables);
+
+/* Whether a frame's part that has grown to this size is chased, and takes cells. The budget is charged for them. */
+void lz_choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_bound, uint32_t bound);
+
+/* Ends the last frame. One that goes on in a later batch keeps its history. */
+void lz_close_frame(struct lz_tables *tables, uint32_t bound, bool goes_on);
+
+/* Sets aside entries of the page list, to be filled in late. False without memory. */
+bool lz_reserve_pages(struct lz_tables *tables, uint32_t count, uint32_t *first);
+
+static inline uint32_t lz_pages_for(uint64_t bytes)
+{
+    return (uint32_t)((bytes + ((uint64_t)1 << LZ_PAGE_BITS) - 1) >> LZ_PAGE_BITS);
+}
+
+/* For a frame that has this many bytes in earlier batches. */
+void lz_set_history(struct lz_frame *frame, uint64_t position);
+
+void lz_add_streams(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_streams *streams);
+void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams);
+
+#endif

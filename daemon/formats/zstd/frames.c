@@ -1,0 +1,390 @@
+/* Walks a job's frames and blocks, as far as one slice goes. */
+#include "daemon/formats/zstd/planner.h"
+
+#include "daemon/formats/zstd/dictionary.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* XXH64 is serial: four lanes take about 2 ms for this much, which a batch can wait for. */
+#define LARGEST_HASHED_ON_DEVICE (4 * MIB)
+#define LARGEST_UNIT (ZSTD_BLOCK_HEADER_BYTES + ZSTD_LARGEST_BLOCK + ZSTD_CHECKSUM_BYTES)
+#define TABLE_BYTES_PER_BLOCK 384 /* its rows in every table, and its frame's and slice's */
+
+struct walk {
+    struct zstd_planner *planner;
+    struct budget *budget;
+    struct slice *slice;
+    struct job *job;
+    struct zstd_carry *carry; /* or NULL */
+    struct zstd_cursor cursor;
+    struct table_in_force tables[TABLE_COUNT];
+    bool part_is_open;
+    bool needs_carry, stopped;
+    uint32_t capacity;
+};
+
+/* The bytes at which the next header or block starts: a partial one that was kept, or the job's. */
+struct unit {
+    const uint8_t *bytes;
+    uint64_t size;
+    bool is_kept;
+};
+
+static void release_carry(struct decoder_state *state)
+{
+    struct zstd_carry *carry = CONTAINER_OF(state, struct zstd_carry, carry.state);
+    if (carry->carry.history)
+        carry->carry.history->release(carry->carry.history);
+    free(carry->partial);
+    free(carry);
+}
+
+static bool make_carry(struct walk *walk)
+{
+    walk->carry = calloc(1, sizeof *walk->carry);
+    if (!walk->carry)
+        return false;
+    walk->carry->carry.state.release = release_carry;
+    walk->slice->carry = &walk->carry->carry;
+    walk->job->state = &walk->carry->carry.state;
+    return true;
+}
+
+static struct unit next_unit(const struct walk *walk)
+{
+    if (walk->carry && walk->carry->partial_size > 0)
+        return (struct unit){ walk->carry->partial, walk->carry->partial_size, true };
+    return (struct unit){ walk->job->input + walk->job->consumed, walk->job->input_size - walk->job->consumed, false };
+}
+
+static void pass_unit(struct walk *walk, struct unit unit, uint32_t size)
+{
+    if (unit.is_kept)
+        walk->carry->partial_size = 0;
+    else
+        walk->job->consumed += size;
+}
+
+/* The next unit needs this many bytes, and has fewer. A stream keeps what there is. */
+static enum thaw_status gather_unit(struct walk *walk, uint32_t needed)
+{
+    struct job *job = walk->job;
+    struct zstd_carry *carry = walk->carry;
+    if (!job->session)
+        return THAW_E_TRUNCATED;
+    if (!carry->partial)
+        carry->partial = malloc(LARGEST_UNIT);
+    if (!carry->partial)
+        return THAW_E_NO_MEMORY;
+    uint32_t added = (uint32_t)min_u64(needed - carry->partial_size, job->input_size - job->consumed);
+    memcpy(carry->partial + carry->partial_size, job->input + job->consumed, added);
+    carry->partial_size += added;
+    job->consumed += added;
+    walk->stopped = carry->partial_size < needed;
+    return walk->stopped && !job->more_input ? THAW_E_TRUNCATED : THAW_OK;
+}
+
+static bool upload(struct walk *walk, struct memory *memory, struct payload *payload)
+{
+    struct ranges *input = &walk->planner->input;
+    if (!VECTOR_RESERVE(input->list, 1))
+        return false;
+    uint32_t before = input->end;
+    payload->at = ranges_append(input, memory, payload->host, payload->size);
+    walk->budget->used.memory += input->end - before;
+    return true;
+}
+
+static bool upload_a_copy(struct walk *walk, struct payload *payload)
+{
+    uint8_t *copy = VECTOR_RESERVE(walk->planner->copies, 1) ? malloc(payload->size + 1) : NULL;
+    if (!copy)
+        return false;
+    VECTOR_NEXT(walk->planner->copies) = memcpy(copy, payload->host, payload->size);
+    payload->host = copy;
+    return upload(walk, NULL, payload);
+}
+
+static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictionary *dictionary)
+{
+    const uint32_t starts[TABLE_COUNT] = { [ZSTD_LITERAL_LENGTHS] = dictionary->literal_lengths_at,
+                                           [ZSTD_OFFSETS] = dictionary->offsets_at,
+                                           [ZSTD_MATCH_LENGTHS] = dictionary->match_lengths_at,
+                                           [HUFFMAN_TABLE] = dictionary->huffman_at };
+    struct payload header = { walk->job->dictionary->base, 0, dictionary->content_at };
+    if (!upload(walk, NULL, &header))
+        return false;
+    for (uint32_t i = 0; i < TABLE_COUNT; i++)
+        walk->planner->dictionary_tables[i] = (struct table_in_force){
+            dictionary->trained ? header.host + starts[i] : NULL,
+            { header.at + starts[i], (uint16_t)min_u64(header.size - starts[i], ZSTD_DESCRIPTION_BYTES),
+              (uint16_t)(i < ZSTD_CODES ? ZSTD_DESCRIBED << zstd_mode_shift(i) : 0) },
+        };
+    return true;
+}
+
+static bool adopt_dictionary(struct walk *walk, struct lz_frame *lz_frame, struct zstd_frame *frame)
+{
+    struct zstd_planner *planner = walk->planner;
+    struct memory *memory = walk->job->dictionary;
+    const struct zstd_dictionary *dictionary = zstd_dictionary_of(memory);
+    if (planner->dictionary != memory) {
+        struct lz_resident *content = &planner->dictionary_content;
+        planner->dictionary = NULL;
+        content->size = (uint32_t)memory->size - dictionary->content_at;
+        if (!upload_dictionary_tables(walk, dictionary) ||
+            !lz_reserve_pages(&planner->lz, lz_pages_for(content->size), &content->first_page))
+            return false;
+        walk->budget->used.memory += lz_pages_for(content->size) * sizeof(uint32_t);
+        planner->dictionary = memory;
+    }
+    lz_frame->dictionary = planner->dictionary_content;
+    memcpy(frame->repeats, dictionary->repeats, sizeof frame->repeats);
+    memcpy(walk->tables, planner->dictionary_tables, sizeof walk->tables);
+    return true;
+}
+
+static bool adopt_carried_tables(struct walk *walk)
+{
+    for (size_t i = 0; i < TABLE_COUNT; i++) {
+        struct table_in_force *table = &walk->tables[i];
+        *table = walk->carry->tables[i];
+        struct payload bytes = { table->host, 0, table->description.size };
+        if (table->host && !upload_a_copy(walk, &bytes))
+            return false;
+        table->host = bytes.host;
+        table->description.at = bytes.at;
+    }
+    return true;
+}
+
+static void carry_tables(struct walk *walk)
+{
+    for (size_t i = 0; i < TABLE_COUNT; i++) {
+        struct table_in_force *table = &walk->carry->tables[i];
+        *table = walk->tables[i];
+        if (table->host)
+            table->host = memcpy(walk->carry->descriptions[i], table->host, table->description.size);
+    }
+}
+
+static bool open_part(struct walk *walk)
+{
+    struct zstd_planner *planner = walk->planner;
+    const struct zstd_frame_header *header = &walk->cursor.frame;
+    struct lz_frame lz_frame = { .first_span = planner->blocks.count, .window = (uint32_t)header->window };
+    struct zstd_frame frame = { .repeats = ZSTD_INITIAL_REPEATS };
+    memset(walk->tables, 0, sizeof walk->tables);
+    if (!lz_reserve(&planner->lz) || !VECTOR_RESERVE(planner->frames, 1) || !VECTOR_RESERVE(planner->parts, 1) ||
+        (walk->job->dictionary && !adopt_dictionary(walk, &lz_frame, &frame)) ||
+        (walk->cursor.frame_has_blocks && !adopt_carried_tables(walk)))
+        return false;
+    VECTOR_NEXT(planner->lz.frames) = lz_frame;
+    VECTOR_NEXT(planner->frames) = frame;
+    VECTOR_NEXT(planner->parts) = (struct frame_part){ .content_size = header->content_size,
+                                                       .has_content_size = header->has_content_size,
+                                                       .begins = !walk->cursor.frame_has_blocks };
+    walk->part_is_open = true;
+    return true;
+}
+
+static bool close_part(struct walk *walk, bool ends)
+{
+    struct zstd_planner *planner = walk->planner;
+    struct lz_frame *lz_frame = &VECTOR_LAST(planner->lz.frames);
+    struct zstd_frame *frame = &VECTOR_LAST(planner->frames);
+    struct frame_part *part = &VECTOR_LAST(planner->parts);
+    walk->part_is_open = false;
+    if (lz_frame->span_count == 0) { /* its first block was refused */
+        planner->parts.count = planner->frames.count = --planner->lz.frames.count;
+        return true;
+    }
+    part->ends = ends;
+    bool is_whole = part->begins && ends,
+         checked = walk->cursor.frame.has_checksum && !(walk->job->flags & THAW_NO_CHECK);
+    frame->verify = checked && is_whole && frame->bound <= LARGEST_HASHED_ON_DEVICE;
+    part->host_verifies = checked && !frame->verify;
+    walk->needs_carry |= part->host_verifies || !is_whole;
+    walk->slice->part_count++;
+    lz_close_frame(&planner->lz, frame->bound, !ends);
+    if (is_whole)
+        return true;
+    uint32_t pages = lz_pages_for(min_u64(lz_frame->window, walk->cursor.frame_bound));
+    walk->budget->used.memory += pages * sizeof(uint32_t);
+    return lz_reserve_pages(&planner->lz, pages, &lz_frame->history.first_page);
+}
+
+static enum thaw_status walk_frame_header(struct walk *walk)
+{
+    struct zstd_cursor *cursor = &walk->cursor;
+    struct unit unit = next_unit(walk);
+    if (unit.size == 0 && cursor->past_first_frame) {
+        walk->stopped = true;
+        return THAW_OK;
+    }
+    enum thaw_status status = zstd_read_frame_header(unit.bytes, unit.size, &cursor->frame);
+    if (status == THAW_E_TRUNCATED)
+        return gather_unit(walk, cursor->frame.size);
+    if (status != THAW_OK)
+        return status == THAW_E_UNKNOWN_FORMAT && cursor->past_first_frame ? THAW_E_TRAILING_DATA : status;
+    pass_unit(walk, unit, cursor->frame.size);
+    cursor->past_first_frame = true;
+    if (cursor->frame.skippable) {
+        walk->budget->used.blocks++;
+        cursor->phase = IN_SKIPPABLE_FRAME;
+        cursor->left_to_skip = cursor->frame.content_size;
+        return THAW_OK;
+    }
+    cursor->phase = IN_FRAME;
+    cursor->frame_bound = 0;
+    cursor->frame_has_blocks = false;
+    status = zstd_admit_frame(walk->job, &cursor->frame);
+    if (status != THAW_OK || walk->job->session)
+        return status;
+    if (cursor->frame.content_size > walk->job->room - cursor->promised)
+        return THAW_E_NO_ROOM;
+    cursor->promised += cursor->frame.content_size;
+    return THAW_OK;
+}
+
+static enum thaw_status walk_skippable_frame(struct walk *walk)
+{
+    uint64_t skipped = min_u64(walk->cursor.left_to_skip, walk->job->input_size - walk->job->consumed);
+    walk->job->consumed += skipped;
+    walk->cursor.left_to_skip -= skipped;
+    walk->stopped = walk->cursor.left_to_skip > 0;
+    if (!walk->stopped)
+        walk->cursor.phase = BETWEEN_FRAMES;
+    return walk->stopped && !walk->job->more_input ? THAW_E_TRUNCATED : THAW_OK;
+}
+
+/* How much a block of this bound adds to its part's. */
+static uint32_t growth_by(const struct walk *walk, uint32_t bound)
+{
+    const struct zstd_frame_header *frame = &walk->cursor.frame;
+    uint32_t so_far = walk->part_is_open ? VECTOR_LAST(walk->planner->frames).bound : 0;
+    return frame->has_content_size ? (uint32_t)min_u64(bound, frame->content_size - so_far) : bound;
+}
+
+static void account_for_block(struct walk *walk, uint32_t bound, uint64_t scratch)
+{
+    struct zstd_frame *frame = &VECTOR_LAST(walk->planner->frames);
+    struct lz_frame *lz_frame = &VECTOR_LAST(walk->planner->lz.frames);
+    uint32_t growth = growth_by(walk, bound), old_bound = frame->bound;
+    uint32_t output = (uint32_t)min_u64(growth, walk->job->room - walk->capacity);
+    frame->bound = (uint32_t)min_u64((uint64_t)old_bound + growth, walk->job->room);
+    lz_frame->span_count++;
+    walk->capacity += output;
+    walk->cursor.frame_bound += growth;
+    walk->cursor.frame_has_blocks = true;
+    walk->cursor.promised += walk->job->session ? growth : 0;
+    walk->budget->used.output += output;
+    walk->budget->used.memory += output + scratch + TABLE_BYTES_PER_BLOCK;
+    walk->budget->used.blocks++;
+    lz_choose_path(lz_frame, walk->budget, old_bound, frame->bound);
+}
+
+static enum thaw_status add_block(struct walk *walk, struct unit unit, const struct zstd_block_header *header)
+{
+    struct zstd_planner *planner = walk->planner;
+    struct payload payload = { unit.bytes + ZSTD_BLOCK_HEADER_BYTES, 0, header->payload_size };
+    if ((!walk->part_is_open && !open_part(walk)) || !VECTOR_RESERVE(planner->blocks, 1) ||
+        !VECTOR_RESERVE(planner->literals_sections, 1) || !VECTOR_RESERVE(planner->sequences_sections, 1) ||
+        !(unit.is_kept ? upload_a_copy(walk, &payload) : upload(walk, walk->job->input_memory, &payload)))
+        return THAW_E_NO_MEMORY;
+    uint32_t bound = header->output_bound, scratch = planner->literal_bytes + planner->sequence_bytes;
+    enum thaw_status status =
+        zstd_add_block(planner, header, payload, walk->cursor.frame.largest_block, walk->tables, &bound);
+    if (status == THAW_OK)
+        account_for_block(walk, bound, planner->literal_bytes + planner->sequence_bytes - scratch);
+    return status;
+}
+
+static enum thaw_status walk_block(struct walk *walk)
+{
+    struct unit unit = next_unit(walk);
+    struct zstd_block_header header;
+    enum thaw_status status = zstd_read_block_header(unit.bytes, unit.size, &walk->cursor.frame, &header);
+    if (status != THAW_OK)
+        return status == THAW_E_TRUNCATED ? gather_unit(walk, header.size) : status;
+    __builtin_prefetch(unit.bytes + header.size);
+
+    /* An item that overflows has failed, so the device may be the one to find out. A stream has to stop short. */
+    if (walk->job->session && growth_by(walk, header.output_bound) > walk->job->room - walk->cursor.promised) {
+        walk->job->room_wanted = header.output_bound;
+        walk->stopped = true;
+        return THAW_OK;
+    }
+    status = add_block(walk, unit, &header);
+    if (status != THAW_OK)
+        return status;
+    pass_unit(walk, unit, header.size);
+    if (!header.last)
+        return THAW_OK;
+    if (walk->cursor.frame.has_checksum)
+        VECTOR_LAST(walk->planner->frames).checksum =
+            (uint32_t)read_le(unit.bytes + header.size - ZSTD_CHECKSUM_BYTES, ZSTD_CHECKSUM_BYTES);
+    walk->cursor.phase = BETWEEN_FRAMES;
+    return close_part(walk, true) ? THAW_OK : THAW_E_NO_MEMORY;
+}
+
+static enum thaw_status walk_slice(struct walk *walk)
+{
+    enum thaw_status status = THAW_OK;
+    while (status == THAW_OK && !walk->stopped) {
+        enum zstd_phase phase = walk->cursor.phase;
+        if (budget_is_spent(walk->budget, phase == IN_FRAME) && walk->job->consumed < walk->job->input_size)
+            break;
+        status = phase == IN_FRAME         ? walk_block(walk)
+                 : phase == BETWEEN_FRAMES ? walk_frame_header(walk)
+                                           : walk_skippable_frame(walk);
+    }
+    return status;
+}
+
+static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
+{
+    bool was_in_frame = walk->part_is_open;
+    if (was_in_frame && !close_part(walk, false))
+        return THAW_E_NO_MEMORY;
+    if (!walk->carry && (walk->needs_carry || (status == THAW_OK && !walk->stopped)) && !make_carry(walk))
+        return THAW_E_NO_MEMORY;
+    if (walk->carry) {
+        walk->carry->cursor = walk->cursor;
+        walk->slice->between_frames = walk->cursor.phase == BETWEEN_FRAMES && walk->carry->partial_size == 0;
+        if (was_in_frame)
+            carry_tables(walk);
+    }
+    if (walk->job->session)
+        walk->job->session->past_first_frame = walk->cursor.past_first_frame;
+    return status;
+}
+
+void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
+{
+    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
+    struct job *job = slice->job;
+    struct walk walk = { .planner = planner, .budget = budget, .slice = slice, .job = job };
+    uint32_t first_block = planner->blocks.count;
+    slice->first_part = planner->parts.count;
+    slice->out = planner->output_bytes;
+    if (slice->carry) {
+        walk.carry = CONTAINER_OF(slice->carry, struct zstd_carry, carry);
+        walk.cursor = walk.carry->cursor;
+        walk.cursor.promised = job->started ? walk.cursor.promised : 0;
+    } else if (job->session) {
+        walk.cursor.past_first_frame = job->session->past_first_frame;
+    }
+
+    bool ready = VECTOR_RESERVE(planner->slices, 1) && (walk.carry || !job->session || make_carry(&walk));
+    slice->status = ready ? end_slice(&walk, walk_slice(&walk)) : THAW_E_NO_MEMORY;
+    slice->last = walk.stopped || slice->status != THAW_OK;
+    if (slice->status == THAW_E_NO_MEMORY)
+        walk.capacity = 0; /* its tables may lack pages, and without room its frames are not executed */
+    if (planner->blocks.count > first_block)
+        VECTOR_NEXT(planner->slices) =
+            (struct zstd_slice){ first_block, planner->blocks.count - first_block, slice->out, walk.capacity };
+    planner->output_bytes += walk.capacity;
+}

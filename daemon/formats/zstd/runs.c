@@ -1,0 +1,120 @@
+/* The streams and runs that decode all the zstd blocks of a batch. Each operand list matches its kernel's row. */
+#include "daemon/formats/zstd/planner.h"
+
+#include "daemon/formats/streams.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+
+static const struct transform decode_literals = { "literals", KERNEL_ZSTD_LITERALS, NULL };
+static const struct transform decode_sequences = { "sequences", KERNEL_ZSTD_SEQUENCES, NULL };
+static const struct transform place = { "place", KERNEL_ZSTD_PLACE, NULL };
+static const struct transform verify = { "verify", KERNEL_ZSTD_VERIFY, NULL };
+
+static struct planner *create(void)
+{
+    struct zstd_planner *planner = calloc(1, sizeof *planner);
+    return planner ? &planner->planner : NULL;
+}
+
+static void clear(struct planner *base)
+{
+    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
+    while (planner->copies.count > 0)
+        free(planner->copies.at[--planner->copies.count]);
+    ranges_clear(&planner->input);
+    lz_clear(&planner->lz);
+    planner->literals_sections.count = planner->sequences_sections.count = 0;
+    planner->blocks.count = planner->slices.count = planner->frames.count = planner->parts.count = 0;
+    planner->literal_bytes = planner->sequence_bytes = planner->output_bytes = 0;
+    planner->dictionary = planner->resumed_dictionary = NULL;
+}
+
+static void destroy(struct planner *base)
+{
+    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
+    clear(base);
+    lz_free(&planner->lz);
+    free(planner->input.list.at);
+    free(planner->copies.at);
+    free(planner->literals_sections.at);
+    free(planner->sequences_sections.at);
+    free(planner->blocks.at);
+    free(planner->slices.at);
+    free(planner->frames.at);
+    free(planner->parts.at);
+    free(planner->results.at);
+    free(planner);
+}
+
+struct entropy_streams {
+    stream_index sequences_sections, literal_verdicts, sequence_results;
+};
+
+static struct entropy_streams add_entropy_runs(const struct zstd_planner *planner, struct plan *plan,
+                                               struct lz_streams *lz)
+{
+    uint32_t literals = planner->literals_sections.count, sequences = planner->sequences_sections.count;
+    stream_index literals_sections = ADD_TABLE(plan, "literals sections", planner->literals_sections, false);
+    struct entropy_streams streams;
+    streams.sequences_sections = ADD_TABLE(plan, "sequences sections", planner->sequences_sections, false);
+    streams.literal_verdicts = add_scratch(plan, "literals verdicts", shape_of_table(sizeof(uint32_t), literals));
+    streams.sequence_results =
+        add_scratch(plan, "sequences results", shape_of_table(sizeof(struct zstd_sequences_result), sequences));
+    lz->literals = add_scratch(plan, "literals", shape_of_bytes(planner->literal_bytes));
+    lz->sequences =
+        add_scratch(plan, "sequences", shape_of_table(LZ_SEQUENCE_BYTES, planner->sequence_bytes / LZ_SEQUENCE_BYTES));
+
+    plan_add_run(plan, (struct run){ .transform = &decode_literals, .items = literals },
+                 STREAMS(literals_sections, lz->input), STREAMS(lz->literals, streams.literal_verdicts));
+    plan_add_run(plan, (struct run){ .transform = &decode_sequences, .items = sequences },
+                 STREAMS(streams.sequences_sections, lz->input), STREAMS(lz->sequences, streams.sequence_results));
+    return streams;
+}
+
+static void seal(struct planner *base, struct plan *plan)
+{
+    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
+    uint32_t frame_count = planner->frames.count;
+    if (frame_count == 0)
+        return;
+    plan->incomplete |= !VECTOR_RESERVE(planner->results, frame_count);
+
+    struct lz_streams lz;
+    lz.input = plan_add_stream(plan, (struct stream){ .name = "input",
+                                                      .kind = STREAM_STORED,
+                                                      .shape = shape_of_bytes(planner->input.end),
+                                                      .sources = &planner->input });
+    struct entropy_streams entropy = add_entropy_runs(planner, plan, &lz);
+    stream_index slices = ADD_TABLE(plan, "slices", planner->slices, false);
+    stream_index blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
+    stream_index frames = ADD_TABLE(plan, "zstd frames", planner->frames, true);
+    lz_add_streams(&planner->lz, plan, planner->blocks.count, &lz);
+    lz.output = plan_deliver(
+        plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
+    base->output = lz.output;
+    stream_index results =
+        plan_add_stream(plan, (struct stream){ .name = "results",
+                                               .kind = STREAM_DESTINATION,
+                                               .shape = shape_of_table(sizeof(struct zstd_frame_result), frame_count),
+                                               .report = planner->results.at });
+
+    plan_add_run(plan, (struct run){ .transform = &place, .items = planner->slices.count },
+                 STREAMS(slices, blocks, frames, lz.frames, entropy.sequences_sections, entropy.literal_verdicts,
+                         entropy.sequence_results, lz.input, lz.literals, lz.sequences),
+                 STREAMS(lz.spans, lz.progress, results, lz.output));
+    lz_add_runs(&planner->lz, plan, &lz);
+    plan_add_run(plan, (struct run){ .transform = &verify, .items = frame_count },
+                 STREAMS(frames, lz.progress, lz.output), STREAMS(results));
+}
+
+const struct planner_class zstd_planner_class = {
+    .create = create,
+    .destroy = destroy,
+    .clear = clear,
+    .add = zstd_add_slice,
+    .seal = seal,
+    .resume = zstd_resume,
+    .settle = zstd_settle,
+    .check = zstd_check,
+};
