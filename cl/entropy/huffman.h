@@ -40,7 +40,7 @@ INLINE void huffman_complete(local struct huffman_code *code, uint given, uint l
     if (entries == 0 || entries >= 1u << log_limit)
         return;
     uint log = highest_bit(entries) + 1, missing = (1u << log) - entries;
-    if (missing & (missing - 1))
+    if (popcount(missing) != 1)
         return;
     huffman_set_weight(code, given, highest_bit(missing) + 1);
     if (code->of_weight[1] < 2)

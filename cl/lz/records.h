@@ -31,7 +31,7 @@ struct lz_resident {
 /* The part of a frame that is in this batch. Written by the host. */
 struct lz_frame {
     uint32_t first_span, span_count;
-    uint32_t window;
+    uint32_t window; /* not 0 */
     uint32_t chased; /* by expand and chase, not by walk */
     struct lz_resident dictionary;
     struct lz_resident history; /* its size stops at window + 1, which is enough to put the dictionary out of reach */

@@ -97,11 +97,11 @@ INLINE void open_stream(global const uchar *arena, struct literals_run run, loca
     stream->out = run.literals + section->out;
 }
 
-/* The lane that owns the seam of this quad: the block's first whose stream ends in it. */
+/* The lane that owns the seam of this quad: the block's first whose stream has its last byte there. */
 INLINE uint seam_owner(const struct literal_stream *stream, uint quad)
 {
     uint index = 0;
-    while (index < STREAMS_PER_BLOCK - 1 && min((index + 1) * stream->each, stream->count) / QUAD != quad)
+    while (index < STREAMS_PER_BLOCK - 1 && (min((index + 1) * stream->each, stream->count) - 1) / QUAD != quad)
         index++;
     return LANE / STREAMS_PER_BLOCK * STREAMS_PER_BLOCK + index;
 }
@@ -137,8 +137,8 @@ INLINE void end_literals(global uchar *arena, struct literals_run run, uint gene
     global const struct zstd_literals_section *section = section_of(arena, run, LANE);
     if (section)
         IN_ARENA(uint, run.verdicts)
-        [GROUP_IN(run) * LITERAL_BLOCKS + LANE] =
-            make_verdict(generation, memory->streams_right[LANE] == section->streams ? THAW_OK : THAW_E_LITERALS);
+    [GROUP_IN(run) * LITERAL_BLOCKS + LANE] =
+        make_verdict(generation, memory->streams_right[LANE] == section->streams ? THAW_OK : THAW_E_LITERALS);
 }
 
 /* Each lane stores its own quads. */

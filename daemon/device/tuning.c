@@ -40,6 +40,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
         .sequence_blocks = power_of_two_within(16, local / SEQUENCE_BLOCK_BYTES),
         .sequence_burst = 4,
         .nvidia_ptx = limits.has_ptx && !settings->plain_kernels,
+        .compiler_options = "",
     };
     return true;
 }
@@ -59,8 +60,8 @@ void tuning_build_options(const struct tuning *tuning, char *options, size_t siz
 {
     snprintf(options, size,
              "-cl-std=CL1.2 -DWIDE_LANES=%u -DNARROW_LANES=%u -DLZ_LANES=%u -DLZ_BYTES_PER_LANE=%u -DLITERAL_LANES=%u "
-             "-DLITERAL_BLOCKS=%u -DSEQUENCE_LANES=%u -DSEQUENCE_BLOCKS=%u -DSEQUENCE_BURST=%u -DNVIDIA_PTX=%d",
+             "-DLITERAL_BLOCKS=%u -DSEQUENCE_LANES=%u -DSEQUENCE_BLOCKS=%u -DSEQUENCE_BURST=%u -DNVIDIA_PTX=%d %s",
              tuning->wide_lanes, tuning->narrow_lanes, tuning->lz_lanes, tuning->lz_bytes_per_lane,
              tuning->literal_lanes, tuning->literal_blocks, tuning->sequence_lanes, tuning->sequence_blocks,
-             tuning->sequence_burst, tuning->nvidia_ptx);
+             tuning->sequence_burst, tuning->nvidia_ptx, tuning->compiler_options);
 }

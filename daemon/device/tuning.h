@@ -22,6 +22,7 @@ struct tuning {
     uint32_t literal_lanes, literal_blocks;
     uint32_t sequence_lanes, sequence_blocks, sequence_burst;
     bool nvidia_ptx;
+    const char *compiler_options;
 };
 
 /* False if the limits are too small for any form of some kernel. */

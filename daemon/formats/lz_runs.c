@@ -85,7 +85,7 @@ bool lz_reserve_pages(struct lz_tables *tables, uint32_t count, uint32_t *first)
 
 void lz_set_history(struct lz_frame *frame, uint64_t position)
 {
-    frame->history_capacity = lz_pages_for(max_u64(frame->window, 1)) << LZ_PAGE_BITS;
+    frame->history_capacity = lz_pages_for(frame->window) << LZ_PAGE_BITS;
     frame->history_head = (uint32_t)(position % frame->history_capacity);
     frame->history.size = (uint32_t)min_u64(position, (uint64_t)frame->window + 1);
 }

@@ -9,6 +9,10 @@
 
 /* XXH64 is serial: four lanes take about 2 ms for this much, which a batch can wait for. */
 #define LARGEST_HASHED_ON_DEVICE (4 * MIB)
+
+/* libzstd follows an offset past a small window as long as it still has the bytes, and frames that rely on it exist.
+ * A history takes a whole page anyway. */
+#define LEAST_REACH ((uint64_t)1 << LZ_PAGE_BITS)
 #define LARGEST_UNIT (ZSTD_BLOCK_HEADER_BYTES + ZSTD_LARGEST_BLOCK + ZSTD_CHECKSUM_BYTES)
 #define TABLE_BYTES_PER_BLOCK 384 /* its rows in every table, and its frame's and slice's */
 
@@ -174,7 +178,8 @@ static bool open_part(struct walk *walk)
 {
     struct zstd_planner *planner = walk->planner;
     const struct zstd_frame_header *header = &walk->cursor.frame;
-    struct lz_frame lz_frame = { .first_span = planner->blocks.count, .window = (uint32_t)header->window };
+    struct lz_frame lz_frame = { .first_span = planner->blocks.count,
+                                 .window = (uint32_t)max_u64(header->window, LEAST_REACH) };
     struct zstd_frame frame = { .repeats = ZSTD_INITIAL_REPEATS };
     memset(walk->tables, 0, sizeof walk->tables);
     if (!lz_reserve(&planner->lz) || !VECTOR_RESERVE(planner->frames, 1) || !VECTOR_RESERVE(planner->parts, 1) ||

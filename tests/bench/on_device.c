@@ -1,0 +1,245 @@
+/* Times decoding on the device alone, thaw beside nvCOMP on the same frames, and prints one line of JSON for each.
+ * tests/bench/table runs it; by hand, its options are for trying other kernel shapes. */
+#include "daemon/clock.h"
+#include "daemon/device/trial.h"
+#include "lib/cli/thawctl/workload.h"
+#include "lib/common/bytes.h"
+#include "lib/common/parse_size.h"
+#include "tests/bench/link.h"
+#include "tests/bench/rig.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define USAGE                                                                                                          \
+    "usage: on_device [--shape NAME=N]... [--compiler OPTIONS] [--batches N]... [--plain] [--store packed|cached]\n"   \
+    "                 [--execution walk|chase] [--runs N] [--cache DIR] [--no-peer] [--link] FILE "                    \
+    "[FRAME:TOTAL:LEVEL]..."
+#define LARGEST_SOURCE GIB
+
+enum {
+    MOST_RUNS = 99,
+    MOST_CHOICES = 16
+};
+
+struct options {
+    struct service_settings settings;
+    const char *shapes[MOST_CHOICES], *compiler;
+    unsigned batches[MOST_CHOICES];
+    unsigned shape_count, batch_count, runs;
+    bool no_peer, link;
+};
+
+void require(bool holds, const char *what)
+{
+    if (!holds) {
+        fprintf(stderr, "on_device: failed: %s\n", what);
+        _Exit(EXIT_FAILURE);
+    }
+}
+
+void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count, size);
+    require(memory, "memory");
+    return memory;
+}
+
+static uint64_t number(const char *text)
+{
+    uint64_t value = 0;
+    require(text && parse_size(text, &value) && value > 0, USAGE);
+    return value;
+}
+
+static void parse_options(int argc, char **argv, struct options *options)
+{
+    static const struct option known[] = { { "shape", 1, NULL, 's' },
+                                           { "compiler", 1, NULL, 'o' },
+                                           { "batches", 1, NULL, 'b' },
+                                           { "plain", 0, NULL, 'p' },
+                                           { "store", 1, NULL, 'l' },
+                                           { "execution", 1, NULL, 'e' },
+                                           { "runs", 1, NULL, 'r' },
+                                           { "cache", 1, NULL, 'c' },
+                                           { "no-peer", 0, NULL, 'n' },
+                                           { "link", 0, NULL, 'k' },
+                                           { 0 } };
+    struct service_settings *settings = &options->settings;
+    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) { /* NOLINT(concurrency-mt-unsafe) */
+        require(option != '?' && options->shape_count < MOST_CHOICES && options->batch_count < MOST_CHOICES, USAGE);
+        if (option == 's')
+            options->shapes[options->shape_count++] = optarg;
+        else if (option == 'o')
+            options->compiler = optarg;
+        else if (option == 'b')
+            options->batches[options->batch_count++] = (unsigned)number(optarg);
+        else if (option == 'l')
+            settings->literal_store = strcmp(optarg, "cached") == 0 ? LITERAL_STORE_CACHED : LITERAL_STORE_PACKED;
+        else if (option == 'e')
+            settings->execution = strcmp(optarg, "chase") == 0 ? EXECUTION_CHASE : EXECUTION_WALK;
+        else if (option == 'r')
+            options->runs = (unsigned)min_u64(number(optarg), MOST_RUNS);
+        else if (option == 'c')
+            settings->cache_directory = optarg;
+        settings->plain_kernels |= option == 'p';
+        options->no_peer |= option == 'n';
+        options->link |= option == 'k';
+    }
+    require(optind < argc, USAGE);
+    if (options->batch_count == 0)
+        options->batches[options->batch_count++] = 1;
+}
+
+static void override_shape(struct tuning *tuning, const char *assignment)
+{
+    const struct {
+        const char *name;
+        uint32_t *field;
+    } shapes[] = { { "wide_lanes=", &tuning->wide_lanes },
+                   { "lz_lanes=", &tuning->lz_lanes },
+                   { "lz_bytes_per_lane=", &tuning->lz_bytes_per_lane },
+                   { "literal_lanes=", &tuning->literal_lanes },
+                   { "literal_blocks=", &tuning->literal_blocks },
+                   { "sequence_lanes=", &tuning->sequence_lanes },
+                   { "sequence_blocks=", &tuning->sequence_blocks },
+                   { "sequence_burst=", &tuning->sequence_burst } };
+    size_t i = 0;
+    while (i < COUNT_OF(shapes) && strncmp(assignment, shapes[i].name, strlen(shapes[i].name)) != 0)
+        i++;
+    require(i < COUNT_OF(shapes), "a shape's name, as in struct tuning");
+    *shapes[i].field = (uint32_t)number(assignment + strlen(shapes[i].name));
+}
+
+static struct device *open_best_device(const struct options *options, struct metrics *metrics)
+{
+    static struct device_info found[MAX_FOUND];
+    struct tuning tuning;
+    const char *error = NULL;
+    require(discover_devices(found) > 0 && tuning_choose(found->limits, &options->settings, &tuning),
+            "an OpenCL device");
+    for (unsigned i = 0; i < options->shape_count; i++)
+        override_shape(&tuning, options->shapes[i]);
+    if (options->compiler)
+        tuning.compiler_options = options->compiler;
+    struct device *device = device_open(found, &tuning, &options->settings, metrics, &error);
+    if (device)
+        error = device_try_out(device);
+    require(!error, error);
+    return device;
+}
+
+static uint8_t *map_pages(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(pages != MAP_FAILED, "memory");
+    return pages;
+}
+
+static struct frames lay_out_frames(const struct workload *workload)
+{
+    struct frames frames = { workload, .starts = allocate(workload->frame_count + 1, sizeof(size_t)) };
+    for (size_t i = 0; i < workload->frame_count; i++)
+        frames.starts[i + 1] =
+            frames.starts[i] + round_up(workload_frame(workload, i).compressed_size, FRAME_ALIGNMENT);
+    frames.input = map_pages(frames.starts[workload->frame_count]);
+    frames.output = map_pages(workload->spec.total);
+    for (size_t i = 0; i < workload->frame_count; i++)
+        memcpy(frames.input + frames.starts[i], workload_frame(workload, i).compressed,
+               workload_frame(workload, i).compressed_size);
+    return frames;
+}
+
+static int ascending(const void *left, const void *right)
+{
+    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
+}
+
+static double timed_run(struct rig *rig, const struct frames *frames)
+{
+    const struct workload *workload = frames->workload;
+    rig->prepare(rig);
+    uint64_t start = clock_now_ns();
+    rig->decode(rig);
+    uint64_t elapsed = clock_now_ns() - start;
+    for (size_t i = 0; i < workload->frame_count; i++) /* a fetch that left one out must not pass */
+        frames->output[i * workload->spec.frame_size] = (uint8_t) ~*workload_frame(workload, i).plain;
+    rig->fetch(rig);
+    for (size_t i = 0; i < workload->frame_count; i++)
+        require(workload_verify(workload, i, frames->output + i * workload->spec.frame_size), "the right bytes");
+    return (double)elapsed / 1e6;
+}
+
+static void print_row(json_t *row)
+{
+    json_dumpf(row, stdout, JSON_COMPACT | JSON_REAL_PRECISION(4));
+    putchar('\n');
+    fflush(stdout);
+    json_decref(row);
+}
+
+static void measure(const char *decoder, struct rig *rig, const struct frames *frames, unsigned runs)
+{
+    const struct workload_spec *spec = &frames->workload->spec;
+    double ms[MOST_RUNS];
+    timed_run(rig, frames);
+    for (unsigned run = 0; run < runs; run++)
+        ms[run] = timed_run(rig, frames);
+    qsort(ms, runs, sizeof *ms, ascending);
+    double median = ms[runs / 2];
+    json_t *row = json_pack("{sssIsIsisfsf}", "decoder", decoder, "frame_size", (json_int_t)spec->frame_size, "bytes",
+                            (json_int_t)spec->total, "level", spec->level, "ms", median, "gb_per_second",
+                            (double)spec->total / median / 1e6);
+    rig->close(rig, row);
+    print_row(row);
+}
+
+static void run_work(struct device *device, const struct options *options, char *work, const uint8_t *source,
+                     size_t size)
+{
+    struct workload_spec spec = { 0 };
+    spec.frame_size = number(strsep(&work, ":"));
+    spec.total = number(strsep(&work, ":"));
+    spec.level = (int)number(strsep(&work, ":"));
+    struct workload workload;
+    const char *error = workload_make(&workload, &spec, source, size);
+    require(!error, error);
+    struct frames frames = lay_out_frames(&workload);
+    for (unsigned i = 0; i < options->batch_count; i++)
+        measure("thaw", thaw_rig_open(device, &frames, options->batches[i]), &frames, options->runs);
+#ifdef HAVE_NVCOMP
+    if (!options->no_peer)
+        measure("nvcomp", nvcomp_rig_open(&frames), &frames, options->runs);
+#endif
+    munmap(frames.input, frames.starts[workload.frame_count]);
+    munmap(frames.output, spec.total);
+    free(frames.starts);
+    workload_release(&workload);
+}
+
+int main(int argc, char **argv)
+{
+    static struct options options = { .runs = 5 };
+    static struct metrics metrics;
+    parse_options(argc, argv, &options);
+    FILE *file = fopen(argv[optind], "rbe");
+    require(file, argv[optind]);
+    uint8_t *source = map_pages(LARGEST_SOURCE);
+    size_t size = fread(source, 1, LARGEST_SOURCE, file);
+    fclose(file);
+
+    metrics_init(&metrics);
+    struct device *device = open_best_device(&options, &metrics);
+    json_t *row = json_pack("{ssssss}", "device", device->info.name, "driver", device->info.driver, "literal_store",
+                            device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed");
+    if (options.link)
+        json_object_set_new(row, "link_gb_per_second", json_real(link_gb_per_second(device)));
+    print_row(row);
+    for (int i = optind + 1; i < argc; i++)
+        run_work(device, &options, argv[i], source, size);
+    device_close(device);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,45 @@
+/* A decoder on the device, as the on-device benchmark drives it. Any failure ends the program. */
+#ifndef THAW_BENCH_RIG_H
+#define THAW_BENCH_RIG_H
+
+#include "lib/cli/thawctl/workload.h"
+
+#include <jansson.h>
+
+/* The workload's frames side by side, as a client would have them. */
+struct frames {
+    const struct workload *workload;
+    uint8_t *input, *output;
+    size_t *starts; /* in the input; one more than there are frames */
+};
+
+enum {
+    FRAME_ALIGNMENT = 16,
+    POISON = 0xA5
+};
+
+struct rig {
+    /* Poisons the device's output, and brings the input there. */
+    void (*prepare)(struct rig *rig);
+
+    /* The timed part: from the first enqueue to the last finish. */
+    void (*decode)(struct rig *rig);
+
+    /* Checks every status, and brings the output to the host. */
+    void (*fetch)(struct rig *rig);
+
+    /* Adds what else there is to say to the row, and frees the rig. */
+    void (*close)(struct rig *rig, json_t *row);
+};
+
+struct device;
+
+/* Cuts the work into at least this many batches, each on its own queue. */
+struct rig *thaw_rig_open(struct device *device, const struct frames *frames, unsigned batches);
+
+struct rig *nvcomp_rig_open(const struct frames *frames);
+
+void require(bool holds, const char *what);
+void *allocate(size_t count, size_t size);
+
+#endif
