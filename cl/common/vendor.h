@@ -40,4 +40,30 @@ INLINE uint find_top_bit(uint value)
 #endif
 }
 
+/* Loads that take no branch. The address must depend on something read since the last barrier, since the compiler
+ * is not told that these read memory. */
+INLINE uint load_byte_if(bool wanted, global const uchar *address, uint otherwise)
+{
+#if NVIDIA_PTX
+    __asm__("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u8 %0, [%1]; }"
+            : "+r"(otherwise)
+            : "l"(address), "r"((uint)wanted));
+    return otherwise;
+#else
+    return wanted ? *address : otherwise;
+#endif
+}
+
+INLINE uint load_word_if(bool wanted, global const uint *address, uint otherwise)
+{
+#if NVIDIA_PTX
+    __asm__("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
+            : "+r"(otherwise)
+            : "l"(address), "r"((uint)wanted));
+    return otherwise;
+#else
+    return wanted ? *address : otherwise;
+#endif
+}
+
 #endif

@@ -32,7 +32,8 @@ struct lz_resident {
 struct lz_frame {
     uint32_t first_span, span_count;
     uint32_t window; /* not 0 */
-    uint32_t chased; /* by expand and chase, not by walk */
+    uint16_t chased; /* by expand and chase, not by walk */
+    uint16_t kept;   /* it goes on in a later batch, so its output is added to its history */
     struct lz_resident dictionary;
     struct lz_resident history; /* its size stops at window + 1, which is enough to put the dictionary out of reach */
     uint32_t history_head, history_capacity; /* the history is a ring, and the next byte goes at its head */
@@ -45,6 +46,13 @@ struct lz_progress {
     uint32_t spans_left, tiles_left;
     uint32_t fault;
 };
+
+/* The tiles that a frame's part of this size has to count down. */
+INLINE uint32_t lz_tiles_of(GLOBAL const struct lz_frame *frame, uint32_t size)
+{
+    uint32_t chased = frame->chased ? size : 0, kept = frame->kept ? (size < frame->window ? size : frame->window) : 0;
+    return (chased + LZ_CHASE_TILE - 1) / LZ_CHASE_TILE + (kept + LZ_HISTORY_TILE - 1) / LZ_HISTORY_TILE;
+}
 
 enum lz_span_flag {
     LZ_ONE_LITERAL = 1 << 0, /* all the literals are the first */

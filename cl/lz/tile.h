@@ -24,7 +24,7 @@ struct tile_memory {
 
     /* For each sequence: x is (literal index - byte index) << SPLIT_BITS | where the match starts; y is the offset. */
     uint2 sequences[LZ_LANES];
-    uint cells[TILE];
+    uint4 cells[TILE / 4 + 1];
     uint next_sequence;
 };
 
@@ -37,6 +37,7 @@ struct execution {
     global uint *cells; /* the frame's, if it is chased */
     uint out;
     uint window, history_size, dictionary_size;
+    uint resident_reach; /* from this position on, no match can start before the frame's part */
 };
 
 INLINE struct execution begin_execution(global uchar *arena, global const uchar *resident, uint pages,
@@ -44,7 +45,7 @@ INLINE struct execution begin_execution(global uchar *arena, global const uchar 
                                         local struct tile_memory *tile)
 {
     for (uint word = LANE; word < 2 * TILE_WORDS; word += LZ_LANES)
-        tile->marks[word / TILE_WORDS][word % TILE_WORDS].x = 0;
+        tile->marks[word / TILE_WORDS][word % TILE_WORDS] = 0;
     struct execution execution = { .arena = arena,
                                    .resident = resident,
                                    .pages = IN_ARENA(const uint, pages),
@@ -54,6 +55,8 @@ INLINE struct execution begin_execution(global uchar *arena, global const uchar 
                                    .window = frame->window,
                                    .history_size = frame->history.size,
                                    .dictionary_size = frame->dictionary.size };
+    if (execution.history_size | execution.dictionary_size)
+        execution.resident_reach = execution.window + (1 << LZ_SPAN_BITS);
     return execution;
 }
 
@@ -118,87 +121,150 @@ INLINE void describe_sequence(const struct execution *execution, const struct lz
     uint start = max(before.end, base) - base, stop = min(own.end, end) - base;
     if (start % 32)
         atomic_or((local uint *)&marks[start / 32], 1u << start % 32);
+#pragma unroll 1
     for (uint word = (start + 31) / 32; word * 32 < stop; word++)
         ((local uint *)&marks[word])[1] = LANE;
     if (own.end >= end)
         tile->next_sequence = index + (own.end == end);
 }
 
-/* Byte i of the tile, as a cell. A chased frame has only the cells of this span to read, not its output. */
-INLINE uint gather_byte(const struct execution *execution, const struct lz_span *span, uint base, uint i,
-                        local const struct tile_memory *tile, local const uint2 *marks, bool chased, bool has_resident)
-{
-    uint2 mark = marks[i / 32];
-    uint2 sequence = tile->sequences[mark.y + popcount(mark.x & (~0u >> (31 - LANE % 32)))];
-    uint offset = sequence.y, position = span->position + base + i, cell = CELL_POINTER + position - offset;
-    bool is_literal = i < (sequence.x & ((1u << SPLIT_BITS) - 1));
-    uint literal_mask = span->flags & LZ_ONE_LITERAL ? 0 : ~0u;
-    uint literal = span->literals + ((i + ((int)sequence.x >> SPLIT_BITS)) & literal_mask);
+/* One tile, [base, base + length) of the span. Its cells start at `skew`, so that quads of them match aligned words
+ * of what they are stored to. */
+struct tile {
+    uint base, length;
+    uint position; /* in the frame's part */
+    uint skew;
+    local const uint2 *marks;
+};
 
-    if (has_resident && !is_literal && offset > position)
-        cell = execution->resident[offset_before_frame(execution->pages, execution->frame, offset - position)];
-    else if (is_literal || (!chased && offset > i))
-        cell = execution->arena[is_literal ? literal : execution->out + position - offset];
-    else if (chased && offset > i && offset <= base + i)
-        cell = execution->cells[position - offset];
-    return cell;
+INLINE uint2 sequence_of_byte(local const struct tile_memory *memory, const struct tile *tile, uint i)
+{
+    uint2 mark = tile->marks[i / 32];
+    return memory->sequences[mark.y + popcount(mark.x & (~0u >> (31 - LANE % 32)))];
 }
 
-INLINE void gather_tile(const struct execution *execution, const struct lz_span *span, uint base, uint length,
-                        local struct tile_memory *tile, local const uint2 *marks, bool chased, bool has_resident,
-                        uint *mine)
+/* Byte i of the tile, as a cell; past the tile's end, anything. It has no branches, so that the loads of several
+ * bytes overlap. A chased frame has only the cells of this span to read, not its output. */
+INLINE uint gather_byte(const struct execution *execution, const struct lz_span *span, const struct tile *tile, uint i,
+                        uint2 sequence, uint literal_mask, bool chased)
 {
+    uint offset = sequence.y, from = tile->position + i - offset, cell = CELL_POINTER + from;
+    uint literal = span->literals + ((i + ((int)sequence.x >> SPLIT_BITS)) & literal_mask);
+    bool exists = i < tile->length, is_literal = i < (sequence.x & ((1u << SPLIT_BITS) - 1));
+    if (!chased)
+        return load_byte_if(exists & (is_literal | (offset > i)),
+                            execution->arena + (is_literal ? literal : execution->out + from), cell);
+    cell =
+        load_word_if(exists & (offset > i) & (offset <= tile->base + i) & !is_literal, execution->cells + from, cell);
+    return load_byte_if(exists & is_literal, execution->arena + literal, cell);
+}
+
+INLINE void gather_tile(const struct execution *execution, const struct lz_span *span, const struct tile *tile,
+                        local struct tile_memory *memory, bool chased)
+{
+    local uint *cells = (local uint *)memory->cells + tile->skew;
+#pragma unroll 1
+    for (uint first = LANE; first < tile->length; first += LZ_LOADS * LZ_LANES) {
+        uint mine[LZ_LOADS];
 #pragma unroll
-    for (uint n = 0; n < LZ_BYTES_PER_LANE; n++) {
-        uint i = LANE + n * LZ_LANES;
-        mine[n] = i < length ? gather_byte(execution, span, base, i, tile, marks, chased, has_resident) : 0;
+        for (uint n = 0, i = first; n < LZ_LOADS; n++, i += LZ_LANES)
+            mine[n] = gather_byte(execution, span, tile, i, sequence_of_byte(memory, tile, i), ~0u, chased);
+#pragma unroll
+        for (uint n = 0; n < LZ_LOADS; n++)
+            cells[first + n * LZ_LANES] = mine[n];
     }
-#pragma unroll
-    for (uint n = 0; n < LZ_BYTES_PER_LANE; n++)
-        tile->cells[LANE + n * LZ_LANES] = mine[n];
+}
+
+/* For the rarer tiles: those that may reach into a history or a dictionary, or have one literal repeated. */
+INLINE void gather_any_tile(const struct execution *execution, const struct lz_span *span, const struct tile *tile,
+                            local struct tile_memory *memory, bool chased)
+{
+#pragma unroll 1
+    for (uint i = LANE; i < tile->length; i += LZ_LANES) {
+        uint2 sequence = sequence_of_byte(memory, tile, i);
+        uint position = tile->position + i, cell;
+        if (i >= (sequence.x & ((1u << SPLIT_BITS) - 1)) && sequence.y > position)
+            cell = execution->resident[offset_before_frame(execution->pages, execution->frame, sequence.y - position)];
+        else
+            cell = gather_byte(execution, span, tile, i, sequence, span->flags & LZ_ONE_LITERAL ? 0 : ~0u, chased);
+        ((local uint *)memory->cells)[tile->skew + i] = cell;
+    }
+}
+
+INLINE void store_cell(const struct execution *execution, uint position, uint cell, bool chased)
+{
+    if (chased)
+        execution->cells[position] = cell;
+    else
+        execution->arena[execution->out + position] = cell;
 }
 
 /* Lanes publish their progress so that others skip ahead, the same deliberate race as in chase.cl. */
-INLINE void finish_tile(const struct execution *execution, uint position, uint length, local struct tile_memory *tile,
-                        bool chased, uint *mine)
+INLINE uint follow_in_tile(volatile local uint *cells, uint i, uint first_inside)
 {
-    volatile local uint *cells = tile->cells;
-    uint first_inside = CELL_POINTER + position;
-#pragma unroll
-    for (uint n = 0; n < LZ_BYTES_PER_LANE; n++) {
-        uint i = LANE + n * LZ_LANES;
-        while (mine[n] >= first_inside)
-            cells[i] = mine[n] = cells[mine[n] - first_inside];
-        if (i < length && chased)
-            (execution->cells + position + LANE)[n * LZ_LANES] = mine[n];
-        else if (i < length)
-            (execution->arena + execution->out + position + LANE)[n * LZ_LANES] = mine[n];
+    uint cell = cells[i];
+    while (cell >= first_inside)
+        cells[i] = cell = cells[cell - first_inside];
+    return cell;
+}
+
+INLINE void finish_tile(const struct execution *execution, const struct tile *tile, local struct tile_memory *memory,
+                        bool chased)
+{
+    volatile local uint *cells = (local uint *)memory->cells + tile->skew;
+    uint first_inside = CELL_POINTER + tile->position;
+    uint head = min((4 - tile->skew) % 4, tile->length), tail = head + (tile->length - head) / 4 * 4;
+#pragma unroll 1
+    for (uint i = head + 4 * LANE; i < tail; i += 4 * LZ_LANES) {
+        volatile local uint4 *own = (volatile local uint4 *)(cells + i);
+        uint4 quad = *own;
+        while (max(max(quad.x, quad.y), max(quad.z, quad.w)) >= first_inside) {
+            if (quad.x >= first_inside)
+                quad.x = cells[quad.x - first_inside];
+            if (quad.y >= first_inside)
+                quad.y = cells[quad.y - first_inside];
+            if (quad.z >= first_inside)
+                quad.z = cells[quad.z - first_inside];
+            if (quad.w >= first_inside)
+                quad.w = cells[quad.w - first_inside];
+            *own = quad;
+        }
+        if (chased)
+            *(global uint4 *)(execution->cells + tile->position + i) = quad;
+        else
+            *(global uint *)(execution->arena + (execution->out + tile->position + i)) =
+                quad.x + (quad.y << 8) + (quad.z << 16) + (quad.w << 24);
     }
+    uint loose = LZ_LANES - 1 - LANE, i = loose < head ? loose : tail + loose - head;
+    if (i < tile->length)
+        store_cell(execution, tile->position + i, follow_in_tile(cells, i, first_inside), chased);
 }
 
 /* Every lane of the group calls this with the same span. Returns the parity for the next one. */
-INLINE uint execute_span(const struct execution *execution, const struct lz_span *span, local struct tile_memory *tile,
-                         uint parity, bool chased)
+INLINE uint execute_span(const struct execution *execution, const struct lz_span *span,
+                         local struct tile_memory *memory, uint parity, bool chased)
 {
-    uint first = 0, mine[LZ_BYTES_PER_LANE];
+    uint first = 0;
     struct records records = load_records(execution->arena, span, first);
     for (uint base = 0, end = 0; base < span->size; base = end, parity ^= 1) {
-        local uint2 *marks = tile->marks[parity];
+        local uint2 *marks = memory->marks[parity];
         end = min(base + TILE, first + LZ_LANES <= span->sequence_count ? lz_unpack(records.last).end : span->size);
-        describe_sequence(execution, span, records, first + LANE, base, end, tile, marks);
+        describe_sequence(execution, span, records, first + LANE, base, end, memory, marks);
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
-        first = tile->next_sequence;
+        first = memory->next_sequence;
         records = load_records(execution->arena, span, first);
         if (LANE < TILE_WORDS)
-            tile->marks[parity ^ 1][LANE].x = 0;
-        if (execution->history_size | execution->dictionary_size)
-            gather_tile(execution, span, base, end - base, tile, marks, chased, true, mine);
+            memory->marks[parity ^ 1][LANE] = 0;
+        uint position = span->position + base;
+        struct tile tile = { base, end - base, position, (position + (chased ? 0 : execution->out)) % 4, marks };
+        if (position < execution->resident_reach || span->flags & LZ_ONE_LITERAL)
+            gather_any_tile(execution, span, &tile, memory, chased);
         else
-            gather_tile(execution, span, base, end - base, tile, marks, chased, false, mine);
+            gather_tile(execution, span, &tile, memory, chased);
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        finish_tile(execution, span->position + base, end - base, tile, chased, mine);
+        finish_tile(execution, &tile, memory, chased);
     }
     return parity;
 }

@@ -113,7 +113,7 @@ INLINE void close_frame(global uchar *arena, struct place_run run, uint generati
                                     .out = run.output + slice.out + through.size - size,
                                     .size = size,
                                     .spans_left = frame->span_count,
-                                    .tiles_left = frame->chased ? (size + LZ_CHASE_TILE - 1) / LZ_CHASE_TILE : 0 };
+                                    .tiles_left = lz_tiles_of(frame, size) };
     IN_ARENA(struct lz_progress, run.progress)[index] = progress;
 #pragma unroll
     for (uint i = 0; i < 3; i++)

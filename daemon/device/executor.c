@@ -1,11 +1,15 @@
 #include "daemon/device/executor.h"
 
 #include "cl/common/binding.h"
+#include "daemon/clock.h"
 #include "daemon/device/transfer.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
 
 #include <stdlib.h>
+
+#define SHORTEST_NAP_NS 20000 /* the kernel's timer slack adds 50 µs */
+#define LONGEST_NAP_NS (2 * NS_PER_MS)
 
 static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
 {
@@ -27,7 +31,6 @@ struct executor *executor_new(struct device *device)
     if (!executor)
         return NULL;
     executor->device = device;
-    sem_init(&executor->queue_done, 0, 0);
     executor->queue = clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
     bool complete = executor->queue && executor_set_literal_store(executor, device->literal_store);
     for (enum kernel_id id = 0; complete && id < KERNEL_COUNT; id++)
@@ -63,7 +66,6 @@ void executor_free(struct executor *executor)
             clReleaseKernel(executor->kernels[id]);
     if (executor->queue)
         clReleaseCommandQueue(executor->queue);
-    sem_destroy(&executor->queue_done);
     free(executor->staging.unpacking.at);
     free(executor->timed_commands.at);
     free(executor);
@@ -154,25 +156,28 @@ static void record_times(struct executor *executor)
     executor->timed_commands.count = 0;
 }
 
-static void CL_CALLBACK wake(cl_event event, cl_int status, void *queue_done)
+/* clFinish spins a core on NVIDIA's driver, and its callbacks come up to 20 ms late, so this sleeps and asks. */
+static void await_event(struct executor *executor, cl_event event)
 {
-    (void)event;
-    (void)status;
-    sem_post(queue_done);
+    uint64_t start = clock_now_ns();
+    cl_int state = CL_QUEUED;
+    while (executor_check(executor,
+                          clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL)) &&
+           state > CL_COMPLETE) {
+        struct timespec nap =
+            clock_timespec(min_u64(max_u64((clock_now_ns() - start) / 32, SHORTEST_NAP_NS), LONGEST_NAP_NS));
+        nanosleep(&nap, NULL);
+    }
+    executor_check(executor, state > CL_COMPLETE ? CL_SUCCESS : state);
 }
 
-/* clFinish spins a core on some drivers, so it is called only once a callback has said that it will not have to. */
 enum thaw_status executor_wait(struct executor *executor)
 {
     cl_event marker = NULL;
     if (executor->status == THAW_OK &&
         executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &marker)) &&
-        executor_check(executor, clFlush(executor->queue)) &&
-        executor_check(executor, clSetEventCallback(marker, CL_COMPLETE, wake, &executor->queue_done))) {
-        while (sem_wait(&executor->queue_done) != 0)
-            continue;
-        executor_check(executor, clWaitForEvents(1, &marker));
-    }
+        executor_check(executor, clFlush(executor->queue)))
+        await_event(executor, marker);
     if (marker)
         clReleaseEvent(marker);
     executor_check(executor, clFinish(executor->queue));

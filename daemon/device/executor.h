@@ -7,8 +7,6 @@
 #include "daemon/device/device.h"
 #include "daemon/formats/batch.h"
 
-#include <semaphore.h>
-
 struct timed_command {
     const char *stage;
     cl_event event;
@@ -29,7 +27,6 @@ struct executor {
     cl_mem arena;
     uint64_t arena_size;
     struct staging staging;
-    sem_t queue_done;
 
     uint32_t generation;
     enum thaw_status status;

@@ -8,7 +8,7 @@
 /* Local memory, rounded up from the kernels' structs. The driver has the last word when it builds them. */
 #define SEQUENCE_BLOCK_BYTES 2824
 #define LITERAL_BLOCK_BYTES 5600
-#define LZ_LANE_BYTES 48
+#define LZ_LANE_BYTES 80
 #define SHARED_BYTES 512
 
 #define LANES_PER_HASH 4
@@ -32,13 +32,14 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
     *tuning = (struct tuning){
         .wide_lanes = power_of_two_within(256, lanes),
         .narrow_lanes = FEWEST_LANES,
-        .lz_lanes = power_of_two_within(256, min_u64(lanes, local / LZ_LANE_BYTES)),
-        .lz_bytes_per_lane = 8,
+        .lz_lanes = power_of_two_within(128, min_u64(lanes, local / LZ_LANE_BYTES)),
+        .lz_bytes_per_lane = 16,
+        .lz_loads = 8,
         .literal_lanes = FEWEST_LANES,
         .literal_blocks = power_of_two_within(4, local / LITERAL_BLOCK_BYTES),
         .sequence_lanes = power_of_two_within(64, lanes),
         .sequence_blocks = power_of_two_within(16, local / SEQUENCE_BLOCK_BYTES),
-        .sequence_burst = 4,
+        .sequence_burst = 8,
         .nvidia_ptx = limits.has_ptx && !settings->plain_kernels,
         .compiler_options = "",
     };
@@ -59,9 +60,10 @@ void tuning_launch_shapes(const struct tuning *tuning, struct launch_shape shape
 void tuning_build_options(const struct tuning *tuning, char *options, size_t size)
 {
     snprintf(options, size,
-             "-cl-std=CL1.2 -DWIDE_LANES=%u -DNARROW_LANES=%u -DLZ_LANES=%u -DLZ_BYTES_PER_LANE=%u -DLITERAL_LANES=%u "
+             "-cl-std=CL1.2 -DWIDE_LANES=%u -DNARROW_LANES=%u -DLZ_LANES=%u -DLZ_BYTES_PER_LANE=%u -DLZ_LOADS=%u "
+             "-DLITERAL_LANES=%u "
              "-DLITERAL_BLOCKS=%u -DSEQUENCE_LANES=%u -DSEQUENCE_BLOCKS=%u -DSEQUENCE_BURST=%u -DNVIDIA_PTX=%d %s",
-             tuning->wide_lanes, tuning->narrow_lanes, tuning->lz_lanes, tuning->lz_bytes_per_lane,
+             tuning->wide_lanes, tuning->narrow_lanes, tuning->lz_lanes, tuning->lz_bytes_per_lane, tuning->lz_loads,
              tuning->literal_lanes, tuning->literal_blocks, tuning->sequence_lanes, tuning->sequence_blocks,
              tuning->sequence_burst, tuning->nvidia_ptx, tuning->compiler_options);
 }

@@ -87,12 +87,8 @@ static uint64_t count_distinct(uint64_t *values, uint32_t count)
 /* Plans the share's jobs until one does not fit, or does not end. Returns how many it got to. */
 static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
 {
-    enum {
-        PREFETCH_DISTANCE = 8
-    };
     for (uint32_t i = 0; i < share.count; i++) {
-        if (i + PREFETCH_DISTANCE < share.count)
-            __builtin_prefetch(share.jobs[i + PREFETCH_DISTANCE].input);
+        batch_prefetch(share.jobs + i, share.count - i);
         const struct slice *slice = pipeline_add(pipeline, &share.jobs[i]);
         *unfinished = slice && !slice->last;
         if (!slice || *unfinished)

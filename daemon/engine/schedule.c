@@ -8,11 +8,26 @@ static bool launches(const struct plan *plan, const struct run *run)
     return run->transform->kernel != KERNEL_NONE && run->items > 0 && plan_status_of(plan, run->owner) == THAW_OK;
 }
 
+static bool updates_in_place(const struct plan *plan, const struct run *run, stream_index input)
+{
+    for (uint32_t i = 0; i < run->output_count; i++)
+        if (plan_operand(plan, run, run->input_count + i).n == input.n)
+            return true;
+    return false;
+}
+
+/* A reader waits for the writers so far. An update waits for the readers too. */
+static uint32_t earliest_wave(const struct plan *plan, const struct run *run, stream_index input)
+{
+    const struct stream *root = plan_root(plan, input);
+    return root->first_wave != NEVER && updates_in_place(plan, run, input) ? root->last_wave + 1 : root->ready_wave;
+}
+
 static void schedule_run(struct plan *plan, struct run *run)
 {
     run->wave = 0;
     for (uint32_t i = 0; i < run->input_count; i++)
-        run->wave = (uint32_t)max_u64(run->wave, plan_root(plan, plan_operand(plan, run, i))->ready_wave);
+        run->wave = (uint32_t)max_u64(run->wave, earliest_wave(plan, run, plan_operand(plan, run, i)));
     for (uint32_t i = 0; i < run->input_count + run->output_count; i++) {
         struct stream *root = plan_root(plan, plan_operand(plan, run, i));
         root->first_wave = (uint32_t)min_u64(root->first_wave, run->wave);

@@ -10,6 +10,8 @@
 
 #define DEFAULT_WALK_LIMIT (2 * MIB)
 #define FIRST_SLICES 1024
+#define PREFETCH_DISTANCE UINT64_C(4)
+#define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
 
 /* The budget is checked between blocks, so the last one goes past it. */
 #define OVERRUN (2 * MIB)
@@ -55,6 +57,16 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     plan_clear(&batch->plan);
     for (size_t i = 0; i < FORMAT_COUNT; i++)
         formats[i]->planner->clear(batch->planners[i]);
+}
+
+void batch_prefetch(const struct job *jobs, uint32_t count)
+{
+    if (count > 2 * PREFETCH_DISTANCE)
+        __builtin_prefetch(jobs[2 * PREFETCH_DISTANCE].input);
+    if (count > PREFETCH_DISTANCE && jobs[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
+        const struct job *job = &jobs[PREFETCH_DISTANCE];
+        formats[format_index_of(job)]->planner->prefetch(job->input, job->input_size);
+    }
 }
 
 struct slice *batch_add(struct batch *batch, struct job *job)

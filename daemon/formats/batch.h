@@ -25,6 +25,9 @@ void batch_free(struct batch *batch);
 /* Empties it. Its arena will be no larger than arena_limit, which is at least SMALLEST_ARENA. */
 void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit);
 
+/* For a planner that is about to add jobs[0]: planning waits mostly for the clients' memory. */
+void batch_prefetch(const struct job *jobs, uint32_t count);
+
 /* Plans the job's next slice. NULL if the batch is full. */
 struct slice *batch_add(struct batch *batch, struct job *job);
 

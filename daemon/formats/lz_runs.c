@@ -61,7 +61,8 @@ void lz_choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_
 void lz_close_frame(struct lz_tables *tables, uint32_t bound, bool goes_on)
 {
     uint32_t index = tables->frames.count - 1;
-    const struct lz_frame *frame = &tables->frames.at[index];
+    struct lz_frame *frame = &tables->frames.at[index];
+    frame->kept = goes_on;
     if (frame->chased) {
         VECTOR_NEXT(tables->chased) = (struct lz_share){ index, tables->chase_tiles, tables->chased_spans };
         tables->chase_tiles += chase_tiles_for(bound);
@@ -125,5 +126,5 @@ void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct
     plan_add_run(
         plan,
         (struct run){ &keep_history, WHOLE_BATCH, tables->history_tiles, 1, .parameters = { tables->kept.count } },
-        STREAMS(s.frames, pages, kept, s.progress, s.output), (struct stream_list){ 0 });
+        STREAMS(s.frames, pages, kept, s.progress, s.output), STREAMS(s.progress));
 }

@@ -80,6 +80,9 @@ struct planner_class {
     void (*destroy)(struct planner *planner);
     void (*clear)(struct planner *planner);
 
+    /* Starts loading the headers that lie deeper in the input than its first bytes, which have been prefetched. */
+    void (*prefetch)(const uint8_t *input, uint64_t size);
+
     /* Reads headers from job->consumed on, until the job ends or the budget is spent. Sets the slice's carry, if it
      * needs one, and makes that the job's state. */
     void (*add)(struct planner *planner, struct budget *budget, struct slice *slice);

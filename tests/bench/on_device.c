@@ -102,6 +102,7 @@ static void override_shape(struct tuning *tuning, const char *assignment)
     } shapes[] = { { "wide_lanes=", &tuning->wide_lanes },
                    { "lz_lanes=", &tuning->lz_lanes },
                    { "lz_bytes_per_lane=", &tuning->lz_bytes_per_lane },
+                   { "lz_loads=", &tuning->lz_loads },
                    { "literal_lanes=", &tuning->literal_lanes },
                    { "literal_blocks=", &tuning->literal_blocks },
                    { "sequence_lanes=", &tuning->sequence_lanes },

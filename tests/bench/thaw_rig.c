@@ -56,23 +56,32 @@ static void plan(struct thaw_rig *rig)
         uint64_t start = clock_now_ns();
         batch_begin(*batch, &settings, min_u64(LARGEST_STREAM, rig->device->info.largest_buffer));
         for (const struct slice *slice; next < workload->frame_count && (slice = batch_add(*batch, &rig->jobs[next]));
-             next++)
+             next++) {
             require(!slice->carry, "each frame is whole in one batch, and checked on the device");
+            batch_prefetch(&rig->jobs[next], (uint32_t)(workload->frame_count - next));
+        }
         require(batch_seal(*batch, rig->device->shapes) == THAW_OK, "a plan");
         rig->planning_ns += clock_now_ns() - start;
     }
 }
 
+/* In pieces: NVIDIA's driver faults on a fill of 2 GiB or more. */
+static void poison_arena(struct executor *executor, uint64_t size)
+{
+    const cl_uint poison = POISON * 0x01010101u;
+    for (uint64_t at = 0; at < size; at += GIB)
+        executor_check(executor, clEnqueueFillBuffer(executor->queue, executor->arena, &poison, sizeof poison, at,
+                                                     min_u64(GIB, size - at), 0, NULL, NULL));
+}
+
 static void prepare(struct rig *base)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
-    const cl_uchar poison = POISON;
     plan(rig);
     for (unsigned i = 0; i < rig->count; i++) {
         struct executor *executor = rig->executors[i];
         executor_begin(executor, rig->batches[i]);
-        executor_check(executor, clEnqueueFillBuffer(executor->queue, executor->arena, &poison, 1, 0,
-                                                     rig->batches[i]->binding.arena_size, 0, NULL, NULL));
+        poison_arena(executor, rig->batches[i]->plan.size);
         transfer_upload(executor, rig->batches[i], false);
         transfer_upload(executor, rig->batches[i], true);
         require(executor_wait(executor) == THAW_OK, "the upload");

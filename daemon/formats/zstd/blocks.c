@@ -71,6 +71,18 @@ static bool read_literals_header(struct payload *rest, struct literals_header *h
             (header->count >= FEWEST_FOR_FOUR_STREAMS && header->body.size >= JUMP_TABLE_AND_STREAMS));
 }
 
+void zstd_prefetch_frame(const uint8_t *input, uint64_t size)
+{
+    struct zstd_frame_header frame;
+    struct literals_header literals;
+    if (zstd_read_frame_header(input, size, &frame) != THAW_OK || size - frame.size < ZSTD_BLOCK_HEADER_BYTES)
+        return;
+    uint32_t skipped = frame.size + ZSTD_BLOCK_HEADER_BYTES;
+    struct payload rest = { input + skipped, 0, (uint32_t)min_u64(size - skipped, ZSTD_LARGEST_BLOCK) };
+    if (read_literals_header(&rest, &literals))
+        __builtin_prefetch(rest.host);
+}
+
 static bool read_sequences_header(struct payload rest, struct sequences_header *header)
 {
     uint32_t first, more;

@@ -98,6 +98,7 @@ enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_
                                 struct payload payload, uint32_t largest_block, struct table_in_force *tables,
                                 uint32_t *bound);
 
+void zstd_prefetch_frame(const uint8_t *input, uint64_t size);
 void zstd_add_slice(struct planner *planner, struct budget *budget, struct slice *slice);
 enum thaw_status zstd_resume(struct planner *planner, struct slice *slice, struct residency *residency);
 void zstd_settle(struct planner *planner, struct slice *slice, uint32_t generation, struct host_checks *checks);

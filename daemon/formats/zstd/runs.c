@@ -112,6 +112,7 @@ const struct planner_class zstd_planner_class = {
     .create = create,
     .destroy = destroy,
     .clear = clear,
+    .prefetch = zstd_prefetch_frame,
     .add = zstd_add_slice,
     .seal = seal,
     .resume = zstd_resume,
