@@ -10,6 +10,8 @@
 #define DEFAULT_MEMORY (4 * GIB)
 #define GPU_BATCHES 6 /* a batch's kernels take about twice as long as its download, which is what should be busy */
 #define CPU_BATCHES 2
+#define UPLOADS_AT_ONCE 2
+#define DOWNLOADS_AT_ONCE 2
 
 static const char *start(struct device *device, const struct tuning *tuning)
 {
@@ -42,6 +44,8 @@ struct device *device_open(const struct device_info *info, const struct tuning *
         device->batches_in_flight = device_is_cpu(device) ? CPU_BATCHES : GPU_BATCHES;
     device->memory_budget = settings->device_memory ? min_u64(settings->device_memory, info->memory)
                                                     : min_u64(DEFAULT_MEMORY, info->memory / 4);
+    gate_init(&device->uploads, UPLOADS_AT_ONCE);
+    gate_init(&device->downloads, DOWNLOADS_AT_ONCE);
     resident_init(&device->resident, device,
                   min_u64(min_u64(device->memory_budget / 4 * 3, info->largest_buffer), LARGEST_STREAM));
 

@@ -3,6 +3,7 @@
 #define THAW_DEVICE_H
 
 #include "daemon/device/discovery.h"
+#include "daemon/device/gate.h"
 #include "daemon/device/resident.h"
 #include "daemon/metrics.h"
 
@@ -17,6 +18,7 @@ struct device {
     unsigned batches_in_flight;
     uint64_t memory_budget;
     struct resident resident;
+    struct gate uploads, downloads;
     atomic_uint generation;
 };
 

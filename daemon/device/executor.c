@@ -156,30 +156,38 @@ static void record_times(struct executor *executor)
     executor->timed_commands.count = 0;
 }
 
-/* clFinish spins a core on NVIDIA's driver, and its callbacks come up to 20 ms late, so this sleeps and asks. */
-static void await_event(struct executor *executor, cl_event event)
+cl_event executor_mark(struct executor *executor)
 {
-    uint64_t start = clock_now_ns();
-    cl_int state = CL_QUEUED;
-    while (executor_check(executor,
-                          clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL)) &&
-           state > CL_COMPLETE) {
+    cl_event mark = NULL;
+    if (executor->status == THAW_OK &&
+        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &mark)))
+        executor_check(executor, clFlush(executor->queue));
+    return mark;
+}
+
+static bool is_pending(struct executor *executor, cl_event event)
+{
+    cl_int state = CL_COMPLETE; /* below that, an error */
+    executor_check(executor, clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    return executor_check(executor, state < CL_COMPLETE ? state : CL_SUCCESS) && state != CL_COMPLETE;
+}
+
+/* On NVIDIA's driver, clFinish spins a core and callbacks come many milliseconds late. So this sleeps and asks. */
+void executor_await(struct executor *executor, cl_event mark)
+{
+    if (!mark)
+        return;
+    for (uint64_t start = clock_now_ns(); is_pending(executor, mark);) {
         struct timespec nap =
-            clock_timespec(min_u64(max_u64((clock_now_ns() - start) / 32, SHORTEST_NAP_NS), LONGEST_NAP_NS));
+            clock_timespec(min_u64(max_u64((clock_now_ns() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
         nanosleep(&nap, NULL);
     }
-    executor_check(executor, state > CL_COMPLETE ? CL_SUCCESS : state);
+    clReleaseEvent(mark);
 }
 
 enum thaw_status executor_wait(struct executor *executor)
 {
-    cl_event marker = NULL;
-    if (executor->status == THAW_OK &&
-        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &marker)) &&
-        executor_check(executor, clFlush(executor->queue)))
-        await_event(executor, marker);
-    if (marker)
-        clReleaseEvent(marker);
+    executor_await(executor, executor_mark(executor));
     executor_check(executor, clFinish(executor->queue));
     record_times(executor);
     transfer_unpack(executor);

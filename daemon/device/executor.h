@@ -49,6 +49,10 @@ void executor_begin(struct executor *executor, const struct batch *batch);
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident);
 
+/* A mark stands for all that is enqueued so far. Awaiting it, once, sleeps until that is done or has failed. */
+cl_event executor_mark(struct executor *executor);
+void executor_await(struct executor *executor, cl_event mark);
+
 /* Sleeps until the queue is empty. Even after an error, no command touches the host's memory once this returns. */
 enum thaw_status executor_wait(struct executor *executor);
 

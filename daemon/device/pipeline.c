@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#define SMALLEST_GATED ((uint64_t)8 << 20)
+
 bool pipeline_init(struct pipeline *pipeline, struct device *device, struct settling_order *order)
 {
     *pipeline = (struct pipeline){ .executor = executor_new(device), .batch = batch_new(), .order = order };
@@ -59,6 +61,27 @@ static void resume_slices(struct pipeline *pipeline)
     }
 }
 
+/* A small batch is over before its turn would come. */
+static bool takes_turns(const struct batch *batch)
+{
+    return batch->budget.used.output >= SMALLEST_GATED;
+}
+
+static void upload_and_begin(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    const struct batch *batch = pipeline->batch;
+    executor_begin(executor, batch);
+    if (takes_turns(batch))
+        gate_enter(&executor->device->uploads);
+    transfer_upload(executor, batch, false);
+    cl_event uploaded = takes_turns(batch) ? executor_mark(executor) : NULL;
+    executor_dispatch(executor, batch, 0, batch->binding.first_late, NULL);
+    executor_await(executor, uploaded);
+    if (takes_turns(batch))
+        gate_leave(&executor->device->uploads);
+}
+
 /* The entropy stages need nothing of earlier batches, so they are under way while those finish. */
 static enum thaw_status decode(struct pipeline *pipeline)
 {
@@ -68,11 +91,8 @@ static enum thaw_status decode(struct pipeline *pipeline)
     enum thaw_status status = batch_seal(batch, executor->device->shapes);
     const struct binding *binding = &batch->binding;
     bool launches = status == THAW_OK && binding->dispatches.count > 0;
-    if (launches) {
-        executor_begin(executor, batch);
-        transfer_upload(executor, batch, false);
-        executor_dispatch(executor, batch, 0, binding->first_late, NULL);
-    }
+    if (launches)
+        upload_and_begin(pipeline);
     resume_slices(pipeline);
     if (launches) {
         transfer_upload(executor, batch, true);
@@ -116,17 +136,28 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
 
 static enum thaw_status deliver(struct pipeline *pipeline)
 {
+    struct executor *executor = pipeline->executor;
     const struct batch *batch = pipeline->batch;
-    bool any = false;
+    uint32_t count = 0;
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        count += pipeline->deliveries[i].list.count;
+    if (count == 0)
+        return THAW_OK;
+
+    if (takes_turns(batch))
+        gate_enter(&executor->device->downloads);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         struct ranges *deliveries = &pipeline->deliveries[i];
         if (deliveries->list.count > 0)
-            transfer_download(pipeline->executor, plan_stream(&batch->plan, batch->planners[i]->output)->offset,
+            transfer_download(executor, plan_stream(&batch->plan, batch->planners[i]->output)->offset,
                               deliveries->list.at, deliveries->list.count);
-        any |= deliveries->list.count > 0;
         ranges_clear(deliveries);
     }
-    return any ? executor_wait(pipeline->executor) : THAW_OK;
+    if (takes_turns(batch)) {
+        executor_await(executor, executor_mark(executor));
+        gate_leave(&executor->device->downloads);
+    }
+    return executor_wait(executor);
 }
 
 void pipeline_run(struct pipeline *pipeline)

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Starting a transfer takes about as long as copying this much. */
-#define SMALLEST_DIRECT (32 * KIB)
+/* Starting a transfer takes about as long as copying half of this, and drivers start one at a time. */
+#define SMALLEST_DIRECT (128 * KIB)
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 

@@ -34,7 +34,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
         .narrow_lanes = FEWEST_LANES,
         .lz_lanes = power_of_two_within(128, min_u64(lanes, local / LZ_LANE_BYTES)),
         .lz_bytes_per_lane = 16,
-        .lz_loads = 8,
+        .lz_loads = 4,
         .literal_lanes = FEWEST_LANES,
         .literal_blocks = power_of_two_within(4, local / LITERAL_BLOCK_BYTES),
         .sequence_lanes = power_of_two_within(64, lanes),

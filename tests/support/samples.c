@@ -73,7 +73,7 @@ static void fill(enum sample_kind kind, uint8_t *bytes, size_t size, uint64_t *s
 
 struct sample sample_make(enum sample_kind kind, size_t size, uint64_t seed)
 {
-    struct sample sample = { allocated(malloc(size + 1)), size };
+    struct sample sample = { allocated(calloc(size + 1, 1)), size };
     for (size_t at = 0, length = size; at < size; at += length) {
         enum sample_kind stretch = kind;
         if (kind == SAMPLE_MIXED) {
