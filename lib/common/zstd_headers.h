@@ -7,6 +7,11 @@
 #include <stdint.h>
 #include <thaw/constants.h>
 
+/* libthaw.a holds these, and may claim no name outside its prefix. */
+#define zstd_read_frame_header thawlib_zstd_read_frame_header
+#define zstd_read_block_header thawlib_zstd_read_block_header
+#define zstd_measure thawlib_zstd_measure
+
 enum {
     ZSTD_MAGIC_BYTES = 4,
     ZSTD_LONGEST_FRAME_HEADER = 18,

@@ -38,9 +38,6 @@ NUMBERS = [
 INCLUDES = "#include <assert.h>\n#include <thaw/protocol.h>\n#include <thaw/thaw.h>\n"
 API = set(re.findall(r"\b(thaw_\w+)\(", (SOURCE / "include/thaw/thaw.h").read_text()))
 
-# The library shares these with the daemon and the tools, under names without its prefix.
-COMMON = {"parse_size", "zstd_measure", "zstd_read_block_header", "zstd_read_frame_header"}
-
 
 def words(variable: str, default: str = "") -> list[str]:
     return shlex.split(os.environ.get(variable, default))
@@ -93,7 +90,7 @@ class Interface(unittest.TestCase):
         self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")), {f"{name}@@THAW_1" for name in API})
 
     def test_the_static_library_claims_no_other_names(self) -> None:
-        names = defined_symbols("-g", static_library()) - COMMON
+        names = defined_symbols("-g", static_library())
         self.assertEqual({name for name in names if not name.startswith("thawlib_")}, API)
 
     def test_the_example_runs(self) -> None:
