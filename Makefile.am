@@ -27,7 +27,6 @@ pkgconfig_DATA = lib/thaw.pc
 
 libcommon_la_SOURCES = \
 	lib/common/bytes.h \
-	lib/common/parse_size.c lib/common/parse_size.h \
 	lib/common/status_text.c lib/common/status_text.h \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
 
@@ -68,6 +67,9 @@ EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map
 
 # ---- thawd
 
+# For the programs' options; no part of the library.
+parse_size = lib/common/parse_size.c lib/common/parse_size.h
+
 kernels = \
 	cl/program.cl \
 	cl/common/binding.h \
@@ -99,7 +101,7 @@ kernels = \
 kernels.c: cl/embed $(kernels)
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/program.cl >$@.new && mv $@.new $@
 
-libdaemon_a_SOURCES = \
+libdaemon_a_SOURCES = $(parse_size) \
 	daemon/clock.h \
 	daemon/config_file.c daemon/config_file.h \
 	daemon/explain.c daemon/explain.h \
@@ -120,6 +122,7 @@ libdaemon_a_SOURCES = \
 	daemon/device/diagnosis.c daemon/device/diagnosis.h \
 	daemon/device/discovery.c daemon/device/discovery.h \
 	daemon/device/executor.c daemon/device/executor.h \
+	daemon/device/gate.h \
 	daemon/device/landing.c daemon/device/landing.h \
 	daemon/device/pipeline.c daemon/device/pipeline.h \
 	daemon/device/program.c daemon/device/program.h \
@@ -174,7 +177,7 @@ thawd_LDADD = libdaemon.a libcommon.la $(daemon_libraries)
 
 # ---- thaw and thawctl. They hold the library's code, so they are real executables even before they are installed.
 
-libcli_a_SOURCES = \
+libcli_a_SOURCES = $(parse_size) \
 	lib/cli/arguments.c lib/cli/arguments.h \
 	lib/cli/connect.c lib/cli/connect.h \
 	lib/cli/contents.c lib/cli/contents.h \
@@ -252,19 +255,41 @@ uninstall-local:
 
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES = \
+	tests/support/check.h \
+	tests/support/device_rig.c tests/support/device_rig.h \
+	tests/support/encoders.c tests/support/encoders.h \
 	tests/support/fixture.c tests/support/fixture.h \
-	tests/support/samples.c tests/support/samples.h
+	tests/support/frames.c tests/support/frames.h \
+	tests/support/samples.c tests/support/samples.h \
+	tests/support/service_rig.c tests/support/service_rig.h \
+	tests/support/toy_plans.c tests/support/toy_plans.h
 
 # Each program is built from the one file of its name.
 LDADD = libsupport.a libworkload.a libdaemon.a libclient.la $(CMOCKA_LIBS) $(daemon_libraries)
 
 c_tests = \
+	tests/kernel/test_bad_frames \
+	tests/kernel/test_device_resources \
+	tests/kernel/test_entropy \
+	tests/kernel/test_execution \
+	tests/kernel/test_mutations \
+	tests/kernel/test_round_trips \
+	tests/kernel/test_verdicts \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
 	tests/service/test_library_memory \
 	tests/service/test_library_sharing \
 	tests/service/test_library_streams \
-	tests/service/test_library_submit
+	tests/service/test_library_submit \
+	tests/unit/test_diagnosis \
+	tests/unit/test_layout \
+	tests/unit/test_queue \
+	tests/unit/test_ranges \
+	tests/unit/test_schedule \
+	tests/unit/test_shape \
+	tests/unit/test_tuning \
+	tests/unit/test_zstd_headers \
+	tests/unit/test_zstd_planner
 
 python_tests = \
 	tests/service/test_batching.py \
@@ -283,7 +308,21 @@ EXTRA_DIST += \
 	tests/service/harness.py \
 	tests/service/wire.py
 
-check_PROGRAMS = $(c_tests)
+# The benchmark is built with the tests, and run by hand. nvCOMP goes into nothing else.
+tests_bench_on_device_SOURCES = \
+	tests/bench/link.c tests/bench/link.h \
+	tests/bench/on_device.c \
+	tests/bench/rig.h \
+	tests/bench/thaw_rig.c
+tests_bench_on_device_CPPFLAGS = $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS)
+tests_bench_on_device_LDADD = libworkload.a libdaemon.a libcommon.la $(daemon_libraries) $(NVCOMP_LIBS)
+if HAVE_NVCOMP
+tests_bench_on_device_SOURCES += tests/bench/nvcomp_rig.c
+else
+not_tidied = tests/bench/nvcomp_rig.c
+endif
+
+check_PROGRAMS = $(c_tests) tests/bench/on_device
 TESTS = $(c_tests) $(python_tests)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = python3
@@ -305,7 +344,8 @@ distclean-local:
 CLANG_TIDY = clang-tidy
 
 tidy:
-	printf '$(abs_srcdir)/%s\n' $(DIST_SOURCES) | grep '\.c$$' | xargs -P "$$(nproc)" -I {} \
-	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+	printf '$(abs_srcdir)/%s\n' $(DIST_SOURCES) | grep '\.c$$' | sort -u | \
+	grep -vxF '$(abs_srcdir)/$(not_tidied)' | xargs -P "$$(nproc)" -I {} \
+	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
 
 .PHONY: missing-cmocka tidy

@@ -1,0 +1,87 @@
+#include "tests/support/toy_plans.h"
+
+#include "daemon/engine/layout.h"
+#include "daemon/engine/schedule.h"
+#include "daemon/engine/shape.h"
+#include "tests/support/check.h"
+
+static struct shape first_input(const struct plan *plan, const struct run *run)
+{
+    return plan_stream(plan, plan_operand(plan, run, 0))->shape;
+}
+
+static enum thaw_status shape_alike(struct plan *plan, struct run *run)
+{
+    enum thaw_status status = THAW_OK;
+    run->items = (uint32_t)first_input(plan, run).count;
+    for (uint32_t i = 1; i < run->input_count + run->output_count && status == THAW_OK; i++)
+        status = shape_set(plan, plan_operand(plan, run, i), first_input(plan, run));
+    return status;
+}
+
+static enum thaw_status shape_wider(struct plan *plan, struct run *run)
+{
+    uint64_t count = first_input(plan, run).count;
+    run->items = (uint32_t)count;
+    return shape_set(plan, plan_operand(plan, run, 1), (struct shape){ THAW_OUTPUT_NUMERIC, 8, count, false });
+}
+
+static enum thaw_status shape_as_numbers(struct plan *plan, struct run *run)
+{
+    uint64_t bytes = shape_bytes(first_input(plan, run));
+    run->items = (uint32_t)(bytes / 4);
+    if (bytes % 4)
+        return THAW_E_CORRUPT;
+    return shape_set(plan, plan_operand(plan, run, 1), (struct shape){ THAW_OUTPUT_NUMERIC, 4, bytes / 4, false });
+}
+
+/* Nothing is launched, so any kernels that differ will do. */
+const struct transform toy_delta = { "delta", KERNEL_LZ_WALK, shape_alike };
+const struct transform toy_add = { "add", KERNEL_LZ_EXPAND, shape_alike };
+const struct transform toy_widen = { "widen", KERNEL_LZ_CHASE, shape_wider };
+const struct transform toy_as_numbers = { "as numbers", KERNEL_NONE, shape_as_numbers };
+
+int toy_plan_new(void **state)
+{
+    *state = zeroed(1, sizeof(struct plan));
+    plan_clear(*state);
+    return 0;
+}
+
+int toy_plan_free(void **state)
+{
+    plan_free(*state);
+    free(*state);
+    return 0;
+}
+
+stream_index toy_stored(struct plan *plan, owner_index owner, uint32_t width, uint64_t count)
+{
+    struct shape shape = { THAW_OUTPUT_NUMERIC, width, count, false };
+    return plan_add_stream(plan, (struct stream){ .kind = STREAM_STORED, .owner = owner, .shape = shape });
+}
+
+stream_index toy_alias(struct plan *plan, stream_index parent, uint64_t offset, uint64_t size)
+{
+    return plan_add_stream(plan, (struct stream){ .kind = STREAM_ALIAS,
+                                                  .owner = plan_stream(plan, parent)->owner,
+                                                  .shape = shape_of_bytes(size),
+                                                  .parent = parent,
+                                                  .offset_in_parent = offset });
+}
+
+stream_index toy_apply(struct plan *plan, const struct transform *transform, struct stream_list inputs)
+{
+    owner_index owner = plan_stream(plan, *inputs.at)->owner;
+    enum stream_kind kind = transform->kernel == KERNEL_NONE ? STREAM_ALIAS : STREAM_SCRATCH;
+    stream_index output = plan_add_stream(plan, (struct stream){ .kind = kind, .owner = owner, .parent = *inputs.at });
+    plan_add_run(plan, (struct run){ .transform = transform, .owner = owner }, inputs, STREAMS(output));
+    return output;
+}
+
+void toy_prepare(struct plan *plan)
+{
+    assert_int_equal(shape_plan(plan), THAW_OK);
+    schedule_plan(plan);
+    assert_int_equal(lay_out_plan(plan), THAW_OK);
+}

@@ -1,0 +1,146 @@
+/* Clients take turns in an engine's queue. */
+#include "daemon/server/queue.h"
+#include "tests/support/check.h"
+
+enum {
+    JOBS = 8,
+    COST = 10,
+    CLIENTS = 3
+};
+
+/* Request n is client n's, and the last is a second one of client 0. */
+static struct {
+    struct queue queue;
+    struct flow flows[CLIENTS][QUEUE_COUNT];
+    struct request requests[CLIENTS + 1];
+    struct job jobs[CLIENTS + 1][JOBS];
+    unsigned finished;
+} world;
+
+static void count_finished(struct queue *queue, struct share share)
+{
+    (void)queue;
+    world.finished += share.count;
+}
+
+static int set_up(void **state)
+{
+    memset(&world, 0, sizeof world);
+    queue_init(&world.queue, 1, count_finished, NULL);
+    for (size_t n = 0; n <= CLIENTS; n++) {
+        world.requests[n].flows = world.flows[n % CLIENTS];
+        for (size_t i = 0; i < JOBS; i++)
+            world.jobs[n][i] = (struct job){ .request = &world.requests[n], .cost = COST };
+    }
+    *state = &world.queue;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    assert_int_equal(queue_take(*state, UINT64_MAX).count, 0);
+    queue_destroy(*state);
+    return 0;
+}
+
+static void put(size_t request, uint32_t count)
+{
+    queue_put(&world.queue, (struct share){ world.jobs[request], count });
+}
+
+static struct share expect(uint64_t budget, size_t request, size_t first, uint32_t count)
+{
+    struct share share = queue_take(&world.queue, budget);
+    assert_ptr_equal(share.jobs, &world.jobs[request][first]);
+    assert_int_equal(share.count, count);
+    return share;
+}
+
+static void clients_take_turns_of_limited_cost(void **state)
+{
+    struct queue *queue = *state;
+    put(0, 5);
+    put(1, 1);
+    put(2, 4);
+    expect(29, 0, 0, 2);
+    put(3, 2);
+    expect(30, 1, 0, 1);
+    expect(30, 2, 0, 3);
+    expect(1, 0, 2, 1);
+    expect(30, 2, 3, 1);
+    expect(100, 0, 3, 2);
+    assert_int_equal(queue->outstanding, 12 * COST);
+    queue_finish(queue, expect(100, 3, 0, 2));
+    assert_int_equal(queue->outstanding, 10 * COST);
+    assert_int_equal(world.finished, 2);
+}
+
+static void jobs_put_back_go_before_their_clients_others_but_not_before_other_clients(void **state)
+{
+    struct queue *queue = *state;
+    put(0, 4);
+    put(1, 2);
+    queue_put_back(queue, expect(20, 0, 0, 2));
+    queue_put_back(queue, expect(20, 1, 0, 2));
+    assert_int_equal(queue->outstanding, 6 * COST);
+    expect(100, 0, 0, 2);
+    expect(100, 1, 0, 2);
+    expect(100, 0, 2, 2);
+}
+
+static void withdrawing_spares_started_jobs_and_other_requests(void **state)
+{
+    struct queue *queue = *state;
+    put(0, 4);
+    struct share started = expect(1, 0, 0, 1);
+    started.jobs->started = true;
+    queue_put_back(queue, started);
+    queue_withdraw(queue, &world.requests[3]);
+    assert_int_equal(world.finished, 0);
+    queue_withdraw(queue, &world.requests[0]);
+    put(3, 2);
+    assert_int_equal(world.finished, 3);
+    assert_int_equal(queue->outstanding, 3 * COST);
+    for (size_t i = 0; i < 4; i++)
+        assert_int_equal(world.jobs[0][i].status, i ? THAW_E_CANCELLED : THAW_OK);
+    expect(100, 0, 0, 1);
+    expect(100, 3, 0, 2);
+}
+
+static void a_client_with_nothing_left_leaves_the_rotation_from_any_place(void **state)
+{
+    for (size_t gone = 0; gone < CLIENTS; gone++) {
+        for (size_t n = 0; n < CLIENTS; n++)
+            put(n, 2);
+        queue_withdraw(*state, &world.requests[gone]);
+        put(gone, 1);
+        for (size_t n = 0; n < CLIENTS; n++)
+            if (n != gone)
+                expect(100, n, 0, 2);
+        expect(100, gone, 0, 1);
+    }
+}
+
+static void waiting_ends_with_work_a_timeout_or_the_close(void **state)
+{
+    assert_int_equal(queue_wait(*state, 1000), QUEUE_TIMED_OUT);
+    put(0, 1);
+    queue_close(*state);
+    assert_int_equal(queue_wait(*state, 0), QUEUE_HAS_WORK);
+    expect(1, 0, 0, 1);
+    assert_int_equal(queue_wait(*state, 0), QUEUE_CLOSED);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(clients_take_turns_of_limited_cost, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(jobs_put_back_go_before_their_clients_others_but_not_before_other_clients,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(withdrawing_spares_started_jobs_and_other_requests, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_client_with_nothing_left_leaves_the_rotation_from_any_place, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(waiting_ends_with_work_a_timeout_or_the_close, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,191 @@
+/* Planning and settling zstd batches, with no device. */
+#include "cl/common/binding.h"
+#include "cl/lz/records.h"
+#include "cl/zstd/tables.h"
+#include "daemon/device/tuning.h"
+#include "daemon/formats/batch.h"
+#include "tests/support/check.h"
+#include "tests/support/frames.h"
+
+enum {
+    JOBS = 1000
+};
+
+static struct request request;
+static struct job jobs[JOBS];
+
+static int make_batch(void **state)
+{
+    *state = batch_new();
+    return *state ? 0 : -1;
+}
+
+static int free_batch(void **state)
+{
+    batch_free(*state);
+    return 0;
+}
+
+static struct job job_for(struct sample input, uint64_t room)
+{
+    return (struct job){
+        .request = &request, .input = input.data, .input_size = input.size, .room = room, .max_window = MAX_WINDOW
+    };
+}
+
+static void seal(struct batch *batch)
+{
+    struct tuning tuning;
+    struct launch_shape shapes[KERNEL_COUNT];
+    assert_true(tuning_choose(PORTABLE_LIMITS, &(struct service_settings){ 0 }, &tuning));
+    tuning_launch_shapes(&tuning, shapes);
+    assert_int_equal(batch_seal(batch, shapes), THAW_OK);
+}
+
+static void plan_copies(struct batch *batch, enum execution_path path, struct sample frame, uint32_t count)
+{
+    batch_begin(batch, &(struct service_settings){ .execution = path }, GIB);
+    for (uint32_t i = 0; i < count; i++) {
+        jobs[i] = job_for(frame, 5000);
+        assert_true(batch_add(batch, &jobs[i])->last);
+    }
+    seal(batch);
+}
+
+static struct sample small_frame(void)
+{
+    struct sample plain = sample_make(SAMPLE_TEXT, 5000, 1);
+    struct sample frame = sample_compress(plain, (struct sample_format){ .checksum = true });
+    free(plain.data);
+    return frame;
+}
+
+static void a_thousand_frames_take_as_many_dispatches_as_ten(void **state)
+{
+    struct batch *batch = *state;
+    struct sample frame = small_frame();
+    for (enum execution_path path = EXECUTION_AUTO; path <= EXECUTION_CHASE; path++) {
+        plan_copies(batch, path, frame, 10);
+        uint32_t dispatches = batch->binding.dispatches.count;
+        assert_int_equal(dispatches, path == EXECUTION_CHASE ? 5 + LZ_CHASE_ROUNDS : 5);
+        plan_copies(batch, path, frame, JOBS);
+        assert_int_equal(batch->binding.dispatches.count, dispatches);
+        assert_int_equal(VECTOR_LAST(batch->binding.dispatches).items, JOBS);
+        assert_int_equal(batch->binding.first_late, 2);
+    }
+    free(frame.data);
+}
+
+/* Plans the whole input in the smallest arena. Returns the number of batches. */
+static unsigned plan_within_limit(struct batch *batch, enum execution_path path, struct sample input)
+{
+    struct job job = job_for(input, UINT64_MAX);
+    unsigned batches = 0;
+    for (bool last = false; !last; batches++) {
+        batch_begin(batch, &(struct service_settings){ .execution = path }, SMALLEST_ARENA);
+        const struct slice *slice = batch_add(batch, &job);
+        assert_int_equal(slice->status, THAW_OK);
+        last = slice->last;
+        seal(batch);
+        assert_in_range(batch->binding.arena_size, 0, SMALLEST_ARENA);
+    }
+    assert_int_equal(job.consumed, input.size);
+    if (job.state)
+        job.state->release(job.state);
+    return batches;
+}
+
+static struct sample repeated(const char *head, size_t head_size, const char *unit, size_t unit_size, size_t count)
+{
+    struct sample input = { zeroed(head_size + unit_size * count, 1), head_size + unit_size * count };
+    memcpy(input.data, head, head_size);
+    for (size_t i = 0; i < count; i++)
+        memcpy(input.data + head_size + i * unit_size, unit, unit_size);
+    return input;
+}
+
+#define BYTES(text) (text), sizeof(text) - 1
+#define WIDE_FRAME "\x28\xB5\x2F\xFD\x00\xA8"
+
+/* Each unit is a few bytes that ask for as much of one kind of memory as they can. */
+static void hostile_inputs_stay_within_the_arena_limit(void **state)
+{
+    struct sample inputs[] = {
+        repeated(BYTES(WIDE_FRAME), BYTES("\x00\x00\x00"), 150000), /* empty blocks */
+        repeated(BYTES(WIDE_FRAME), BYTES("\x02\x00\x10x"), 3000),  /* RLE blocks */
+        repeated(BYTES(WIDE_FRAME), BYTES("\x4C\x00\x00\x00\xFF\xAA\x2B\x54\x00\x00\x00\x01"),
+                 500), /* zero-bit sequences */
+        repeated(BYTES(WIDE_FRAME), BYTES("\x84\x00\x00\x0E\x00\xA0\x02\x00ten bytes.\x00"), 500), /* coded literals */
+        repeated(BYTES(""), BYTES(WIDE_FRAME "\x01\x00\x00"), 100000),                             /* empty frames */
+        repeated(BYTES(""), BYTES(WIDE_FRAME "\x3D\x00\x00\x00\x01\x54\x00\x00\x00\x01"), 1000),   /* loose bounds */
+        repeated(BYTES(""), BYTES("\x50\x2A\x4D\x18\x00\x00\x00\x00"), 150000), /* skippable frames */
+    };
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        if (i < 4)
+            sample_append(&inputs[i], BYTES("\x01\x00\x00"));
+        for (enum execution_path path = EXECUTION_AUTO; path <= EXECUTION_CHASE; path++)
+            assert_in_range(plan_within_limit(*state, path, inputs[i]), 2, 300);
+        free(inputs[i].data);
+    }
+}
+
+/* The rounds of the chase are fixed, and suffice only for so many. */
+static void no_batch_has_more_spans_than_the_chase_can_finish(void **state)
+{
+    struct batch *batch = *state;
+    struct sample input = repeated(BYTES(WIDE_FRAME), BYTES("\x08\x00\x00x"), 2 * (size_t)LZ_MOST_SPANS);
+    struct job job = job_for(input, GIB);
+    batch_begin(batch, &(struct service_settings){ .execution = EXECUTION_CHASE }, GIB);
+    assert_false(batch_add(batch, &job)->last);
+    assert_in_range(job.consumed / 4 - 1, LZ_MOST_SPANS / 2, LZ_MOST_SPANS);
+    assert_null(batch_add(batch, &job));
+    job.state->release(job.state);
+    free(input.data);
+}
+
+static struct slice settle_with(struct batch *batch, struct zstd_frame_result result, uint32_t generation)
+{
+    struct slice slice = *batch->slices.at;
+    for (uint32_t i = 0; i < batch->plan.streams.count; i++)
+        if (batch->plan.streams.at[i].report)
+            memcpy(batch->plan.streams.at[i].report, &result, sizeof result);
+    formats[slice.format]->planner->settle(batch->planners[slice.format], &slice, generation, NULL);
+    return slice;
+}
+
+static void a_result_counts_only_with_its_own_generation_and_a_possible_size(void **state)
+{
+    const struct {
+        uint32_t verdict, size;
+        enum thaw_status status;
+    } cases[] = {
+        { make_verdict(7, THAW_OK), 5000, THAW_OK },
+        { make_verdict(6, THAW_OK), 5000, THAW_E_DEVICE },
+        { make_verdict(6, THAW_E_OFFSET), 5000, THAW_E_DEVICE },
+        { 0, 5000, THAW_E_DEVICE },
+        { make_verdict(7, THAW_E_OFFSET), 5000, THAW_E_OFFSET },
+        { make_verdict(7, THAW_OK), 5001, THAW_E_DEVICE },
+        { make_verdict(7, THAW_OK), 4999, THAW_E_CONTENT_SIZE },
+    };
+    struct sample frame = small_frame();
+    plan_copies(*state, EXECUTION_WALK, frame, 1);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct slice slice =
+            settle_with(*state, (struct zstd_frame_result){ .verdict = cases[i].verdict, .size = cases[i].size }, 7);
+        assert_int_equal(slice.status, cases[i].status);
+        assert_int_equal(slice.produced, slice.status == THAW_OK ? 5000 : 0);
+    }
+    free(frame.data);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_thousand_frames_take_as_many_dispatches_as_ten, make_batch, free_batch),
+        cmocka_unit_test_setup_teardown(hostile_inputs_stay_within_the_arena_limit, make_batch, free_batch),
+        cmocka_unit_test_setup_teardown(no_batch_has_more_spans_than_the_chase_can_finish, make_batch, free_batch),
+        cmocka_unit_test_setup_teardown(a_result_counts_only_with_its_own_generation_and_a_possible_size, make_batch,
+                                        free_batch),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
