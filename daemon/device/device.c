@@ -44,6 +44,7 @@ struct device *device_open(const struct device_info *info, const struct tuning *
         device->batches_in_flight = device_is_cpu(device) ? CPU_BATCHES : GPU_BATCHES;
     device->memory_budget = settings->device_memory ? min_u64(settings->device_memory, info->memory)
                                                     : min_u64(DEFAULT_MEMORY, info->memory / 4);
+    pthread_mutex_init(&device->driver, NULL);
     gate_init(&device->uploads, UPLOADS_AT_ONCE);
     gate_init(&device->downloads, DOWNLOADS_AT_ONCE);
     resident_init(&device->resident, device,
@@ -63,6 +64,7 @@ void device_close(struct device *device)
         clReleaseProgram(device->program);
     if (device->context)
         clReleaseContext(device->context);
+    pthread_mutex_destroy(&device->driver);
     free(device);
 }
 

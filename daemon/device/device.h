@@ -19,6 +19,10 @@ struct device {
     uint64_t memory_budget;
     struct resident resident;
     struct gate uploads, downloads;
+
+    /* Held over each string of calls to the driver. Its own lock, handed from thread to thread at every call, makes
+     * each of them ten times slower. */
+    pthread_mutex_t driver;
     atomic_uint generation;
 };
 

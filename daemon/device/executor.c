@@ -31,7 +31,7 @@ struct executor *executor_new(struct device *device)
     if (!executor)
         return NULL;
     executor->device = device;
-    executor->queue = clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    executor->queue = executor->plain_queue = clCreateCommandQueue(device->context, device->info.id, 0, NULL);
     bool complete = executor->queue && executor_set_literal_store(executor, device->literal_store);
     for (enum kernel_id id = 0; complete && id < KERNEL_COUNT; id++)
         complete = executor->kernels[id] || create_kernel(executor, id, kernel_name(id));
@@ -64,8 +64,11 @@ void executor_free(struct executor *executor)
     for (enum kernel_id id = 0; id < KERNEL_COUNT; id++)
         if (executor->kernels[id])
             clReleaseKernel(executor->kernels[id]);
-    if (executor->queue)
-        clReleaseCommandQueue(executor->queue);
+    if (executor->plain_queue)
+        clReleaseCommandQueue(executor->plain_queue);
+    if (executor->profiling_queue)
+        clReleaseCommandQueue(executor->profiling_queue);
+    free(executor->copies.at);
     free(executor->staging.unpacking.at);
     free(executor->timed_commands.at);
     free(executor);
@@ -82,7 +85,7 @@ bool executor_check(struct executor *executor, cl_int error)
 
 cl_event *executor_event_for(struct executor *executor, const char *stage)
 {
-    if (!executor->timed || !VECTOR_RESERVE(executor->timed_commands, 1))
+    if (executor->queue != executor->profiling_queue || !VECTOR_RESERVE(executor->timed_commands, 1))
         return NULL;
     VECTOR_NEXT(executor->timed_commands) = (struct timed_command){ .stage = stage };
     return &VECTOR_LAST(executor->timed_commands).event;
@@ -97,13 +100,25 @@ static uint64_t arena_size_for(uint64_t needed, uint64_t limit)
     return max_u64(min_u64(size, limit), needed);
 }
 
+void executor_time_commands(struct executor *executor)
+{
+    const struct device *device = executor->device;
+    if (!executor->profiling_queue)
+        executor->profiling_queue =
+            clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    if (executor->profiling_queue)
+        executor->queue = executor->profiling_queue;
+}
+
 void executor_begin(struct executor *executor, const struct batch *batch)
 {
     struct device *device = executor->device;
     uint64_t needed = batch->binding.arena_size, limit = device_arena_limit(device);
     executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
     executor->status = THAW_OK;
-    executor->timed = batch->timed;
+    executor->queue = executor->plain_queue;
+    if (batch->timed)
+        executor_time_commands(executor);
     if (executor->arena_size >= needed && executor->arena_size <= max_u64(limit, needed))
         return;
     release_arena(executor);
@@ -135,9 +150,11 @@ static void enqueue(struct executor *executor, const struct dispatch *dispatch, 
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
+    pthread_mutex_lock(&executor->device->driver);
     for (uint32_t i = first; i < end && executor->status == THAW_OK; i++)
         enqueue(executor, &batch->binding.dispatches.at[i], resident);
     executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->driver);
 }
 
 static void record_times(struct executor *executor)
@@ -159,17 +176,25 @@ static void record_times(struct executor *executor)
 cl_event executor_mark(struct executor *executor)
 {
     cl_event mark = NULL;
+    pthread_mutex_lock(&executor->device->driver);
     if (executor->status == THAW_OK &&
         executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &mark)))
         executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->driver);
     return mark;
 }
 
-static bool is_pending(struct executor *executor, cl_event event)
+/* Releases the mark once it is over. */
+static bool is_pending(struct executor *executor, cl_event mark)
 {
     cl_int state = CL_COMPLETE; /* below that, an error */
-    executor_check(executor, clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
-    return executor_check(executor, state < CL_COMPLETE ? state : CL_SUCCESS) && state != CL_COMPLETE;
+    pthread_mutex_lock(&executor->device->driver);
+    executor_check(executor, clGetEventInfo(mark, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    bool pending = executor_check(executor, state < CL_COMPLETE ? state : CL_SUCCESS) && state != CL_COMPLETE;
+    if (!pending)
+        clReleaseEvent(mark);
+    pthread_mutex_unlock(&executor->device->driver);
+    return pending;
 }
 
 /* On NVIDIA's driver, clFinish spins a core and callbacks come many milliseconds late. So this sleeps and asks. */
@@ -182,14 +207,19 @@ void executor_await(struct executor *executor, cl_event mark)
             clock_timespec(min_u64(max_u64((clock_now_ns() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
         nanosleep(&nap, NULL);
     }
-    clReleaseEvent(mark);
+}
+
+enum thaw_status executor_conclude(struct executor *executor)
+{
+    if (executor->status != THAW_OK)
+        clFinish(executor->queue);
+    record_times(executor);
+    transfer_unpack(executor);
+    return executor->status;
 }
 
 enum thaw_status executor_wait(struct executor *executor)
 {
     executor_await(executor, executor_mark(executor));
-    executor_check(executor, clFinish(executor->queue));
-    record_times(executor);
-    transfer_unpack(executor);
-    return executor->status;
+    return executor_conclude(executor);
 }

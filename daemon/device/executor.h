@@ -20,17 +20,25 @@ struct staging {
     VECTOR(struct range) unpacking; /* offsets into bytes, to copy to the host's ranges once the queue is done */
 };
 
+/* A transfer that is not enqueued yet. */
+struct copy {
+    uint8_t *host;
+    uint32_t at, size; /* in the arena */
+    bool is_upload;
+};
+
 struct executor {
     struct device *device;
-    cl_command_queue queue;
+    cl_command_queue queue; /* one of the next two; profiling slows every command, so only timed batches get it */
+    cl_command_queue plain_queue, profiling_queue;
     cl_kernel kernels[KERNEL_COUNT];
     cl_mem arena;
     uint64_t arena_size;
     struct staging staging;
+    VECTOR(struct copy) copies;
 
     uint32_t generation;
     enum thaw_status status;
-    bool timed;
     VECTOR(struct timed_command) timed_commands;
 };
 
@@ -45,6 +53,9 @@ void executor_trim(struct executor *executor);
 /* Starts a new generation, with an arena that is large enough. */
 void executor_begin(struct executor *executor, const struct batch *batch);
 
+/* From now on, adds the time of each command to the device's metrics. Call it while the queue is empty. */
+void executor_time_commands(struct executor *executor);
+
 /* The binding's dispatches from first up to end. `resident` may be NULL where none of them reads it. */
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident);
@@ -55,6 +66,9 @@ void executor_await(struct executor *executor, cl_event mark);
 
 /* Sleeps until the queue is empty. Even after an error, no command touches the host's memory once this returns. */
 enum thaw_status executor_wait(struct executor *executor);
+
+/* What is left of executor_wait once a mark after the last command has been awaited. */
+enum thaw_status executor_conclude(struct executor *executor);
 
 /* For the steps: true if all is well so far; and where to put a command's event, or NULL if none is wanted. */
 bool executor_check(struct executor *executor, cl_int error);

@@ -153,11 +153,10 @@ static enum thaw_status deliver(struct pipeline *pipeline)
                               deliveries->list.at, deliveries->list.count);
         ranges_clear(deliveries);
     }
-    if (takes_turns(batch)) {
-        executor_await(executor, executor_mark(executor));
+    executor_await(executor, executor_mark(executor));
+    if (takes_turns(batch))
         gate_leave(&executor->device->downloads);
-    }
-    return executor_wait(executor);
+    return executor_conclude(executor);
 }
 
 void pipeline_run(struct pipeline *pipeline)

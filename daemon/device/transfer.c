@@ -1,5 +1,6 @@
 #include "daemon/device/transfer.h"
 
+#include "cl/common/binding.h"
 #include "lib/common/bytes.h"
 
 #include <stdlib.h>
@@ -61,6 +62,30 @@ void transfer_release_staging(struct executor *executor)
     staging->size = 0;
 }
 
+static bool is_staged(const struct executor *executor, const struct copy *copy)
+{
+    return (uintptr_t)copy->host - (uintptr_t)executor->staging.bytes < executor->staging.size;
+}
+
+static cl_int enqueue_copy(struct executor *executor, const struct copy *copy)
+{
+    if (copy->is_upload)
+        return clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, copy->at, copy->size, copy->host, 0,
+                                    NULL, executor_event_for(executor, "upload"));
+    return clEnqueueReadBuffer(executor->queue, executor->arena, CL_FALSE, copy->at, copy->size, copy->host, 0, NULL,
+                               executor_event_for(executor, "download"));
+}
+
+/* Only now, so that pinning and packing do not keep other batches from the driver. */
+static void enqueue_copies(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->device->driver);
+    for (uint32_t i = 0; i < executor->copies.count && executor->status == THAW_OK; i++)
+        executor_check(executor, enqueue_copy(executor, &executor->copies.at[i]));
+    pthread_mutex_unlock(&executor->device->driver);
+    executor->copies.count = 0;
+}
+
 /* Room in staging, until the next wait. If there is too little, this waits now and makes more. NULL after an error. */
 static uint8_t *claim_staging(struct executor *executor, uint64_t size)
 {
@@ -68,6 +93,7 @@ static uint8_t *claim_staging(struct executor *executor, uint64_t size)
     if (executor->status == THAW_OK && size > staging->size - staging->used) {
         uint64_t wanted = max_u64(2 * (staging->used + size), SMALLEST_STAGING);
         cl_int error = CL_SUCCESS;
+        enqueue_copies(executor);
         executor_wait(executor);
         transfer_release_staging(executor);
         wanted = min_u64(wanted, max_u64(executor->arena_size, size));
@@ -109,35 +135,58 @@ static uint32_t extent_of(const struct range *ranges, uint32_t count)
     return ranges[count - 1].offset + ranges[count - 1].size - ranges->offset;
 }
 
-static void write_arena(struct executor *executor, uint32_t at, uint32_t size, const uint8_t *bytes)
+static void add_copy(struct executor *executor, struct copy copy)
 {
-    if (executor->status == THAW_OK && size > 0)
-        executor_check(executor, clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, at, size, bytes, 0,
-                                                      NULL, executor_event_for(executor, "upload")));
+    struct copy *last = executor->copies.count ? &VECTOR_LAST(executor->copies) : NULL;
+    if (executor->status != THAW_OK)
+        return;
+    if (last && last->host + last->size == copy.host && last->at + last->size == copy.at && is_staged(executor, last) &&
+        is_staged(executor, &copy))
+        last->size += copy.size;
+    else if (VECTOR_RESERVE(executor->copies, 1))
+        VECTOR_NEXT(executor->copies) = copy;
+    else
+        executor->status = THAW_E_NO_MEMORY;
 }
 
-static void read_arena(struct executor *executor, uint32_t at, uint32_t size, uint8_t *bytes)
+/* Moves the first of the ranges, and those that can go with it. Returns how many that was. */
+static uint32_t move_some(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count,
+                          bool is_upload)
 {
-    if (executor->status == THAW_OK && size > 0)
-        executor_check(executor, clEnqueueReadBuffer(executor->queue, executor->arena, CL_FALSE, at, size, bytes, 0,
-                                                     NULL, executor_event_for(executor, "download")));
-}
-
-static void upload_ranges(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count)
-{
-    for (uint32_t staged; count > 0; ranges += max_u64(staged, 1), count -= (uint32_t)max_u64(staged, 1)) {
-        staged = staged_together(executor, ranges, count);
-        uint32_t size = staged ? extent_of(ranges, staged) : ranges->size;
-        uint8_t *bytes = staged && size ? claim_staging(executor, size) : ranges->host;
-        for (uint32_t i = 0; bytes && size && i < staged; i++)
-            memcpy(bytes + (ranges[i].offset - ranges->offset), ranges[i].host, ranges[i].size);
-        write_arena(executor, stream.bytes + ranges->offset, size, bytes);
+    struct staging *staging = &executor->staging;
+    uint32_t staged = staged_together(executor, ranges, count), size = extent_of(ranges, staged ? staged : 1);
+    if (size == 0)
+        return staged;
+    uint8_t *bytes = staged ? claim_staging(executor, size) : ranges->host;
+    if (!is_upload && !VECTOR_RESERVE(staging->unpacking, staged))
+        executor->status = THAW_E_NO_MEMORY;
+    for (uint32_t i = 0; i < staged && executor->status == THAW_OK; i++) {
+        uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
+        if (is_upload)
+            memcpy(place, ranges[i].host, ranges[i].size);
+        else
+            VECTOR_NEXT(staging->unpacking) =
+                (struct range){ NULL, ranges[i].host, (uint32_t)(place - staging->bytes), ranges[i].size };
     }
+    add_copy(executor, (struct copy){ bytes, stream.bytes + ranges->offset, size, is_upload });
+    return staged ? staged : 1;
 }
 
+static void move_ranges(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count,
+                        bool is_upload)
+{
+    for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
+        moved += move_some(executor, stream, ranges + moved, count - moved, is_upload);
+}
+
+/* With its padding, so that tables which follow one another go in one transfer. */
 static void upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
 {
-    upload_ranges(executor, offset, &(struct range){ .host = (uint8_t *)table, .size = (uint32_t)size }, 1);
+    uint32_t padded = (uint32_t)round_up(max_u64(size, 1), STREAM_ALIGNMENT);
+    uint8_t *bytes = claim_staging(executor, padded);
+    if (bytes && size > 0)
+        memcpy(bytes, table, size);
+    add_copy(executor, (struct copy){ bytes, offset.bytes, padded, true });
 }
 
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
@@ -148,30 +197,20 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
         if (stream->kind != STREAM_STORED || stream->late != late || stream->first_wave == NEVER)
             continue;
         if (stream->sources)
-            upload_ranges(executor, stream->offset, stream->sources->list.at, stream->sources->list.count);
+            move_ranges(executor, stream->offset, stream->sources->list.at, stream->sources->list.count, true);
         else
             upload_table(executor, stream->offset, stream->table, shape_bytes(stream->shape));
     }
     if (!late)
         upload_table(executor, batch->binding.rows_offset, batch->binding.rows.at,
                      batch->binding.rows.count * sizeof(uint32_t));
+    enqueue_copies(executor);
 }
 
 void transfer_download(struct executor *executor, arena_offset stream, const struct range *ranges, uint32_t count)
 {
-    struct staging *staging = &executor->staging;
-    for (uint32_t staged; count > 0; ranges += max_u64(staged, 1), count -= (uint32_t)max_u64(staged, 1)) {
-        staged = staged_together(executor, ranges, count);
-        uint32_t size = staged ? extent_of(ranges, staged) : ranges->size;
-        uint8_t *bytes = staged && size ? claim_staging(executor, size) : ranges->host;
-        if (!VECTOR_RESERVE(staging->unpacking, staged))
-            executor->status = THAW_E_NO_MEMORY;
-        for (uint32_t i = 0; executor->status == THAW_OK && size && i < staged; i++) {
-            VECTOR_NEXT(staging->unpacking) = ranges[i];
-            VECTOR_LAST(staging->unpacking).offset += (uint32_t)(bytes - staging->bytes) - ranges->offset;
-        }
-        read_arena(executor, stream.bytes + ranges->offset, size, bytes);
-    }
+    move_ranges(executor, stream, ranges, count, false);
+    enqueue_copies(executor);
 }
 
 void transfer_read_reports(struct executor *executor, const struct batch *batch)

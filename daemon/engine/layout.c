@@ -7,7 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A stream comes to life before its first wave, and dies after its last. */
+/* A stream comes to life before its first wave, and dies after its last. Stored ones come before all waves, the late
+ * ones apart from the rest, so that each kind lies together. */
+enum {
+    EARLY_TIME = 0,
+    LATE_TIME = 2,
+    FIRST_WAVE_TIME = 4
+};
+
 struct event {
     uint32_t time;
     stream_index stream;
@@ -38,9 +45,12 @@ static size_t list_events(const struct plan *plan, struct event *events)
         const struct stream *stream = plan_stream(plan, index);
         if (stream->first_wave == NEVER)
             continue;
-        events[count++] = (struct event){ stream->kind == STREAM_STORED ? 0 : 2 * stream->first_wave, index };
+        uint32_t birth = FIRST_WAVE_TIME + 2 * stream->first_wave;
+        if (stream->kind == STREAM_STORED)
+            birth = stream->late ? LATE_TIME : EARLY_TIME;
+        events[count++] = (struct event){ birth, index };
         if (stream->kind != STREAM_DESTINATION)
-            events[count++] = (struct event){ 2 * stream->last_wave + 1, index };
+            events[count++] = (struct event){ FIRST_WAVE_TIME + 2 * stream->last_wave + 1, index };
     }
     qsort(events, count, sizeof *events, by_time);
     return count;

@@ -128,7 +128,7 @@ static json_t *time_stages(struct thaw_rig *rig)
     json_t *stages = json_object();
     prepare(&rig->rig);
     for (unsigned i = 0; i < rig->count; i++) {
-        rig->executors[i]->timed = true;
+        executor_time_commands(rig->executors[i]);
         executor_dispatch(rig->executors[i], rig->batches[i], 0, rig->batches[i]->binding.dispatches.count, NULL);
         require(executor_wait(rig->executors[i]) == THAW_OK, "the timed kernels");
     }

@@ -8,9 +8,10 @@
 #include <string.h>
 
 /* The hardware's prefetcher stops at each page, which halves XXH64's speed on memory that a device has just written. */
-#define HASH_STEP KIB
+#define HASH_STEP 256
 #define PREFETCH_AHEAD (4 * KIB)
 #define CACHE_LINE 64
+#define INTO_SECOND_LEVEL 2
 
 static bool resume_dictionary(struct zstd_planner *planner, struct memory *memory, struct lz_resident content,
                               struct residency *residency)
@@ -132,7 +133,7 @@ bool zstd_check(struct carry *carry, const struct host_check *check, const uint8
     for (uint64_t at = 0; at < check->size; at += HASH_STEP) {
         uint64_t ahead_end = min_u64(at + PREFETCH_AHEAD + HASH_STEP, check->size);
         for (uint64_t ahead = at + PREFETCH_AHEAD; ahead < ahead_end; ahead += CACHE_LINE)
-            __builtin_prefetch(bytes + ahead);
+            __builtin_prefetch(bytes + ahead, 0, INTO_SECOND_LEVEL);
         XXH64_update(hash, bytes + at, min_u64(HASH_STEP, check->size - at));
     }
     return !check->ends || (uint32_t)XXH64_digest(hash) == check->expected;
