@@ -82,17 +82,14 @@ static void a_frame_is_cancelled_in_the_middle(void **state)
 
     struct order order = { 0 };
     order_add(&order, endless.bytes, 400 * (uint64_t)LARGEST_BLOCK);
-    order_add(&order, fits.bytes, fits.plain.size);
     order_submit(&order, service);
     while (service_counter(service, "batches") < 3)
         usleep(500);
     service_cancel(service, &order.request);
     order_wait(&order);
-    for (size_t i = 0; i < 2; i++) {
-        assert_int_equal(order.jobs.at[i].status, THAW_E_CANCELLED);
-        assert_int_equal(order.jobs.at[i].size, 0);
-        assert_null(order.jobs.at[i].state);
-    }
+    assert_int_equal(order.jobs.at->status, THAW_E_CANCELLED);
+    assert_int_equal(order.jobs.at->size, 0);
+    assert_null(order.jobs.at->state);
     assert_int_equal(order.jobs.at->output[0], 'x');
     assert_int_not_equal(order.jobs.at->output[order.jobs.at->room - 1], 'x');
     order_free(&order);

@@ -82,7 +82,7 @@ static void add_mutant(struct campaign *campaign, struct order *order, uint64_t 
     free(mutant.data);
 }
 
-/* Each is lenient in places where the other is not, so they need not refuse the same frames. */
+/* They need not refuse the same frames: above all, libzstd lets most Huffman streams end in the wrong place. */
 static void compare(struct campaign *campaign, const struct job *job, uint64_t seed)
 {
     static uint8_t expected[ROOM];

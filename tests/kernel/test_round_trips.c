@@ -89,6 +89,7 @@ static void append_skippable(struct sample *input, uint32_t size)
 static struct sample concatenate(struct sample *plain, unsigned frames)
 {
     struct sample input = { 0 };
+    *plain = (struct sample){ zeroed(0, 1), 0 };
     for (unsigned i = 0; i < frames; i++) {
         struct sample part = sample_make(SAMPLE_MIXED, i % 5 == 1 ? 330000 : i % 5 * 777, i);
         struct sample frame = sample_compress(
@@ -204,7 +205,7 @@ static void a_stream_in_odd_pieces_with_odd_rooms(void **state)
 {
     struct sample plain = { 0 }, input = concatenate(&plain, 7);
     for (uint64_t seed = 0; seed < 3; seed++) {
-        struct sample output = { 0 };
+        struct sample output = { zeroed(0, 1), 0 };
         assert_int_equal(feed_in_odd_pieces(*state, input, &output, seed), 7);
         assert_int_equal(output.size, plain.size);
         assert_same_bytes(output.data, plain.data, plain.size, seed);
