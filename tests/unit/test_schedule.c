@@ -130,7 +130,9 @@ static void a_row_holds_its_first_group_items_offsets_and_parameters(void **stat
         VECTOR_LAST(plan->runs).parameters[0] = 700 + i;
     }
     struct binding binding = bind_in_tens(plan);
-    const uint32_t rows[] = { 0, 21, 0, 32, 700, 3, 41, 64, 128, 701 };
+    const struct stream *streams = plan->streams.at;
+    const uint32_t rows[] = { 0, 21, streams[0].offset.bytes, streams[1].offset.bytes, 700,
+                              3, 41, streams[2].offset.bytes, streams[3].offset.bytes, 701 };
     assert_int_equal(binding.rows.count, COUNT_OF(rows));
     assert_memory_equal(binding.rows.at, rows, sizeof rows);
     assert_int_equal(binding.rows_offset.bytes, 192);
