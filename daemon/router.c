@@ -8,6 +8,8 @@
 #define TINY_COST (32 * KIB)      /* takes about as long as waking a worker and being woken by it */
 #define WORTH_A_DEVICE (16 * MIB) /* below this, an on-demand daemon leaves OpenCL alone */
 #define WORTH_A_LOOK (MIB)        /* reading a header misses the cache, so only jobs with this much room get it */
+#define LARGE_FEED (4 * MIB)
+#define FEEDS_TO_COME 4
 #define REFUSED QUEUE_COUNT
 
 /* What one request's jobs that leave the choice to us add up to, and where each kind of job goes. */
@@ -92,8 +94,10 @@ static void assess(struct job *job, struct demand *demand)
 
     demand->wants_opencl |= job->engine == THAW_ENGINE_OPENCL;
     if (job->engine == THAW_ENGINE_AUTO) {
-        demand->cost += job->cost;
-        demand->largest = max_u64(demand->largest, job->cost);
+        /* A frame stays on its engine, so a large feed stands for those that will follow it. */
+        uint64_t cost = job->more_input && job->cost >= LARGE_FEED ? FEEDS_TO_COME * job->cost : job->cost;
+        demand->cost += cost;
+        demand->largest = max_u64(demand->largest, cost);
         demand->history = max_u64(demand->history, frame.history + (job->dictionary ? job->dictionary->size : 0));
     }
 }

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Starting a transfer takes about as long as copying half of this, and drivers start one at a time. */
-#define SMALLEST_DIRECT (128 * KIB)
+/* Transfers start one at a time, some 4 µs each. Below this size, copying through staging moves more. */
+#define SMALLEST_DIRECT (48 * KIB)
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 

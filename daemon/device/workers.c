@@ -7,9 +7,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define TURN_COST (4 * MIB) /* what a client adds to a batch before the next one does */
+#define TURN_COST (8 * MIB) /* what a client adds to a batch before the next one does */
 #define MOST_SHARES 4096
 #define IDLE_NS (5 * NS_PER_S) /* before memory goes back to the device */
+#define LINGER_NS 250000
 #define HASH_THREADS 4
 
 /* Small batches show a device's latency, and large ones its rate. These are where the averages start. */
@@ -22,6 +23,7 @@ struct worker {
     pthread_t thread;
     bool running;
     struct pipeline pipeline;
+    uint64_t taken; /* the cost of its shares */
     uint32_t share_count;
     struct share shares[MOST_SHARES];
     uint64_t clients[MOST_SHARES];
@@ -40,32 +42,54 @@ struct workers {
     struct worker each[];
 };
 
-static uint64_t take_share(struct worker *worker)
+/* About what the router counts for jobs with this much output. */
+static uint64_t cost_of_output(uint64_t bytes)
 {
-    struct share share = queue_take(worker->workers->queue, TURN_COST);
-    uint64_t cost = 0;
-    for (uint32_t i = 0; i < share.count; i++)
-        cost += share.jobs[i].cost;
-    if (share.count > 0)
-        worker->shares[worker->share_count++] = share;
-    return cost;
+    return bytes + bytes / 2;
 }
 
-/* Costs are guesses, so this may take more than the batch turns out to hold. */
+static bool ends_its_request(struct share share)
+{
+    const struct request *request = share.jobs->request;
+    return share.jobs + share.count == request->jobs + request->job_count;
+}
+
+/* Takes shares until their cost is `most`, or until it is `enough` and a request has just ended. Costs are guesses,
+ * so this may take more than the batch turns out to hold. */
+static void take_shares(struct worker *worker, uint64_t enough, uint64_t most)
+{
+    while (worker->taken < most && worker->share_count < MOST_SHARES) {
+        struct share share = queue_take(worker->workers->queue, TURN_COST);
+        if (share.count == 0)
+            return;
+        worker->shares[worker->share_count++] = share;
+        worker->taken += share_cost(share);
+        if (worker->taken >= enough && ends_its_request(share))
+            return;
+    }
+}
+
+/* The first batches on an idle device are small, so that the link soon has something to carry. On a busy one, a
+ * batch that would be small waits a moment for company: it takes a worker for as long as a large one does. */
 static void gather(struct worker *worker)
 {
     struct workers *workers = worker->workers;
-    const struct service_settings *settings = workers->device->settings;
-    uint64_t wanted = worker->pipeline.batch->budget.limit.output / 2 * 3;
+    uint64_t delay_ns = workers->device->settings->batch_delay_ms * NS_PER_MS;
+    uint64_t most = cost_of_output(worker->pipeline.batch->budget.limit.output);
     worker->share_count = 0;
+    worker->taken = 0;
     pthread_mutex_lock(&workers->gathering);
-    uint64_t cost = take_share(worker), taken = cost;
-    if (cost > 0 && cost < wanted && settings->batch_delay_ms > 0) {
-        struct timespec delay = clock_timespec(settings->batch_delay_ms * NS_PER_MS);
+    unsigned busy = workers->busy;
+    uint64_t enough = delay_ns ? most : most >> (busy >= 2 ? 1 : 3 - busy);
+    take_shares(worker, enough, most);
+    if (delay_ns == 0 && busy >= 2 && worker->taken < enough / 4)
+        delay_ns = LINGER_NS;
+    if (delay_ns > 0 && worker->taken > 0 && worker->taken < enough) {
+        struct timespec delay = clock_timespec(delay_ns);
         nanosleep(&delay, NULL);
+        take_shares(worker, enough, most);
     }
-    for (; cost > 0 && taken < wanted && worker->share_count < MOST_SHARES; taken += cost)
-        cost = take_share(worker);
+    workers->busy += worker->share_count > 0;
     pthread_mutex_unlock(&workers->gathering);
 }
 
@@ -156,13 +180,12 @@ static void run_batch(struct worker *worker)
     struct batch *batch = worker->pipeline.batch;
     struct metrics *metrics = workers->device->metrics;
     uint64_t start = clock_now_ns();
-    workers->busy++;
     uint64_t clients = plan_batch(worker);
     if (batch->timed)
         metrics_time_stage(metrics, "plan", clock_now_ns() - start);
     pipeline_run(&worker->pipeline);
 
-    double elapsed = (double)(clock_now_ns() - start), cost = 1.5 * (double)batch->budget.used.output;
+    double elapsed = (double)(clock_now_ns() - start), cost = (double)cost_of_output(batch->budget.used.output);
     unsigned busy = workers->busy--;
     if (cost >= SMALL_BATCH)
         average_in_capped(&workers->ns_per_cost, elapsed / (cost * busy));

@@ -27,7 +27,7 @@ void queue_close(struct queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-static uint64_t cost_of(struct share share)
+uint64_t share_cost(struct share share)
 {
     uint64_t cost = 0;
     for (uint32_t i = 0; i < share.count; i++)
@@ -76,7 +76,7 @@ static void insert(struct queue *queue, struct share share, bool in_front)
 
 void queue_put(struct queue *queue, struct share share)
 {
-    atomic_fetch_add(&queue->outstanding, cost_of(share));
+    atomic_fetch_add(&queue->outstanding, share_cost(share));
     insert(queue, share, false);
 }
 
@@ -139,7 +139,7 @@ struct share queue_take(struct queue *queue, uint64_t budget)
 
 void queue_finish(struct queue *queue, struct share share)
 {
-    atomic_fetch_sub(&queue->outstanding, cost_of(share));
+    atomic_fetch_sub(&queue->outstanding, share_cost(share));
     queue->finished(queue, share);
 }
 

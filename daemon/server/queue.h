@@ -12,6 +12,8 @@ struct share {
     uint32_t count;
 };
 
+uint64_t share_cost(struct share share);
+
 struct queue {
     unsigned index; /* which of a client's flows is its place here */
     void (*finished)(struct queue *queue, struct share share);
