@@ -36,6 +36,12 @@ void metrics_time_stage(struct metrics *metrics, const char *name, uint64_t nano
 /* A new reference, or NULL without memory. */
 json_t *metrics_describe(struct metrics *metrics);
 
+/* What an engine expects of some work, from what it has measured. */
+struct forecast {
+    double finish_time_ns; /* if it were queued now */
+    double ns_per_cost;    /* of the whole engine, under load */
+};
+
 /* Moves a running average an eighth of the way to the sample. A sample lost to a race does no harm. */
 static inline void average_in(_Atomic double *average, double sample)
 {

@@ -3,6 +3,8 @@
 #include "daemon/formats/format.h"
 #include "lib/common/bytes.h"
 
+#include <math.h>
+
 #define JOB_OVERHEAD 512          /* what handling any job costs, in bytes decoded */
 #define USUAL_RATIO 4             /* guessed where no header is read */
 #define TINY_COST (32 * KIB)      /* takes about as long as waking a worker and being woken by it */
@@ -10,6 +12,9 @@
 #define WORTH_A_LOOK (MIB)        /* reading a header misses the cache, so only jobs with this much room get it */
 #define LARGE_FEED (4 * MIB)
 #define FEEDS_TO_COME 4
+#define DEVICE_UNDER_LOAD (8 * MIB)
+#define SMALL_REQUEST (256 * KIB)
+#define MUCH_FASTER 2
 #define REFUSED QUEUE_COUNT
 
 /* What one request's jobs that leave the choice to us add up to, and where each kind of job goes. */
@@ -102,20 +107,32 @@ static void assess(struct job *job, struct demand *demand)
     }
 }
 
+/* Under load, a device that is much the faster takes all but small requests. The CPU's threads would add little, and
+ * would take the cores that the clients and the device's own planning need. */
+static bool takes_the_load(const struct queue *queue, struct forecast device, struct forecast cpu, uint64_t cost)
+{
+    return queue->outstanding >= DEVICE_UNDER_LOAD && cost > SMALL_REQUEST &&
+           device.ns_per_cost * MUCH_FASTER < cpu.ns_per_cost;
+}
+
 static void choose_queues(struct router *router, struct demand *demand)
 {
     if ((demand->wants_opencl || demand->cost >= WORTH_A_DEVICE) && !devices_start(router->devices))
         demand->opencl_queue = REFUSED;
     demand->auto_queue = CPU_QUEUE;
-    double soonest = cpu_pool_finish_time_ns(router->cpu, demand->cost, demand->largest), soonest_device = 0;
+    struct forecast cpu = cpu_pool_forecast(router->cpu, demand->cost, demand->largest);
+    double soonest_for_opencl = INFINITY, soonest_for_auto = INFINITY;
     for (unsigned i = 0; i < devices_count(router->devices); i++) {
-        struct device_forecast forecast = devices_forecast(router->devices, i, demand->cost);
-        if (i == 0 || forecast.finish_time_ns < soonest_device) {
-            soonest_device = forecast.finish_time_ns;
+        struct device_outlook device = devices_outlook(router->devices, i, demand->cost);
+        double finish = device.forecast.finish_time_ns;
+        if (finish < soonest_for_opencl) {
+            soonest_for_opencl = finish;
             demand->opencl_queue = i;
         }
-        if (!forecast.is_cpu && demand->history <= forecast.largest_history && forecast.finish_time_ns < soonest) {
-            soonest = forecast.finish_time_ns;
+        bool beats_cpu =
+            finish < cpu.finish_time_ns || takes_the_load(&router->queues[i], device.forecast, cpu, demand->cost);
+        if (beats_cpu && !device.is_cpu && demand->history <= device.largest_history && finish < soonest_for_auto) {
+            soonest_for_auto = finish;
             demand->auto_queue = i;
         }
     }

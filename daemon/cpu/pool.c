@@ -3,7 +3,6 @@
 #include "daemon/clock.h"
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/format.h"
-#include "daemon/metrics.h"
 #include "lib/common/bytes.h"
 
 #include <stdlib.h>
@@ -115,8 +114,9 @@ bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job)
     return take_turn(&pool->callers_workspace, job, CALLER_TURN);
 }
 
-double cpu_pool_finish_time_ns(const struct cpu_pool *pool, uint64_t cost, uint64_t largest)
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, uint64_t cost, uint64_t largest)
 {
     uint64_t waiting = atomic_load(&pool->queue->outstanding) / pool->worker_count;
-    return (double)(waiting + max_u64(cost / pool->worker_count, largest)) * pool->ns_per_cost;
+    double ns_per_cost = pool->ns_per_cost, ahead = (double)(waiting + max_u64(cost / pool->worker_count, largest));
+    return (struct forecast){ ahead * ns_per_cost, ns_per_cost / pool->worker_count };
 }

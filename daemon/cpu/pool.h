@@ -2,6 +2,7 @@
 #ifndef THAW_CPU_POOL_H
 #define THAW_CPU_POOL_H
 
+#include "daemon/metrics.h"
 #include "daemon/server/queue.h"
 
 struct cpu_pool;
@@ -16,7 +17,7 @@ void cpu_pool_stop(struct cpu_pool *pool);
  */
 bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job);
 
-/* When work of this cost, whose largest job costs `largest`, would finish if it were queued now. */
-double cpu_pool_finish_time_ns(const struct cpu_pool *pool, uint64_t cost, uint64_t largest);
+/* For work of this cost, whose largest job costs `largest`. */
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, uint64_t cost, uint64_t largest);
 
 #endif

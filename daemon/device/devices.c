@@ -196,12 +196,12 @@ unsigned devices_count(const struct devices *devices)
     return devices->state == DEVICES_READY ? devices->count : 0;
 }
 
-struct device_forecast devices_forecast(const struct devices *devices, unsigned index, uint64_t cost)
+struct device_outlook devices_outlook(const struct devices *devices, unsigned index, uint64_t cost)
 {
     const struct device *device = devices->open[index];
-    return (struct device_forecast){ .is_cpu = device_is_cpu(device),
-                                     .largest_history = resident_limit(&device->resident),
-                                     .finish_time_ns = workers_finish_time_ns(devices->workers[index], cost) };
+    return (struct device_outlook){ .is_cpu = device_is_cpu(device),
+                                    .largest_history = resident_limit(&device->resident),
+                                    .forecast = workers_forecast(devices->workers[index], cost) };
 }
 
 json_t *devices_describe(struct devices *devices)

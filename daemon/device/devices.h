@@ -15,10 +15,10 @@ enum devices_state {
     DEVICES_NONE
 };
 
-struct device_forecast {
+struct device_outlook {
     bool is_cpu;
     uint64_t largest_history;
-    double finish_time_ns;
+    struct forecast forecast;
 };
 
 /* Once they are started, jobs may be put in queue 0: they wait for a device, or fail with THAW_E_NO_DEVICE. */
@@ -36,7 +36,7 @@ enum devices_state devices_state(const struct devices *devices);
 unsigned devices_count(const struct devices *devices);
 
 /* What would become of work of this cost if it were queued for that device now. */
-struct device_forecast devices_forecast(const struct devices *devices, unsigned index, uint64_t cost);
+struct device_outlook devices_outlook(const struct devices *devices, unsigned index, uint64_t cost);
 
 /* Starts them and waits for that. A new reference, or NULL without memory. */
 json_t *devices_describe(struct devices *devices);

@@ -268,7 +268,8 @@ void workers_stop(struct workers *workers)
     join_and_free(workers);
 }
 
-double workers_finish_time_ns(const struct workers *workers, uint64_t cost)
+struct forecast workers_forecast(const struct workers *workers, uint64_t cost)
 {
-    return workers->latency_ns + (double)(atomic_load(&workers->queue->outstanding) + cost) * workers->ns_per_cost;
+    double ns_per_cost = workers->ns_per_cost, ahead = (double)(workers->queue->outstanding + cost);
+    return (struct forecast){ workers->latency_ns + ahead * ns_per_cost, ns_per_cost };
 }

@@ -13,7 +13,6 @@ struct workers *workers_start(struct device *device, struct queue *queue);
 /* Closes the queue, and joins them. */
 void workers_stop(struct workers *workers);
 
-/* When work of this cost would finish if it were queued now. */
-double workers_finish_time_ns(const struct workers *workers, uint64_t cost);
+struct forecast workers_forecast(const struct workers *workers, uint64_t cost);
 
 #endif
