@@ -304,6 +304,7 @@ python_tests = \
 	tests/service/test_wire_streams.py
 
 EXTRA_DIST += \
+	tests/bench/table \
 	tests/service/cli_support.py \
 	tests/service/harness.py \
 	tests/service/wire.py
