@@ -27,6 +27,7 @@ pkgconfig_DATA = lib/thaw.pc
 
 libcommon_la_SOURCES = \
 	lib/common/bytes.h \
+	lib/common/clock.h \
 	lib/common/status_text.c lib/common/status_text.h \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
 
@@ -36,7 +37,6 @@ libclient_la_SOURCES = \
 	lib/buffer.c lib/buffer.h \
 	lib/call.c lib/call.h \
 	lib/client.c lib/client.h \
-	lib/clock.h \
 	lib/decode.c \
 	lib/dial.c lib/dial.h \
 	lib/dictionary.c lib/dictionary.h \
@@ -102,7 +102,6 @@ kernels.c: cl/embed $(kernels)
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/program.cl >$@.new && mv $@.new $@
 
 libdaemon_a_SOURCES = $(parse_size) \
-	daemon/clock.h \
 	daemon/config_file.c daemon/config_file.h \
 	daemon/explain.c daemon/explain.h \
 	daemon/job.h \
@@ -210,6 +209,8 @@ thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 
 manuals = \
 	man/libthaw.3.md \
+	man/thaw-design.7.md \
+	man/thaw-performance.7.md \
 	man/thaw-protocol.7.md \
 	man/thaw.1.md \
 	man/thawctl.1.md \

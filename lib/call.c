@@ -59,7 +59,7 @@ int thawlib_call(thaw_client *client, struct call *call)
         return status;
     call->epoch = transmission.epoch;
 
-    int64_t deadline = call->timeout_ms > 0 ? deadline_after(call->timeout_ms) : NEVER;
+    int64_t deadline = call->timeout_ms > 0 ? deadline_after(call->timeout_ms) : NO_DEADLINE;
     if (!thawlib_wait_for_daemon(client, is_answered, &exchange, deadline)) {
         thawlib_transport_close(client, "it did not answer");
         return FAIL(THAW_E_TIMEOUT, "the daemon did not answer within %d seconds", call->timeout_ms / 1000);

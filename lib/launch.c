@@ -1,7 +1,7 @@
 #include "lib/launch.h"
 
-#include "lib/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 #include "lib/dial.h"
 #include "lib/error.h"
 

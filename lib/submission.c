@@ -210,7 +210,7 @@ static int cancel_parts(thaw_client *client, const struct submission *submission
     transmission.pieces[0] = (struct iovec){ messages, unanswered * sizeof *messages };
     int status = thawlib_send(client, &transmission);
     if (status == THAW_OK)
-        thawlib_wait_for_daemon(client, is_zero, &unanswered, NEVER);
+        thawlib_wait_for_daemon(client, is_zero, &unanswered, NO_DEADLINE);
     return status == THAW_E_DISCONNECTED ? THAW_OK : status; /* the loss has answered them all */
 }
 

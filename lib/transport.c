@@ -48,7 +48,7 @@ static bool would_block(int error)
 
 static ssize_t read_some(int socket, void *bytes, size_t room, int64_t deadline)
 {
-    if (deadline == NEVER)
+    if (deadline == NO_DEADLINE)
         return recv(socket, bytes, room, 0);
     int64_t left = deadline - clock_now();
     if (left > 0) {
@@ -138,7 +138,7 @@ static void read_to_the_end(thaw_client *client, uint64_t epoch)
 {
     if (client->connection.epoch == epoch)
         shutdown(client->connection.socket, SHUT_RDWR);
-    thawlib_wait_for_daemon(client, epoch_has_ended, &epoch, NEVER);
+    thawlib_wait_for_daemon(client, epoch_has_ended, &epoch, NO_DEADLINE);
 }
 
 /* The daemon stops reading while its replies lie unread, so a blocked writer sees to it that they are read. */

@@ -18,7 +18,7 @@ static void sleep_as(thaw_client *client, struct waiter *waiter, int64_t deadlin
     thawlib_poll_fd_update(client);
     pthread_cond_init(&waiter->wake, NULL);
     list_append(&client->connection.waiters, &waiter->link);
-    if (deadline == NEVER) {
+    if (deadline == NO_DEADLINE) {
         pthread_cond_wait(&waiter->wake, &client->lock);
     } else {
         struct timespec end = to_timespec(deadline);
@@ -41,9 +41,9 @@ bool thawlib_wait_for_daemon(thaw_client *client, condition *met, const void *co
         bool reply_is_arriving = false;
         if (needs_reader(connection))
             reply_is_arriving = thawlib_receive(client, deadline) && connection->received_size > 0;
-        else if (deadline == NEVER || clock_now() < deadline)
+        else if (deadline == NO_DEADLINE || clock_now() < deadline)
             sleep_as(client, &waiter, deadline);
-        if (deadline != NEVER && !reply_is_arriving && clock_now() >= deadline)
+        if (deadline != NO_DEADLINE && !reply_is_arriving && clock_now() >= deadline)
             break;
     }
     thawlib_pass_on_reading(client);
@@ -54,7 +54,7 @@ void thawlib_wait_for_threads(thaw_client *client, condition *met, const void *c
 {
     struct waiter waiter = { .met = met, .context = context };
     while (!met(client, context))
-        sleep_as(client, &waiter, NEVER);
+        sleep_as(client, &waiter, NO_DEADLINE);
 }
 
 void thawlib_wake_waiters(thaw_client *client)

@@ -3,7 +3,7 @@
 #define THAW_LIB_WAIT_H
 
 #include "lib/client.h"
-#include "lib/clock.h"
+#include "lib/common/clock.h"
 
 typedef bool condition(const thaw_client *client, const void *context);
 

@@ -1,9 +1,9 @@
 #include "daemon/cpu/pool.h"
 
-#include "daemon/clock.h"
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/format.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <uv.h>
@@ -55,14 +55,14 @@ static void decode_share(struct worker *worker, struct share share)
 {
     struct cpu_pool *pool = worker->pool;
     bool resumed = share.jobs->started;
-    uint64_t start = clock_now_ns(), cost = 0;
+    uint64_t start = clock_now(), cost = 0;
     uint32_t done = 0;
     for (; done < share.count && take_turn(&worker->workspace, &share.jobs[done], WORKER_TURN); done++)
         cost += share.jobs[done].cost;
     if (done < share.count)
         queue_put_back(pool->queue, (struct share){ share.jobs + done, share.count - done });
     else if (!resumed && cost >= SHARE_COST / 4)
-        average_in(&pool->ns_per_cost, (double)(clock_now_ns() - start) / (double)cost);
+        average_in(&pool->ns_per_cost, (double)(clock_now() - start) / (double)cost);
     if (done > 0)
         queue_finish(pool->queue, (struct share){ share.jobs, done });
 }

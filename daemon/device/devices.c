@@ -1,15 +1,15 @@
 #include "daemon/device/devices.h"
 
-#include "daemon/clock.h"
 #include "daemon/device/diagnosis.h"
 #include "daemon/device/trial.h"
 #include "daemon/device/workers.h"
 #include "daemon/log.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define STOP_PATIENCE_NS (NS_PER_S / 2) /* for a start-up that is nearly over */
+#define STOP_PATIENCE_NS (SECOND / 2) /* for a start-up that is nearly over */
 
 struct devices {
     const struct service_settings *settings;
@@ -171,7 +171,7 @@ static bool await_start(struct devices *devices, const struct timespec *deadline
 
 bool devices_stop(struct devices *devices)
 {
-    struct timespec deadline = clock_timespec(clock_now_ns() + STOP_PATIENCE_NS);
+    struct timespec deadline = to_timespec(clock_now() + STOP_PATIENCE_NS);
     if (!await_start(devices, &deadline))
         return false;
     queue_close(devices->queues);

@@ -1,15 +1,15 @@
 #include "daemon/device/executor.h"
 
 #include "cl/common/binding.h"
-#include "daemon/clock.h"
 #include "daemon/device/transfer.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 
 #define SHORTEST_NAP_NS 20000 /* the kernel's timer slack adds 50 µs */
-#define LONGEST_NAP_NS (2 * NS_PER_MS)
+#define LONGEST_NAP_NS (2 * MILLISECOND)
 
 static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
 {
@@ -202,9 +202,9 @@ void executor_await(struct executor *executor, cl_event mark)
 {
     if (!mark)
         return;
-    for (uint64_t start = clock_now_ns(); is_pending(executor, mark);) {
+    for (uint64_t start = clock_now(); is_pending(executor, mark);) {
         struct timespec nap =
-            clock_timespec(min_u64(max_u64((clock_now_ns() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
+            to_timespec(min_u64(max_u64((clock_now() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
         nanosleep(&nap, NULL);
     }
 }

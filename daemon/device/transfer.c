@@ -135,14 +135,19 @@ static uint32_t extent_of(const struct range *ranges, uint32_t count)
     return ranges[count - 1].offset + ranges[count - 1].size - ranges->offset;
 }
 
+/* Two regions may be neighbours in the address space, but one transfer cannot span their pins. */
+static bool continues_in_staging(const struct executor *executor, const struct copy *first, const struct copy *next)
+{
+    return first->host + first->size == next->host && first->at + first->size == next->at &&
+           is_staged(executor, first) && is_staged(executor, next);
+}
+
 static void add_copy(struct executor *executor, struct copy copy)
 {
-    struct copy *last = executor->copies.count ? &VECTOR_LAST(executor->copies) : NULL;
     if (executor->status != THAW_OK)
         return;
-    if (last && last->host + last->size == copy.host && last->at + last->size == copy.at && is_staged(executor, last) &&
-        is_staged(executor, &copy))
-        last->size += copy.size;
+    if (executor->copies.count > 0 && continues_in_staging(executor, &VECTOR_LAST(executor->copies), &copy))
+        VECTOR_LAST(executor->copies).size += copy.size;
     else if (VECTOR_RESERVE(executor->copies, 1))
         VECTOR_NEXT(executor->copies) = copy;
     else

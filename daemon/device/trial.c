@@ -1,10 +1,10 @@
 #include "daemon/device/trial.h"
 
-#include "daemon/clock.h"
 #include "daemon/device/pipeline.h"
 #include "daemon/device/transfer.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -80,10 +80,10 @@ static uint64_t time_literals(struct trial *trial, enum literal_store store)
     for (int round = 0; round < TIMED_ROUNDS && index < binding->dispatches.count; round++) {
         if (!executor_set_literal_store(executor, store))
             break;
-        uint64_t start = clock_now_ns();
+        uint64_t start = clock_now();
         executor_dispatch(executor, trial->pipeline.batch, index, index + 1, NULL);
         if (executor_check(executor, clFinish(executor->queue)))
-            best = min_u64(best, clock_now_ns() - start);
+            best = min_u64(best, clock_now() - start);
     }
     return best;
 }

@@ -1,15 +1,15 @@
 #include "daemon/device/workers.h"
 
-#include "daemon/clock.h"
 #include "daemon/device/pipeline.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #define TURN_COST (8 * MIB) /* what a client adds to a batch before the next one does */
 #define MOST_SHARES 4096
-#define IDLE_NS (5 * NS_PER_S) /* before memory goes back to the device */
+#define IDLE_NS (5 * SECOND) /* before memory goes back to the device */
 #define LINGER_NS 250000
 #define HASH_THREADS 4
 
@@ -74,7 +74,7 @@ static void take_shares(struct worker *worker, uint64_t enough, uint64_t most)
 static void gather(struct worker *worker)
 {
     struct workers *workers = worker->workers;
-    uint64_t delay_ns = workers->device->settings->batch_delay_ms * NS_PER_MS;
+    uint64_t delay_ns = workers->device->settings->batch_delay_ms * MILLISECOND;
     uint64_t most = cost_of_output(worker->pipeline.batch->budget.limit.output);
     worker->share_count = 0;
     worker->taken = 0;
@@ -85,7 +85,7 @@ static void gather(struct worker *worker)
     if (delay_ns == 0 && busy >= 2 && worker->taken < enough / 4)
         delay_ns = LINGER_NS;
     if (delay_ns > 0 && worker->taken > 0 && worker->taken < enough) {
-        struct timespec delay = clock_timespec(delay_ns);
+        struct timespec delay = to_timespec(delay_ns);
         nanosleep(&delay, NULL);
         take_shares(worker, enough, most);
     }
@@ -179,13 +179,13 @@ static void run_batch(struct worker *worker)
     struct workers *workers = worker->workers;
     struct batch *batch = worker->pipeline.batch;
     struct metrics *metrics = workers->device->metrics;
-    uint64_t start = clock_now_ns();
+    uint64_t start = clock_now();
     uint64_t clients = plan_batch(worker);
     if (batch->timed)
-        metrics_time_stage(metrics, "plan", clock_now_ns() - start);
+        metrics_time_stage(metrics, "plan", clock_now() - start);
     pipeline_run(&worker->pipeline);
 
-    double elapsed = (double)(clock_now_ns() - start), cost = (double)cost_of_output(batch->budget.used.output);
+    double elapsed = (double)(clock_now() - start), cost = (double)cost_of_output(batch->budget.used.output);
     unsigned busy = workers->busy--;
     if (cost >= SMALL_BATCH)
         average_in_capped(&workers->ns_per_cost, elapsed / (cost * busy));

@@ -1,6 +1,6 @@
 #include "daemon/server/queue.h"
 
-#include "daemon/clock.h"
+#include "lib/common/clock.h"
 
 void queue_init(struct queue *queue, unsigned index, void (*finished)(struct queue *, struct share), void *owner)
 {
@@ -87,7 +87,7 @@ void queue_put_back(struct queue *queue, struct share share)
 
 enum queue_event queue_wait(struct queue *queue, uint64_t timeout_ns)
 {
-    struct timespec deadline = clock_timespec(clock_now_ns() + timeout_ns);
+    struct timespec deadline = to_timespec(clock_now() + timeout_ns);
     int timed_out = 0;
     pthread_mutex_lock(&queue->lock);
     while (!queue->first && !queue->closed && !timed_out)

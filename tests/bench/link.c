@@ -1,7 +1,7 @@
 #include "tests/bench/link.h"
 
-#include "daemon/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 #include "tests/bench/rig.h"
 
 #define READ_SIZE (512 * MIB)
@@ -23,9 +23,9 @@ double link_gb_per_second(const struct device *device)
     uint64_t best = UINT64_MAX;
     for (int read = 0; read < READS; read++) {
         host[size - 1] = 0;
-        uint64_t start = clock_now_ns();
+        uint64_t start = clock_now();
         cl_int error = clEnqueueReadBuffer(queue, source, CL_TRUE, 0, size, host, 0, NULL, NULL);
-        best = min_u64(best, clock_now_ns() - start);
+        best = min_u64(best, clock_now() - start);
         require(error == CL_SUCCESS && host[size - 1] == POISON, "a read over the link");
     }
     clEnqueueUnmapMemObject(queue, pinned, host, 0, NULL, NULL);

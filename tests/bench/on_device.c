@@ -1,9 +1,9 @@
 /* Times decoding on the device alone, thaw beside nvCOMP on the same frames, and prints one line of JSON for each.
  * tests/bench/table runs it; by hand, its options are for trying other kernel shapes. */
-#include "daemon/clock.h"
 #include "daemon/device/trial.h"
 #include "lib/cli/thawctl/workload.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 #include "lib/common/parse_size.h"
 #include "tests/bench/link.h"
 #include "tests/bench/rig.h"
@@ -33,12 +33,10 @@ struct options {
     bool no_peer, link;
 };
 
-void require(bool holds, const char *what)
+void fail(const char *what)
 {
-    if (!holds) {
-        fprintf(stderr, "on_device: failed: %s\n", what);
-        _Exit(EXIT_FAILURE);
-    }
+    fprintf(stderr, "on_device: failed: %s\n", what);
+    _Exit(EXIT_FAILURE);
 }
 
 void *allocate(size_t count, size_t size)
@@ -163,9 +161,9 @@ static double timed_run(struct rig *rig, const struct frames *frames)
 {
     const struct workload *workload = frames->workload;
     rig->prepare(rig);
-    uint64_t start = clock_now_ns();
+    uint64_t start = clock_now();
     rig->decode(rig);
-    uint64_t elapsed = clock_now_ns() - start;
+    uint64_t elapsed = clock_now() - start;
     for (size_t i = 0; i < workload->frame_count; i++) /* a fetch that left one out must not pass */
         frames->output[i * workload->spec.frame_size] = (uint8_t) ~*workload_frame(workload, i).plain;
     rig->fetch(rig);

@@ -39,7 +39,14 @@ struct rig *thaw_rig_open(struct device *device, const struct frames *frames, un
 
 struct rig *nvcomp_rig_open(const struct frames *frames);
 
-void require(bool holds, const char *what);
+_Noreturn void fail(const char *what);
+
+static inline void require(bool holds, const char *what)
+{
+    if (!holds)
+        fail(what);
+}
+
 void *allocate(size_t count, size_t size);
 
 #endif

@@ -1,8 +1,8 @@
 /* The daemon's own planner and kernels, with every check on, and with the transfers left out of the timed part. */
-#include "daemon/clock.h"
 #include "daemon/device/transfer.h"
 #include "daemon/engine/shape.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 #include "tests/bench/rig.h"
 
 #include <stdlib.h>
@@ -53,7 +53,7 @@ static void plan(struct thaw_rig *rig)
             rig->executors[rig->count] = executor_new(rig->device);
             require(*batch && rig->executors[rig->count], "an executor");
         }
-        uint64_t start = clock_now_ns();
+        uint64_t start = clock_now();
         batch_begin(*batch, &settings, min_u64(LARGEST_STREAM, rig->device->info.largest_buffer));
         for (const struct slice *slice; next < workload->frame_count && (slice = batch_add(*batch, &rig->jobs[next]));
              next++) {
@@ -61,7 +61,7 @@ static void plan(struct thaw_rig *rig)
             batch_prefetch(&rig->jobs[next], (uint32_t)(workload->frame_count - next));
         }
         require(batch_seal(*batch, rig->device->shapes) == THAW_OK, "a plan");
-        rig->planning_ns += clock_now_ns() - start;
+        rig->planning_ns += clock_now() - start;
     }
 }
 

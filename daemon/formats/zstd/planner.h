@@ -99,9 +99,9 @@ enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_
                                 uint32_t *bound);
 
 void zstd_prefetch_frame(const uint8_t *input, uint64_t size);
-void zstd_add_slice(struct planner *planner, struct budget *budget, struct slice *slice);
-enum thaw_status zstd_resume(struct planner *planner, struct slice *slice, struct residency *residency);
-void zstd_settle(struct planner *planner, struct slice *slice, uint32_t generation, struct host_checks *checks);
+void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
+enum thaw_status zstd_resume(struct planner *base, struct slice *slice, struct residency *residency);
+void zstd_settle(struct planner *base, struct slice *slice, uint32_t generation, struct host_checks *checks);
 bool zstd_check(struct carry *carry, const struct host_check *check, const uint8_t *bytes);
 
 #endif

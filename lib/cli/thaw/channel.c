@@ -1,8 +1,8 @@
 #include "lib/cli/thaw/channel.h"
 
 #include "lib/cli/thaw/thread.h"
-#include "lib/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 

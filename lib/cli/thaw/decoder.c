@@ -3,8 +3,8 @@
 #include "lib/cli/contents.h"
 #include "lib/cli/thaw/channel.h"
 #include "lib/cli/thaw/thread.h"
-#include "lib/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

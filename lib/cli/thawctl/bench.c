@@ -3,8 +3,8 @@
 #include "lib/cli/thawctl/bench_table.h"
 #include "lib/cli/thawctl/crew.h"
 #include "lib/cli/thawctl/query.h"
-#include "lib/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "lib/cli/thawctl/crew.h"
 
-#include "lib/clock.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
-/* Deadlines, in nanoseconds of the monotonic clock. */
-#ifndef THAW_LIB_CLOCK_H
-#define THAW_LIB_CLOCK_H
+/* Times and deadlines, in nanoseconds of the monotonic clock. */
+#ifndef THAW_CLOCK_H
+#define THAW_CLOCK_H
 
 #include <stdint.h>
 #include <time.h>
@@ -8,7 +8,7 @@
 #define MICROSECOND ((int64_t)1000)
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
-#define NEVER INT64_MAX
+#define NO_DEADLINE INT64_MAX
 
 static inline int64_t clock_now(void)
 {
@@ -19,7 +19,7 @@ static inline int64_t clock_now(void)
 
 static inline int64_t deadline_after(int milliseconds)
 {
-    return milliseconds < 0 ? NEVER : clock_now() + milliseconds * MILLISECOND;
+    return milliseconds < 0 ? NO_DEADLINE : clock_now() + milliseconds * MILLISECOND;
 }
 
 static inline struct timespec to_timespec(int64_t nanoseconds)
