@@ -10,6 +10,8 @@
 #define DEFAULT_MEMORY (4 * GIB)
 #define GPU_BATCHES 6 /* a batch's kernels take about twice as long as its download, which is what should be busy */
 #define CPU_BATCHES 2
+
+/* The second keeps the link busy while the host notices that the first is done. */
 #define UPLOADS_AT_ONCE 2
 #define DOWNLOADS_AT_ONCE 2
 
