@@ -160,11 +160,11 @@ INLINE uint gather_byte(const struct execution *execution, const struct lz_span 
 }
 
 INLINE void gather_tile(const struct execution *execution, const struct lz_span *span, const struct tile *tile,
-                        local struct tile_memory *memory, bool chased)
+                        uint length, local struct tile_memory *memory, bool chased)
 {
     local uint *cells = (local uint *)memory->cells + tile->skew;
 #pragma unroll 1
-    for (uint first = LANE; first < tile->length; first += LZ_LOADS * LZ_LANES) {
+    for (uint first = LANE; first < length; first += LZ_LOADS * LZ_LANES) {
         uint mine[LZ_LOADS];
 #pragma unroll
         for (uint n = 0, i = first; n < LZ_LOADS; n++, i += LZ_LANES)
@@ -177,10 +177,10 @@ INLINE void gather_tile(const struct execution *execution, const struct lz_span 
 
 /* For the rarer tiles: those that may reach into a history or a dictionary, or have one literal repeated. */
 INLINE void gather_any_tile(const struct execution *execution, const struct lz_span *span, const struct tile *tile,
-                            local struct tile_memory *memory, bool chased)
+                            uint length, local struct tile_memory *memory, bool chased)
 {
 #pragma unroll 1
-    for (uint i = LANE; i < tile->length; i += LZ_LANES) {
+    for (uint i = LANE; i < length; i += LZ_LANES) {
         uint2 sequence = sequence_of_byte(memory, tile, i);
         uint position = tile->position + i, cell;
         if (i >= (sequence.x & ((1u << SPLIT_BITS) - 1)) && sequence.y > position)
@@ -258,10 +258,10 @@ INLINE uint execute_span(const struct execution *execution, const struct lz_span
             memory->marks[parity ^ 1][LANE] = 0;
         uint position = span->position + base;
         struct tile tile = { base, end - base, position, (position + (chased ? 0 : execution->out)) % 4, marks };
-        if (position < execution->resident_reach || span->flags & LZ_ONE_LITERAL)
-            gather_any_tile(execution, span, &tile, memory, chased);
-        else
-            gather_tile(execution, span, &tile, memory, chased);
+        /* One of the two gets no bytes. An if and else between barriers here crashes PoCL 5's compiler. */
+        bool is_rare = position < execution->resident_reach || span->flags & LZ_ONE_LITERAL;
+        gather_any_tile(execution, span, &tile, is_rare ? tile.length : 0, memory, chased);
+        gather_tile(execution, span, &tile, is_rare ? 0 : tile.length, memory, chased);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         finish_tile(execution, &tile, memory, chased);
