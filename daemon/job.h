@@ -25,7 +25,7 @@ struct decoder_state {
 
 /* What a client's stream keeps from one feed to the next. The server zeroes it, passes it with every feed, and
  * releases the state, if there is one, when the stream closes. */
-struct session {
+struct feed_context {
     struct decoder_state *state; /* NULL between frames */
     unsigned queue;              /* of the engine that owns the state */
     bool past_first_frame;
@@ -39,12 +39,12 @@ struct job {
     uint8_t *output;
     uint64_t input_size, room;
     struct memory *input_memory, *output_memory, *dictionary;
-    struct session *session; /* NULL for an item */
-    uint64_t max_window;     /* 1 to MAX_WINDOW */
-    uint16_t flags;          /* enum thaw_decode_flag */
-    uint8_t format;          /* enum thaw_format: AUTO, or one in service_formats() */
-    uint8_t engine;          /* enum thaw_engine, as asked for */
-    bool more_input;         /* a feed that is not the last */
+    struct feed_context *feeds; /* NULL for an item */
+    uint64_t max_window;        /* 1 to MAX_WINDOW */
+    uint16_t flags;             /* enum thaw_decode_flag */
+    uint8_t format;             /* enum thaw_format: AUTO, or one in service_formats() */
+    uint8_t engine;             /* enum thaw_engine, as asked for */
+    bool more_input;            /* a feed that is not the last */
 
     /* The result. A job that is submitted with a status other than THAW_OK keeps it and is not decoded. */
     uint8_t engine_used;

@@ -27,12 +27,12 @@ struct demand {
 static void complete(struct router *router, struct share share)
 {
     for (struct job *job = share.jobs; job < share.jobs + share.count; job++) {
-        if (job->state && (!job->session || job->status != THAW_OK)) {
+        if (job->state && (!job->feeds || job->status != THAW_OK)) {
             job->state->release(job->state);
             job->state = NULL;
         }
-        if (job->session)
-            job->session->state = job->state;
+        if (job->feeds)
+            job->feeds->state = job->state;
         else if (job->status != THAW_OK && job->status != THAW_E_NO_ROOM)
             job->size = 0;
     }
@@ -45,7 +45,7 @@ static void complete(struct router *router, struct share share)
 static bool should_replay_on_cpu(const struct job *job)
 {
     return (job->status == THAW_E_DEVICE || job->status == THAW_E_DEVICE_MEMORY) && job->engine == THAW_ENGINE_AUTO &&
-           !job->session;
+           !job->feeds;
 }
 
 static void replay_on_cpu(struct router *router, struct job *job)
@@ -89,7 +89,7 @@ void router_destroy(struct router *router)
 static void assess(struct job *job, struct demand *demand)
 {
     struct first_frame frame = { 0 };
-    job->state = job->session ? job->session->state : NULL;
+    job->state = job->feeds ? job->feeds->state : NULL;
     if (job->status != THAW_OK)
         return;
     if (job->room >= WORTH_A_LOOK && !job->state)
@@ -142,8 +142,8 @@ static unsigned queue_for(const struct job *job, const struct demand *demand)
 {
     if (job->status != THAW_OK)
         return REFUSED;
-    if (job->session && job->state)
-        return job->session->queue;
+    if (job->feeds && job->state)
+        return job->feeds->queue;
     if (job->engine == THAW_ENGINE_CPU)
         return CPU_QUEUE;
     return job->engine == THAW_ENGINE_OPENCL ? demand->opencl_queue : demand->auto_queue;
@@ -159,8 +159,8 @@ static void hand_over(struct router *router, struct share share, unsigned index)
     }
     struct queue *queue = &router->queues[index];
     struct job *job = share.jobs;
-    if (job->session)
-        job->session->queue = index;
+    if (job->feeds)
+        job->feeds->queue = index;
     bool tiny = job->request->job_count == 1 && job->cost <= TINY_COST;
     if (tiny && index == CPU_QUEUE && cpu_pool_decode_here(router->cpu, job))
         complete(router, share);

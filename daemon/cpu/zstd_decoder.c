@@ -58,7 +58,7 @@ static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const 
         return NULL;
     *decoder = (struct zstd_decoder){ .state.release = release_decoder,
                                       .context = decoder->context ? decoder->context : ZSTD_createDCtx(),
-                                      .past_first_frame = job->session && job->session->past_first_frame };
+                                      .past_first_frame = job->feeds && job->feeds->past_first_frame };
     if (decoder->context)
         return decoder;
     free(decoder);
@@ -121,7 +121,7 @@ static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct job *jo
         return THAW_E_TRAILING_DATA;
     if (status == THAW_OK && !frame.skippable)
         status = zstd_admit_frame(job, &frame);
-    if (status == THAW_OK && !frame.skippable && !job->session && frame.content_size > job->room - job->size)
+    if (status == THAW_OK && !frame.skippable && !job->feeds && frame.content_size > job->room - job->size)
         status = THAW_E_NO_ROOM;
     if (status == THAW_OK && !frame.skippable)
         status = configure(decoder, job);
@@ -162,7 +162,7 @@ static bool has_work(const struct zstd_decoder *decoder, const struct job *job)
 
 static bool stream_is_full(const struct job *job)
 {
-    return job->session && job->size == job->room;
+    return job->feeds && job->size == job->room;
 }
 
 static void decode_turn(struct cpu_workspace *workspace, struct zstd_decoder *decoder, struct job *job, uint64_t budget)
@@ -202,8 +202,8 @@ bool cpu_decode_zstd(struct cpu_workspace *workspace, struct job *job, uint64_t 
     } else if (job->status == THAW_OK && !job->more_input && !(between_frames && decoder->past_first_frame)) {
         job->status = THAW_E_TRUNCATED;
     }
-    if (job->session)
-        job->session->past_first_frame = decoder->past_first_frame;
+    if (job->feeds)
+        job->feeds->past_first_frame = decoder->past_first_frame;
     if (job->status != THAW_OK || between_frames)
         give_up_decoder(workspace, job, decoder);
     return true;

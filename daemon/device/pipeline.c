@@ -116,7 +116,7 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
     else
         formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
                                                 pipeline->executor->generation, carry ? &landing->checks : NULL);
-    if (slice->status != THAW_OK && !job->session)
+    if (slice->status != THAW_OK && !job->feeds)
         slice->produced = 0;
     if (!ranges_add(&pipeline->deliveries[slice->format],
                     (struct range){ job->output_memory, output, slice->out, slice->produced })) {

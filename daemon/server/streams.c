@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 struct client_stream {
-    struct session session;
+    struct feed_context feeds;
     struct thaw_wire_params params; /* with no dictionary id: the client may unload it and use the id again */
     struct resource *dictionary;
     struct feed *feed;                 /* in flight */
@@ -27,7 +27,7 @@ struct feed {
 
 static void release_state(struct chore *chore)
 {
-    struct decoder_state *state = CONTAINER_OF(chore, struct client_stream, disposal)->session.state;
+    struct decoder_state *state = CONTAINER_OF(chore, struct client_stream, disposal)->feeds.state;
     state->release(state);
 }
 
@@ -42,7 +42,7 @@ static void free_stream(struct chore *chore)
 static void dispose(struct server *server, struct client_stream *stream)
 {
     server->counts.streams--;
-    if (stream->session.state)
+    if (stream->feeds.state)
         chore_start(server, &stream->disposal, release_state, free_stream);
     else
         free_stream(&stream->disposal);
@@ -88,7 +88,7 @@ void handle_open_stream(const struct call *call)
 
 static uint8_t progress_flags(const struct feed *feed, const struct job *job)
 {
-    if (job->status != THAW_OK || feed->stream->session.state || job->room_wanted != 0)
+    if (job->status != THAW_OK || feed->stream->feeds.state || job->room_wanted != 0)
         return 0;
     return THAW_WIRE_BETWEEN_FRAMES | (feed->last && job->consumed == feed->input_size ? THAW_WIRE_FINISHED : 0);
 }
@@ -137,7 +137,7 @@ static void begin_feed(const struct call *call, struct client_stream *stream)
     feed->stream = stream;
     feed->input_size = wanted->input.size;
     feed->last = (wanted->flags & THAW_WIRE_FEED_END) != 0;
-    job->session = &stream->session;
+    job->feeds = &stream->feeds;
     job->dictionary = stream->dictionary ? &stream->dictionary->memory : NULL;
     job->more_input = !feed->last;
     stream->feed = feed;

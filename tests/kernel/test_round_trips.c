@@ -179,14 +179,14 @@ static void an_offset_may_pass_a_small_window_by_up_to_a_page(void **state)
 /* Returns the number of frames that ended. */
 static uint64_t feed_in_odd_pieces(struct service *service, struct sample input, struct sample *output, uint64_t seed)
 {
-    struct session session = { 0 };
+    struct feed_context feeds = { 0 };
     uint64_t frames = 0, wanted = 0;
     for (size_t at = 0; at < input.size || wanted > 0;) {
         uint32_t largest = sample_random(&seed) % 3 ? 150000 : 9;
         struct sample piece = { input.data + at, min_u64(1 + sample_random(&seed) % largest, input.size - at) };
         struct order order = { 0 };
         struct job *job = order_add(&order, piece, wanted + sample_random(&seed) % (seed & 1 << 20 ? 700001 : 1001));
-        job->session = &session;
+        job->feeds = &feeds;
         job->more_input = at + piece.size < input.size;
         order_run(&order, service);
         assert_int_equal(job->status, THAW_OK);
@@ -197,7 +197,7 @@ static uint64_t feed_in_odd_pieces(struct service *service, struct sample input,
         wanted = job->room_wanted;
         order_free(&order);
     }
-    assert_null(session.state);
+    assert_null(feeds.state);
     return frames;
 }
 

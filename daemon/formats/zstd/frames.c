@@ -76,7 +76,7 @@ static enum thaw_status gather_unit(struct walk *walk, uint32_t needed)
 {
     struct job *job = walk->job;
     struct zstd_carry *carry = walk->carry;
-    if (!job->session)
+    if (!job->feeds)
         return THAW_E_TRUNCATED;
     if (!carry->partial)
         carry->partial = malloc(LARGEST_UNIT);
@@ -246,7 +246,7 @@ static enum thaw_status walk_frame_header(struct walk *walk)
     cursor->frame_bound = 0;
     cursor->frame_has_blocks = false;
     status = zstd_admit_frame(walk->job, &cursor->frame);
-    if (status != THAW_OK || walk->job->session)
+    if (status != THAW_OK || walk->job->feeds)
         return status;
     if (cursor->frame.content_size > walk->job->room - cursor->promised)
         return THAW_E_NO_ROOM;
@@ -284,7 +284,7 @@ static void account_for_block(struct walk *walk, uint32_t bound, uint64_t scratc
     walk->capacity += output;
     walk->cursor.frame_bound += growth;
     walk->cursor.frame_has_blocks = true;
-    walk->cursor.promised += walk->job->session ? growth : 0;
+    walk->cursor.promised += walk->job->feeds ? growth : 0;
     walk->budget->used.output += output;
     walk->budget->used.memory += output + scratch + TABLE_BYTES_PER_BLOCK;
     walk->budget->used.blocks++;
@@ -317,7 +317,7 @@ static enum thaw_status walk_block(struct walk *walk)
     __builtin_prefetch(unit.bytes + header.size);
 
     /* An item that overflows has failed, so the device may be the one to find out. A stream has to stop short. */
-    if (walk->job->session && growth_by(walk, header.output_bound) > walk->job->room - walk->cursor.promised) {
+    if (walk->job->feeds && growth_by(walk, header.output_bound) > walk->job->room - walk->cursor.promised) {
         walk->job->room_wanted = header.output_bound;
         walk->stopped = true;
         return THAW_OK;
@@ -362,8 +362,8 @@ static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
         if (was_in_frame)
             carry_tables(walk);
     }
-    if (walk->job->session)
-        walk->job->session->past_first_frame = walk->cursor.past_first_frame;
+    if (walk->job->feeds)
+        walk->job->feeds->past_first_frame = walk->cursor.past_first_frame;
     return status;
 }
 
@@ -379,11 +379,11 @@ void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *s
         walk.carry = CONTAINER_OF(slice->carry, struct zstd_carry, carry);
         walk.cursor = walk.carry->cursor;
         walk.cursor.promised = job->started ? walk.cursor.promised : 0;
-    } else if (job->session) {
-        walk.cursor.past_first_frame = job->session->past_first_frame;
+    } else if (job->feeds) {
+        walk.cursor.past_first_frame = job->feeds->past_first_frame;
     }
 
-    bool ready = VECTOR_RESERVE(planner->slices, 1) && (walk.carry || !job->session || make_carry(&walk));
+    bool ready = VECTOR_RESERVE(planner->slices, 1) && (walk.carry || !job->feeds || make_carry(&walk));
     slice->status = ready ? end_slice(&walk, walk_slice(&walk)) : THAW_E_NO_MEMORY;
     slice->last = walk.stopped || slice->status != THAW_OK;
     if (slice->status == THAW_E_NO_MEMORY)

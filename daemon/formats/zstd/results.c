@@ -82,7 +82,7 @@ static enum thaw_status settle_part(const struct zstd_planner *planner, uint32_t
     const struct zstd_frame_result *result = &planner->results.at[index];
     struct zstd_carry *carry = slice->carry ? CONTAINER_OF(slice->carry, struct zstd_carry, carry) : NULL;
     enum thaw_status status = (enum thaw_status)verdict_status(result->verdict, generation);
-    if (status == THAW_E_NO_ROOM && slice->job->session) /* it had all the room that its headers asked for */
+    if (status == THAW_E_NO_ROOM && slice->job->feeds) /* it had all the room that its headers asked for */
         return THAW_E_CONTENT_SIZE;
     if (status != THAW_OK)
         return status;
