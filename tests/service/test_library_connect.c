@@ -2,6 +2,7 @@
 #include "lib/address.h"
 #include "tests/support/fixture.h"
 
+#include <glob.h>
 #include <grp.h>
 #include <limits.h>
 #include <poll.h>
@@ -143,6 +144,23 @@ static void a_started_daemon_is_detached(void **state)
     end_on_demand_daemon(next);
 }
 
+static int daemons_for(const char *socket_path)
+{
+    glob_t processes;
+    int count = 0;
+    assert_int_equal(glob("/proc/[0-9]*/cmdline", 0, NULL, &processes), 0);
+    for (size_t i = 0; i < processes.gl_pathc; i++) {
+        char words[PATH_MAX];
+        FILE *file = fopen(processes.gl_pathv[i], "re");
+        if (!file)
+            continue;
+        count += memmem(words, fread(words, 1, sizeof words, file), socket_path, strlen(socket_path)) != NULL;
+        fclose(file);
+    }
+    globfree(&processes);
+    return count;
+}
+
 static void racing_starters_share_one_daemon(void **state)
 {
     struct fixture *fixture = *state;
@@ -161,9 +179,13 @@ static void racing_starters_share_one_daemon(void **state)
     assert_int_equal(poll(&(struct pollfd){ .fd = connected[0] }, 1, PATIENCE_MS), 1);
     close(connected[0]);
     assert_ok(thaw_connect(NULL, &fixture->client));
-    /* The daemons that lost look in briefly too. */
-    while (status_number(fixture->client, "clients") != 1 + (long long)COUNT_OF(children))
+    /* The daemons that lost look in briefly too, and a slow one would take over if the winner ended first. */
+    for (int waited_ms = 0; daemons_for(path_in(fixture, "thaw.sock")) != 1 ||
+                            status_number(fixture->client, "clients") != 1 + (long long)COUNT_OF(children);
+         waited_ms++) {
+        assert_true(waited_ms < PATIENCE_MS);
         usleep(1000);
+    }
     for (size_t i = 0; i < COUNT_OF(children); i++) {
         kill(children[i], SIGKILL);
         waitpid(children[i], NULL, 0);

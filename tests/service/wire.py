@@ -1,5 +1,6 @@
 """A client that speaks the raw protocol, well or badly, and what tests of the server share."""
 
+import contextlib
 import fcntl
 import json
 import mmap
@@ -254,7 +255,12 @@ class Client:
 def holdings(daemon: Daemon) -> tuple[int, int]:
     """How many descriptors the daemon has, and how many mappings of regions."""
     process = Path("/proc", str(daemon.pid))
-    return len(os.listdir(process / "fd")), (process / "maps").read_text().count("memfd:test-region")
+    descriptors = 0
+    for link in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            # jansson and the C library open these for a moment, on whichever thread first needs them.
+            descriptors += not os.readlink(link).startswith(("/dev/urandom", "/sys/", "/proc/"))
+    return descriptors, (process / "maps").read_text().count("memfd:test-region")
 
 
 class ServerTest(unittest.TestCase):
