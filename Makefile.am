@@ -29,6 +29,7 @@ libcommon_la_SOURCES = \
 	lib/common/bytes.h \
 	lib/common/clock.h \
 	lib/common/status_text.c lib/common/status_text.h \
+	lib/common/table.c lib/common/table.h \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
 
 libclient_la_SOURCES = \
@@ -54,7 +55,6 @@ libclient_la_SOURCES = \
 	lib/stream.c lib/stream.h \
 	lib/submission.c lib/submission.h \
 	lib/submit.c \
-	lib/table.c lib/table.h \
 	lib/transport.c lib/transport.h \
 	lib/wait.c lib/wait.h
 libclient_la_LIBADD = libcommon.la
@@ -149,7 +149,6 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/decode.c daemon/server/decode.h \
 	daemon/server/dictionaries.c daemon/server/dictionaries.h \
 	daemon/server/dispatch.c daemon/server/dispatch.h \
-	daemon/server/id_table.c daemon/server/id_table.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/operation.c daemon/server/operation.h \
 	daemon/server/queries.c daemon/server/queries.h \

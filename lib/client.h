@@ -6,10 +6,10 @@
 #define THAW_LIB_CLIENT_H
 
 #include "lib/address.h"
+#include "lib/common/table.h"
 #include "lib/error.h"
 #include "lib/heap.h"
 #include "lib/list.h"
-#include "lib/table.h"
 
 #include <pthread.h>
 #include <thaw/protocol.h>

@@ -41,7 +41,7 @@ enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_ra
         *bytes = call->message->bytes + call->body_end + offset;
         return THAW_OK;
     }
-    const struct resource *region = id_table_find(&call->connection->regions, range->region);
+    const struct resource *region = thawlib_table_get(&call->connection->regions, range->region);
     if (!region)
         return THAW_E_UNKNOWN_ID;
     if (!fits(range->offset, range->size, region->memory.size))
@@ -51,12 +51,12 @@ enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_ra
 }
 
 /* NULL for an unknown id. The work takes one reference, however many of its items name the resource. */
-static struct resource *hold(struct admission *admission, struct recent_id *recent, const struct id_table *table,
+static struct resource *hold(struct admission *admission, struct recent_id *recent, const struct table *table,
                              uint32_t id)
 {
     if (id == recent->id)
         return recent->resource;
-    struct resource *resource = id_table_find(table, id);
+    struct resource *resource = thawlib_table_get(table, id);
     *recent = (struct recent_id){ id, resource };
     if (resource && resource->last_admission != admission->number) {
         resource->last_admission = admission->number;

@@ -132,7 +132,7 @@ static void say_farewell(struct connection *connection)
     transport_flush(&connection->transport);
     streams_drop_all(connection);
     resources_drop_all(connection);
-    id_table_clear(&connection->operations);
+    thawlib_table_clear(&connection->operations);
     connection->state = CONNECTION_FLUSHING;
 }
 

@@ -3,9 +3,9 @@
 #define THAW_CONNECTION_H
 
 #include "daemon/job.h"
-#include "daemon/server/id_table.h"
 #include "daemon/server/server.h"
 #include "daemon/server/transport.h"
+#include "lib/common/table.h"
 
 enum connection_state {
     CONNECTION_NEW, /* awaiting the hello */
@@ -22,7 +22,7 @@ struct connection {
     enum connection_state state;
     struct transport transport;
 
-    struct id_table operations, regions, dictionaries, streams;
+    struct table operations, regions, dictionaries, streams;
     uint64_t region_bytes, dictionary_bytes, items_in_flight, inline_bytes;
     struct flow flows[QUEUE_COUNT];
 

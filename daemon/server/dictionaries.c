@@ -50,7 +50,8 @@ static void after_copy(struct chore *chore)
     struct loading *loading = CONTAINER_OF(chore, struct loading, chore);
     struct connection *connection = loading->operation.connection;
     struct resource *dictionary = loading->dictionary;
-    const bool loaded = dictionary->memory.base && id_table_add(&connection->dictionaries, loading->id, dictionary);
+    const bool loaded =
+        dictionary->memory.base && thawlib_table_add(&connection->dictionaries, loading->id, dictionary);
     if (!loaded)
         resource_unref(dictionary);
     reply_status(connection, loading->operation.tag, loaded ? THAW_OK : THAW_E_NO_MEMORY);
@@ -110,6 +111,6 @@ void handle_unload(const struct call *call)
     if (!check_reserved(call, wanted->reserved) ||
         !find_by_id(call, &connection->dictionaries, wanted->id, "dictionary"))
         return;
-    resource_unref(id_table_remove(&connection->dictionaries, wanted->id));
+    resource_unref(thawlib_table_take(&connection->dictionaries, wanted->id));
     reply_status(connection, call->tag, THAW_OK);
 }

@@ -19,11 +19,11 @@ bool check_reserved(const struct call *call, uint32_t reserved)
     return reserved == 0;
 }
 
-bool check_new_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun)
+bool check_new_id(const struct call *call, const struct table *table, uint32_t id, const char *noun)
 {
     if (id == 0)
         refuse(call->connection, call->tag, THAW_E_INVALID, "a %s's id cannot be 0", noun);
-    else if (id_table_find(table, id))
+    else if (thawlib_table_get(table, id))
         refuse(call->connection, call->tag, THAW_E_ID_IN_USE, "%s %" PRIu32 " exists already", noun, id);
     else
         return true;
@@ -39,9 +39,9 @@ bool check_limit(const struct call *call, uint64_t used, uint64_t more, uint64_t
     return false;
 }
 
-void *find_by_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun)
+void *find_by_id(const struct call *call, const struct table *table, uint32_t id, const char *noun)
 {
-    void *found = id_table_find(table, id);
+    void *found = thawlib_table_get(table, id);
     if (!found)
         refuse(call->connection, call->tag, THAW_E_UNKNOWN_ID, "there is no %s %" PRIu32, noun, id);
     return found;
@@ -88,7 +88,7 @@ static void greet(struct connection *connection, const struct message *message)
 /* A tag that is not in flight is no error: its reply may be on its way. */
 static void handle_cancel(const struct call *call)
 {
-    struct operation *target = id_table_find(&call->connection->operations, call->body.cancel.tag);
+    struct operation *target = thawlib_table_get(&call->connection->operations, call->body.cancel.tag);
     if (acknowledge_after(call->connection, call->tag, target) && target && target->cancel)
         target->cancel(target);
 }
@@ -145,7 +145,7 @@ void dispatch(struct connection *connection, const struct message *message)
         connection_fail(connection, THAW_E_PROTOCOL, "a request's tag cannot be 0");
     else if (connection->state == CONNECTION_NEW)
         greet(connection, message);
-    else if (id_table_find(&connection->operations, tag))
+    else if (thawlib_table_get(&connection->operations, tag))
         refuse(connection, tag, THAW_E_ID_IN_USE, "tag %" PRIu64 " is in flight", tag);
     else if (type == THAW_WIRE_HELLO)
         refuse(connection, tag, THAW_E_PROTOCOL, "a second hello");

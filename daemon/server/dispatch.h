@@ -27,8 +27,8 @@ void dispatch(struct connection *connection, const struct message *message);
 
 /* For handlers. Each refuses the call if it returns false or NULL. `noun` is what the table holds. */
 bool check_reserved(const struct call *call, uint32_t reserved);
-bool check_new_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun);
+bool check_new_id(const struct call *call, const struct table *table, uint32_t id, const char *noun);
 bool check_limit(const struct call *call, uint64_t used, uint64_t more, uint64_t limit, const char *key);
-void *find_by_id(const struct call *call, const struct id_table *table, uint32_t id, const char *noun);
+void *find_by_id(const struct call *call, const struct table *table, uint32_t id, const char *noun);
 
 #endif

@@ -49,7 +49,7 @@ void operation_post(struct operation *operation)
 void *operation_begin(struct connection *connection, uint64_t tag, size_t size)
 {
     struct operation *operation = malloc(size);
-    if (!operation || !id_table_add(&connection->operations, tag, operation)) {
+    if (!operation || !thawlib_table_add(&connection->operations, tag, operation)) {
         free(operation);
         reply_status(connection, tag, THAW_E_NO_MEMORY);
         return NULL;
@@ -61,7 +61,7 @@ void *operation_begin(struct connection *connection, uint64_t tag, size_t size)
 
 static void retire(struct connection *connection, uint64_t tag)
 {
-    id_table_remove(&connection->operations, tag);
+    thawlib_table_take(&connection->operations, tag);
     connection->server->counts.requests--;
 }
 
@@ -95,8 +95,8 @@ bool acknowledge_after(struct connection *connection, uint64_t tag, struct opera
 
 void operations_cancel_all(struct connection *connection)
 {
-    uint32_t cursor = 0;
-    for (struct operation *each; (each = id_table_next(&connection->operations, &cursor));) {
+    size_t cursor = 0;
+    for (struct operation *each; (each = thawlib_table_next(&connection->operations, &cursor));) {
         if (each->cancel)
             each->cancel(each);
     }

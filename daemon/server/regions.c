@@ -90,7 +90,7 @@ static void after_map(struct chore *chore)
     struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
     struct connection *connection = registration->operation.connection;
     int error = registration->error;
-    if (error == 0 && !id_table_add(&connection->regions, registration->id, registration->region))
+    if (error == 0 && !thawlib_table_add(&connection->regions, registration->id, registration->region))
         error = ENOMEM;
 
     if (error == 0 || error == ECANCELED)
@@ -207,5 +207,5 @@ void handle_unregister(const struct call *call)
         return;
     region->unregistering = operation_begin(connection, call->tag, sizeof(struct operation));
     if (region->unregistering)
-        resource_unref(id_table_remove(&connection->regions, call->body.id.id));
+        resource_unref(thawlib_table_take(&connection->regions, call->body.id.id));
 }

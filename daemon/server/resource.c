@@ -27,12 +27,12 @@ void resource_unref(struct resource *resource)
         resource->dispose(resource);
 }
 
-static void drop_table(struct id_table *table)
+static void drop_table(struct table *table)
 {
-    uint32_t cursor = 0;
-    for (struct resource *each; (each = id_table_next(table, &cursor));)
+    size_t cursor = 0;
+    for (struct resource *each; (each = thawlib_table_next(table, &cursor));)
         resource_unref(each);
-    id_table_clear(table);
+    thawlib_table_clear(table);
 }
 
 void resources_drop_all(struct connection *connection)

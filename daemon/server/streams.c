@@ -52,7 +52,7 @@ static void create_stream(const struct call *call, struct resource *dictionary)
 {
     struct connection *connection = call->connection;
     struct client_stream *stream = calloc(1, sizeof *stream);
-    if (!stream || !id_table_add(&connection->streams, call->body.stream.id, stream)) {
+    if (!stream || !thawlib_table_add(&connection->streams, call->body.stream.id, stream)) {
         free(stream);
         reply_status(connection, call->tag, THAW_E_NO_MEMORY);
         return;
@@ -172,7 +172,7 @@ void handle_close_stream(const struct call *call)
     struct client_stream *stream = find_by_id(call, &connection->streams, call->body.id.id, "stream");
     if (!stream || !acknowledge_after(connection, call->tag, stream->feed ? &stream->feed->work.operation : NULL))
         return;
-    id_table_remove(&connection->streams, call->body.id.id);
+    thawlib_table_take(&connection->streams, call->body.id.id);
     stream->closed = true;
     if (!stream->feed)
         dispose(connection->server, stream);
@@ -180,8 +180,8 @@ void handle_close_stream(const struct call *call)
 
 void streams_drop_all(struct connection *connection)
 {
-    uint32_t cursor = 0;
-    for (struct client_stream *each; (each = id_table_next(&connection->streams, &cursor));)
+    size_t cursor = 0;
+    for (struct client_stream *each; (each = thawlib_table_next(&connection->streams, &cursor));)
         dispose(connection->server, each);
-    id_table_clear(&connection->streams);
+    thawlib_table_clear(&connection->streams);
 }

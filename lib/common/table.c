@@ -1,5 +1,5 @@
 /* Linear probing in a table that is at most half full. */
-#include "lib/table.h"
+#include "lib/common/table.h"
 
 #include <stdlib.h>
 
@@ -46,6 +46,14 @@ void thawlib_table_put(struct table *table, uint64_t key, void *value)
 {
     table->slots[place_of(table, key)] = (struct table_slot){ key, value };
     table->count++;
+}
+
+bool thawlib_table_add(struct table *table, uint64_t key, void *value)
+{
+    if (!thawlib_table_reserve(table, 1))
+        return false;
+    thawlib_table_put(table, key, value);
+    return true;
 }
 
 void *thawlib_table_get(const struct table *table, uint64_t key)

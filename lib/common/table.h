@@ -1,6 +1,6 @@
 /* A hash table from non-zero numbers to pointers. All zero is empty. */
-#ifndef THAW_LIB_TABLE_H
-#define THAW_LIB_TABLE_H
+#ifndef THAW_TABLE_H
+#define THAW_TABLE_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -15,7 +15,10 @@ struct table {
 bool thawlib_table_reserve(struct table *table, size_t more);
 void thawlib_table_put(struct table *table, uint64_t key, void *value);
 
-/* NULL if the key is absent. */
+/* Both in one, for a key that is not in the table. False without memory. */
+bool thawlib_table_add(struct table *table, uint64_t key, void *value);
+
+/* NULL if the key is absent, as 0 always is. */
 void *thawlib_table_get(const struct table *table, uint64_t key);
 void *thawlib_table_take(struct table *table, uint64_t key);
 
