@@ -99,7 +99,7 @@ kernels = \
 	cl/zstd/weights.h
 
 kernels.c: cl/embed $(kernels)
-	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/program.cl >$@.new && mv $@.new $@
+	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/core/program.cl >$@.new && mv $@.new $@
 
 libdaemon_a_SOURCES = $(parse_size) \
 	daemon/config_file.c daemon/config_file.h \

@@ -69,7 +69,7 @@ json_t *explain_job(const struct service_settings *settings, struct job *job)
     for (bool last = false; !last && job->status == THAW_OK; count++) {
         batch_begin(batch, settings, ARENA_LIMIT);
         const struct slice *slice = batch_add(batch, &copy);
-        last = slice->last;
+        last = slice->last || slice->pauses;
         job->status = slice->status == THAW_OK ? batch_seal(batch, shapes) : slice->status;
         if (job->status == THAW_OK && count < LISTED_BATCHES)
             json_array_append_new(batches, describe_batch(batch));

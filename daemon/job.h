@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <thaw/constants.h>
 
@@ -21,6 +22,7 @@ enum {
 /* What an engine keeps of a frame that it has begun. Whoever holds it last calls release, on any thread. */
 struct decoder_state {
     void (*release)(struct decoder_state *state);
+    size_t format; /* its index, set by the engine */
 };
 
 /* What a client's stream keeps from one feed to the next. The server zeroes it, passes it with every feed, and
@@ -29,6 +31,13 @@ struct feed_context {
     struct decoder_state *state; /* NULL between frames */
     unsigned queue;              /* of the engine that owns the state */
     bool past_first_frame;
+};
+
+/* One of the typed outputs that share an item's output range. */
+struct typed_output {
+    enum thaw_output_type type;
+    uint32_t width;
+    uint64_t count, offset, size; /* a string output's size includes its lengths */
 };
 
 /* One item, or one feed of a stream. Zero it before filling it in. */
@@ -52,6 +61,8 @@ struct job {
     uint16_t status;
     uint64_t size; /* produced; for an item with THAW_E_NO_ROOM, needed */
     uint64_t detail, consumed, frames, room_wanted;
+    struct typed_output *outputs; /* of an item in a typed format; the job's owner frees them, whatever the status */
+    uint32_t output_count;
 
     /* The service's own. */
     struct decoder_state *state;

@@ -2,12 +2,12 @@
 #ifndef THAW_CPU_DECODER_H
 #define THAW_CPU_DECODER_H
 
-#include "daemon/job.h"
+#include "daemon/formats/format.h"
 
 /* What one thread reuses from job to job. Zero it at first. */
 struct cpu_workspace {
-    uint8_t *input;              /* the library reads a copy, which the client cannot rewrite under it */
-    struct decoder_state *spare; /* left by the last frame */
+    uint8_t *input;                             /* the library reads a copy, which the client cannot rewrite under it */
+    struct decoder_state *spares[FORMAT_COUNT]; /* left by each format's last frame */
 };
 
 enum {
@@ -15,6 +15,9 @@ enum {
 };
 
 /* Decodes until the job is done, or until about `budget` bytes have gone in or out. True if it is done. */
-bool cpu_decode_zstd(struct cpu_workspace *workspace, struct job *job, uint64_t budget);
+typedef bool cpu_decoder(struct cpu_workspace *workspace, struct job *job, uint64_t budget);
+
+#define DECLARE_CPU_DECODER(name) cpu_decoder cpu_decode_##name;
+FORMAT_LIST(DECLARE_CPU_DECODER)
 
 #endif

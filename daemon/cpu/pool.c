@@ -27,6 +27,25 @@ struct cpu_pool {
     struct worker workers[];
 };
 
+bool cpu_decode_openzl(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    (void)workspace;
+    (void)budget;
+    job->status = THAW_E_NO_CPU_ENGINE;
+    return true;
+}
+
+static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+#define CPU_DECODER_OF(name) cpu_decode_##name,
+    static cpu_decoder *const decoders[] = { FORMAT_LIST(CPU_DECODER_OF) };
+    size_t format = format_index_of(job);
+    bool done = decoders[format](workspace, job, budget);
+    if (job->state)
+        job->state->format = format;
+    return done;
+}
+
 static bool take_turn(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
 {
     job->started = true;
@@ -37,7 +56,7 @@ static bool take_turn(struct cpu_workspace *workspace, struct job *job, uint64_t
         job->status = THAW_E_NO_MEMORY;
     else if (atomic_load(&job->request->cancelled))
         job->status = THAW_E_CANCELLED;
-    else if (!cpu_decode_zstd(workspace, job, budget))
+    else if (!decode(workspace, job, budget))
         return false;
     if (job->status == THAW_E_NO_ROOM)
         format_report_room_needed(job);
@@ -47,8 +66,9 @@ static bool take_turn(struct cpu_workspace *workspace, struct job *job, uint64_t
 static void free_workspace(struct cpu_workspace *workspace)
 {
     free(workspace->input);
-    if (workspace->spare)
-        workspace->spare->release(workspace->spare);
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        if (workspace->spares[i])
+            workspace->spares[i]->release(workspace->spares[i]);
 }
 
 static void decode_share(struct worker *worker, struct share share)

@@ -51,9 +51,10 @@ static void release_decoder(struct decoder_state *state)
 
 static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const struct job *job)
 {
-    struct zstd_decoder *decoder =
-        workspace->spare ? CONTAINER_OF(workspace->spare, struct zstd_decoder, state) : calloc(1, sizeof *decoder);
-    workspace->spare = NULL;
+    struct zstd_decoder *decoder = workspace->spares[FORMAT_INDEX_zstd]
+                                       ? CONTAINER_OF(workspace->spares[FORMAT_INDEX_zstd], struct zstd_decoder, state)
+                                       : calloc(1, sizeof *decoder);
+    workspace->spares[FORMAT_INDEX_zstd] = NULL;
     if (!decoder)
         return NULL;
     *decoder = (struct zstd_decoder){ .state.release = release_decoder,
@@ -69,10 +70,10 @@ static void give_up_decoder(struct cpu_workspace *workspace, struct job *job, st
 {
     job->state = NULL;
     ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters); /* lets go of the dictionary */
-    if (workspace->spare || ZSTD_sizeof_DCtx(decoder->context) > LARGEST_SPARE)
+    if (workspace->spares[FORMAT_INDEX_zstd] || ZSTD_sizeof_DCtx(decoder->context) > LARGEST_SPARE)
         release_decoder(&decoder->state);
     else
-        workspace->spare = &decoder->state;
+        workspace->spares[FORMAT_INDEX_zstd] = &decoder->state;
 }
 
 static enum thaw_status status_of(size_t result)

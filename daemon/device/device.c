@@ -15,18 +15,28 @@
 #define UPLOADS_AT_ONCE 2
 #define DOWNLOADS_AT_ONCE 2
 
+cl_program device_program(struct device *device, enum program_id id)
+{
+    pthread_mutex_lock(&device->building);
+    if (!device->programs[id])
+        device->programs[id] =
+            program_build(device->context, &device->info, id, device->options, device->settings->cache_directory);
+    cl_program program = device->programs[id];
+    pthread_mutex_unlock(&device->building);
+    return program;
+}
+
 static const char *start(struct device *device, const struct tuning *tuning)
 {
-    char options[512];
-    tuning_build_options(tuning, options, sizeof options);
+    tuning_build_options(tuning, device->options, sizeof device->options);
     tuning_launch_shapes(tuning, device->shapes);
     if (!device->info.little_endian)
         return "it is big-endian";
     device->context = clCreateContext(NULL, 1, &device->info.id, NULL, NULL, NULL);
     if (!device->context)
         return "the driver gives no context";
-    device->program = program_build(device->context, &device->info, options, device->settings->cache_directory);
-    return device->program ? NULL : "the kernels do not build; the daemon's log has the compiler's words";
+    return device_program(device, PROGRAM_CORE) ? NULL
+                                                : "the kernels do not build; the daemon's log has the compiler's words";
 }
 
 struct device *device_open(const struct device_info *info, const struct tuning *tuning,
@@ -47,6 +57,7 @@ struct device *device_open(const struct device_info *info, const struct tuning *
     device->memory_budget = settings->device_memory ? min_u64(settings->device_memory, info->memory)
                                                     : min_u64(DEFAULT_MEMORY, info->memory / 4);
     pthread_mutex_init(&device->driver, NULL);
+    pthread_mutex_init(&device->building, NULL);
     gate_init(&device->uploads, UPLOADS_AT_ONCE);
     gate_init(&device->downloads, DOWNLOADS_AT_ONCE);
     resident_init(&device->resident, device,
@@ -62,12 +73,20 @@ struct device *device_open(const struct device_info *info, const struct tuning *
 void device_close(struct device *device)
 {
     resident_destroy(&device->resident);
-    if (device->program)
-        clReleaseProgram(device->program);
+    for (enum program_id id = 0; id < PROGRAM_COUNT; id++)
+        if (device->programs[id])
+            clReleaseProgram(device->programs[id]);
     if (device->context)
         clReleaseContext(device->context);
     pthread_mutex_destroy(&device->driver);
+    pthread_mutex_destroy(&device->building);
     free(device);
+}
+
+uint64_t device_largest_arena(const struct device *device)
+{
+    uint64_t left = device->memory_budget - resident_size(&device->resident);
+    return max_u64(min_u64(min_u64(left, device->info.largest_buffer), LARGEST_STREAM), SMALLEST_ARENA);
 }
 
 uint64_t device_arena_limit(const struct device *device)

@@ -12,7 +12,9 @@ struct device {
     const struct service_settings *settings;
     struct metrics *metrics;
     cl_context context;
-    cl_program program;
+    char options[512];
+    pthread_mutex_t building; /* over the programs */
+    cl_program programs[PROGRAM_COUNT];
     struct launch_shape shapes[KERNEL_COUNT];
     enum literal_store literal_store; /* never AUTO */
     unsigned batches_in_flight;
@@ -32,6 +34,12 @@ struct device *device_open(const struct device_info *info, const struct tuning *
 
 /* Once its executors are gone, and every attachment that it made is released. */
 void device_close(struct device *device);
+
+/* Built at first need. NULL if that fails. */
+cl_program device_program(struct device *device, enum program_id id);
+
+/* The largest arena for a batch with work that cannot be cut to fit device_arena_limit. */
+uint64_t device_largest_arena(const struct device *device);
 
 /* The largest arena that one batch may have now: the batches in flight share what resident memory leaves. */
 uint64_t device_arena_limit(const struct device *device);

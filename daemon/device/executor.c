@@ -15,7 +15,8 @@ static bool create_kernel(struct executor *executor, enum kernel_id id, const ch
 {
     if (executor->kernels[id])
         clReleaseKernel(executor->kernels[id]);
-    executor->kernels[id] = clCreateKernel(executor->device->program, name, NULL);
+    cl_program program = device_program(executor->device, kernel_program(id));
+    executor->kernels[id] = program ? clCreateKernel(program, name, NULL) : NULL;
     return executor->kernels[id];
 }
 
@@ -32,10 +33,7 @@ struct executor *executor_new(struct device *device)
         return NULL;
     executor->device = device;
     executor->queue = executor->plain_queue = clCreateCommandQueue(device->context, device->info.id, 0, NULL);
-    bool complete = executor->queue && executor_set_literal_store(executor, device->literal_store);
-    for (enum kernel_id id = 0; complete && id < KERNEL_COUNT; id++)
-        complete = executor->kernels[id] || create_kernel(executor, id, kernel_name(id));
-    if (complete)
+    if (executor->queue && executor_set_literal_store(executor, device->literal_store))
         return executor;
     executor_free(executor);
     return NULL;
@@ -117,6 +115,11 @@ void executor_begin(struct executor *executor, const struct batch *batch)
     executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
     executor->status = THAW_OK;
     executor->queue = executor->plain_queue;
+    for (uint32_t i = 0; i < batch->binding.dispatches.count && executor->status == THAW_OK; i++) {
+        enum kernel_id id = batch->binding.dispatches.at[i].kernel;
+        if (!executor->kernels[id] && !create_kernel(executor, id, kernel_name(id)))
+            executor_check(executor, CL_INVALID_PROGRAM_EXECUTABLE);
+    }
     if (batch->timed)
         executor_time_commands(executor);
     if (executor->arena_size >= needed && executor->arena_size <= max_u64(limit, needed))

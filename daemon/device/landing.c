@@ -60,6 +60,8 @@ static void land(struct landing_crew *crew, struct landing *landing)
     slice->carry->landed++;
     pthread_cond_broadcast(&crew->changed);
     pthread_mutex_unlock(&crew->lock);
+    if (slice->pauses && !slice->last)
+        queue_put_back(crew->queue, (struct share){ job, 1 });
     if (!slice->last)
         return;
     if (slice->between_frames) {

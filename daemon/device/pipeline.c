@@ -104,6 +104,28 @@ static enum thaw_status decode(struct pipeline *pipeline)
     return status;
 }
 
+static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice, uint8_t *output)
+{
+    const struct plan *plan = &pipeline->batch->plan;
+    const struct planner *planner = pipeline->batch->planners[slice->format];
+    struct ranges *deliveries = &pipeline->deliveries[slice->format];
+    const struct job *job = slice->job;
+    if (slice->produced == 0)
+        return true;
+    if (slice->piece_count == 0)
+        return ranges_add(deliveries, (struct range){ job->output_memory, output,
+                                                      plan_stream(plan, planner->output)->offset.bytes + slice->out,
+                                                      slice->produced });
+    bool added = true;
+    for (uint32_t i = 0; i < slice->piece_count && added; i++) {
+        const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
+        const struct stream *stream = plan_stream(plan, piece->stream);
+        added = ranges_add(deliveries, (struct range){ job->output_memory, job->output + piece->at,
+                                                       stream->offset.bytes, (uint32_t)shape_bytes(stream->shape) });
+    }
+    return added;
+}
+
 /* Only what a frame's verdict vouches for is delivered, so no stale byte of the arena reaches a client. */
 static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_status batch_status,
                    struct landing *landing)
@@ -118,8 +140,7 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
                                                 pipeline->executor->generation, carry ? &landing->checks : NULL);
     if (slice->status != THAW_OK && !job->feeds)
         slice->produced = 0;
-    if (!ranges_add(&pipeline->deliveries[slice->format],
-                    (struct range){ job->output_memory, output, slice->out, slice->produced })) {
+    if (!add_deliveries(pipeline, slice, output)) {
         slice->status = THAW_E_NO_MEMORY;
         slice->produced = 0;
     }
@@ -149,8 +170,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         struct ranges *deliveries = &pipeline->deliveries[i];
         if (deliveries->list.count > 0)
-            transfer_download(executor, plan_stream(&batch->plan, batch->planners[i]->output)->offset,
-                              deliveries->list.at, deliveries->list.count);
+            transfer_download(executor, (arena_offset){ 0 }, deliveries->list.at, deliveries->list.count);
         ranges_clear(deliveries);
     }
     executor_await(executor, executor_mark(executor));

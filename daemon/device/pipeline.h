@@ -21,7 +21,7 @@ struct pipeline {
     struct executor *executor;
     struct batch *batch;
     struct settling_order *order;
-    struct ranges deliveries[FORMAT_COUNT];
+    struct ranges deliveries[FORMAT_COUNT]; /* with offsets in the arena */
     VECTOR(struct landing) landings; /* one for each slice with a carry, in order; their checks are the caller's */
 };
 

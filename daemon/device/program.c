@@ -17,9 +17,15 @@
 /* A cache file is the binary's hash, then the binary: drivers do not survive a damaged one. */
 typedef XXH64_hash_t file_header;
 
-static uint64_t cache_key(const struct device_info *info, const char *options)
+/* Embedded by the build. */
+#define DECLARE_SOURCE(id, name) extern const char name##_source[];
+#define SOURCE_OF(id, name) name##_source,
+PROGRAM_LIST(DECLARE_SOURCE)
+static const char *const sources[] = { PROGRAM_LIST(SOURCE_OF) };
+
+static uint64_t cache_key(const struct device_info *info, const char *source, const char *options)
 {
-    const char *parts[] = { program_source, options, info->name, info->platform, info->version, info->driver };
+    const char *parts[] = { source, options, info->name, info->platform, info->version, info->driver };
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         key = XXH64(parts[i], strlen(parts[i]), key);
@@ -115,10 +121,10 @@ static void log_build_failure(cl_program program, const struct device_info *info
     free(text);
 }
 
-static cl_program compile_program(cl_context context, const struct device_info *info, const char *options)
+static cl_program compile_program(cl_context context, const struct device_info *info, const char *source,
+                                  const char *options)
 {
-    const char *sources[] = { program_source };
-    cl_program program = clCreateProgramWithSource(context, 1, sources, NULL, NULL);
+    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
     cl_int error = program ? clBuildProgram(program, 1, &info->id, options, NULL, NULL) : CL_SUCCESS;
     if (error == CL_SUCCESS)
         return program;
@@ -127,18 +133,19 @@ static cl_program compile_program(cl_context context, const struct device_info *
     return NULL;
 }
 
-cl_program program_build(cl_context context, const struct device_info *info, const char *options,
+cl_program program_build(cl_context context, const struct device_info *info, enum program_id id, const char *options,
                          const char *cache_directory)
 {
     if (!cache_directory)
-        return compile_program(context, info, options);
+        return compile_program(context, info, sources[id], options);
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%016" PRIx64 ".program", cache_directory, cache_key(info, options));
+    snprintf(path, sizeof path, "%s/%016" PRIx64 ".program", cache_directory, cache_key(info, sources[id], options));
     cl_program program = load_program(context, info, options, path);
-    log_line(LOG_LEVEL_INFO, "%s: %s", info->name, program ? "kernels loaded from the cache" : "building the kernels");
+    log_line(LOG_LEVEL_INFO, "%s: %s (%s)", info->name,
+             program ? "kernels loaded from the cache" : "building the kernels", program_name(id));
     if (program)
         return program;
-    program = compile_program(context, info, options);
+    program = compile_program(context, info, sources[id], options);
     if (program)
         store_program(program, path);
     return program;

@@ -4,11 +4,8 @@
 
 #include "daemon/device/discovery.h"
 
-/* All of cl/, embedded by the build. */
-extern const char program_source[];
-
 /* The cache directory may be NULL. NULL if the build fails, which is logged. */
-cl_program program_build(cl_context context, const struct device_info *info, const char *options,
+cl_program program_build(cl_context context, const struct device_info *info, enum program_id id, const char *options,
                          const char *cache_directory);
 
 #endif

@@ -10,9 +10,23 @@
 #define LITERAL_BLOCK_BYTES 5600
 #define LZ_LANE_BYTES 80
 #define SHARED_BYTES 512
+#define MOST_LOCAL_MEMORY (48 * KIB) /* CPUs offer far more, and gain nothing from it */
 
-#define LANES_PER_HASH 4
 #define FEWEST_LANES 32
+
+/* What the kernels, and their lists, know of a tuning. */
+#define SHAPE_LIST(X)                                                                                                  \
+    X(WIDE_LANES, wide_lanes)                                                                                          \
+    X(NARROW_LANES, narrow_lanes)                                                                                      \
+    X(LOCAL_MEMORY, local_memory)                                                                                      \
+    X(LZ_LANES, lz_lanes)                                                                                              \
+    X(LZ_BYTES_PER_LANE, lz_bytes_per_lane)                                                                            \
+    X(LZ_LOADS, lz_loads)                                                                                              \
+    X(LITERAL_LANES, literal_lanes)                                                                                    \
+    X(LITERAL_BLOCKS, literal_blocks)                                                                                  \
+    X(SEQUENCE_LANES, sequence_lanes)                                                                                  \
+    X(SEQUENCE_BLOCKS, sequence_blocks)                                                                                \
+    X(SEQUENCE_BURST, sequence_burst)
 
 static uint32_t power_of_two_within(uint64_t most, uint64_t limit)
 {
@@ -32,6 +46,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
     *tuning = (struct tuning){
         .wide_lanes = power_of_two_within(256, lanes),
         .narrow_lanes = FEWEST_LANES,
+        .local_memory = (uint32_t)min_u64(local, MOST_LOCAL_MEMORY),
         .lz_lanes = power_of_two_within(128, min_u64(lanes, local / LZ_LANE_BYTES)),
         .lz_bytes_per_lane = 16,
         .lz_loads = 4,
@@ -48,22 +63,16 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
 
 void tuning_launch_shapes(const struct tuning *tuning, struct launch_shape shapes[KERNEL_COUNT])
 {
-    shapes[KERNEL_COPY_STREAM] = (struct launch_shape){ tuning->wide_lanes, COPY_TILE };
-    shapes[KERNEL_ZSTD_LITERALS] = (struct launch_shape){ tuning->literal_lanes, tuning->literal_blocks };
-    shapes[KERNEL_ZSTD_SEQUENCES] = (struct launch_shape){ tuning->sequence_lanes, tuning->sequence_blocks };
-    shapes[KERNEL_ZSTD_PLACE] = (struct launch_shape){ tuning->narrow_lanes, 1 };
-    shapes[KERNEL_LZ_WALK] = shapes[KERNEL_LZ_EXPAND] = (struct launch_shape){ tuning->lz_lanes, 1 };
-    shapes[KERNEL_LZ_CHASE] = shapes[KERNEL_LZ_KEEP_HISTORY] = (struct launch_shape){ tuning->wide_lanes, 1 };
-    shapes[KERNEL_ZSTD_VERIFY] = (struct launch_shape){ tuning->narrow_lanes, tuning->narrow_lanes / LANES_PER_HASH };
+#define SHAPE_CONSTANT(name, field) __attribute__((unused)) const uint32_t name = tuning->field;
+#define LAUNCH_SHAPE(id, name, lanes, items) shapes[KERNEL_##id] = (struct launch_shape){ lanes, items };
+    SHAPE_LIST(SHAPE_CONSTANT)
+    KERNEL_LIST(LAUNCH_SHAPE)
 }
 
 void tuning_build_options(const struct tuning *tuning, char *options, size_t size)
 {
-    snprintf(options, size,
-             "-cl-std=CL1.2 -DWIDE_LANES=%u -DNARROW_LANES=%u -DLZ_LANES=%u -DLZ_BYTES_PER_LANE=%u -DLZ_LOADS=%u "
-             "-DLITERAL_LANES=%u "
-             "-DLITERAL_BLOCKS=%u -DSEQUENCE_LANES=%u -DSEQUENCE_BLOCKS=%u -DSEQUENCE_BURST=%u -DNVIDIA_PTX=%d %s",
-             tuning->wide_lanes, tuning->narrow_lanes, tuning->lz_lanes, tuning->lz_bytes_per_lane, tuning->lz_loads,
-             tuning->literal_lanes, tuning->literal_blocks, tuning->sequence_lanes, tuning->sequence_blocks,
-             tuning->sequence_burst, tuning->nvidia_ptx, tuning->compiler_options);
+#define SHAPE_OPTION(name, field) " -D" #name "=%u"
+#define SHAPE_VALUE(name, field) tuning->field,
+    snprintf(options, size, "-cl-std=CL1.2" SHAPE_LIST(SHAPE_OPTION) " -DNVIDIA_PTX=%d %s",
+             SHAPE_LIST(SHAPE_VALUE) tuning->nvidia_ptx, tuning->compiler_options);
 }

@@ -18,6 +18,7 @@ struct device_limits {
 
 struct tuning {
     uint32_t wide_lanes, narrow_lanes;
+    uint32_t local_memory; /* that a kernel may declare */
     uint32_t lz_lanes, lz_bytes_per_lane, lz_loads;
     uint32_t literal_lanes, literal_blocks;
     uint32_t sequence_lanes, sequence_blocks, sequence_burst;

@@ -114,7 +114,7 @@ static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *
     for (uint32_t i = 0; i < share.count; i++) {
         batch_prefetch(share.jobs + i, share.count - i);
         const struct slice *slice = pipeline_add(pipeline, &share.jobs[i]);
-        *unfinished = slice && !slice->last;
+        *unfinished = slice && !slice->last && !slice->pauses;
         if (!slice || *unfinished)
             return i + *unfinished;
     }
@@ -215,6 +215,7 @@ static void *work(void *argument)
             resident_trim(&device->resident);
         } else if (event == QUEUE_HAS_WORK) {
             batch_begin(worker->pipeline.batch, device->settings, device_arena_limit(device));
+            batch_allow_up_to(worker->pipeline.batch, device_largest_arena(device));
             gather(worker);
             if (worker->share_count > 0)
                 run_batch(worker);

@@ -23,6 +23,8 @@ struct batch *batch_new(void)
     for (size_t i = 0; complete && i < FORMAT_COUNT; i++) {
         batch->planners[i] = formats[i]->planner->create();
         complete = batch->planners[i];
+        if (complete)
+            batch->planners[i]->plan = &batch->plan;
     }
     if (complete)
         return batch;
@@ -34,9 +36,10 @@ void batch_free(struct batch *batch)
 {
     if (!batch)
         return;
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
-        if (batch->planners[i])
-            formats[i]->planner->destroy(batch->planners[i]);
+    for (size_t i = 0; i < FORMAT_COUNT && batch->planners[i]; i++) {
+        free(batch->planners[i]->pieces.at);
+        formats[i]->planner->destroy(batch->planners[i]);
+    }
     plan_free(&batch->plan);
     binding_free(&batch->binding);
     free(batch->slices.at);
@@ -55,8 +58,16 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     batch->slices.count = 0;
     batch->timed = false;
     plan_clear(&batch->plan);
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        batch->planners[i]->pieces.count = 0;
         formats[i]->planner->clear(batch->planners[i]);
+    }
+    batch_allow_up_to(batch, arena_limit);
+}
+
+void batch_allow_up_to(struct batch *batch, uint64_t largest_arena)
+{
+    batch->budget.largest_memory = min_u64(largest_arena, LARGEST_STREAM) - OVERRUN;
 }
 
 void batch_prefetch(const struct job *jobs, uint32_t count)
@@ -75,7 +86,7 @@ struct slice *batch_add(struct batch *batch, struct job *job)
         return NULL;
     struct slice *slice = &VECTOR_NEXT(batch->slices);
     struct carry *carry = job->state ? CONTAINER_OF(job->state, struct carry, state) : NULL;
-    size_t format = carry ? carry->format : format_index_of(job);
+    size_t format = format_index_of(job);
     *slice = (struct slice){ .job = job, .carry = carry, .format = (uint8_t)format };
     batch->timed |= job->flags & THAW_TIMED;
     job->engine_used = THAW_ENGINE_OPENCL;
@@ -88,7 +99,7 @@ struct slice *batch_add(struct batch *batch, struct job *job)
     }
     job->started = true;
     if (slice->carry) {
-        slice->carry->format = format;
+        slice->carry->state.format = format;
         slice->ticket = slice->carry->planned++;
     }
     return slice;

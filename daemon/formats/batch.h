@@ -25,6 +25,9 @@ void batch_free(struct batch *batch);
 /* Empties it. Its arena will be no larger than arena_limit, which is at least SMALLEST_ARENA. */
 void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit);
 
+/* Lets work that cannot be cut take the arena past that limit. */
+void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
+
 /* For a planner that is about to add jobs[0]: planning waits mostly for the clients' memory. */
 void batch_prefetch(const struct job *jobs, uint32_t count);
 

@@ -1,11 +1,12 @@
 #include "daemon/formats/format.h"
 
-#include "daemon/formats/zstd/zstd.h"
-
-const struct format *const formats[FORMAT_COUNT] = { &zstd_format };
+#define ADDRESS_OF_FORMAT(name) &name##_format,
+const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
 
 size_t format_index_of(const struct job *job)
 {
+    if (job->state)
+        return job->state->format;
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         const struct format *format = formats[i];
         if (job->format == THAW_FORMAT_AUTO ? format->recognises(job->input, job->input_size)

@@ -2,6 +2,7 @@
 #ifndef THAW_FORMAT_H
 #define THAW_FORMAT_H
 
+#include "daemon/formats/deflate/formats.h"
 #include "daemon/job.h"
 
 #include <stddef.h>
@@ -23,11 +24,21 @@ struct format {
     /* The decoded size of whole frames, from their headers. */
     enum thaw_status (*measure)(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind);
 
+    /* Compresses a sample for a device's known-answer test. Returns the size, or 0 on failure. */
+    size_t (*encode)(const uint8_t *plain, size_t size, uint8_t *frame, size_t room);
+
     const struct planner_class *planner;
+    bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
+/* Each is a NAME_format, and has a cpu_decode_NAME. */
+#define FORMAT_LIST(X) X(zstd) DEFLATE_FORMATS(X)
+
+#define DECLARE_FORMAT(name) extern const struct format name##_format;
+#define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,
+FORMAT_LIST(DECLARE_FORMAT)
 enum {
-    FORMAT_COUNT = 1
+    FORMAT_LIST(FORMAT_ENUMERATOR) FORMAT_COUNT
 };
 
 extern const struct format *const formats[FORMAT_COUNT];

@@ -11,7 +11,6 @@
 
 struct carry {
     struct decoder_state state;
-    size_t format;
     atomic_bool failed;                /* later slices need not try */
     uint64_t planned, settled, landed; /* slices so far */
     uint64_t delivered;                /* settling: of the job's room */
@@ -23,14 +22,23 @@ struct slice {
     struct carry *carry; /* NULL if this is the whole job and needs nothing of the host afterwards */
     uint64_t ticket;     /* its place among the carry's slices */
     bool last;           /* of the job */
+    bool pauses; /* with a carry: the next slice is planned only once this one has landed, so settling may move the job
+                    on, or end it by setting `last` */
     bool between_frames; /* at its end, so that a stream needs the carry no more */
     uint8_t format;
-    uint32_t first_part, part_count; /* the planner's own */
-    uint32_t out;                    /* in the planner's output stream */
+    uint32_t first_part, part_count;   /* the planner's own */
+    uint32_t out;                      /* in the planner's output stream */
+    uint32_t first_piece, piece_count; /* if there are any, the output is these of the planner's pieces instead */
 
     /* From planning, a fault that comes after all the slice's frames. From settling, the first fault. */
     enum thaw_status status;
     uint32_t produced, frames;
+};
+
+/* A stream that is delivered whole. */
+struct piece {
+    stream_index stream;
+    uint64_t at; /* in the job's output */
 };
 
 /* Output whose checksum the host has to compute, once it has landed. */
@@ -52,6 +60,7 @@ struct load {
 
 struct budget {
     struct load limit, used;
+    uint64_t largest_memory; /* what the batch may use for the sake of work that cannot be cut */
     enum execution_path execution;
     uint64_t walk_limit;
 };
@@ -72,7 +81,9 @@ struct residency {
 };
 
 struct planner {
+    struct plan *plan; /* the batch's, which a planner may add to before it seals */
     stream_index output;
+    VECTOR(struct piece) pieces; /* the batch clears and frees them */
 };
 
 struct planner_class {

@@ -28,6 +28,9 @@
     X(E_DEVICE, 20, "the OpenCL device failed")                                                                        \
     X(E_DEVICE_MEMORY, 21, "the frame's window or dictionary does not fit in device memory")                           \
     X(E_SHUTDOWN, 22, "the daemon is shutting down")                                                                   \
+    X(E_NO_CPU_ENGINE, 23, "the cpu engine is not available for this format")                                          \
+    X(E_CRASHED, 24, "the daemon died twice while it held this request")                                               \
+    X(E_STALLED, 25, "the stream stood idle for too long and was closed")                                              \
     X(E_CORRUPT, 100, "corrupt data")                                                                                  \
     X(E_UNKNOWN_FORMAT, 101, "not in a known compressed format")                                                       \
     X(E_TRUNCATED, 102, "truncated input")                                                                             \
@@ -42,7 +45,19 @@
     X(E_WINDOW, 111, "the frame's window is larger than allowed")                                                      \
     X(E_DICTIONARY_NEEDED, 112, "the frame needs a dictionary")                                                        \
     X(E_DICTIONARY_WRONG, 113, "the frame needs another dictionary")                                                   \
-    X(E_DICTIONARY_CORRUPT, 114, "corrupt dictionary")
+    X(E_DICTIONARY_CORRUPT, 114, "corrupt dictionary")                                                                 \
+    X(E_VERSION, 115, "unsupported format version")                                                                    \
+    X(E_CUSTOM_CODEC, 116, "the frame uses a custom codec")                                                            \
+    X(E_UNKNOWN_CODEC, 117, "the frame uses a codec that its format version does not have")                            \
+    X(E_GRAPH, 118, "corrupt graph: a cycle, or streams that do not connect")                                          \
+    X(E_SHAPE, 119, "shape mismatch: a stream has the wrong type, width or count")                                     \
+    X(E_SIZE_OVERFLOW, 120, "a size in the frame overflows")                                                           \
+    X(E_SCRATCH, 121, "the frame needs too much scratch memory for its output")                                        \
+    X(E_TOO_DEEP, 122, "the frame's graph is too deep")                                                                \
+    X(E_CODEC_HEADER, 123, "corrupt codec header")                                                                     \
+    X(E_CODEC_DATA, 124, "corrupt data in a codec's stream")                                                           \
+    X(E_LONG_BITSTREAM, 125, "an entropy-coded stream is too long")                                                    \
+    X(E_HUFFMAN_CODE, 126, "corrupt Huffman code")
 
 #define THAW_STATUS_ENUMERATOR(name, number, text) THAW_##name = (number),
 enum thaw_status {

@@ -4,6 +4,8 @@
 #include "daemon/formats/zstd/planner.h"
 #include "lib/common/bytes.h"
 
+#include <zstd.h>
+
 enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame)
 {
     if (frame->window > job->max_window) {
@@ -41,11 +43,23 @@ static struct first_frame peek(const uint8_t *bytes, uint64_t size)
     };
 }
 
+static size_t encode(const uint8_t *plain, size_t size, uint8_t *frame, size_t room)
+{
+    ZSTD_CCtx *context = ZSTD_createCCtx();
+    if (!context)
+        return 0;
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    size_t frame_size = ZSTD_compress2(context, frame, room, plain, size);
+    ZSTD_freeCCtx(context);
+    return ZSTD_isError(frame_size) ? 0 : frame_size;
+}
+
 const struct format zstd_format = {
     .id = THAW_FORMAT_ZSTD,
     .name = "zstd",
     .recognises = recognises,
     .peek = peek,
     .measure = zstd_measure,
+    .encode = encode,
     .planner = &zstd_planner_class,
 };

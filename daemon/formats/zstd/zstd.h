@@ -5,8 +5,6 @@
 #include "daemon/formats/format.h"
 #include "lib/common/zstd_headers.h"
 
-extern const struct format zstd_format;
-
 /* Whether the job may decode this frame: its window and its dictionary. Sets the job's detail if not.
  * Both engines ask here, so that they refuse alike. */
 enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame);

@@ -1,4 +1,4 @@
-/* Every kernel of the daemon. The upper-case shapes that they use come from daemon/device/tuning.c. */
+/* The kernels that every device builds at its start. Their upper-case shapes come from daemon/device/tuning.c. */
 #include "cl/common/copy.cl"
 #include "cl/lz/chase.cl"
 #include "cl/lz/history.cl"

@@ -1,0 +1,1 @@
+/* The kernels that are built when a batch first needs one of them. */

@@ -1,0 +1,7 @@
+/* Deflate's entries in FORMAT_LIST. */
+#ifndef THAW_DEFLATE_FORMATS_H
+#define THAW_DEFLATE_FORMATS_H
+
+#define DEFLATE_FORMATS(X)
+
+#endif
