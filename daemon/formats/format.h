@@ -3,6 +3,7 @@
 #define THAW_FORMAT_H
 
 #include "daemon/formats/deflate/formats.h"
+#include "daemon/formats/openzl/formats.h"
 #include "daemon/job.h"
 
 #include <stddef.h>
@@ -32,7 +33,7 @@ struct format {
 };
 
 /* Each is a NAME_format, and has a cpu_decode_NAME. */
-#define FORMAT_LIST(X) X(zstd) DEFLATE_FORMATS(X)
+#define FORMAT_LIST(X) X(zstd) OPENZL_FORMATS(X) DEFLATE_FORMATS(X)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,
