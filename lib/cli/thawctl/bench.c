@@ -92,14 +92,16 @@ static json_t *summarise(const struct crew *crew, uint32_t engine, struct measur
     qsort(measurement->latencies, measurement->latency_count, sizeof(int64_t), compare_times);
 
     const struct workload_spec *spec = &task->workload->spec;
-    json_int_t bytes = min_u64(task->frame_count * spec->frame_size, spec->total) * task->passes;
+    struct frame last = workload_frame(task->workload, task->frame_count - 1);
+    json_int_t bytes = (last.start + last.size) * task->passes;
     double seconds = median_seconds(measurement->durations, measurement->run_count);
-    json_t *row = json_pack("{ss sI sI sf sf so s{sf sf}}", "decoder", task->use_libzstd ? "libzstd" : "thaw",
-                            "processes", (json_int_t)crew->size, "bytes", bytes, "seconds", seconds, "gb_per_second",
-                            (double)bytes / seconds / 1e9, "run_seconds", runs, "latency_seconds", "p50",
-                            percentile_seconds(measurement->latencies, measurement->latency_count, 50), "p99",
-                            percentile_seconds(measurement->latencies, measurement->latency_count, 99));
-    if (!task->use_libzstd)
+    json_t *row =
+        json_pack("{ss sI sI sf sf so s{sf sf}}", "decoder", task->use_library ? spec->format->library->name : "thaw",
+                  "processes", (json_int_t)crew->size, "bytes", bytes, "seconds", seconds, "gb_per_second",
+                  (double)bytes / seconds / 1e9, "run_seconds", runs, "latency_seconds", "p50",
+                  percentile_seconds(measurement->latencies, measurement->latency_count, 50), "p99",
+                  percentile_seconds(measurement->latencies, measurement->latency_count, 99));
+    if (!task->use_library)
         json_object_update_new(row, json_pack("{ss s{sI sI} sf}", "engine", engine_name(engine), "frames", "opencl",
                                               (json_int_t)measurement->frames[THAW_ENGINE_OPENCL], "cpu",
                                               (json_int_t)measurement->frames[THAW_ENGINE_CPU], "daemon_cores",
@@ -164,7 +166,7 @@ static bool add_row(const struct bench *bench, struct crew *crew, uint32_t engin
     if (!row)
         return false;
     json_array_append_new(bench->rows, row);
-    if (bench->options->bench.stages && !crew->task->use_libzstd && !add_stages(bench, crew, engine, row))
+    if (bench->options->bench.stages && !crew->task->use_library && !add_stages(bench, crew, engine, row))
         return false;
     if (!bench->options->json)
         print_bench_row(row);
@@ -191,10 +193,10 @@ static void shorten_for_one_core(struct task *task)
     task->passes = min_u64(task->passes, divide_up(enough, task->frame_count));
 }
 
-static bool time_libzstd(const struct bench *bench, size_t processes)
+static bool time_library(const struct bench *bench, size_t processes)
 {
     struct task task = bench->task;
-    task.use_libzstd = true;
+    task.use_library = true;
     if (processes == 1)
         shorten_for_one_core(&task);
     struct crew crew;
@@ -210,11 +212,11 @@ static bool time_all(const struct bench *bench)
     size_t cores = min_u64(core_count(), bench->task.frame_count);
     if (!time_daemon(bench, clients))
         return false;
-    if (options->no_peers)
+    if (options->no_peers || !options->workload.format->library)
         return true;
     bool in_each_client = options->workload.dictionary_size && clients != 1 && clients != cores;
-    return time_libzstd(bench, 1) && (cores == 1 || time_libzstd(bench, cores)) &&
-           (!in_each_client || time_libzstd(bench, clients));
+    return time_library(bench, 1) && (cores == 1 || time_library(bench, cores)) &&
+           (!in_each_client || time_library(bench, clients));
 }
 
 static struct task plan_task(const struct options *options, const struct workload *workload)
@@ -252,14 +254,21 @@ static json_t *ready_devices(thaw_client *client)
 static json_t *describe_task(const struct task *task)
 {
     const struct workload *workload = task->workload;
-    return json_pack("{sI sI sI sI sI si sb sI sI sI sI sb}", "source_bytes", (json_int_t)workload->source_size,
-                     "bytes", (json_int_t)workload->spec.total, "compressed_bytes",
-                     (json_int_t)workload->compressed_size, "frames", (json_int_t)workload->frame_count, "frame_size",
-                     (json_int_t)workload->spec.frame_size, "level", workload->spec.level, "checksum",
-                     workload->spec.checksum, "dictionary_bytes", (json_int_t)workload->dictionary_size,
-                     "request_frames", (json_int_t)task->request_frames, "in_flight",
-                     (json_int_t)min_u64(task->in_flight, workload->spec.total), "passes", (json_int_t)task->passes,
-                     "scattered", task->scattered);
+    return json_pack("{ss sb sI sI sI sI sI si sb sI sI sI sI sb}", "format", workload->spec.format->name, "ready_made",
+                     workload->ready_made, "source_bytes", (json_int_t)workload->source_size, "bytes",
+                     (json_int_t)workload->spec.total, "compressed_bytes", (json_int_t)workload->compressed_size,
+                     "frames", (json_int_t)workload->frame_count, "frame_size", (json_int_t)workload->spec.frame_size,
+                     "level", workload->spec.level, "checksum", workload->spec.checksum, "dictionary_bytes",
+                     (json_int_t)workload->dictionary_size, "request_frames", (json_int_t)task->request_frames,
+                     "in_flight", (json_int_t)min_u64(task->in_flight, workload->spec.total), "passes",
+                     (json_int_t)task->passes, "scattered", task->scattered);
+}
+
+static json_t *describe_library(const struct library *library)
+{
+    return library
+               ? json_pack("{ss ss*}", "name", library->name, "version", library->version ? library->version() : NULL)
+               : NULL;
 }
 
 static bool bench_workload(thaw_client *client, const struct options *options, const struct workload *workload)
@@ -268,10 +277,10 @@ static bool bench_workload(thaw_client *client, const struct options *options, c
     if (!devices)
         return false;
     struct bench bench = { client, options, plan_task(options, workload), json_array() };
-    json_t *document =
-        json_pack("{so so ss si so sI so}", "file", json_file_name(options->files[0]), "devices", devices, "libzstd",
-                  ZSTD_versionString(), "cores", (int)core_count(), "workload", describe_task(&bench.task), "runs",
-                  (json_int_t)options->bench.runs, "results", bench.rows);
+    json_t *document = json_pack(
+        "{so so ss so* si so sI so}", "file", json_file_name(options->files[0]), "devices", devices, "libzstd",
+        ZSTD_versionString(), "library", describe_library(workload->spec.format->library), "cores", (int)core_count(),
+        "workload", describe_task(&bench.task), "runs", (json_int_t)options->bench.runs, "results", bench.rows);
     if (!document)
         return complain("out of memory");
     if (!options->json)
@@ -283,8 +292,20 @@ static bool bench_workload(thaw_client *client, const struct options *options, c
     return succeeded;
 }
 
+static bool bench_ready_made(thaw_client *client, const struct options *options)
+{
+    struct workload workload;
+    const char *cause = workload_load(&workload, &options->bench.workload, options->files, options->file_count);
+    bool succeeded = cause ? complain("%s", cause) : bench_workload(client, options, &workload);
+    workload_release(&workload);
+    return succeeded;
+}
+
 bool run_bench(thaw_client *client, const struct options *options)
 {
+    if (options->bench.ready_made)
+        return bench_ready_made(client, options);
+
     const char *path = options->files[0];
     struct contents source;
     int error = read_path(path, options->bench.workload.total, EXCESS_IGNORED, &source);

@@ -1,4 +1,4 @@
-/* thawctl bench: the daemon and libzstd on the same frames, in one run. */
+/* thawctl bench: the daemon and the format's library on the same frames, in one run. */
 #ifndef THAW_CLI_THAWCTL_BENCH_H
 #define THAW_CLI_THAWCTL_BENCH_H
 

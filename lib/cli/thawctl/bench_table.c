@@ -10,10 +10,14 @@ static bool is_set(const json_t *object, const char *key)
 
 static void print_workload(const json_t *workload)
 {
-    printf("frames   %lld of %s, %s in all; level %lld, ratio %.2f, %s", integer_at(workload, "frames"),
-           size_text(integer_at(workload, "frame_size")).text, size_text(integer_at(workload, "bytes")).text,
-           integer_at(workload, "level"), number_at(workload, "bytes") / number_at(workload, "compressed_bytes"),
-           is_set(workload, "checksum") ? "checksums" : "no checksums");
+    double ratio = number_at(workload, "bytes") / number_at(workload, "compressed_bytes");
+    printf("frames   %lld of %s, %s in all; ", integer_at(workload, "frames"),
+           size_text(integer_at(workload, "frame_size")).text, size_text(integer_at(workload, "bytes")).text);
+    if (is_set(workload, "ready_made"))
+        printf("ready-made, ratio %.2f", ratio);
+    else
+        printf("%s level %lld, ratio %.2f, %s", text_at(workload, "format"), integer_at(workload, "level"), ratio,
+               is_set(workload, "checksum") ? "checksums" : "no checksums");
     if (integer_at(workload, "dictionary_bytes"))
         printf(", a dictionary of %s", size_text(integer_at(workload, "dictionary_bytes")).text);
     bool all = integer_at(workload, "in_flight") == integer_at(workload, "bytes");
@@ -34,10 +38,12 @@ void print_bench_heading(const json_t *document)
         fputs(i ? ", " : "", stdout);
         print_escaped(stdout, json_string_value(json_array_get(devices, i)));
     }
-    printf("\nhost     cores %lld, libzstd %s\n", integer_at(document, "cores"), text_at(document, "libzstd"));
+    const json_t *library = json_object_get(document, "library");
+    printf("\nhost     cores %lld%s%s%s%s\n", integer_at(document, "cores"), library ? ", " : "",
+           text_at(library, "name"), *text_at(library, "version") ? " " : "", text_at(library, "version"));
     printf("timing   median of %lld after a warm-up, passes %lld, every byte verified\n\n",
            integer_at(document, "runs"), integer_at(workload, "passes"));
-    printf("%-14s %9s %9s %10s %10s %13s  %s\n", "decoder", "processes", "GB/s", "p50 ms", "p99 ms", "daemon cores",
+    printf("%-17s %9s %9s %10s %10s %13s  %s\n", "decoder", "processes", "GB/s", "p50 ms", "p99 ms", "daemon cores",
            "decoded by");
     fflush(stdout);
 }
@@ -73,7 +79,7 @@ static void print_stages(const json_t *row)
 void print_bench_row(const json_t *row)
 {
     const json_t *latency = json_object_get(row, "latency_seconds"), *frames = json_object_get(row, "frames");
-    printf("%-7s %-6s %9lld %9.3f %10.3f %10.3f", text_at(row, "decoder"), text_at(row, "engine"),
+    printf("%-10s %-6s %9lld %9.3f %10.3f %10.3f", text_at(row, "decoder"), text_at(row, "engine"),
            integer_at(row, "processes"), number_at(row, "gb_per_second"), 1e3 * number_at(latency, "p50"),
            1e3 * number_at(latency, "p99"));
     if (frames) {

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <thaw/thaw.h>
-#include <zstd.h>
 
 #define LARGEST_TOTAL (1024 * GIB)
 #define MOST_CLIENTS 1000
@@ -20,14 +19,17 @@ static const char usage[] =
     "  status                     what the daemon has done, and what it holds\n"
     "  devices                    its OpenCL devices; the cause and the fix of each problem\n"
     "  explain [-D DICT] FILE...  the streams, waves and dispatches that would decode each FILE\n"
-    "  bench [OPTION]... FILE     compress FILE, and time its decoding by the daemon and by libzstd\n"
+    "  bench [OPTION]... FILE     compress FILE, and time its decoding by the daemon and by a library\n"
+    "  bench --compressed FILE... time the decoding of these files; the original of a.zl is a\n"
     "\n"
     "Options of bench:\n"
+    "  --format NAME              zstd (the default), lz4, lz4-block, snappy, deflate, zlib, gzip or bgzf;\n"
+    "                             with --compressed also auto (the default), openzl or snappy-framed\n"
     "  --total SIZE               repeat or cut FILE to this size (1G)\n"
     "  --frame-size SIZE          and cut that into frames of this size (64K)\n"
-    "  --level N                  zstd's compression level (3)\n"
+    "  --level N                  the compression level (zstd 3, LZ4 1, Deflate 6)\n"
     "  --checksum                 give each frame a checksum\n"
-    "  --dictionary SIZE          train a dictionary of this size, and use it\n"
+    "  --dictionary SIZE          train a zstd dictionary of this size, and use it\n"
     "  --engine NAME[,NAME]...    auto (the default), opencl or cpu; each is timed in turn\n"
     "  --clients N                client processes (one for each core)\n"
     "  --request-frames N         frames in a request (4M of output, at most 1024 frames)\n"
@@ -35,7 +37,7 @@ static const char usage[] =
     "  --scattered                leave a gap after each frame's output\n"
     "  --runs N                   timed runs, after one to warm up (5)\n"
     "  --passes N                 times that a run goes over the frames (1)\n"
-    "  --no-peers                 do not time libzstd\n"
+    "  --no-peers                 do not time the library\n"
     "  --stages                   one more run, for the time of each kernel and transfer\n"
     "\n"
     "  --socket PATH              use the daemon at PATH, and start none\n"
@@ -50,7 +52,7 @@ static const struct {
     [COMMAND_STATUS] = { "status", "no file", 0, 0 },
     [COMMAND_DEVICES] = { "devices", "no file", 0, 0 },
     [COMMAND_EXPLAIN] = { "explain", "one or more files", 1, INT_MAX },
-    [COMMAND_BENCH] = { "bench", "one file", 1, 1 },
+    [COMMAND_BENCH] = { "bench", "one file, or with --compressed one or more", 1, 1 },
 };
 
 enum {
@@ -58,10 +60,8 @@ enum {
     OPTION_JSON,
     OPTION_VERSION,
     OPTION_TOTAL, /* this and the rest are bench's */
-    OPTION_FRAME_SIZE,
-    OPTION_LEVEL,
-    OPTION_CHECKSUM,
-    OPTION_DICTIONARY,
+    OPTION_FORMAT,
+    OPTION_COMPRESSED,
     OPTION_ENGINE,
     OPTION_CLIENTS,
     OPTION_REQUEST_FRAMES,
@@ -70,7 +70,11 @@ enum {
     OPTION_RUNS,
     OPTION_PASSES,
     OPTION_NO_PEERS,
-    OPTION_STAGES
+    OPTION_STAGES,
+    OPTION_FRAME_SIZE, /* this and the rest say how to compress */
+    OPTION_LEVEL,
+    OPTION_CHECKSUM,
+    OPTION_DICTIONARY
 };
 
 static const struct option long_options[] = {
@@ -79,6 +83,8 @@ static const struct option long_options[] = {
     { "help", no_argument, NULL, 'h' },
     { "version", no_argument, NULL, OPTION_VERSION },
     { "total", required_argument, NULL, OPTION_TOTAL },
+    { "format", required_argument, NULL, OPTION_FORMAT },
+    { "compressed", no_argument, NULL, OPTION_COMPRESSED },
     { "frame-size", required_argument, NULL, OPTION_FRAME_SIZE },
     { "level", required_argument, NULL, OPTION_LEVEL },
     { "checksum", no_argument, NULL, OPTION_CHECKSUM },
@@ -95,14 +101,33 @@ static const struct option long_options[] = {
     { 0 },
 };
 
-static bool parse_level(const char *text, int *level)
+static bool parse_level(const char *text, const struct library *library, int *level)
 {
     char *end;
     long value = strtol(text, &end, 10);
-    if (end == text || *end || value < ZSTD_minCLevel() || value > ZSTD_maxCLevel())
-        return complain("--level takes a number from %d to %d, not '%s'", ZSTD_minCLevel(), ZSTD_maxCLevel(), text);
+    if (end == text || *end || value < library->least_level || value > library->most_level)
+        return complain("--level takes a number from %d to %d, not '%s'", library->least_level, library->most_level,
+                        text);
     *level = (int)value;
     return true;
+}
+
+/* What depends on the format, which may come last on the line. */
+static bool conclude_bench_options(struct bench_options *bench)
+{
+    struct workload_spec *spec = &bench->workload;
+    if (!spec->format)
+        spec->format = workload_format_named(bench->ready_made ? "auto" : "zstd");
+    if (bench->ready_made)
+        return !bench->maker_option || complain("--%s does not go with --compressed", bench->maker_option);
+    if (!spec->format->library)
+        return complain("--format %s needs --compressed: thawctl cannot write such frames", spec->format->name);
+    if (spec->checksum && spec->format->checksums == CHECKSUMS_NEVER)
+        return complain("--format %s has no checksum", spec->format->name);
+    if (spec->dictionary_size && spec->format->id != THAW_FORMAT_ZSTD)
+        return complain("--dictionary needs --format zstd");
+    spec->level = spec->format->library->usual_level;
+    return !bench->level || parse_level(bench->level, spec->format->library, &spec->level);
 }
 
 static bool add_engine(const char *name, struct bench_options *bench)
@@ -119,13 +144,19 @@ static bool add_engine(const char *name, struct bench_options *bench)
 
 static bool apply_bench_option(int option, const char *name, struct bench_options *bench)
 {
+    if (option >= OPTION_FRAME_SIZE)
+        bench->maker_option = name;
     switch (option) {
+    case OPTION_FORMAT:
+        bench->workload.format = workload_format_named(optarg);
+        return bench->workload.format || complain("unknown format '%s': --help lists them", optarg);
     case OPTION_TOTAL:
         return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->workload.total);
     case OPTION_FRAME_SIZE:
         return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->workload.frame_size);
     case OPTION_LEVEL:
-        return parse_level(optarg, &bench->workload.level);
+        bench->level = optarg;
+        return true;
     case OPTION_DICTIONARY:
         return parse_amount(name, optarg, 256, 16 * MIB, &bench->workload.dictionary_size);
     case OPTION_ENGINE:
@@ -145,6 +176,7 @@ static bool apply_bench_option(int option, const char *name, struct bench_option
         return parse_amount(name, optarg, 1, 1000000, &bench->passes);
     default:
         bench->workload.checksum |= option == OPTION_CHECKSUM;
+        bench->ready_made |= option == OPTION_COMPRESSED;
         bench->scattered |= option == OPTION_SCATTERED;
         bench->no_peers |= option == OPTION_NO_PEERS;
         bench->stages |= option == OPTION_STAGES;
@@ -185,7 +217,8 @@ static bool parse_command(int count, char **words, struct options *options)
         options->command = i;
         options->files = words + 1;
         options->file_count = count - 1;
-        return (options->file_count >= commands[i].least_files && options->file_count <= commands[i].most_files) ||
+        int most_files = i == COMMAND_BENCH && options->bench.ready_made ? INT_MAX : commands[i].most_files;
+        return (options->file_count >= commands[i].least_files && options->file_count <= most_files) ||
                complain("%s takes %s", commands[i].name, commands[i].operands);
     }
     return complain("unknown command '%s': choose status, devices, explain or bench", words[0]);
@@ -195,7 +228,7 @@ bool parse_options(int argc, char **argv, struct options *options)
 {
     *options = (struct options){ 0 };
     options->bench = (struct bench_options){
-        .workload = { .total = GIB, .frame_size = 64 * KIB, .level = ZSTD_CLEVEL_DEFAULT },
+        .workload = { .total = GIB, .frame_size = 64 * KIB },
         .engines = { THAW_ENGINE_AUTO },
         .clients = min_u64(core_count(), MOST_CLIENTS),
         .runs = 5,
@@ -218,5 +251,5 @@ bool parse_options(int argc, char **argv, struct options *options)
         return complain("--%s is an option of bench alone", bench_option);
     if (options->dictionary && options->command != COMMAND_EXPLAIN)
         return complain("-D is an option of explain alone");
-    return true;
+    return conclude_bench_options(&options->bench);
 }

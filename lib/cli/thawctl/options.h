@@ -19,7 +19,9 @@ struct bench_options {
     uint64_t clients, runs, passes;
     uint64_t request_frames; /* 0: to suit the frames */
     uint64_t in_flight;      /* decoded bytes, for each client */
-    bool scattered, no_peers, stages;
+    bool ready_made, scattered, no_peers, stages;
+    const char *level;        /* as given, or NULL: its range depends on the format */
+    const char *maker_option; /* one that says how to compress, or NULL */
 };
 
 /* The strings are those of argv. */

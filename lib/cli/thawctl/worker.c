@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <thaw/thaw.h>
-#include <zstd.h>
 
 enum {
     GAP_SIZE = 256,
@@ -30,8 +29,7 @@ struct worker {
     struct thaw_result results[REAP_CAPACITY];
 
     uint8_t *private_input, *private_output;
-    ZSTD_DCtx *context;
-    ZSTD_DDict *dictionary;
+    void *decoder;
 };
 
 static bool fail(struct report *report, const char *cause)
@@ -66,16 +64,13 @@ static void lay_out(struct worker *worker, uint8_t *input, uint8_t *output)
     }
 }
 
-static bool prepare_libzstd(struct worker *worker, size_t input_size, size_t output_size, struct report *report)
+static bool prepare_library(struct worker *worker, size_t input_size, size_t output_size, struct report *report)
 {
     const struct workload *workload = worker->task->workload;
     worker->private_input = malloc(input_size);
     worker->private_output = malloc(output_size);
-    worker->context = ZSTD_createDCtx();
-    if (workload->dictionary)
-        worker->dictionary = ZSTD_createDDict(workload->dictionary, workload->dictionary_size);
-    if (!worker->private_input || !worker->private_output || !worker->context ||
-        (workload->dictionary && !worker->dictionary))
+    if (!worker->private_input || !worker->private_output ||
+        !coder_open(&workload->spec.format->decoder, workload, &worker->decoder))
         return fail(report, "out of memory");
     lay_out(worker, worker->private_input, worker->private_output);
     return true;
@@ -94,7 +89,9 @@ static bool prepare_client(struct worker *worker, size_t input_size, size_t outp
          thaw_dictionary_load(worker->client, workload->dictionary, workload->dictionary_size, &dictionary) != THAW_OK))
         return fail(report, thaw_last_error());
 
-    worker->params = (struct thaw_params){ .struct_size = sizeof(worker->params), .dictionary = dictionary };
+    worker->params = (struct thaw_params){ .struct_size = sizeof(worker->params),
+                                           .format = workload->spec.format->id,
+                                           .dictionary = dictionary };
     for (size_t i = 0; i < REAP_CAPACITY; i++)
         worker->results[i].struct_size = sizeof(struct thaw_result);
     lay_out(worker, thaw_region_data(input), thaw_region_data(output));
@@ -115,7 +112,7 @@ static bool prepare(struct worker *worker, struct report *report)
     worker->requests = calloc(worker->request_count, sizeof(*worker->requests));
     if (!worker->items || !worker->requests)
         return fail(report, "out of memory");
-    return (worker->task->use_libzstd ? prepare_libzstd : prepare_client)(worker, input_size, output_size, report);
+    return (worker->task->use_library ? prepare_library : prepare_client)(worker, input_size, output_size, report);
 }
 
 struct worker *worker_create(const struct task *task, size_t first_frame, size_t frame_count, struct report *report)
@@ -140,8 +137,7 @@ void worker_destroy(struct worker *worker)
 {
     if (worker->client)
         thaw_disconnect(worker->client);
-    ZSTD_freeDCtx(worker->context);
-    ZSTD_freeDDict(worker->dictionary);
+    coder_close(&worker->task->workload->spec.format->decoder, worker->decoder);
     free(worker->private_input);
     free(worker->private_output);
     free(worker->items);
@@ -154,24 +150,25 @@ static size_t frames_in_request(const struct worker *worker, size_t request)
     return min_u64(worker->task->request_frames, worker->frame_count - request * worker->task->request_frames);
 }
 
-static bool decode_with_libzstd(struct worker *worker, size_t request, struct report *report)
+static bool decode_with_library(struct worker *worker, size_t request, struct report *report)
 {
+    const struct workload *workload = worker->task->workload;
     size_t first = request * worker->task->request_frames;
     for (size_t i = first; i < first + frames_in_request(worker, request); i++) {
         const struct thaw_item *item = &worker->items[i];
-        size_t size = ZSTD_decompress_usingDDict(worker->context, item->output, item->room, item->input,
-                                                 item->input_size, worker->dictionary);
+        struct coding coding = { workload, item->input, item->output, item->input_size, item->room };
+        size_t size = workload->spec.format->decoder.code(worker->decoder, &coding);
         if (size != item->room)
-            return fail_frame(worker, i, report, ZSTD_isError(size) ? ZSTD_getErrorName(size) : "wrong size");
+            return fail_frame(worker, i, report, size == CODING_FAILED ? "the library refuses it" : "wrong size");
     }
     return true;
 }
 
-static void run_libzstd(struct worker *worker, int64_t *latencies, struct report *report)
+static void run_library(struct worker *worker, int64_t *latencies, struct report *report)
 {
     for (size_t i = 0; i < worker->request_count * worker->task->passes; i++) {
         int64_t start = clock_now();
-        if (!decode_with_libzstd(worker, i % worker->request_count, report))
+        if (!decode_with_library(worker, i % worker->request_count, report))
             return;
         latencies[i] = clock_now() - start;
     }
@@ -237,7 +234,7 @@ void worker_run(struct worker *worker, uint32_t engine, uint32_t flags, int64_t 
     worker->params.engine = engine;
     worker->params.flags = flags;
     report->start = clock_now();
-    (worker->task->use_libzstd ? run_libzstd : run_client)(worker, latencies, report);
+    (worker->task->use_library ? run_library : run_client)(worker, latencies, report);
     report->end = clock_now();
 }
 

@@ -1,4 +1,4 @@
-/* One process of the benchmark: it holds a share of the frames, and decodes them by the daemon or by libzstd. */
+/* One process of the benchmark: it holds a share of the frames, and decodes them by the daemon or a library. */
 #ifndef THAW_CLI_THAWCTL_WORKER_H
 #define THAW_CLI_THAWCTL_WORKER_H
 
@@ -13,7 +13,7 @@ struct task {
     size_t request_frames, passes;
     uint64_t in_flight;
     bool scattered;
-    bool use_libzstd;
+    bool use_library;
     const char *socket;
 };
 

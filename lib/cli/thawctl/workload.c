@@ -2,24 +2,16 @@
 
 #include "lib/common/bytes.h"
 
-#include <pthread.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
-#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zdict.h>
-#include <zstd.h>
-
-#define SAMPLE_BYTES_PER_DICTIONARY_BYTE 100 /* as zdict.h advises */
-#define LONGEST_SAMPLE (128 * KIB)
-
-static const char no_memory[] = "out of memory";
-
-struct compression {
-    struct workload *workload;
-    atomic_size_t next_slot;
-    _Atomic(const char *) error;
-};
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 unsigned core_count(void)
 {
@@ -27,174 +19,110 @@ unsigned core_count(void)
     return sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
 }
 
-/* Only frames that differ are compressed, each into a slot: those of the first period, and the last one. */
-static size_t slot_of_frame(const struct workload *workload, size_t index)
-{
-    return index == workload->frame_count - 1 ? workload->slot_count - 1 : index % workload->period;
-}
-
-static size_t frame_of_slot(const struct workload *workload, size_t slot)
-{
-    return slot == workload->slot_count - 1 ? workload->frame_count - 1 : slot;
-}
-
-static const uint8_t *plain_frame(const struct workload *workload, size_t index, size_t *size)
-{
-    uint64_t start = index * workload->spec.frame_size;
-    *size = min_u64(workload->spec.frame_size, workload->spec.total - start);
-    return workload->plain + start % workload->source_size;
-}
-
 struct frame workload_frame(const struct workload *workload, size_t index)
 {
-    size_t slot = slot_of_frame(workload, index);
-    struct frame frame = {
-        .compressed = workload->slots + slot * workload->slot_size,
-        .compressed_size = workload->slot_sizes[slot],
-    };
-    frame.plain = plain_frame(workload, index, &frame.size);
+    if (index == workload->frame_count - 1)
+        return workload->slots[workload->slot_count - 1];
+    struct frame frame = workload->slots[index % workload->period];
+    frame.start += index / workload->period * workload->period_size;
     return frame;
 }
 
 void workload_poison(const struct workload *workload, size_t index, uint8_t *output)
 {
-    size_t size, done = 0;
-    const uint8_t *plain = plain_frame(workload, index, &size);
-    for (uint64_t word; done + sizeof(word) <= size; done += sizeof(word)) {
-        memcpy(&word, plain + done, sizeof(word));
+    struct frame frame = workload_frame(workload, index);
+    size_t done = 0;
+    for (uint64_t word; done + sizeof(word) <= frame.size; done += sizeof(word)) {
+        memcpy(&word, frame.plain + done, sizeof(word));
         word = ~word;
         memcpy(output + done, &word, sizeof(word));
     }
-    for (; done < size; done++)
-        output[done] = ~plain[done];
+    for (; done < frame.size; done++)
+        output[done] = ~frame.plain[done];
 }
 
 bool workload_verify(const struct workload *workload, size_t index, const uint8_t *output)
 {
-    size_t size;
-    const uint8_t *plain = plain_frame(workload, index, &size);
-    return memcmp(plain, output, size) == 0;
+    struct frame frame = workload_frame(workload, index);
+    return memcmp(frame.plain, output, frame.size) == 0;
 }
 
-/* Far enough that a frame which starts anywhere in the source lies in one piece. */
-static const char *repeat_source(struct workload *workload, const void *source)
+static bool fail(struct workload *workload, const char *path, const char *cause)
 {
-    size_t size = min_u64(workload->spec.total, workload->source_size + workload->spec.frame_size);
-    workload->plain = malloc(size);
-    if (!workload->plain)
-        return no_memory;
-    memcpy(workload->plain, source, workload->source_size);
-    for (size_t done = workload->source_size; done < size; done *= 2)
-        memcpy(workload->plain + done, workload->plain, min_u64(done, size - done));
+    snprintf(workload->cause, sizeof(workload->cause), "%.400s: %s", path, cause);
+    return false;
+}
+
+static bool map_file(struct workload *workload, const char *path, const uint8_t **bytes, size_t *size)
+{
+    struct stat file;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return fail(workload, path, strerror(errno));
+    bool is_mappable = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0;
+    void *pages = is_mappable ? mmap(NULL, file.st_size, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+    if (pages == MAP_FAILED) {
+        fail(workload, path, is_mappable ? strerror(errno) : "it is empty, or not a regular file");
+    } else {
+        *bytes = pages;
+        *size = file.st_size;
+    }
+    close(fd);
+    return pages != MAP_FAILED;
+}
+
+static bool map_frame(struct workload *workload, const char *path, struct frame *frame)
+{
+    char original[PATH_MAX];
+    const char *suffix = strrchr(path, '.');
+    if (!map_file(workload, path, &frame->compressed, &frame->compressed_size))
+        return false;
+    if (!suffix || strchr(suffix, '/'))
+        return fail(workload, path, "it has no suffix, so its original has no name");
+    snprintf(original, sizeof(original), "%.*s", (int)(suffix - path), path);
+    return map_file(workload, original, &frame->plain, &frame->size);
+}
+
+const char *workload_load(struct workload *workload, const struct workload_spec *spec, char *const *paths, size_t count)
+{
+    *workload = (struct workload){ .spec.format = spec->format, .ready_made = true, .slot_count = count + 1 };
+    workload->slots = calloc(workload->slot_count, sizeof(*workload->slots));
+    if (!workload->slots || count == 0)
+        return count ? "out of memory" : "there are no frames";
+    workload->period = count;
+    for (size_t i = 0; i < count; i++) {
+        if (!map_frame(workload, paths[i], &workload->slots[i]))
+            return workload->cause;
+        workload->slots[i].start = workload->period_size;
+        workload->period_size += workload->slots[i].size;
+    }
+    workload->source_size = workload->period_size;
+
+    struct frame *last = &workload->slots[count];
+    while (workload->spec.total < max_u64(spec->total, workload->period_size)) {
+        *last = workload->slots[workload->frame_count++ % count];
+        last->start = workload->spec.total;
+        workload->spec.total += last->size;
+        workload->compressed_size += last->compressed_size;
+    }
+    workload->spec.frame_size = divide_up(workload->spec.total, workload->frame_count);
     return NULL;
 }
 
-/* The samples are frames, or parts of long ones, from all over the source. */
-static const char *train_dictionary(struct workload *workload)
+static void unmap(const uint8_t *bytes, size_t size)
 {
-    size_t capacity = workload->spec.dictionary_size;
-    size_t sample_size = min_u64(min_u64(workload->spec.frame_size, LONGEST_SAMPLE), workload->source_size);
-    size_t available = workload->source_size / sample_size;
-    size_t count = min_u64(available, divide_up(capacity * SAMPLE_BYTES_PER_DICTIONARY_BYTE, sample_size));
-    uint8_t *samples = malloc(count * sample_size);
-    size_t *sizes = malloc(count * sizeof(*sizes));
-    workload->dictionary = malloc(capacity);
-
-    const char *error = no_memory;
-    if (samples && sizes && workload->dictionary) {
-        for (size_t i = 0; i < count; i++) {
-            memcpy(samples + i * sample_size, workload->plain + i * available / count * sample_size, sample_size);
-            sizes[i] = sample_size;
-        }
-        workload->dictionary_size = ZDICT_trainFromBuffer(workload->dictionary, capacity, samples, sizes, count);
-        error = ZDICT_isError(workload->dictionary_size) ? "too few frames to train such a dictionary on" : NULL;
-    }
-    free(samples);
-    free(sizes);
-    return error;
-}
-
-static size_t configure(ZSTD_CCtx *context, const struct workload *workload)
-{
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, workload->spec.level);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, workload->spec.checksum);
-    if (workload->frame_count == 1) /* a libzstd without threads refuses this, and is merely slower */
-        ZSTD_CCtx_setParameter(context, ZSTD_c_nbWorkers, (int)core_count());
-    return ZSTD_CCtx_loadDictionary(context, workload->dictionary, workload->dictionary_size);
-}
-
-static void *compress_slots(void *argument)
-{
-    struct compression *compression = argument;
-    struct workload *workload = compression->workload;
-    ZSTD_CCtx *context = ZSTD_createCCtx();
-    if (!context) {
-        compression->error = no_memory;
-        return NULL;
-    }
-    size_t result = configure(context, workload);
-    for (size_t slot; !ZSTD_isError(result) && (slot = compression->next_slot++) < workload->slot_count;) {
-        size_t size;
-        const uint8_t *plain = plain_frame(workload, frame_of_slot(workload, slot), &size);
-        result =
-            ZSTD_compress2(context, workload->slots + slot * workload->slot_size, workload->slot_size, plain, size);
-        workload->slot_sizes[slot] = result;
-    }
-    if (ZSTD_isError(result))
-        compression->error = ZSTD_getErrorName(result);
-    ZSTD_freeCCtx(context);
-    return NULL;
-}
-
-static const char *compress_frames(struct workload *workload)
-{
-    workload->slots = malloc(workload->slot_count * workload->slot_size);
-    workload->slot_sizes = calloc(workload->slot_count, sizeof(*workload->slot_sizes));
-    if (!workload->slots || !workload->slot_sizes)
-        return no_memory;
-
-    struct compression compression = { .workload = workload };
-    pthread_t others[CPU_SETSIZE];
-    size_t wanted = min_u64(core_count(), workload->slot_count) - 1, started = 0;
-    while (started < wanted && pthread_create(&others[started], NULL, compress_slots, &compression) == 0)
-        started++;
-    compress_slots(&compression);
-    while (started)
-        pthread_join(others[--started], NULL);
-
-    for (size_t i = 0; i < workload->frame_count; i++)
-        workload->compressed_size += workload->slot_sizes[slot_of_frame(workload, i)];
-    return compression.error;
-}
-
-static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
-{
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
-
-const char *workload_make(struct workload *workload, const struct workload_spec *spec, const void *source,
-                          size_t source_size)
-{
-    *workload = (struct workload){ .spec = *spec, .source_size = min_u64(source_size, spec->total) };
-    if (!workload->source_size || !spec->frame_size)
-        return "there is nothing to compress";
-    workload->spec.frame_size = min_u64(spec->frame_size, spec->total);
-    workload->frame_count = divide_up(spec->total, workload->spec.frame_size);
-    workload->period =
-        workload->source_size / greatest_common_divisor(workload->source_size, workload->spec.frame_size);
-    workload->slot_count = min_u64(workload->period + 1, workload->frame_count);
-    workload->slot_size = ZSTD_compressBound(workload->spec.frame_size);
-
-    const char *error = repeat_source(workload, source);
-    if (!error && spec->dictionary_size)
-        error = train_dictionary(workload);
-    return error ? error : compress_frames(workload);
+    if (bytes)
+        munmap((void *)bytes, size);
 }
 
 void workload_release(struct workload *workload)
 {
+    for (size_t i = 0; workload->ready_made && i < workload->period; i++) {
+        unmap(workload->slots[i].compressed, workload->slots[i].compressed_size);
+        unmap(workload->slots[i].plain, workload->slots[i].size);
+    }
     free(workload->dictionary);
     free(workload->plain);
+    free(workload->compressed);
     free(workload->slots);
-    free(workload->slot_sizes);
 }
