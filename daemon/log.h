@@ -1,4 +1,5 @@
-/* One line per event on standard error, from any thread. Control characters in the text are escaped. */
+/* One line per event on standard error, from any thread. Control characters in the text are escaped.
+ * Where that is the journal, a line begins with its priority in place of our name. */
 #ifndef THAW_LOG_H
 #define THAW_LOG_H
 

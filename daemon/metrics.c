@@ -1,10 +1,27 @@
 #include "daemon/metrics.h"
 
+#include "lib/common/bytes.h"
+#include "lib/common/clock.h"
+
 #include <string.h>
+
+/* clang-format off */
+static const uint64_t time_bounds[MAX_BOUNDS + 1] = {
+    10 * MICROSECOND, 100 * MICROSECOND, 250 * MICROSECOND, 500 * MICROSECOND, MILLISECOND, 2500 * MICROSECOND,
+    5 * MILLISECOND, 10 * MILLISECOND, 25 * MILLISECOND, 50 * MILLISECOND, 100 * MILLISECOND, 250 * MILLISECOND,
+    SECOND, 10 * SECOND, 60 * SECOND
+};
+static const uint64_t size_bounds[MAX_BOUNDS + 1] = {
+    4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB, GIB
+};
+/* clang-format on */
+static const uint64_t client_bounds[MAX_BOUNDS + 1] = { 1, 2, 4, 8, 16, 32, 64, 128, 256 };
 
 void metrics_init(struct metrics *metrics)
 {
-    *metrics = (struct metrics){ .stage_count = 0 };
+    *metrics = (struct metrics){ .batch_sizes.bounds = size_bounds, .batch_clients.bounds = client_bounds };
+    for (unsigned engine = 0; engine < ENGINE_NUMBERS; engine++)
+        metrics->queue_times[engine].bounds = time_bounds;
     pthread_mutex_init(&metrics->stage_lock, NULL);
 }
 
@@ -13,32 +30,55 @@ void metrics_destroy(struct metrics *metrics)
     pthread_mutex_destroy(&metrics->stage_lock);
 }
 
-void metrics_count_jobs(struct metrics *metrics, const struct job *jobs, uint32_t count)
+static struct tally *tally_of(struct metrics *metrics, const struct job *job)
 {
-    uint64_t opencl_frames = 0, cpu_frames = 0, failures = 0, bytes_in = 0, bytes_out = 0;
-    for (const struct job *job = jobs; job < jobs + count; job++) {
-        *(job->engine_used == THAW_ENGINE_OPENCL ? &opencl_frames : &cpu_frames) += job->frames;
+    unsigned format = job->format;
+    if (format >= FORMAT_NUMBERS || job->status == THAW_E_UNKNOWN_FORMAT)
+        format = THAW_FORMAT_AUTO;
+    return &metrics->tallies[format][job->engine_used];
+}
+
+/* Neighbours mostly share a format and an engine, so they are added up before any counter is touched.
+ * Returns the first job that is unlike them. */
+static const struct job *count_alike(struct metrics *metrics, const struct job *first, const struct job *end)
+{
+    struct tally *tally = tally_of(metrics, first);
+    uint64_t totals[TALLIED_KINDS] = { 0 };
+    const struct job *job = first;
+    for (; job < end && tally_of(metrics, job) == tally; job++) {
+        totals[TALLIED_FRAMES] += job->frames;
         if (job->status == THAW_OK) {
-            bytes_in += job->consumed;
-            bytes_out += job->size;
-        } else {
-            failures += job->status != THAW_E_CANCELLED;
+            totals[TALLIED_INPUT] += job->consumed;
+            totals[TALLIED_OUTPUT] += job->size;
+        } else if (job->status != THAW_E_CANCELLED) {
+            tally->errors[job->status]++;
+            metrics->failures++;
         }
     }
-    metrics->opencl_frames += opencl_frames;
-    metrics->cpu_frames += cpu_frames;
-    metrics->failures += failures;
-    metrics->bytes_in += bytes_in;
-    metrics->bytes_out += bytes_out;
+    for (unsigned i = 0; i < TALLIED_KINDS; i++)
+        tally->totals[i] += totals[i];
+    return job;
+}
+
+void metrics_count_jobs(struct metrics *metrics, const struct job *jobs, uint32_t count)
+{
+    for (const struct job *job = jobs; job < jobs + count;)
+        job = count_alike(metrics, job, jobs + count);
 }
 
 void metrics_count_batch(struct metrics *metrics, uint64_t dispatches, uint64_t clients)
 {
     metrics->batches++;
     metrics->dispatches += dispatches;
+    histogram_add(&metrics->batch_clients, clients, 1);
     uint64_t most = metrics->max_clients_per_batch;
     while (most < clients && !atomic_compare_exchange_weak(&metrics->max_clients_per_batch, &most, clients))
         continue;
+}
+
+void metrics_count_batch_size(struct metrics *metrics, uint64_t output)
+{
+    histogram_add(&metrics->batch_sizes, output, 1);
 }
 
 void metrics_time_stage(struct metrics *metrics, const char *name, uint64_t nanoseconds)
@@ -68,11 +108,26 @@ static json_t *describe_stages(struct metrics *metrics)
     return stages;
 }
 
+static json_int_t total_of(struct metrics *metrics, enum thaw_engine engine, enum tallied what)
+{
+    uint64_t total = 0;
+    for (unsigned format = 0; format < FORMAT_NUMBERS; format++)
+        total += metrics->tallies[format][engine].totals[what];
+    return (json_int_t)total;
+}
+
+static json_int_t total_of_both(struct metrics *metrics, enum tallied what)
+{
+    return total_of(metrics, THAW_ENGINE_OPENCL, what) + total_of(metrics, THAW_ENGINE_CPU, what);
+}
+
 json_t *metrics_describe(struct metrics *metrics)
 {
-    json_t *frames = json_pack("{sIsIsI}", "opencl", (json_int_t)metrics->opencl_frames, "cpu",
-                               (json_int_t)metrics->cpu_frames, "failed", (json_int_t)metrics->failures);
-    json_t *bytes = json_pack("{sIsI}", "in", (json_int_t)metrics->bytes_in, "out", (json_int_t)metrics->bytes_out);
+    json_t *frames =
+        json_pack("{sIsIsI}", "opencl", total_of(metrics, THAW_ENGINE_OPENCL, TALLIED_FRAMES), "cpu",
+                  total_of(metrics, THAW_ENGINE_CPU, TALLIED_FRAMES), "failed", (json_int_t)metrics->failures);
+    json_t *bytes =
+        json_pack("{sIsI}", "in", total_of_both(metrics, TALLIED_INPUT), "out", total_of_both(metrics, TALLIED_OUTPUT));
     return json_pack("{sososIsIsIsIso}", "frames", frames, "bytes", bytes, "batches", (json_int_t)metrics->batches,
                      "dispatches", (json_int_t)metrics->dispatches, "max_clients_per_batch",
                      (json_int_t)metrics->max_clients_per_batch, "device_memory", (json_int_t)metrics->device_memory,

@@ -2,13 +2,30 @@
 #ifndef THAW_METRICS_H
 #define THAW_METRICS_H
 
+#include "daemon/histogram.h"
 #include "daemon/job.h"
 
 #include <jansson.h>
 #include <pthread.h>
 
 enum {
-    MAX_STAGES = 128
+    MAX_STAGES = 128,
+    FORMAT_NUMBERS = THAW_FORMAT_DEFLATE + 1,
+    ENGINE_NUMBERS = THAW_ENGINE_CPU + 1,
+    STATUS_NUMBERS = 200
+};
+
+enum tallied {
+    TALLIED_FRAMES,
+    TALLIED_INPUT,
+    TALLIED_OUTPUT,
+    TALLIED_KINDS
+};
+
+/* Of one format on one engine. */
+struct tally {
+    _Atomic uint64_t totals[TALLIED_KINDS];
+    _Atomic uint64_t errors[STATUS_NUMBERS];
 };
 
 struct stage_time {
@@ -17,8 +34,10 @@ struct stage_time {
 };
 
 struct metrics {
-    _Atomic uint64_t opencl_frames, cpu_frames, failures, bytes_in, bytes_out;
-    _Atomic uint64_t batches, dispatches, max_clients_per_batch, device_memory;
+    struct tally tallies[FORMAT_NUMBERS][ENGINE_NUMBERS]; /* AUTO: of no known format, or seen by no engine */
+    struct histogram queue_times[ENGINE_NUMBERS], batch_sizes, batch_clients;
+    _Atomic uint64_t failures, batches, dispatches, max_clients_per_batch;
+    _Atomic uint64_t device_memory, device_failures, cpu_replays;
 
     pthread_mutex_t stage_lock;
     struct stage_time stages[MAX_STAGES];
@@ -27,8 +46,11 @@ struct metrics {
 
 void metrics_init(struct metrics *metrics);
 void metrics_destroy(struct metrics *metrics);
+
+/* The jobs have finished, and are of one request. */
 void metrics_count_jobs(struct metrics *metrics, const struct job *jobs, uint32_t count);
 void metrics_count_batch(struct metrics *metrics, uint64_t dispatches, uint64_t clients);
+void metrics_count_batch_size(struct metrics *metrics, uint64_t output);
 
 /* The name is a static string. */
 void metrics_time_stage(struct metrics *metrics, const char *name, uint64_t nanoseconds);
