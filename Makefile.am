@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I build-aux
 AM_CPPFLAGS = \
 	-I$(top_srcdir) -I$(top_srcdir)/include \
 	-D_GNU_SOURCE -DCL_TARGET_OPENCL_VERSION=120 -DSYSCONFDIR='"$(sysconfdir)"' \
-	$(DAEMON_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CMOCKA_CFLAGS)
+	$(DAEMON_CFLAGS) $(JANSSON_CFLAGS) $(CODEC_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow
 
 # Each file of the library is compiled once: the static library takes the position-independent objects too.
@@ -28,6 +28,9 @@ pkgconfig_DATA = lib/thaw.pc
 libcommon_la_SOURCES = \
 	lib/common/bytes.h \
 	lib/common/clock.h \
+	lib/common/measure.c lib/common/measure.h \
+	lib/common/openzl_headers.c lib/common/openzl_headers.h \
+	lib/common/openzl_reader.h \
 	lib/common/status_text.c lib/common/status_text.h \
 	lib/common/table.c lib/common/table.h \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
@@ -70,14 +73,22 @@ EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map
 # For the programs' options; no part of the library.
 parse_size = lib/common/parse_size.c lib/common/parse_size.h
 
-kernels = \
-	cl/program.cl \
+kernel_programs = \
+	cl/core/program.cl \
+	cl/deflate/program.cl \
+	cl/lz4/program.cl \
+	cl/openzl/program.cl \
+	cl/snappy/program.cl
+
+kernels = $(kernel_programs) \
 	cl/common/binding.h \
 	cl/common/copy.cl \
 	cl/common/kernel.h \
 	cl/common/shared.h \
 	cl/common/vendor.h \
 	cl/common/xxh64.h \
+	cl/core/kernels.h \
+	cl/deflate/kernels.h \
 	cl/entropy/backward_bits.h \
 	cl/entropy/fse.h \
 	cl/entropy/fse_counts.h \
@@ -89,6 +100,9 @@ kernels = \
 	cl/lz/sequence.h \
 	cl/lz/tile.h \
 	cl/lz/walk.cl \
+	cl/lz4/kernels.h \
+	cl/openzl/kernels.h \
+	cl/snappy/kernels.h \
 	cl/zstd/codes.h \
 	cl/zstd/literals.cl \
 	cl/zstd/place.cl \
@@ -98,16 +112,18 @@ kernels = \
 	cl/zstd/verify.cl \
 	cl/zstd/weights.h
 
-kernels.c: cl/embed $(kernels)
-	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) cl/core/program.cl >$@.new && mv $@.new $@
+kernels.c: cl/embed $(kernels) include/thaw/constants.h
+	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
 libdaemon_a_SOURCES = $(parse_size) \
 	daemon/config_file.c daemon/config_file.h \
 	daemon/explain.c daemon/explain.h \
+	daemon/histogram.h \
 	daemon/job.h \
 	daemon/log.c daemon/log.h \
 	daemon/memory.c daemon/memory.h \
 	daemon/metrics.c daemon/metrics.h \
+	daemon/metrics_text.c daemon/metrics_text.h \
 	daemon/option_keys.c daemon/option_keys.h \
 	daemon/options.c daemon/options.h \
 	daemon/router.c daemon/router.h \
@@ -131,7 +147,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/device/tuning.c daemon/device/tuning.h \
 	daemon/device/workers.c daemon/device/workers.h \
 	daemon/engine/bind.c daemon/engine/bind.h \
-	daemon/engine/kernels.h \
+	daemon/engine/kernels.c daemon/engine/kernels.h \
 	daemon/engine/layout.c daemon/engine/layout.h \
 	daemon/engine/plan.c daemon/engine/plan.h \
 	daemon/engine/ranges.c daemon/engine/ranges.h \
@@ -160,6 +176,8 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/settings.h \
 	daemon/server/streams.c daemon/server/streams.h \
 	daemon/server/transport.c daemon/server/transport.h \
+	daemon/formats/deflate/formats.h \
+	daemon/formats/openzl/formats.h \
 	daemon/formats/zstd/blocks.c \
 	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
 	daemon/formats/zstd/frames.c \
@@ -168,7 +186,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/zstd/runs.c \
 	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
 nodist_libdaemon_a_SOURCES = kernels.c
-daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(ZSTD_LIBS) -lm
+daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(CODEC_LIBS) -lm
 
 thawd_SOURCES = daemon/main.c
 thawd_LDADD = libdaemon.a libcommon.la $(daemon_libraries)
@@ -191,7 +209,10 @@ thaw_SOURCES = \
 	lib/cli/thaw/thread.h
 thaw_LDADD = libcli.a libclient.la
 
-libworkload_a_SOURCES = lib/cli/thawctl/workload.c lib/cli/thawctl/workload.h
+libworkload_a_SOURCES = \
+	lib/cli/thawctl/workload.c lib/cli/thawctl/workload.h \
+	lib/cli/thawctl/workload_formats.c lib/cli/thawctl/workload_formats.h \
+	lib/cli/thawctl/workload_make.c
 
 thawctl_SOURCES = \
 	lib/cli/thawctl/bench.c lib/cli/thawctl/bench.h \
@@ -202,7 +223,7 @@ thawctl_SOURCES = \
 	lib/cli/thawctl/options.c lib/cli/thawctl/options.h \
 	lib/cli/thawctl/query.c lib/cli/thawctl/query.h \
 	lib/cli/thawctl/worker.c lib/cli/thawctl/worker.h
-thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS)
 
 # ---- The manual
 
@@ -226,14 +247,16 @@ endif
 
 # ---- The system service
 
-dist_systemdsystemunit_DATA = systemd/thawd.socket
+dist_systemdsystemunit_DATA = systemd/thawd.socket systemd/thawd-nvidia.service
 systemdsystemunit_DATA = systemd/thawd.service
+dist_systemduserunit_DATA = systemd/user/thawd.socket
+systemduserunit_DATA = systemd/user/thawd.service
 sysusers_DATA = systemd/thaw.conf
-EXTRA_DIST += systemd/thaw.sysusers systemd/thawd.conf systemd/thawd.service.in
-CLEANFILES += $(systemdsystemunit_DATA) $(sysusers_DATA)
+EXTRA_DIST += systemd/thaw.sysusers systemd/thawd.conf systemd/thawd.service.in systemd/user/thawd.service.in
+CLEANFILES += $(systemdsystemunit_DATA) $(systemduserunit_DATA) $(sysusers_DATA)
 
-systemd/thawd.service: systemd/thawd.service.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) systemd && $(SED) 's|[@]bindir[@]|$(bindir)|g' $(srcdir)/systemd/thawd.service.in >$@
+systemd/thawd.service systemd/user/thawd.service: systemd/thawd.service.in systemd/user/thawd.service.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(SED) 's|[@]bindir[@]|$(bindir)|g' $(srcdir)/$@.in >$@
 
 systemd/thaw.conf: systemd/thaw.sysusers
 	$(AM_V_GEN)$(MKDIR_P) systemd && cat $(srcdir)/systemd/thaw.sysusers >$@
@@ -250,6 +273,19 @@ install-data-local:
 
 uninstall-local:
 	if cmp -s $(srcdir)/systemd/thawd.conf '$(installed_config)'; then rm '$(installed_config)'; fi
+
+# ---- The Debian package, built from the tarball
+
+EXTRA_DIST += systemd/debian/control systemd/debian/rules
+deb = $(PACKAGE)_$(VERSION)_$$(dpkg --print-architecture).deb
+
+deb: dist
+	rm -rf deb-build && mkdir deb-build && tar -xf $(distdir).tar.xz -C deb-build
+	cd deb-build/$(distdir) && cp -R systemd/debian debian && \
+	printf '%s (%s) unstable; urgency=medium\n\n  * Built from %s.\n\n -- %s  %s\n' $(PACKAGE) $(VERSION) \
+		$(distdir).tar.xz "$$($(SED) -n 's/^Maintainer: //p' debian/control)" "$$(date -R)" >debian/changelog && \
+	MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign
+	mv deb-build/$(deb) . && rm -rf deb-build
 
 # ---- Tests
 
@@ -307,7 +343,9 @@ EXTRA_DIST += \
 	tests/bench/table \
 	tests/service/cli_support.py \
 	tests/service/harness.py \
-	tests/service/wire.py
+	tests/service/wire.py \
+	tests/system/boot \
+	tests/system/guest
 
 # The benchmark is built with the tests, and run by hand. nvCOMP goes into nothing else.
 tests_bench_on_device_SOURCES = \
@@ -340,7 +378,12 @@ missing-cmocka:
 	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
 
 distclean-local:
-	rm -rf test-cache
+	rm -rf test-cache deb-build vm
+
+# ---- Tests that take long or need more, and are not part of `make check`
+
+check-boot: deb
+	$(srcdir)/tests/system/boot $(deb) vm
 
 CLANG_TIDY = clang-tidy
 
@@ -349,4 +392,4 @@ tidy:
 	grep -vxF '$(abs_srcdir)/$(not_tidied)' | xargs -P "$$(nproc)" -I {} \
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: missing-cmocka tidy
+.PHONY: deb check-boot missing-cmocka tidy

@@ -15,7 +15,7 @@ LT_INIT
 
 PKG_CHECK_MODULES([DAEMON], [libuv >= 1.44 OpenCL inih libxxhash libsystemd])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
-PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.5.0])
+PKG_CHECK_MODULES([CODEC], [libzstd >= 1.5.0 liblz4 >= 1.9.4 snappy libdeflate zlib])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes],
                   [AC_MSG_WARN([cmocka is missing, so `make check' will not run])])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
@@ -62,6 +62,10 @@ AC_ARG_WITH([systemdsystemunitdir],
             [AS_HELP_STRING([--with-systemdsystemunitdir=DIR], [for the units @<:@PREFIX/lib/systemd/system@:>@])],
             [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
 AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
+AC_ARG_WITH([systemduserunitdir],
+            [AS_HELP_STRING([--with-systemduserunitdir=DIR], [for the user units @<:@PREFIX/lib/systemd/user@:>@])],
+            [], [with_systemduserunitdir='${prefix}/lib/systemd/user'])
+AC_SUBST([systemduserunitdir], [$with_systemduserunitdir])
 AC_ARG_WITH([sysusersdir],
             [AS_HELP_STRING([--with-sysusersdir=DIR], [for the user and group @<:@PREFIX/lib/sysusers.d@:>@])],
             [], [with_sysusersdir='${prefix}/lib/sysusers.d'])
