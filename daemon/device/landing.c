@@ -26,7 +26,7 @@ void land_slice(const struct slice *slice)
         format_report_room_needed(job);
 }
 
-static void verify(struct landing *landing)
+void landing_verify(struct landing *landing)
 {
     struct slice *slice = &landing->slice;
     for (uint32_t i = 0; i < landing->checks.list.count && slice->job->status == THAW_OK; i++) {
@@ -50,7 +50,7 @@ static void land(struct landing_crew *crew, struct landing *landing)
 {
     const struct slice *slice = &landing->slice;
     struct job *job = slice->job;
-    verify(landing);
+    landing_verify(landing);
     free(landing->checks.list.at);
     land_slice(slice);
     if (job->status != THAW_OK)

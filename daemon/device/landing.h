@@ -22,6 +22,9 @@ void landing_crew_stop(struct landing_crew *crew);
 /* Takes over the landing's checks. The slices of one job may come in any order. */
 void landing_crew_add(struct landing_crew *crew, struct landing landing);
 
+/* Computes the landing's checks, after those of the slices before it. A fault becomes its slice's status. */
+void landing_verify(struct landing *landing);
+
 /* Gives a slice's outcome to its job, with no checks. For a job without a carry, that is all there is to do. */
 void land_slice(const struct slice *slice);
 

@@ -47,7 +47,7 @@ static void pass_turn(struct settling_order *order, struct carry *carry)
     pthread_mutex_unlock(&order->lock);
 }
 
-static void resume_slices(struct pipeline *pipeline)
+void pipeline_resume(struct pipeline *pipeline)
 {
     struct batch *batch = pipeline->batch;
     struct residency *residency = &pipeline->executor->device->resident.residency;
@@ -93,7 +93,7 @@ static enum thaw_status decode(struct pipeline *pipeline)
     bool launches = status == THAW_OK && binding->dispatches.count > 0;
     if (launches)
         upload_and_begin(pipeline);
-    resume_slices(pipeline);
+    pipeline_resume(pipeline);
     if (launches) {
         transfer_upload(executor, batch, true);
         executor_dispatch(executor, batch, binding->first_late, binding->dispatches.count, resident_hold(resident));
@@ -179,10 +179,9 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     return executor_conclude(executor);
 }
 
-void pipeline_run(struct pipeline *pipeline)
+void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
 {
     struct slice *slices = pipeline->batch->slices.at, *end = slices + pipeline->batch->slices.count;
-    enum thaw_status status = decode(pipeline);
     struct landing *landing = pipeline->landings.at;
     for (struct slice *slice = slices; slice < end; slice++)
         settle(pipeline, slice, status, slice->carry ? landing++ : NULL);
@@ -199,4 +198,9 @@ void pipeline_run(struct pipeline *pipeline)
             landing++->slice = *slice;
         }
     }
+}
+
+void pipeline_run(struct pipeline *pipeline)
+{
+    pipeline_conclude(pipeline, decode(pipeline));
 }

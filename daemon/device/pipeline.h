@@ -35,4 +35,9 @@ struct slice *pipeline_add(struct pipeline *pipeline, struct job *job);
  * The slices before each of its own must be in batches that were planned before it. */
 void pipeline_run(struct pipeline *pipeline);
 
+/* Two of its steps, for a caller that dispatches the kernels itself. The first fills in the late tables of a sealed
+ * batch. The second settles and delivers, given the executor's status once the reports have been read. */
+void pipeline_resume(struct pipeline *pipeline);
+void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status);
+
 #endif
