@@ -98,33 +98,40 @@ void lz_add_streams(const struct lz_tables *tables, struct plan *plan, uint32_t 
     streams->progress = add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), tables->frames.count));
 }
 
-void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams)
+void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struct lz_work work)
 {
     struct lz_streams s = *streams;
-    stream_index pages = ADD_TABLE(plan, "pages", tables->pages, true);
-    stream_index chased = ADD_TABLE(plan, "chased frames", tables->chased, false);
-    stream_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
+    plan_add_run(plan, (struct run){ .transform = &walk, .items = work.walked_frames },
+                 STREAMS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, s.progress),
+                 STREAMS(s.progress, s.output));
+    if (work.chased_frames == 0)
+        return;
     stream_index cells = add_scratch(
         plan, "cells",
-        (struct shape){ THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)tables->chase_tiles * LZ_CHASE_TILE, true });
-    stream_index flags = add_scratch(
-        plan, "unfinished tiles", (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), tables->chase_tiles, false });
-
-    uint32_t walked = tables->chased.count < tables->frames.count ? tables->frames.count : 0;
-    plan_add_run(plan, (struct run){ .transform = &walk, .items = walked },
-                 STREAMS(s.frames, pages, s.spans, s.sequences, s.literals, s.input, s.progress),
-                 STREAMS(s.progress, s.output));
-    plan_add_run(plan,
-                 (struct run){ &expand, WHOLE_BATCH, tables->chased_spans, 1, .parameters = { tables->chased.count } },
-                 STREAMS(s.frames, pages, s.spans, s.sequences, s.literals, s.input, chased, s.progress),
+        (struct shape){ THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE, true });
+    stream_index flags = add_scratch(plan, "unfinished tiles",
+                                     (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
+    plan_add_run(plan, (struct run){ &expand, WHOLE_BATCH, work.chased_spans, 1, .parameters = { work.chased_frames } },
+                 STREAMS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, work.chased, s.progress),
                  STREAMS(s.progress, cells, flags));
     for (uint32_t round = 0; round < LZ_CHASE_ROUNDS; round++)
         plan_add_run(
-            plan,
-            (struct run){ &chase, WHOLE_BATCH, tables->chase_tiles, 2, .parameters = { tables->chased.count, round } },
-            STREAMS(chased, s.progress, cells, flags), STREAMS(s.progress, cells, flags, s.output));
+            plan, (struct run){ &chase, WHOLE_BATCH, work.chase_tiles, 2, .parameters = { work.chased_frames, round } },
+            STREAMS(work.chased, s.progress, cells, flags), STREAMS(s.progress, cells, flags, s.output));
+}
+
+void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams)
+{
+    struct lz_work work = { .walked_frames = tables->chased.count < tables->frames.count ? tables->frames.count : 0,
+                            .chased_frames = tables->chased.count,
+                            .chased_spans = tables->chased_spans,
+                            .chase_tiles = tables->chase_tiles };
+    work.pages = ADD_TABLE(plan, "pages", tables->pages, true);
+    work.chased = ADD_TABLE(plan, "chased frames", tables->chased, false);
+    stream_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
+    lz_add_execution(plan, streams, work);
     plan_add_run(
         plan,
         (struct run){ &keep_history, WHOLE_BATCH, tables->history_tiles, 1, .parameters = { tables->kept.count } },
-        STREAMS(s.frames, pages, kept, s.progress, s.output), STREAMS(s.progress));
+        STREAMS(streams->frames, work.pages, kept, streams->progress, streams->output), STREAMS(streams->progress));
 }

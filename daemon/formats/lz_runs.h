@@ -44,4 +44,13 @@ void lz_set_history(struct lz_frame *frame, uint64_t position);
 void lz_add_streams(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_streams *streams);
 void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams);
 
+/* How much work there is for each of the execution kernels, and the tables that they read. */
+struct lz_work {
+    stream_index pages, chased;
+    uint32_t walked_frames, chased_frames, chased_spans, chase_tiles;
+};
+
+/* The part of lz_add_runs that needs no lz_tables, for a format whose kernels write the frames too. */
+void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struct lz_work work);
+
 #endif

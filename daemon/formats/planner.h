@@ -28,11 +28,12 @@ struct slice {
     uint8_t format;
     uint32_t first_part, part_count;   /* the planner's own */
     uint32_t out;                      /* in the planner's output stream */
-    uint32_t first_piece, piece_count; /* if there are any, the output is these of the planner's pieces instead */
+    uint32_t first_piece, piece_count; /* from settling: if there are any, the output is these of the planner's */
 
     /* From planning, a fault that comes after all the slice's frames. From settling, the first fault. */
     enum thaw_status status;
-    uint32_t produced, frames;
+    uint64_t produced;
+    uint32_t frames;
 };
 
 /* A stream that is delivered whole. */

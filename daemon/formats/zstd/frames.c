@@ -27,6 +27,8 @@ struct walk {
     bool part_is_open;
     bool needs_carry, stopped;
     uint32_t capacity;
+    bool embedded; /* then the job's input is uploaded already, at input_at */
+    uint32_t input_at;
 };
 
 /* The bytes at which the next header or block starts: a partial one that was kept, or the job's. */
@@ -209,7 +211,7 @@ static bool close_part(struct walk *walk, bool ends)
     part->ends = ends;
     bool is_whole = part->begins && ends,
          checked = walk->cursor.frame.has_checksum && !(walk->job->flags & THAW_NO_CHECK);
-    frame->verify = checked && is_whole && frame->bound <= LARGEST_HASHED_ON_DEVICE;
+    frame->verify = checked && is_whole && (frame->bound <= LARGEST_HASHED_ON_DEVICE || walk->embedded);
     part->host_verifies = checked && !frame->verify;
     walk->needs_carry |= part->host_verifies || !is_whole;
     walk->slice->part_count++;
@@ -294,10 +296,13 @@ static void account_for_block(struct walk *walk, uint32_t bound, uint64_t scratc
 static enum thaw_status add_block(struct walk *walk, struct unit unit, const struct zstd_block_header *header)
 {
     struct zstd_planner *planner = walk->planner;
-    struct payload payload = { unit.bytes + ZSTD_BLOCK_HEADER_BYTES, 0, header->payload_size };
+    struct payload payload = { unit.bytes + ZSTD_BLOCK_HEADER_BYTES,
+                               walk->input_at + (uint32_t)walk->job->consumed + ZSTD_BLOCK_HEADER_BYTES,
+                               header->payload_size };
     if ((!walk->part_is_open && !open_part(walk)) || !VECTOR_RESERVE(planner->blocks, 1) ||
         !VECTOR_RESERVE(planner->literals_sections, 1) || !VECTOR_RESERVE(planner->sequences_sections, 1) ||
-        !(unit.is_kept ? upload_a_copy(walk, &payload) : upload(walk, walk->job->input_memory, &payload)))
+        !(walk->embedded ||
+          (unit.is_kept ? upload_a_copy(walk, &payload) : upload(walk, walk->job->input_memory, &payload))))
         return THAW_E_NO_MEMORY;
     uint32_t bound = header->output_bound, scratch = planner->literal_bytes + planner->sequence_bytes;
     enum thaw_status status =
@@ -392,4 +397,29 @@ void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *s
         VECTOR_NEXT(planner->slices) =
             (struct zstd_slice){ first_block, planner->blocks.count - first_block, slice->out, walk.capacity };
     planner->output_bytes += walk.capacity;
+}
+
+enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct job *job,
+                                 const struct zstd_frame_header *frame, uint32_t blocks_at)
+{
+    struct slice slice = { .job = job };
+    struct walk walk = { .planner = planner,
+                         .budget = budget,
+                         .slice = &slice,
+                         .job = job,
+                         .cursor = { .phase = IN_FRAME, .frame = *frame },
+                         .embedded = true,
+                         .input_at = blocks_at };
+    uint32_t first_block = planner->blocks.count;
+    enum thaw_status status = VECTOR_RESERVE(planner->slices, 1) ? zstd_admit_frame(job, frame) : THAW_E_NO_MEMORY;
+    while (status == THAW_OK && walk.cursor.phase == IN_FRAME)
+        status = planner->blocks.count - first_block < LZ_MOST_SPANS ? walk_block(&walk) : THAW_E_LONG_BITSTREAM;
+    if (status != THAW_OK)
+        return status;
+    VECTOR_NEXT(planner->slices) =
+        (struct zstd_slice){ first_block, planner->blocks.count - first_block, planner->output_bytes, walk.capacity };
+    planner->output_bytes += walk.capacity;
+    if (job->consumed < job->input_size)
+        return THAW_E_TRAILING_DATA;
+    return walk.capacity == frame->content_size ? THAW_OK : THAW_E_CONTENT_SIZE;
 }

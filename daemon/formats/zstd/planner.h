@@ -60,6 +60,12 @@ struct frame_part {
     bool has_content_size, begins, ends, host_verifies;
 };
 
+/* One block's payload, on the host and in the input stream. */
+struct payload {
+    const uint8_t *host;
+    uint32_t at, size;
+};
+
 struct zstd_planner {
     struct planner planner;
     struct ranges input;
@@ -86,12 +92,6 @@ struct zstd_planner {
 
 extern const struct planner_class zstd_planner_class;
 
-/* One block's payload, on the host and in the input stream. */
-struct payload {
-    const uint8_t *host;
-    uint32_t at, size;
-};
-
 /* Adds the block to the last frame, for which room was reserved, and updates the tables in force.
  * Lowers *bound if the section headers allow. */
 enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_block_header *header,
@@ -100,6 +100,15 @@ enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_
 
 void zstd_prefetch_frame(const uint8_t *input, uint64_t size);
 void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
+
+/* Adds, uncut, a frame that lies inside another format. Its blocks are the job's input, and are in the input stream
+ * already, at blocks_at. */
+enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct job *job,
+                                 const struct zstd_frame_header *frame, uint32_t blocks_at);
+
+/* Adds the runs for all the frames, and returns the stream of their results. */
+stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stream_index input, stream_index output);
+
 enum thaw_status zstd_resume(struct planner *base, struct slice *slice, struct residency *residency);
 void zstd_settle(struct planner *base, struct slice *slice, uint32_t generation, struct host_checks *checks);
 bool zstd_check(struct carry *carry, const struct host_check *check, const uint8_t *bytes);

@@ -117,9 +117,9 @@ void zstd_settle(struct planner *base, struct slice *slice, uint32_t generation,
             return;
         }
         if (part->host_verifies)
-            VECTOR_NEXT(checks->list) = (struct host_check){
-                slice->produced, size, part->begins, part->ends, planner->frames.at[index].checksum, slice->frames
-            };
+            VECTOR_NEXT(checks->list) =
+                (struct host_check){ (uint32_t)slice->produced,          size,         part->begins, part->ends,
+                                     planner->frames.at[index].checksum, slice->frames };
         slice->produced += size;
         slice->frames += part->ends;
     }

@@ -72,27 +72,17 @@ static struct entropy_streams add_entropy_runs(const struct zstd_planner *planne
     return streams;
 }
 
-static void seal(struct planner *base, struct plan *plan)
+stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stream_index input, stream_index output)
 {
-    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
     uint32_t frame_count = planner->frames.count;
-    if (frame_count == 0)
-        return;
     plan->incomplete |= !VECTOR_RESERVE(planner->results, frame_count);
 
-    struct lz_streams lz;
-    lz.input = plan_add_stream(plan, (struct stream){ .name = "input",
-                                                      .kind = STREAM_STORED,
-                                                      .shape = shape_of_bytes(planner->input.end),
-                                                      .sources = &planner->input });
+    struct lz_streams lz = { .input = input, .output = output };
     struct entropy_streams entropy = add_entropy_runs(planner, plan, &lz);
     stream_index slices = ADD_TABLE(plan, "slices", planner->slices, false);
     stream_index blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
     stream_index frames = ADD_TABLE(plan, "zstd frames", planner->frames, true);
     lz_add_streams(&planner->lz, plan, planner->blocks.count, &lz);
-    lz.output = plan_deliver(
-        plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
-    base->output = lz.output;
     stream_index results =
         plan_add_stream(plan, (struct stream){ .name = "results",
                                                .kind = STREAM_DESTINATION,
@@ -106,6 +96,21 @@ static void seal(struct planner *base, struct plan *plan)
     lz_add_runs(&planner->lz, plan, &lz);
     plan_add_run(plan, (struct run){ .transform = &verify, .items = frame_count },
                  STREAMS(frames, lz.progress, lz.output), STREAMS(results));
+    return results;
+}
+
+static void seal(struct planner *base, struct plan *plan)
+{
+    struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
+    if (planner->frames.count == 0)
+        return;
+    stream_index input = plan_add_stream(plan, (struct stream){ .name = "input",
+                                                                .kind = STREAM_STORED,
+                                                                .shape = shape_of_bytes(planner->input.end),
+                                                                .sources = &planner->input });
+    base->output = plan_deliver(
+        plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
+    zstd_add_runs(planner, plan, input, base->output);
 }
 
 const struct planner_class zstd_planner_class = {
