@@ -8,11 +8,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 #include <thaw/constants.h>
 
 enum {
     MAX_DEVICES = 8,
     CPU_QUEUE = MAX_DEVICES, /* the queues before it are the devices' */
+    WAITING_QUEUE,           /* for a device to start, or for its program to be built */
     QUEUE_COUNT
 };
 
@@ -23,6 +25,7 @@ enum {
 struct decoder_state {
     void (*release)(struct decoder_state *state);
     size_t format; /* its index, set by the engine */
+    uint64_t held; /* about how many bytes it keeps on host and device; set as each turn or slice is planned */
 };
 
 /* What a client's stream keeps from one feed to the next. The server zeroes it, passes it with every feed, and
@@ -70,25 +73,46 @@ struct job {
     uint64_t cost;
     uint32_t share_length;
     bool started;
+    uint8_t replays;                  /* after a device failed */
+    struct feed_context feeds_before; /* what a replay starts from */
+    int64_t taken_at;                 /* from a queue, by the engine that started it; 0 if it never was */
 };
 
 /* A client's place in one queue. */
 struct flow {
     struct job *first, *last;
-    struct flow *next;
+    TAILQ_ENTRY(flow) in_account;
+};
+
+/* A user's place in one queue. Zero it at first; it lasts until the service has stopped. */
+struct account {
+    uint64_t window_limit; /* what its jobs that are under way should hold at most; 0: anything */
+
+    /* The queue's own. */
+    TAILQ_HEAD(, flow) flows;
+    TAILQ_ENTRY(account) in_queue;
+    uint64_t backlog;       /* the cost of its waiting jobs */
+    uint64_t used, advance; /* its charges for the turns that have ended, and for those under way */
+    unsigned turns;         /* under way */
+    unsigned started;       /* of its waiting jobs */
+    int64_t apart_until;
 };
 
 struct request {
     struct job *jobs;
-    uint32_t job_count; /* at least 1 */
-    uint64_t client;    /* tells clients apart; not 0 */
-    struct flow *flows; /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
+    uint32_t job_count;       /* at least 1 */
+    uint64_t client;          /* tells clients apart; not 0 */
+    struct flow *flows;       /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
+    struct account *accounts; /* its user's QUEUE_COUNT accounts; all requests with NULL are one user's */
+    uint32_t user;
+    bool alone; /* it shares no batch with another request */
 
     /* Called once, when nothing touches the jobs or their ranges any more: on any thread, and possibly from
      * inside service_submit or service_cancel. */
     void (*finished)(struct request *request);
 
     /* The service's own. */
+    int64_t submitted_at;
     atomic_uint unfinished;
     atomic_bool cancelled;
 };

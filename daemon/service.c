@@ -3,6 +3,7 @@
 #include "daemon/explain.h"
 #include "daemon/formats/format.h"
 #include "daemon/router.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 
@@ -54,6 +55,7 @@ uint64_t service_formats(void)
 
 void service_submit(struct service *service, struct request *request)
 {
+    request->submitted_at = clock_now();
     router_submit(&service->router, request);
 }
 

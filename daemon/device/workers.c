@@ -1,16 +1,13 @@
 #include "daemon/device/workers.h"
 
-#include "daemon/device/pipeline.h"
+#include "daemon/device/gather.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define TURN_COST (8 * MIB) /* what a client adds to a batch before the next one does */
-#define MOST_SHARES 4096
 #define IDLE_NS (5 * SECOND) /* before memory goes back to the device */
-#define LINGER_NS 250000
 #define HASH_THREADS 4
 
 /* Small batches show a device's latency, and large ones its rate. These are where the averages start. */
@@ -23,10 +20,7 @@ struct worker {
     pthread_t thread;
     bool running;
     struct pipeline pipeline;
-    uint64_t taken; /* the cost of its shares */
-    uint32_t share_count;
-    struct share shares[MOST_SHARES];
-    uint64_t clients[MOST_SHARES];
+    struct gathering gathering;
 };
 
 struct workers {
@@ -34,118 +28,12 @@ struct workers {
     struct queue *queue;
     struct landing_crew *crew;
     struct settling_order order;
-    pthread_mutex_t
-        gathering;  /* one worker at a time, or a burst would be cut into as many batches as there are workers */
-    bool abandoned; /* they could not all be started; under `gathering` */
-    atomic_uint busy;
+    struct gatherer gatherer;
+    pthread_mutex_t starting;
+    bool abandoned; /* they could not all be started; under `starting` */
     _Atomic double latency_ns, ns_per_cost;
     struct worker each[];
 };
-
-/* About what the router counts for jobs with this much output. */
-static uint64_t cost_of_output(uint64_t bytes)
-{
-    return bytes + bytes / 2;
-}
-
-static bool ends_its_request(struct share share)
-{
-    const struct request *request = share.jobs->request;
-    return share.jobs + share.count == request->jobs + request->job_count;
-}
-
-/* Takes shares until their cost is `most`, or until it is `enough` and a request has just ended. Costs are guesses,
- * so this may take more than the batch turns out to hold. */
-static void take_shares(struct worker *worker, uint64_t enough, uint64_t most)
-{
-    while (worker->taken < most && worker->share_count < MOST_SHARES) {
-        struct share share = queue_take(worker->workers->queue, TURN_COST);
-        if (share.count == 0)
-            return;
-        worker->shares[worker->share_count++] = share;
-        worker->taken += share_cost(share);
-        if (worker->taken >= enough && ends_its_request(share))
-            return;
-    }
-}
-
-/* The first batches on an idle device are small, so that the link soon has something to carry. On a busy one, a
- * batch that would be small waits a moment for company: it takes a worker for as long as a large one does. */
-static void gather(struct worker *worker)
-{
-    struct workers *workers = worker->workers;
-    uint64_t delay_ns = workers->device->settings->batch_delay_ms * MILLISECOND;
-    uint64_t most = cost_of_output(worker->pipeline.batch->budget.limit.output);
-    worker->share_count = 0;
-    worker->taken = 0;
-    pthread_mutex_lock(&workers->gathering);
-    unsigned busy = workers->busy;
-    uint64_t enough = delay_ns ? most : most >> (busy >= 2 ? 1 : 3 - busy);
-    take_shares(worker, enough, most);
-    if (delay_ns == 0 && busy >= 2 && worker->taken < enough / 4)
-        delay_ns = LINGER_NS;
-    if (delay_ns > 0 && worker->taken > 0 && worker->taken < enough) {
-        struct timespec delay = to_timespec(delay_ns);
-        nanosleep(&delay, NULL);
-        take_shares(worker, enough, most);
-    }
-    workers->busy += worker->share_count > 0;
-    pthread_mutex_unlock(&workers->gathering);
-}
-
-static int ascending(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-static uint64_t count_distinct(uint64_t *values, uint32_t count)
-{
-    uint64_t distinct = 0;
-    qsort(values, count, sizeof *values, ascending);
-    for (uint32_t i = 0; i < count; i++)
-        distinct += i == 0 || values[i] != values[i - 1];
-    return distinct;
-}
-
-/* Plans the share's jobs until one does not fit, or does not end. Returns how many it got to. */
-static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
-{
-    for (uint32_t i = 0; i < share.count; i++) {
-        batch_prefetch(share.jobs + i, share.count - i);
-        const struct slice *slice = pipeline_add(pipeline, &share.jobs[i]);
-        *unfinished = slice && !slice->last && !slice->pauses;
-        if (!slice || *unfinished)
-            return i + *unfinished;
-    }
-    return share.count;
-}
-
-/* What is left goes back only now, so that a job's next slice is always in a batch that was planned after this one.
- * Returns the number of clients in the batch. */
-static uint64_t plan_batch(struct worker *worker)
-{
-    struct queue *queue = worker->workers->queue;
-    uint32_t reached = 0, planned = 0, client_count = 0;
-    bool unfinished = false;
-    for (; reached < worker->share_count; reached++) {
-        struct share share = worker->shares[reached];
-        planned = plan_share(&worker->pipeline, share, &unfinished);
-        if (planned > 0)
-            worker->clients[client_count++] = share.jobs->request->client;
-        if (planned < share.count || unfinished)
-            break;
-    }
-    for (uint32_t i = worker->share_count; i-- > reached;) {
-        struct share share = worker->shares[i];
-        uint32_t done = i == reached ? planned : 0;
-        if (done < share.count)
-            queue_put_back(queue, (struct share){ share.jobs + done, share.count - done });
-        if (i == reached && unfinished)
-            queue_put_back(queue, (struct share){ share.jobs + done - 1, 1 });
-    }
-    return count_distinct(worker->clients, client_count);
-}
 
 static void finish_jobs(struct worker *worker)
 {
@@ -180,13 +68,13 @@ static void run_batch(struct worker *worker)
     struct batch *batch = worker->pipeline.batch;
     struct metrics *metrics = workers->device->metrics;
     uint64_t start = clock_now();
-    uint64_t clients = plan_batch(worker);
+    uint64_t clients = gather_plan(&worker->gathering, &worker->pipeline);
     if (batch->timed)
         metrics_time_stage(metrics, "plan", clock_now() - start);
     pipeline_run(&worker->pipeline);
 
     double elapsed = (double)(clock_now() - start), cost = (double)cost_of_output(batch->budget.used.output);
-    unsigned busy = workers->busy--;
+    unsigned busy = gather_end(&workers->gatherer, &worker->gathering);
     if (cost >= SMALL_BATCH)
         average_in_capped(&workers->ns_per_cost, elapsed / (cost * busy));
     else if (busy == 1 && cost > 0)
@@ -202,9 +90,9 @@ static void *work(void *argument)
     struct workers *workers = worker->workers;
     struct device *device = workers->device;
     struct executor *executor = worker->pipeline.executor;
-    pthread_mutex_lock(&workers->gathering);
+    pthread_mutex_lock(&workers->starting);
     enum queue_event event = workers->abandoned ? QUEUE_CLOSED : QUEUE_TIMED_OUT;
-    pthread_mutex_unlock(&workers->gathering);
+    pthread_mutex_unlock(&workers->starting);
 
     while (event != QUEUE_CLOSED) {
         /* Pages come free when a client lets go, which wakes no worker, so they keep looking while any are in use. */
@@ -216,8 +104,7 @@ static void *work(void *argument)
         } else if (event == QUEUE_HAS_WORK) {
             batch_begin(worker->pipeline.batch, device->settings, device_arena_limit(device));
             batch_allow_up_to(worker->pipeline.batch, device_largest_arena(device));
-            gather(worker);
-            if (worker->share_count > 0)
+            if (gather_take(&workers->gatherer, &worker->gathering, worker->pipeline.batch))
                 run_batch(worker);
         }
     }
@@ -244,11 +131,12 @@ struct workers *workers_start(struct device *device, struct queue *queue)
                                  .queue = queue,
                                  .crew = landing_crew_start(queue, HASH_THREADS),
                                  .order = SETTLING_ORDER_INITIALIZER,
-                                 .gathering = PTHREAD_MUTEX_INITIALIZER,
+                                 .starting = PTHREAD_MUTEX_INITIALIZER,
                                  .latency_ns = FIRST_LATENCY_NS,
                                  .ns_per_cost = FIRST_NS_PER_COST };
+    gatherer_init(&workers->gatherer, device, queue);
     bool complete = workers->crew;
-    pthread_mutex_lock(&workers->gathering);
+    pthread_mutex_lock(&workers->starting);
     for (unsigned i = 0; complete && i < device->batches_in_flight; i++) {
         struct worker *worker = &workers->each[i];
         worker->workers = workers;
@@ -256,7 +144,7 @@ struct workers *workers_start(struct device *device, struct queue *queue)
                                      pthread_create(&worker->thread, NULL, work, worker) == 0;
     }
     workers->abandoned = !complete;
-    pthread_mutex_unlock(&workers->gathering);
+    pthread_mutex_unlock(&workers->starting);
     if (complete)
         return workers;
     join_and_free(workers);

@@ -202,6 +202,8 @@ void work_free(struct work *work)
 {
     for (uint32_t i = 0; i < work->held_count; i++)
         resource_unref(work->held[i]);
+    for (uint32_t i = 0; i < work->request.job_count; i++)
+        free(work->request.jobs[i].outputs);
     memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
     free(work->message);
     free(work);

@@ -6,26 +6,61 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void reply_results(struct connection *connection, uint64_t tag, const struct job *jobs, uint32_t count)
+/* Fails the items whose typed outputs would be more than `most`. Returns how many there are then. */
+static uint32_t bound_outputs(struct job *jobs, uint32_t count, uint32_t most)
 {
+    uint32_t total = 0;
+    for (struct job *job = jobs; job < jobs + count; job++) {
+        if (job->status == THAW_OK && job->output_count > most - total) {
+            job->status = THAW_E_LIMIT;
+            job->size = 0;
+        }
+        if (job->status != THAW_OK)
+            job->output_count = 0;
+        total += job->output_count;
+    }
+    return total;
+}
+
+static uint8_t *put_result(uint8_t *bytes, const struct job *job)
+{
+    const struct thaw_wire_result result = { .status = job->status,
+                                             .engine = job->engine_used,
+                                             .size_kind = job->size_kind,
+                                             .output_count = job->output_count,
+                                             .size = job->size,
+                                             .detail = job->detail };
+    return mempcpy(bytes, &result, sizeof result);
+}
+
+static uint8_t *put_outputs(uint8_t *bytes, const struct job *job)
+{
+    for (uint32_t i = 0; i < job->output_count; i++) {
+        const struct typed_output *typed = &job->outputs[i];
+        const struct thaw_wire_output output = { typed->type, typed->width, typed->count, typed->offset, typed->size };
+        bytes = mempcpy(bytes, &output, sizeof output);
+    }
+    return bytes;
+}
+
+static void reply_results(struct connection *connection, uint64_t tag, struct job *jobs, uint32_t count)
+{
+    const uint32_t output_count = count > 0 ? bound_outputs(jobs, count, THAW_WIRE_MAX_OUTPUTS) : 0;
     const struct thaw_wire_results results = { .result_count = count,
+                                               .output_count = output_count,
                                                .body_size = sizeof results,
                                                .result_stride = sizeof(struct thaw_wire_result),
                                                .output_stride = sizeof(struct thaw_wire_output) };
-    uint8_t *bytes =
-        reply_begin(connection, THAW_WIRE_RESULTS, tag, sizeof results + count * sizeof(struct thaw_wire_result));
+    uint8_t *bytes = reply_begin(connection, THAW_WIRE_RESULTS, tag,
+                                 sizeof results + count * sizeof(struct thaw_wire_result) +
+                                     output_count * sizeof(struct thaw_wire_output));
     if (!bytes)
         return;
-    memcpy(bytes, &results, sizeof results);
-    bytes += sizeof results;
-    for (uint32_t i = 0; i < count; i++) {
-        const struct thaw_wire_result result = { .status = jobs[i].status,
-                                                 .engine = jobs[i].engine_used,
-                                                 .size_kind = jobs[i].size_kind,
-                                                 .size = jobs[i].size,
-                                                 .detail = jobs[i].detail };
-        memcpy(bytes + i * sizeof result, &result, sizeof result);
-    }
+    bytes = mempcpy(bytes, &results, sizeof results);
+    for (uint32_t i = 0; i < count; i++)
+        bytes = put_result(bytes, &jobs[i]);
+    for (uint32_t i = 0; output_count > 0 && i < count; i++)
+        bytes = put_outputs(bytes, &jobs[i]);
 }
 
 static void complete(struct operation *operation)

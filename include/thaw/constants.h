@@ -106,7 +106,8 @@ enum thaw_output_type {
 enum thaw_topic {
     THAW_TOPIC_STATUS = 1,
     THAW_TOPIC_DEVICES = 2,
-    THAW_TOPIC_EXPLAIN = 3
+    THAW_TOPIC_EXPLAIN = 3,
+    THAW_TOPIC_METRICS = 4 /* Prometheus text, where the others give JSON */
 };
 
 #endif

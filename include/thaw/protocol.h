@@ -11,10 +11,11 @@
 
 #define THAW_WIRE_MAGIC 0x57414854u /* "THAW" */
 #define THAW_WIRE_VERSION 1u
+#define THAW_WIRE_MAX_OUTPUTS (1u << 20) /* typed outputs in one RESULTS */
 
 enum thaw_wire_type {
     THAW_WIRE_HELLO = 1,             /* hello; first on a connection -> WELCOME */
-    THAW_WIRE_REGISTER_REGION = 2,   /* region, and one fd sent with the message's first byte -> ACK */
+    THAW_WIRE_REGISTER_REGION = 2,   /* [device_]region, and one fd sent with the message's first byte -> ACK */
     THAW_WIRE_UNREGISTER_REGION = 3, /* id -> ACK, once no work touches the region */
     THAW_WIRE_LOAD_DICTIONARY = 4,   /* dictionary -> ACK, once it is copied */
     THAW_WIRE_UNLOAD_DICTIONARY = 5, /* id -> ACK */
@@ -23,26 +24,38 @@ enum thaw_wire_type {
     THAW_WIRE_OPEN_STREAM = 8,       /* stream -> ACK */
     THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes; one at a time for a stream -> PROGRESS */
     THAW_WIRE_CLOSE_STREAM = 10,     /* id -> ACK, after the reply to its feed in flight */
-    THAW_WIRE_QUERY = 11,            /* query, inline bytes -> ACK with JSON */
+    THAW_WIRE_QUERY = 11,            /* query, inline bytes -> ACK with text */
     THAW_WIRE_GOODBYE = 12,          /* no body; cancels everything -> ACK, once no work touches any region */
 
-    THAW_WIRE_ACK = 0x8000,     /* ack, then UTF-8 text to the end of the message */
-    THAW_WIRE_WELCOME = 0x8001, /* welcome */
-    THAW_WIRE_RESULTS = 0x8002, /* results, one result per item in order, then their outputs in order */
-    THAW_WIRE_PROGRESS = 0x8003 /* progress */
+    THAW_WIRE_ACK = 0x8000,      /* ack, then UTF-8 text to the end of the message */
+    THAW_WIRE_WELCOME = 0x8001,  /* welcome */
+    THAW_WIRE_RESULTS = 0x8002,  /* results, one result per item in order, then their outputs in order */
+    THAW_WIRE_PROGRESS = 0x8003, /* progress */
+    THAW_WIRE_STARTED = 0x8004   /* no body, and no reply: the request with this tag is about to be decoded */
+};
+
+enum thaw_wire_feature {
+    THAW_WIRE_FEATURE_ALONE = 1 << 0,
+    THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1 /* the kinds are known; whether a device takes them shows later */
+};
+
+enum thaw_wire_header_flag {
+    /* On a DECODE that was in flight when a daemon died. It shares no batch, takes turns with others that are so
+     * flagged, and gets a STARTED before its reply. */
+    THAW_WIRE_ALONE = 1 << 0
 };
 
 struct thaw_wire_header {
     uint32_t size; /* of the whole message, this header included */
     uint16_t type;
-    uint16_t flags; /* none yet */
-    uint64_t tag;   /* the client's choice, but not 0: an ACK with tag 0 says why the connection ends */
+    uint16_t flags;
+    uint64_t tag; /* the client's choice, but not 0: an ACK with tag 0 says why the connection ends */
 };
 
 struct thaw_wire_hello {
     uint32_t magic;
     uint32_t version;  /* the newest that the client speaks */
-    uint64_t features; /* that it would like; none yet */
+    uint64_t features; /* that it would like */
 };
 
 struct thaw_wire_welcome {
@@ -73,13 +86,20 @@ struct thaw_wire_id {
 };
 
 enum thaw_wire_region_kind {
-    THAW_WIRE_REGION_MEMFD = 0
+    THAW_WIRE_REGION_MEMFD = 0,
+    THAW_WIRE_REGION_OPAQUE_FD = 1, /* this and the next are a GPU's memory, for output only */
+    THAW_WIRE_REGION_DMA_BUF = 2
 };
 
 struct thaw_wire_region {
     uint32_t id;
     uint32_t kind;
     uint64_t size;
+};
+
+struct thaw_wire_device_region {
+    struct thaw_wire_region region;
+    uint8_t device_uuid[16];
 };
 
 /* An input range with this region lies in the message itself; its offset counts from the header's first byte. */

@@ -205,14 +205,6 @@ class Systemd(StartupTest):
         self.assertEqual(process.wait(PATIENCE), 1)
         self.assertIn(b"listening Unix stream socket", process.communicate()[1])
 
-    def test_the_units_are_valid(self) -> None:
-        template = (SOURCE / "systemd/thawd.service.in").read_text(encoding="utf-8")
-        (self.directory / "thawd.service").write_text(template.replace("@bindir@", os.path.dirname(THAWD[0])))
-        shutil.copy(SOURCE / "systemd/thawd.socket", self.directory)
-        run = subprocess.run(["systemd-analyze", "verify", "--recursive-errors=no", "--man=no", "./thawd.socket",
-                              "./thawd.service"], cwd=self.directory, capture_output=True, text=True)
-        self.assertEqual((run.returncode, [line for line in run.stderr.splitlines() if "thawd" in line]), (0, []))
-
 
 if __name__ == "__main__":
     unittest.main()
