@@ -6,6 +6,8 @@
 
 #define READ_SIZE (512 * MIB)
 #define READS 6
+#define COPY_SIZE GIB
+#define COPIES 6
 
 double link_gb_per_second(const struct device *device)
 {
@@ -34,4 +36,37 @@ double link_gb_per_second(const struct device *device)
     clReleaseMemObject(source);
     clReleaseCommandQueue(queue);
     return (double)size / (double)best;
+}
+
+double copy_gb_per_second(const struct device *device)
+{
+    const cl_uint poison = POISON * 0x01010101u;
+    size_t size = round_up(min_u64(device_is_cpu(device) ? 64 * MIB : COPY_SIZE, device->info.largest_buffer / 2), MIB);
+    cl_command_queue queue = clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    cl_mem source = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
+    cl_mem target = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
+    require(queue && source && target &&
+                clEnqueueFillBuffer(queue, source, &poison, sizeof poison, 0, size, 0, NULL, NULL) == CL_SUCCESS,
+            "buffers for the copy");
+
+    uint64_t best = UINT64_MAX;
+    for (int copy = 0; copy < COPIES; copy++) {
+        cl_event event = NULL;
+        cl_ulong start = 0, end = 0;
+        require(clEnqueueCopyBuffer(queue, source, target, 0, 0, size, 0, NULL, &event) == CL_SUCCESS &&
+                    clFinish(queue) == CL_SUCCESS &&
+                    clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) ==
+                        CL_SUCCESS &&
+                    clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) == CL_SUCCESS,
+                "a copy on the device");
+        clReleaseEvent(event);
+        best = min_u64(best, end - start);
+    }
+    cl_uint last = 0;
+    clEnqueueReadBuffer(queue, target, CL_TRUE, size - sizeof last, sizeof last, &last, 0, NULL, NULL);
+    require(last == poison, "the copied bytes");
+    clReleaseMemObject(target);
+    clReleaseMemObject(source);
+    clReleaseCommandQueue(queue);
+    return 2 * (double)size / (double)best;
 }

@@ -1,8 +1,13 @@
-/* The peer: nvCOMP's batched zstd call, with its default options. Built only where configure finds it. */
+/* The peer: nvCOMP's batched calls, with their default options. Built only where configure finds it. */
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 #include "tests/bench/rig.h"
 
 #include <cuda_runtime_api.h>
+#include <nvcomp/deflate.h>
+#include <nvcomp/gzip.h>
+#include <nvcomp/lz4.h>
+#include <nvcomp/snappy.h>
 #include <nvcomp/zstd.h>
 #include <stdlib.h>
 
@@ -24,40 +29,66 @@ enum device_array {
 struct nvcomp_rig {
     struct rig rig;
     const struct frames *frames;
-    size_t count, scratch_size;
+    const struct calls *calls;
+    size_t count, largest_frame, scratch_size;
     void *arrays[ARRAY_COUNT];
 };
 
-static void prepare(struct rig *base)
+struct calls {
+    enum thaw_format format;
+    nvcompStatus_t (*size_scratch)(struct nvcomp_rig *rig), (*decode)(struct nvcomp_rig *rig);
+};
+
+#define FORMAT_PAIRS(X) X(ZSTD, Zstd) X(LZ4_BLOCK, LZ4) X(SNAPPY, Snappy) X(DEFLATE, Deflate) X(GZIP, Gzip)
+
+#define DEFINE_CALLS(ours, theirs)                                                                                     \
+    static nvcompStatus_t size_scratch_##theirs(struct nvcomp_rig *rig)                                                \
+    {                                                                                                                  \
+        return nvcompBatched##theirs##DecompressGetTempSize(rig->count, rig->largest_frame,                            \
+                                                            nvcompBatched##theirs##DecompressDefaultOpts,              \
+                                                            &rig->scratch_size, rig->frames->workload->spec.total, 0); \
+    }                                                                                                                  \
+    static nvcompStatus_t decode_##theirs(struct nvcomp_rig *rig)                                                      \
+    {                                                                                                                  \
+        void **arrays = rig->arrays;                                                                                   \
+        return nvcompBatched##theirs##DecompressAsync(                                                                 \
+            arrays[INPUT_POINTERS], arrays[INPUT_SIZES], arrays[ROOMS], arrays[SIZES], rig->count, arrays[SCRATCH],    \
+            rig->scratch_size, arrays[OUTPUT_POINTERS], nvcompBatched##theirs##DecompressDefaultOpts,                  \
+            arrays[STATUSES], 0);                                                                                      \
+    }
+FORMAT_PAIRS(DEFINE_CALLS)
+
+#define CALLS_ENTRY(ours, theirs) { THAW_FORMAT_##ours, size_scratch_##theirs, decode_##theirs },
+static const struct calls all_calls[] = { FORMAT_PAIRS(CALLS_ENTRY) };
+
+static void prepare(struct nvcomp_rig *rig)
 {
-    struct nvcomp_rig *rig = CONTAINER_OF(base, struct nvcomp_rig, rig);
     CUDA(cudaMemset(rig->arrays[OUTPUT], POISON, rig->frames->workload->spec.total));
     CUDA(cudaMemset(rig->arrays[STATUSES], POISON, rig->count * sizeof(nvcompStatus_t)));
     CUDA(cudaMemcpy(rig->arrays[INPUT], rig->frames->input, rig->frames->starts[rig->count], cudaMemcpyDefault));
     CUDA(cudaDeviceSynchronize());
 }
 
-static void decode(struct rig *base)
+static void fetch(struct nvcomp_rig *rig)
 {
-    struct nvcomp_rig *rig = CONTAINER_OF(base, struct nvcomp_rig, rig);
-    void **arrays = rig->arrays;
-    require(nvcompBatchedZstdDecompressAsync(arrays[INPUT_POINTERS], arrays[INPUT_SIZES], arrays[ROOMS], arrays[SIZES],
-                                             rig->count, arrays[SCRATCH], rig->scratch_size, arrays[OUTPUT_POINTERS],
-                                             nvcompBatchedZstdDecompressDefaultOpts, arrays[STATUSES],
-                                             0) == nvcompSuccess,
-            "nvCOMP's call");
-    CUDA(cudaDeviceSynchronize());
-}
-
-static void fetch(struct rig *base)
-{
-    struct nvcomp_rig *rig = CONTAINER_OF(base, struct nvcomp_rig, rig);
     nvcompStatus_t *statuses = allocate(rig->count, sizeof *statuses);
     CUDA(cudaMemcpy(statuses, rig->arrays[STATUSES], rig->count * sizeof *statuses, cudaMemcpyDefault));
     for (size_t i = 0; i < rig->count; i++)
         require(statuses[i] == nvcompSuccess, "nvCOMP decodes every frame");
     free(statuses);
     CUDA(cudaMemcpy(rig->frames->output, rig->arrays[OUTPUT], rig->frames->workload->spec.total, cudaMemcpyDefault));
+}
+
+static uint64_t run(struct rig *base)
+{
+    struct nvcomp_rig *rig = CONTAINER_OF(base, struct nvcomp_rig, rig);
+    prepare(rig);
+    uint64_t start = clock_now();
+    require(rig->calls->decode(rig) == nvcompSuccess, "nvCOMP's call");
+    CUDA(cudaDeviceSynchronize());
+    uint64_t elapsed = clock_now() - start;
+    fetch(rig);
+    return elapsed;
 }
 
 static void close_rig(struct rig *base, json_t *row)
@@ -72,23 +103,26 @@ static void close_rig(struct rig *base, json_t *row)
 
 static uint64_t entry(const struct nvcomp_rig *rig, enum device_array array, size_t index)
 {
-    const struct workload *workload = rig->frames->workload;
+    struct frame frame = workload_frame(rig->frames->workload, index);
     if (array == INPUT_POINTERS)
         return (uintptr_t)rig->arrays[INPUT] + rig->frames->starts[index];
     if (array == OUTPUT_POINTERS)
-        return (uintptr_t)rig->arrays[OUTPUT] + index * workload->spec.frame_size;
-    struct frame frame = workload_frame(workload, index);
+        return (uintptr_t)rig->arrays[OUTPUT] + frame.start;
     return array == INPUT_SIZES ? frame.compressed_size : array == ROOMS ? frame.size : 0;
 }
 
 struct rig *nvcomp_rig_open(const struct frames *frames)
 {
     const struct workload_spec *spec = &frames->workload->spec;
+    const struct calls *calls = all_calls;
+    while (calls->format != spec->format->id)
+        if (++calls == all_calls + COUNT_OF(all_calls))
+            return NULL;
     struct nvcomp_rig *rig = allocate(1, sizeof *rig);
-    *rig = (struct nvcomp_rig){ { prepare, decode, fetch, close_rig }, frames, .count = frames->workload->frame_count };
-    require(nvcompBatchedZstdDecompressGetTempSize(rig->count, spec->frame_size, nvcompBatchedZstdDecompressDefaultOpts,
-                                                   &rig->scratch_size, spec->total, 0) == nvcompSuccess,
-            "nvCOMP's scratch size");
+    *rig = (struct nvcomp_rig){ { run, close_rig }, frames, calls, .count = frames->workload->frame_count };
+    for (size_t i = 0; i < rig->count; i++)
+        rig->largest_frame = max_u64(rig->largest_frame, workload_frame(frames->workload, i).size);
+    require(calls->size_scratch(rig) == nvcompSuccess, "nvCOMP's scratch size");
     CUDA(cudaMalloc(&rig->arrays[INPUT], frames->starts[rig->count]));
     CUDA(cudaMalloc(&rig->arrays[OUTPUT], spec->total));
     CUDA(cudaMalloc(&rig->arrays[SCRATCH], rig->scratch_size + 1));

@@ -8,7 +8,10 @@
 #include "tests/bench/link.h"
 #include "tests/bench/rig.h"
 
+#include <ctype.h>
 #include <getopt.h>
+#include <glob.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +19,9 @@
 
 #define USAGE                                                                                                          \
     "usage: on_device [--shape NAME=N]... [--compiler OPTIONS] [--batches N]... [--plain] [--store packed|cached]\n"   \
-    "                 [--execution walk|chase] [--runs N] [--cache DIR] [--no-peer] [--link] FILE "                    \
-    "[FRAME:TOTAL:LEVEL]..."
+    "                 [--execution walk|chase] [--runs N] [--cache DIR] [--no-peer] [--link] [--copy] [--checksum]\n"  \
+    "                 FILE [[FORMAT:]FRAME:TOTAL[:LEVEL] | ready:TOTAL:GLOB]...\n"                                     \
+    "FORMAT and ready-made frames are as for thawctl bench."
 #define LARGEST_SOURCE GIB
 
 enum {
@@ -30,7 +34,7 @@ struct options {
     const char *shapes[MOST_CHOICES], *compiler;
     unsigned batches[MOST_CHOICES];
     unsigned shape_count, batch_count, runs;
-    bool no_peer, link;
+    bool no_peer, link, copy, checksum;
 };
 
 void fail(const char *what)
@@ -65,6 +69,8 @@ static void parse_options(int argc, char **argv, struct options *options)
                                            { "cache", 1, NULL, 'c' },
                                            { "no-peer", 0, NULL, 'n' },
                                            { "link", 0, NULL, 'k' },
+                                           { "copy", 0, NULL, 'y' },
+                                           { "checksum", 0, NULL, 'x' },
                                            { 0 } };
     struct service_settings *settings = &options->settings;
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) { /* NOLINT(concurrency-mt-unsafe) */
@@ -86,6 +92,8 @@ static void parse_options(int argc, char **argv, struct options *options)
         settings->plain_kernels |= option == 'p';
         options->no_peer |= option == 'n';
         options->link |= option == 'k';
+        options->copy |= option == 'y';
+        options->checksum |= option == 'x';
     }
     require(optind < argc, USAGE);
     if (options->batch_count == 0)
@@ -98,6 +106,7 @@ static void override_shape(struct tuning *tuning, const char *assignment)
         const char *name;
         uint32_t *field;
     } shapes[] = { { "wide_lanes=", &tuning->wide_lanes },
+                   { "local_memory=", &tuning->local_memory },
                    { "lz_lanes=", &tuning->lz_lanes },
                    { "lz_bytes_per_lane=", &tuning->lz_bytes_per_lane },
                    { "lz_loads=", &tuning->lz_loads },
@@ -135,6 +144,7 @@ static uint8_t *map_pages(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(pages != MAP_FAILED, "memory");
+    madvise(pages, size, MADV_HUGEPAGE); /* only to shorten the first touch */
     return pages;
 }
 
@@ -152,23 +162,49 @@ static struct frames lay_out_frames(const struct workload *workload)
     return frames;
 }
 
+static void release_frames(struct frames *frames)
+{
+    munmap(frames->input, frames->starts[frames->workload->frame_count]);
+    munmap(frames->output, frames->workload->spec.total);
+    free(frames->starts);
+}
+
 static int ascending(const void *left, const void *right)
 {
     return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
+struct verifier {
+    const struct frames *frames;
+    size_t first, end;
+    pthread_t thread;
+};
+
+/* Spoils each frame afterwards, so that a run which leaves one out cannot pass. */
+static void *verify_share(void *argument)
+{
+    const struct verifier *verifier = argument;
+    const struct workload *workload = verifier->frames->workload;
+    for (size_t i = verifier->first; i < verifier->end; i++) {
+        uint8_t *output = verifier->frames->output + workload_frame(workload, i).start;
+        require(workload_verify(workload, i, output), "the right bytes");
+        workload_poison(workload, i, output);
+    }
+    return NULL;
+}
+
 static double timed_run(struct rig *rig, const struct frames *frames)
 {
-    const struct workload *workload = frames->workload;
-    rig->prepare(rig);
-    uint64_t start = clock_now();
-    rig->decode(rig);
-    uint64_t elapsed = clock_now() - start;
-    for (size_t i = 0; i < workload->frame_count; i++) /* a fetch that left one out must not pass */
-        frames->output[i * workload->spec.frame_size] = (uint8_t) ~*workload_frame(workload, i).plain;
-    rig->fetch(rig);
-    for (size_t i = 0; i < workload->frame_count; i++)
-        require(workload_verify(workload, i, frames->output + i * workload->spec.frame_size), "the right bytes");
+    uint64_t elapsed = rig->run(rig);
+    size_t count = frames->workload->frame_count, cores = core_count();
+    struct verifier *verifiers = allocate(cores, sizeof *verifiers);
+    for (size_t i = 0; i < cores; i++) {
+        verifiers[i] = (struct verifier){ frames, i * count / cores, .end = (i + 1) * count / cores };
+        require(pthread_create(&verifiers[i].thread, NULL, verify_share, &verifiers[i]) == 0, "a thread");
+    }
+    for (size_t i = 0; i < cores; i++)
+        pthread_join(verifiers[i].thread, NULL);
+    free(verifiers);
     return (double)elapsed / 1e6;
 }
 
@@ -189,33 +225,83 @@ static void measure(const char *decoder, struct rig *rig, const struct frames *f
         ms[run] = timed_run(rig, frames);
     qsort(ms, runs, sizeof *ms, ascending);
     double median = ms[runs / 2];
-    json_t *row = json_pack("{sssIsIsisfsf}", "decoder", decoder, "frame_size", (json_int_t)spec->frame_size, "bytes",
-                            (json_int_t)spec->total, "level", spec->level, "ms", median, "gb_per_second",
-                            (double)spec->total / median / 1e6);
+    json_t *row = json_pack("{ss ss sI sI sI si sf sf}", "decoder", decoder, "format", spec->format->name,
+                            "compressed_bytes", (json_int_t)frames->workload->compressed_size, "frame_size",
+                            (json_int_t)spec->frame_size, "bytes", (json_int_t)spec->total, "level", spec->level, "ms",
+                            median, "gb_per_second", (double)spec->total / median / 1e6);
     rig->close(rig, row);
     print_row(row);
+}
+
+#ifdef HAVE_NVCOMP
+static void measure_nvcomp(const struct frames *frames, unsigned runs)
+{
+    struct rig *rig = nvcomp_rig_open(frames);
+    if (rig)
+        measure("nvcomp", rig, frames, runs);
+}
+
+/* nvCOMP's calls read no container. It gets the payloads of a BGZF file's members, or of an LZ4 frame's blocks. */
+static void measure_peer(const struct frames *frames, unsigned runs)
+{
+    const struct workload *whole = frames->workload;
+    struct workload_spec spec = whole->spec;
+    if (!spec.format->piece_format) {
+        measure_nvcomp(frames, runs);
+        return;
+    }
+    struct workload pieces;
+    spec.frame_size = min_u64(spec.frame_size, spec.format->piece_size);
+    spec.format = workload_format_named(spec.format->piece_format);
+    const char *error = workload_make(&pieces, &spec, whole->plain, whole->source_size);
+    require(!error, error);
+    struct frames payloads = lay_out_frames(&pieces);
+    measure_nvcomp(&payloads, runs);
+    release_frames(&payloads);
+    workload_release(&pieces);
+}
+#endif
+
+static const char *load_workload(struct workload *workload, char *work)
+{
+    struct workload_spec spec = { workload_format_named("auto"), .total = number(strsep(&work, ":")) };
+    glob_t paths;
+    require(work && glob(work, 0, NULL, &paths) == 0,
+            "a pattern that matches some files"); /* NOLINT(concurrency-mt-unsafe) */
+    const char *error = workload_load(workload, &spec, paths.gl_pathv, paths.gl_pathc);
+    globfree(&paths);
+    return error;
+}
+
+static const char *make_workload(struct workload *workload, char *work, bool checksum, const uint8_t *source,
+                                 size_t size)
+{
+    const char *format = isdigit((unsigned char)*work) ? "zstd" : strsep(&work, ":");
+    if (strcmp(format, "ready") == 0)
+        return load_workload(workload, work);
+    struct workload_spec spec = { workload_format_named(format), .checksum = checksum };
+    require(spec.format && spec.format->library, "a format that the benchmark can write");
+    spec.frame_size = number(strsep(&work, ":"));
+    spec.total = number(strsep(&work, ":"));
+    spec.level =
+        work ? (int)min_u64(number(work), spec.format->library->most_level) : spec.format->library->usual_level;
+    return workload_make(workload, &spec, source, size);
 }
 
 static void run_work(struct device *device, const struct options *options, char *work, const uint8_t *source,
                      size_t size)
 {
-    struct workload_spec spec = { 0 };
-    spec.frame_size = number(strsep(&work, ":"));
-    spec.total = number(strsep(&work, ":"));
-    spec.level = (int)number(strsep(&work, ":"));
     struct workload workload;
-    const char *error = workload_make(&workload, &spec, source, size);
+    const char *error = make_workload(&workload, work, options->checksum, source, size);
     require(!error, error);
     struct frames frames = lay_out_frames(&workload);
     for (unsigned i = 0; i < options->batch_count; i++)
         measure("thaw", thaw_rig_open(device, &frames, options->batches[i]), &frames, options->runs);
 #ifdef HAVE_NVCOMP
     if (!options->no_peer)
-        measure("nvcomp", nvcomp_rig_open(&frames), &frames, options->runs);
+        measure_peer(&frames, options->runs);
 #endif
-    munmap(frames.input, frames.starts[workload.frame_count]);
-    munmap(frames.output, spec.total);
-    free(frames.starts);
+    release_frames(&frames);
     workload_release(&workload);
 }
 
@@ -236,6 +322,8 @@ int main(int argc, char **argv)
                             device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed");
     if (options.link)
         json_object_set_new(row, "link_gb_per_second", json_real(link_gb_per_second(device)));
+    if (options.copy)
+        json_object_set_new(row, "copy_gb_per_second", json_real(copy_gb_per_second(device)));
     print_row(row);
     for (int i = optind + 1; i < argc; i++)
         run_work(device, &options, argv[i], source, size);

@@ -19,14 +19,9 @@ enum {
 };
 
 struct rig {
-    /* Poisons the device's output, and brings the input there. */
-    void (*prepare)(struct rig *rig);
-
-    /* The timed part: from the first enqueue to the last finish. */
-    void (*decode)(struct rig *rig);
-
-    /* Checks every status, and brings the output to the host. */
-    void (*fetch)(struct rig *rig);
+    /* Poisons the device's output, decodes, checks every status and brings the output to the host.
+     * Gives the nanoseconds from the first kernel's enqueue to the last one's finish. */
+    uint64_t (*run)(struct rig *rig);
 
     /* Adds what else there is to say to the row, and frees the rig. */
     void (*close)(struct rig *rig, json_t *row);
@@ -37,6 +32,7 @@ struct device;
 /* Cuts the work into at least this many batches, each on its own queue. */
 struct rig *thaw_rig_open(struct device *device, const struct frames *frames, unsigned batches);
 
+/* The format is zstd, lz4-block, snappy, deflate or gzip; NULL for any other. */
 struct rig *nvcomp_rig_open(const struct frames *frames);
 
 _Noreturn void fail(const char *what);

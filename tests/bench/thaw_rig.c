@@ -1,13 +1,22 @@
-/* The daemon's own planner and kernels, with every check on, and with the transfers left out of the timed part. */
+/* The daemon's own planner and kernels, with every check on. The clock runs only while kernels do: planning, transfers
+ * and the host's other steps come before and after, with the device idle. */
+#include "daemon/device/pipeline.h"
 #include "daemon/device/transfer.h"
 #include "daemon/engine/shape.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
+#include "lib/common/status_text.h"
 #include "tests/bench/rig.h"
 
 #include <stdlib.h>
 
 #define MOST_BATCHES 64
+
+/* What one run came to. A round is all that can be planned before the device has answered. */
+struct outcome {
+    uint64_t kernel_ns, planning_ns, arena_bytes, host_checked_bytes;
+    unsigned rounds, batches, dispatches;
+};
 
 struct thaw_rig {
     struct rig rig;
@@ -16,10 +25,14 @@ struct thaw_rig {
     struct memory input, output;
     struct request request;
     struct job *jobs;
-    unsigned wanted_batches, count;
-    struct batch *batches[MOST_BATCHES];
-    struct executor *executors[MOST_BATCHES];
-    uint64_t planning_ns;
+    bool *finished;
+    unsigned wanted_batches;
+    bool timing_stages;
+    struct outcome outcome;
+
+    struct settling_order order;
+    struct pipeline pipelines[MOST_BATCHES];
+    unsigned count; /* in use in this round */
 };
 
 static void make_jobs(struct thaw_rig *rig)
@@ -27,42 +40,61 @@ static void make_jobs(struct thaw_rig *rig)
     const struct frames *frames = rig->frames;
     for (size_t i = 0; i < frames->workload->frame_count; i++) {
         struct frame frame = workload_frame(frames->workload, i);
+        rig->finished[i] = false;
         rig->jobs[i] = (struct job){ .request = &rig->request,
                                      .input = frames->input + frames->starts[i],
                                      .input_size = frame.compressed_size,
                                      .input_memory = &rig->input,
-                                     .output = frames->output + i * frames->workload->spec.frame_size,
+                                     .output = frames->output + frame.start,
+                                     .output_memory = &rig->output,
                                      .room = frame.size,
-                                     .max_window = MAX_WINDOW };
+                                     .max_window = MAX_WINDOW,
+                                     .flags = rig->timing_stages ? THAW_TIMED : 0,
+                                     .format = frames->workload->spec.format->id };
     }
 }
 
-static void plan(struct thaw_rig *rig)
+static size_t next_unfinished(const struct thaw_rig *rig, size_t job)
+{
+    while (job < rig->frames->workload->frame_count && rig->finished[job])
+        job++;
+    return job;
+}
+
+/* Gives the job with which the next batch starts. */
+static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t next)
 {
     const struct workload *workload = rig->frames->workload;
     struct service_settings settings = *rig->device->settings;
     settings.batch_size = divide_up(workload->spec.total, rig->wanted_batches);
-    make_jobs(rig);
-    rig->planning_ns = 0;
-    rig->count = 0;
-    for (size_t next = 0; next < workload->frame_count; rig->count++) {
-        require(rig->count < MOST_BATCHES, "the work fits the benchmark's batches");
-        struct batch **batch = &rig->batches[rig->count];
-        if (!*batch) {
-            *batch = batch_new();
-            rig->executors[rig->count] = executor_new(rig->device);
-            require(*batch && rig->executors[rig->count], "an executor");
-        }
-        uint64_t start = clock_now();
-        batch_begin(*batch, &settings, min_u64(LARGEST_STREAM, rig->device->info.largest_buffer));
-        for (const struct slice *slice; next < workload->frame_count && (slice = batch_add(*batch, &rig->jobs[next]));
-             next++) {
-            require(!slice->carry, "each frame is whole in one batch, and checked on the device");
-            batch_prefetch(&rig->jobs[next], (uint32_t)(workload->frame_count - next));
-        }
-        require(batch_seal(*batch, rig->device->shapes) == THAW_OK, "a plan");
-        rig->planning_ns += clock_now() - start;
+    uint64_t start = clock_now();
+    batch_begin(pipeline->batch, &settings, min_u64(LARGEST_STREAM, rig->device->info.largest_buffer));
+    for (const struct slice *slice;
+         next < workload->frame_count && (slice = pipeline_add(pipeline, &rig->jobs[next]));) {
+        if (!slice->last && !slice->pauses)
+            break;
+        batch_prefetch(&rig->jobs[next], (uint32_t)(workload->frame_count - next));
+        next = next_unfinished(rig, next + 1);
     }
+    require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");
+    rig->outcome.planning_ns += clock_now() - start;
+    return next;
+}
+
+static void plan_round(struct thaw_rig *rig)
+{
+    uint64_t arena_bytes = 0;
+    size_t next = next_unfinished(rig, 0);
+    for (rig->count = 0; next < rig->frames->workload->frame_count && rig->count < MOST_BATCHES; rig->count++) {
+        struct pipeline *pipeline = &rig->pipelines[rig->count];
+        require(pipeline->batch || pipeline_init(pipeline, rig->device, &rig->order), "an executor");
+        next = plan_batch(rig, pipeline, next);
+        arena_bytes += pipeline->batch->binding.arena_size;
+        rig->outcome.dispatches += pipeline->batch->binding.dispatches.count;
+    }
+    rig->outcome.arena_bytes = max_u64(rig->outcome.arena_bytes, arena_bytes);
+    rig->outcome.batches += rig->count;
+    rig->outcome.rounds++;
 }
 
 /* In pieces: NVIDIA's driver faults on a fill of 2 GiB or more. */
@@ -74,90 +106,137 @@ static void poison_arena(struct executor *executor, uint64_t size)
                                                      min_u64(GIB, size - at), 0, NULL, NULL));
 }
 
-static void prepare(struct rig *base)
+static bool follows_unsettled_slice(const struct batch *batch)
 {
-    struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
-    plan(rig);
+    const struct carry *carry = batch->slices.at->carry;
+    return carry && carry->settled != batch->slices.at->ticket;
+}
+
+static void upload(struct pipeline *pipeline, bool late)
+{
+    if (late)
+        pipeline_resume(pipeline);
+    transfer_upload(pipeline->executor, pipeline->batch, late);
+    require(executor_wait(pipeline->executor) == THAW_OK, "the upload");
+}
+
+/* Runs the batches' early dispatches, if asked to, and the late ones of those that can go on. To time the stages, it
+ * runs one batch at a time, so that no kernel's time includes another's. */
+static void run_kernels(struct thaw_rig *rig, struct pipeline *pipelines, unsigned count, bool early)
+{
+    cl_mem resident = resident_hold(&rig->device->resident);
+    uint64_t start = clock_now();
+    for (const struct pipeline *pipeline = pipelines; pipeline < pipelines + count; pipeline++) {
+        const struct binding *binding = &pipeline->batch->binding;
+        executor_dispatch(pipeline->executor, pipeline->batch, early ? 0 : binding->first_late,
+                          follows_unsettled_slice(pipeline->batch) ? binding->first_late : binding->dispatches.count,
+                          resident);
+        if (rig->timing_stages)
+            clFinish(pipeline->executor->queue);
+    }
+    for (unsigned i = 0; i < count; i++)
+        clFinish(pipelines[i].executor->queue);
+    rig->outcome.kernel_ns += clock_now() - start;
+    resident_let_go(&rig->device->resident);
+}
+
+static void land(struct thaw_rig *rig, struct slice *slice, struct landing *landing)
+{
+    struct job *job = slice->job;
+    if (landing) {
+        for (uint32_t i = 0; i < landing->checks.list.count; i++)
+            rig->outcome.host_checked_bytes += landing->checks.list.at[i].size;
+        landing_verify(landing);
+        free(landing->checks.list.at);
+        slice = &landing->slice;
+        slice->carry->landed++;
+    }
+    land_slice(slice);
+    require(job->status == THAW_OK, status_text(job->status));
+    if (!slice->last)
+        return;
+    require(job->size == job->room, "every frame has its size");
+    rig->finished[job - rig->jobs] = true;
+    if (job->state)
+        job->state->release(job->state);
+    free(job->outputs);
+}
+
+static void conclude(struct thaw_rig *rig, struct pipeline *pipeline)
+{
+    struct batch *batch = pipeline->batch;
+    transfer_read_reports(pipeline->executor, batch);
+    pipeline_conclude(pipeline, executor_wait(pipeline->executor));
+    struct landing *landing = pipeline->landings.at;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
+        land(rig, slice, slice->carry ? landing++ : NULL);
+}
+
+static void run_round(struct thaw_rig *rig)
+{
+    bool waits[MOST_BATCHES];
+    plan_round(rig);
     for (unsigned i = 0; i < rig->count; i++) {
-        struct executor *executor = rig->executors[i];
-        executor_begin(executor, rig->batches[i]);
-        poison_arena(executor, rig->batches[i]->plan.size);
-        transfer_upload(executor, rig->batches[i], false);
-        transfer_upload(executor, rig->batches[i], true);
-        require(executor_wait(executor) == THAW_OK, "the upload");
+        struct pipeline *pipeline = &rig->pipelines[i];
+        executor_begin(pipeline->executor, pipeline->batch);
+        poison_arena(pipeline->executor, pipeline->batch->plan.size);
+        upload(pipeline, false);
+        waits[i] = follows_unsettled_slice(pipeline->batch);
+        if (!waits[i])
+            upload(pipeline, true);
+    }
+    run_kernels(rig, rig->pipelines, rig->count, true);
+    for (unsigned i = 0; i < rig->count; i++) {
+        if (waits[i]) {
+            upload(&rig->pipelines[i], true);
+            run_kernels(rig, &rig->pipelines[i], 1, false);
+        }
+        conclude(rig, &rig->pipelines[i]);
     }
 }
 
-static void decode(struct rig *base)
+static uint64_t run(struct rig *base)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
-    for (unsigned i = 0; i < rig->count; i++)
-        executor_dispatch(rig->executors[i], rig->batches[i], 0, rig->batches[i]->binding.dispatches.count, NULL);
-    for (unsigned i = 0; i < rig->count; i++)
-        clFinish(rig->executors[i]->queue);
+    rig->outcome = (struct outcome){ 0 };
+    make_jobs(rig);
+    while (next_unfinished(rig, 0) < rig->frames->workload->frame_count)
+        run_round(rig);
+    return rig->outcome.kernel_ns;
 }
 
-static void fetch_batch(struct thaw_rig *rig, struct executor *executor, struct batch *batch)
-{
-    struct slice *slices = batch->slices.at;
-    struct planner *planner = batch->planners[slices->format];
-    uint32_t produced = 0;
-    transfer_read_reports(executor, batch);
-    require(executor_wait(executor) == THAW_OK, "the kernels");
-    for (struct slice *slice = slices; slice < slices + batch->slices.count; slice++) {
-        formats[slice->format]->planner->settle(planner, slice, executor->generation, NULL);
-        require(slice->status == THAW_OK && slice->produced == slice->job->room, "every frame decodes");
-        produced += slice->produced;
-    }
-    transfer_download(executor, plan_stream(&batch->plan, planner->output)->offset,
-                      &(struct range){ &rig->output, slices->job->output, 0, produced }, 1);
-    require(executor_wait(executor) == THAW_OK, "the download");
-}
-
-static void fetch(struct rig *base)
-{
-    struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
-    for (unsigned i = 0; i < rig->count; i++)
-        fetch_batch(rig, rig->executors[i], rig->batches[i]);
-}
-
-/* One batch at a time, so that no kernel's time includes another's. */
-static json_t *time_stages(struct thaw_rig *rig)
+static json_t *time_kernels(struct thaw_rig *rig)
 {
     struct metrics *metrics = rig->device->metrics;
-    json_t *stages = json_object();
-    prepare(&rig->rig);
-    for (unsigned i = 0; i < rig->count; i++) {
-        executor_time_commands(rig->executors[i]);
-        executor_dispatch(rig->executors[i], rig->batches[i], 0, rig->batches[i]->binding.dispatches.count, NULL);
-        require(executor_wait(rig->executors[i]) == THAW_OK, "the timed kernels");
-    }
+    json_t *times = json_object();
+    rig->timing_stages = true;
+    run(&rig->rig);
     for (struct stage_time *stage = metrics->stages; stage < metrics->stages + metrics->stage_count; stage++) {
-        if (stage->count)
-            json_object_set_new(stages, stage->name, json_real((double)stage->nanoseconds / 1e6));
+        for (enum kernel_id kernel = 0; kernel < KERNEL_COUNT; kernel++)
+            if (stage->count && stage->name == kernel_name(kernel))
+                json_object_set_new(times, stage->name, json_real((double)stage->nanoseconds / 1e6));
         stage->count = stage->nanoseconds = 0;
     }
-    return stages;
+    return times;
 }
 
 static void close_rig(struct rig *base, json_t *row)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
     const struct workload *workload = rig->frames->workload;
-    uint64_t arenas = 0;
-    json_object_set_new(row, "planning_ms", json_real((double)rig->planning_ns / 1e6));
-    json_object_set_new(row, "stage_ms", time_stages(rig));
-    for (unsigned i = 0; i < rig->count; i++) {
-        arenas += rig->batches[i]->binding.arena_size;
-        executor_free(rig->executors[i]);
-        batch_free(rig->batches[i]);
-    }
-    json_object_set_new(row, "batches", json_integer(rig->count));
-    json_object_set_new(row, "scratch_bytes",
-                        json_integer((json_int_t)(arenas - workload->spec.total - workload->compressed_size)));
+    struct outcome outcome = rig->outcome;
+    json_object_update_new(
+        row,
+        json_pack("{sf so si si si sI sI}", "planning_ms", (double)outcome.planning_ns / 1e6, "stage_ms",
+                  time_kernels(rig), "batches", outcome.batches, "rounds", outcome.rounds, "dispatches",
+                  outcome.dispatches, "host_checked_bytes", (json_int_t)outcome.host_checked_bytes, "scratch_bytes",
+                  (json_int_t)(outcome.arena_bytes - workload->spec.total - workload->compressed_size)));
+    for (unsigned i = 0; i < MOST_BATCHES && rig->pipelines[i].batch; i++)
+        pipeline_destroy(&rig->pipelines[i]);
     memory_release_attachments(&rig->input);
     memory_release_attachments(&rig->output);
     free(rig->jobs);
+    free(rig->finished);
     free(rig);
 }
 
@@ -166,13 +245,15 @@ struct rig *thaw_rig_open(struct device *device, const struct frames *frames, un
     struct thaw_rig *rig = allocate(1, sizeof *rig);
     const struct workload *workload = frames->workload;
     *rig = (struct thaw_rig){
-        .rig = { prepare, decode, fetch, close_rig },
+        .rig = { run, close_rig },
         .device = device,
         .frames = frames,
         .input = { .base = frames->input, .size = frames->starts[workload->frame_count], .pinnable = true },
         .output = { .base = frames->output, .size = workload->spec.total, .pinnable = true },
         .jobs = allocate(workload->frame_count, sizeof *rig->jobs),
+        .finished = allocate(workload->frame_count, sizeof *rig->finished),
         .wanted_batches = batches,
+        .order = SETTLING_ORDER_INITIALIZER,
     };
     return &rig->rig;
 }
