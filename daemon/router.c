@@ -120,7 +120,7 @@ static void choose_queues(struct router *router, struct demand *demand)
     if ((demand->wants_opencl || demand->cost >= WORTH_A_DEVICE) && !devices_start(router->devices))
         demand->opencl_queue = REFUSED;
     demand->auto_queue = CPU_QUEUE;
-    struct forecast cpu = cpu_pool_forecast(router->cpu, demand->cost, demand->largest);
+    struct forecast cpu = cpu_pool_forecast(router->cpu, FORMAT_INDEX_zstd, demand->cost, demand->largest);
     double soonest_for_opencl = INFINITY, soonest_for_auto = INFINITY;
     for (unsigned i = 0; i < devices_count(router->devices); i++) {
         struct device_outlook device = devices_outlook(router->devices, i, demand->cost);

@@ -21,7 +21,7 @@ struct worker {
 
 struct cpu_pool {
     struct queue *queue;
-    _Atomic double ns_per_cost;
+    _Atomic double ns_per_cost[FORMAT_COUNT];
     struct cpu_workspace callers_workspace;
     unsigned worker_count;
     struct worker workers[];
@@ -75,6 +75,7 @@ static void decode_share(struct worker *worker, struct share share)
 {
     struct cpu_pool *pool = worker->pool;
     bool resumed = share.jobs->started;
+    size_t format = format_index_of(share.jobs);
     uint64_t start = clock_now(), cost = 0;
     uint32_t done = 0;
     for (; done < share.count && take_turn(&worker->workspace, &share.jobs[done], WORKER_TURN); done++)
@@ -82,7 +83,7 @@ static void decode_share(struct worker *worker, struct share share)
     if (done < share.count)
         queue_put_back(pool->queue, (struct share){ share.jobs + done, share.count - done });
     else if (!resumed && cost >= SHARE_COST / 4)
-        average_in(&pool->ns_per_cost, (double)(clock_now() - start) / (double)cost);
+        average_in(&pool->ns_per_cost[format], (double)(clock_now() - start) / (double)cost);
     if (done > 0)
         queue_finish(pool->queue, (struct share){ share.jobs, done });
 }
@@ -106,7 +107,8 @@ struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads)
     if (!pool)
         return NULL;
     pool->queue = queue;
-    pool->ns_per_cost = FIRST_NS_PER_COST;
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        pool->ns_per_cost[i] = FIRST_NS_PER_COST;
     for (; pool->worker_count < threads; pool->worker_count++) {
         struct worker *worker = &pool->workers[pool->worker_count];
         worker->pool = pool;
@@ -134,9 +136,10 @@ bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job)
     return take_turn(&pool->callers_workspace, job, CALLER_TURN);
 }
 
-struct forecast cpu_pool_forecast(const struct cpu_pool *pool, uint64_t cost, uint64_t largest)
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest)
 {
     uint64_t waiting = atomic_load(&pool->queue->outstanding) / pool->worker_count;
-    double ns_per_cost = pool->ns_per_cost, ahead = (double)(waiting + max_u64(cost / pool->worker_count, largest));
+    double ns_per_cost = pool->ns_per_cost[format],
+           ahead = (double)(waiting + max_u64(cost / pool->worker_count, largest));
     return (struct forecast){ ahead * ns_per_cost, ns_per_cost / pool->worker_count };
 }

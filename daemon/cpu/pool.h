@@ -17,7 +17,7 @@ void cpu_pool_stop(struct cpu_pool *pool);
  */
 bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job);
 
-/* For work of this cost, whose largest job costs `largest`. */
-struct forecast cpu_pool_forecast(const struct cpu_pool *pool, uint64_t cost, uint64_t largest);
+/* For work in this format and of this cost, whose largest job costs `largest`. */
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest);
 
 #endif

@@ -12,6 +12,7 @@
 struct first_frame {
     uint64_t content_size; /* 0 if it does not say */
     uint64_t history;      /* that decoding it may need */
+    uint64_t serial_ns;    /* about how long a GPU takes over its longest part that cannot be shared out */
 };
 
 struct format {

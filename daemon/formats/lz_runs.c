@@ -18,6 +18,7 @@ void lz_clear(struct lz_tables *tables)
 {
     tables->frames.count = tables->chased.count = tables->kept.count = tables->pages.count = 0;
     tables->chase_tiles = tables->chased_spans = tables->history_tiles = 0;
+    tables->dictionary = tables->resumed_dictionary = NULL;
 }
 
 void lz_free(struct lz_tables *tables)

@@ -11,6 +11,11 @@ struct lz_tables {
     VECTOR(struct lz_share) chased, kept;
     VECTOR(uint32_t) pages;
     uint32_t chase_tiles, chased_spans, history_tiles;
+
+    /* The last dictionary: its pages are listed once for all the frames that follow. */
+    const struct memory *dictionary, *resumed_dictionary;
+    struct lz_resident dictionary_content;
+    uint32_t resumed_first_page;
 };
 
 struct lz_streams {

@@ -13,7 +13,6 @@
 /* libzstd follows an offset past a small window as long as it still has the bytes, and frames that rely on it exist.
  * A history takes a whole page anyway. */
 #define LEAST_REACH ((uint64_t)1 << LZ_PAGE_BITS)
-#define LARGEST_UNIT (ZSTD_BLOCK_HEADER_BYTES + ZSTD_LARGEST_BLOCK + ZSTD_CHECKSUM_BYTES)
 #define TABLE_BYTES_PER_BLOCK 384 /* its rows in every table, and its frame's and slice's */
 
 struct walk {
@@ -31,19 +30,12 @@ struct walk {
     uint32_t input_at;
 };
 
-/* The bytes at which the next header or block starts: a partial one that was kept, or the job's. */
-struct unit {
-    const uint8_t *bytes;
-    uint64_t size;
-    bool is_kept;
-};
-
 static void release_carry(struct decoder_state *state)
 {
     struct zstd_carry *carry = CONTAINER_OF(state, struct zstd_carry, carry.state);
     if (carry->carry.history)
         carry->carry.history->release(carry->carry.history);
-    free(carry->partial);
+    free(carry->partial.bytes);
     free(carry);
 }
 
@@ -58,59 +50,14 @@ static bool make_carry(struct walk *walk)
     return true;
 }
 
-static struct unit next_unit(const struct walk *walk)
+static struct partial_unit *partial_of(const struct walk *walk)
 {
-    if (walk->carry && walk->carry->partial_size > 0)
-        return (struct unit){ walk->carry->partial, walk->carry->partial_size, true };
-    return (struct unit){ walk->job->input + walk->job->consumed, walk->job->input_size - walk->job->consumed, false };
+    return walk->carry ? &walk->carry->partial : NULL;
 }
 
-static void pass_unit(struct walk *walk, struct unit unit, uint32_t size)
-{
-    if (unit.is_kept)
-        walk->carry->partial_size = 0;
-    else
-        walk->job->consumed += size;
-}
-
-/* The next unit needs this many bytes, and has fewer. A stream keeps what there is. */
 static enum thaw_status gather_unit(struct walk *walk, uint32_t needed)
 {
-    struct job *job = walk->job;
-    struct zstd_carry *carry = walk->carry;
-    if (!job->feeds)
-        return THAW_E_TRUNCATED;
-    if (!carry->partial)
-        carry->partial = malloc(LARGEST_UNIT);
-    if (!carry->partial)
-        return THAW_E_NO_MEMORY;
-    uint32_t added = (uint32_t)min_u64(needed - carry->partial_size, job->input_size - job->consumed);
-    memcpy(carry->partial + carry->partial_size, job->input + job->consumed, added);
-    carry->partial_size += added;
-    job->consumed += added;
-    walk->stopped = carry->partial_size < needed;
-    return walk->stopped && !job->more_input ? THAW_E_TRUNCATED : THAW_OK;
-}
-
-static bool upload(struct walk *walk, struct memory *memory, struct payload *payload)
-{
-    struct ranges *input = &walk->planner->input;
-    if (!VECTOR_RESERVE(input->list, 1))
-        return false;
-    uint32_t before = input->end;
-    payload->at = ranges_append(input, memory, payload->host, payload->size);
-    walk->budget->used.memory += input->end - before;
-    return true;
-}
-
-static bool upload_a_copy(struct walk *walk, struct payload *payload)
-{
-    uint8_t *copy = VECTOR_RESERVE(walk->planner->copies, 1) ? malloc(payload->size + 1) : NULL;
-    if (!copy)
-        return false;
-    VECTOR_NEXT(walk->planner->copies) = memcpy(copy, payload->host, payload->size);
-    payload->host = copy;
-    return upload(walk, NULL, payload);
+    return unit_gather(walk->job, partial_of(walk), needed, &walk->stopped);
 }
 
 static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictionary *dictionary)
@@ -120,7 +67,7 @@ static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictio
                                            [ZSTD_MATCH_LENGTHS] = dictionary->match_lengths_at,
                                            [HUFFMAN_TABLE] = dictionary->huffman_at };
     struct payload header = { walk->job->dictionary->base, 0, dictionary->content_at };
-    if (!upload(walk, NULL, &header))
+    if (!upload(&walk->planner->input, walk->budget, NULL, &header))
         return false;
     for (uint32_t i = 0; i < TABLE_COUNT; i++)
         walk->planner->dictionary_tables[i] = (struct table_in_force){
@@ -136,17 +83,10 @@ static bool adopt_dictionary(struct walk *walk, struct lz_frame *lz_frame, struc
     struct zstd_planner *planner = walk->planner;
     struct memory *memory = walk->job->dictionary;
     const struct zstd_dictionary *dictionary = zstd_dictionary_of(memory);
-    if (planner->dictionary != memory) {
-        struct lz_resident *content = &planner->dictionary_content;
-        planner->dictionary = NULL;
-        content->size = (uint32_t)memory->size - dictionary->content_at;
-        if (!upload_dictionary_tables(walk, dictionary) ||
-            !lz_reserve_pages(&planner->lz, lz_pages_for(content->size), &content->first_page))
-            return false;
-        walk->budget->used.memory += lz_pages_for(content->size) * sizeof(uint32_t);
-        planner->dictionary = memory;
-    }
-    lz_frame->dictionary = planner->dictionary_content;
+    if (!lz_adopt_dictionary(&planner->lz, walk->budget, lz_frame, memory, dictionary->content_at) ||
+        (planner->dictionary != memory && !upload_dictionary_tables(walk, dictionary)))
+        return false;
+    planner->dictionary = memory;
     memcpy(frame->repeats, dictionary->repeats, sizeof frame->repeats);
     memcpy(walk->tables, planner->dictionary_tables, sizeof walk->tables);
     return true;
@@ -158,7 +98,7 @@ static bool adopt_carried_tables(struct walk *walk)
         struct table_in_force *table = &walk->tables[i];
         *table = walk->carry->tables[i];
         struct payload bytes = { table->host, 0, table->description.size };
-        if (table->host && !upload_a_copy(walk, &bytes))
+        if (table->host && !upload_a_copy(&walk->planner->input, walk->budget, &bytes))
             return false;
         table->host = bytes.host;
         table->description.at = bytes.at;
@@ -216,17 +156,13 @@ static bool close_part(struct walk *walk, bool ends)
     walk->needs_carry |= part->host_verifies || !is_whole;
     walk->slice->part_count++;
     lz_close_frame(&planner->lz, frame->bound, !ends);
-    if (is_whole)
-        return true;
-    uint32_t pages = lz_pages_for(min_u64(lz_frame->window, walk->cursor.frame_bound));
-    walk->budget->used.memory += pages * sizeof(uint32_t);
-    return lz_reserve_pages(&planner->lz, pages, &lz_frame->history.first_page);
+    return is_whole || lz_reserve_history(&planner->lz, walk->budget, lz_frame, walk->cursor.frame_bound);
 }
 
 static enum thaw_status walk_frame_header(struct walk *walk)
 {
     struct zstd_cursor *cursor = &walk->cursor;
-    struct unit unit = next_unit(walk);
+    struct unit unit = unit_next(walk->job, partial_of(walk));
     if (unit.size == 0 && cursor->past_first_frame) {
         walk->stopped = true;
         return THAW_OK;
@@ -236,7 +172,7 @@ static enum thaw_status walk_frame_header(struct walk *walk)
         return gather_unit(walk, cursor->frame.size);
     if (status != THAW_OK)
         return status == THAW_E_UNKNOWN_FORMAT && cursor->past_first_frame ? THAW_E_TRAILING_DATA : status;
-    pass_unit(walk, unit, cursor->frame.size);
+    unit_pass(walk->job, partial_of(walk), unit, cursor->frame.size);
     cursor->past_first_frame = true;
     if (cursor->frame.skippable) {
         walk->budget->used.blocks++;
@@ -258,13 +194,10 @@ static enum thaw_status walk_frame_header(struct walk *walk)
 
 static enum thaw_status walk_skippable_frame(struct walk *walk)
 {
-    uint64_t skipped = min_u64(walk->cursor.left_to_skip, walk->job->input_size - walk->job->consumed);
-    walk->job->consumed += skipped;
-    walk->cursor.left_to_skip -= skipped;
-    walk->stopped = walk->cursor.left_to_skip > 0;
+    enum thaw_status status = unit_skip(walk->job, &walk->cursor.left_to_skip, &walk->stopped);
     if (!walk->stopped)
         walk->cursor.phase = BETWEEN_FRAMES;
-    return walk->stopped && !walk->job->more_input ? THAW_E_TRUNCATED : THAW_OK;
+    return status;
 }
 
 /* How much a block of this bound adds to its part's. */
@@ -301,8 +234,8 @@ static enum thaw_status add_block(struct walk *walk, struct unit unit, const str
                                header->payload_size };
     if ((!walk->part_is_open && !open_part(walk)) || !VECTOR_RESERVE(planner->blocks, 1) ||
         !VECTOR_RESERVE(planner->literals_sections, 1) || !VECTOR_RESERVE(planner->sequences_sections, 1) ||
-        !(walk->embedded ||
-          (unit.is_kept ? upload_a_copy(walk, &payload) : upload(walk, walk->job->input_memory, &payload))))
+        !(walk->embedded || (unit.is_kept ? upload_a_copy(&planner->input, walk->budget, &payload)
+                                          : upload(&planner->input, walk->budget, walk->job->input_memory, &payload))))
         return THAW_E_NO_MEMORY;
     uint32_t bound = header->output_bound, scratch = planner->literal_bytes + planner->sequence_bytes;
     enum thaw_status status =
@@ -314,7 +247,7 @@ static enum thaw_status add_block(struct walk *walk, struct unit unit, const str
 
 static enum thaw_status walk_block(struct walk *walk)
 {
-    struct unit unit = next_unit(walk);
+    struct unit unit = unit_next(walk->job, partial_of(walk));
     struct zstd_block_header header;
     enum thaw_status status = zstd_read_block_header(unit.bytes, unit.size, &walk->cursor.frame, &header);
     if (status != THAW_OK)
@@ -330,7 +263,7 @@ static enum thaw_status walk_block(struct walk *walk)
     status = add_block(walk, unit, &header);
     if (status != THAW_OK)
         return status;
-    pass_unit(walk, unit, header.size);
+    unit_pass(walk->job, partial_of(walk), unit, header.size);
     if (!header.last)
         return THAW_OK;
     if (walk->cursor.frame.has_checksum)
@@ -363,7 +296,7 @@ static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
         return THAW_E_NO_MEMORY;
     if (walk->carry) {
         walk->carry->cursor = walk->cursor;
-        walk->slice->between_frames = walk->cursor.phase == BETWEEN_FRAMES && walk->carry->partial_size == 0;
+        walk->slice->between_frames = walk->cursor.phase == BETWEEN_FRAMES && walk->carry->partial.size == 0;
         if (was_in_frame)
             carry_tables(walk);
     }

@@ -4,7 +4,10 @@
 #define THAW_ZSTD_PLANNER_H
 
 #include "cl/zstd/tables.h"
-#include "daemon/formats/lz_runs.h"
+#include "daemon/formats/lz_resident.h"
+#include "daemon/formats/parts.h"
+#include "daemon/formats/units.h"
+#include "daemon/formats/uploads.h"
 #include "daemon/formats/zstd/zstd.h"
 
 #define XXH_INLINE_ALL
@@ -43,8 +46,7 @@ struct zstd_carry {
     struct zstd_cursor cursor;
     struct table_in_force tables[TABLE_COUNT];
     uint8_t descriptions[TABLE_COUNT][ZSTD_DESCRIPTION_BYTES];
-    uint8_t *partial; /* a header or block that a stream's feed cut short */
-    uint32_t partial_size;
+    struct partial_unit partial;
 
     /* Settling. */
     uint64_t position;
@@ -54,22 +56,9 @@ struct zstd_carry {
     XXH64_state_t hash;
 };
 
-/* What only the host needs to know of a frame's part. */
-struct frame_part {
-    uint64_t content_size;
-    bool has_content_size, begins, ends, host_verifies;
-};
-
-/* One block's payload, on the host and in the input stream. */
-struct payload {
-    const uint8_t *host;
-    uint32_t at, size;
-};
-
 struct zstd_planner {
     struct planner planner;
-    struct ranges input;
-    VECTOR(void *) copies; /* uploads that would not last until the batch runs */
+    struct uploads input;
     VECTOR(struct zstd_literals_section) literals_sections;
     VECTOR(struct zstd_sequences_section) sequences_sections;
     VECTOR(struct zstd_block) blocks;
@@ -82,12 +71,9 @@ struct zstd_planner {
     VECTOR(struct frame_part) parts;
     VECTOR(struct zstd_frame_result) results;
 
-    /* The last dictionary: its tables are uploaded, and its pages listed, once for all the jobs that follow. */
+    /* The last dictionary: its tables are uploaded once for all the jobs that follow. */
     const struct memory *dictionary;
     struct table_in_force dictionary_tables[TABLE_COUNT];
-    struct lz_resident dictionary_content;
-    const struct memory *resumed_dictionary;
-    uint32_t resumed_first_page;
 };
 
 extern const struct planner_class zstd_planner_class;

@@ -20,23 +20,19 @@ static struct planner *create(void)
 static void clear(struct planner *base)
 {
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
-    while (planner->copies.count > 0)
-        free(planner->copies.at[--planner->copies.count]);
-    ranges_clear(&planner->input);
+    uploads_clear(&planner->input);
     lz_clear(&planner->lz);
     planner->literals_sections.count = planner->sequences_sections.count = 0;
     planner->blocks.count = planner->slices.count = planner->frames.count = planner->parts.count = 0;
     planner->literal_bytes = planner->sequence_bytes = planner->output_bytes = 0;
-    planner->dictionary = planner->resumed_dictionary = NULL;
+    planner->dictionary = NULL;
 }
 
 static void destroy(struct planner *base)
 {
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
-    clear(base);
     lz_free(&planner->lz);
-    free(planner->input.list.at);
-    free(planner->copies.at);
+    uploads_free(&planner->input);
     free(planner->literals_sections.at);
     free(planner->sequences_sections.at);
     free(planner->blocks.at);
@@ -104,10 +100,7 @@ static void seal(struct planner *base, struct plan *plan)
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
     if (planner->frames.count == 0)
         return;
-    stream_index input = plan_add_stream(plan, (struct stream){ .name = "input",
-                                                                .kind = STREAM_STORED,
-                                                                .shape = shape_of_bytes(planner->input.end),
-                                                                .sources = &planner->input });
+    stream_index input = uploads_add_stream(&planner->input, plan);
     base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
     zstd_add_runs(planner, plan, input, base->output);
