@@ -34,6 +34,7 @@ struct feed_context {
     struct decoder_state *state; /* NULL between frames */
     unsigned queue;              /* of the engine that owns the state */
     bool past_first_frame;
+    uint8_t format; /* enum thaw_format: what AUTO has turned out to be, once a frame has begun */
 };
 
 /* One of the typed outputs that share an item's output range. */
@@ -73,6 +74,7 @@ struct job {
     uint64_t cost;
     uint32_t share_length;
     bool started;
+    uint8_t routed_format;            /* the index that the router took it for */
     uint8_t replays;                  /* after a device failed */
     struct feed_context feeds_before; /* what a replay starts from */
     int64_t taken_at;                 /* from a queue, by the engine that started it; 0 if it never was */

@@ -26,7 +26,7 @@
     X(E_NO_ROOM, 18, "the output does not fit in the room given")                                                      \
     X(E_NO_DEVICE, 19, "no usable OpenCL device")                                                                      \
     X(E_DEVICE, 20, "the OpenCL device failed")                                                                        \
-    X(E_DEVICE_MEMORY, 21, "the frame's window or dictionary does not fit in device memory")                           \
+    X(E_DEVICE_MEMORY, 21, "the frame's window, chunk or dictionary does not fit in device memory")                    \
     X(E_SHUTDOWN, 22, "the daemon is shutting down")                                                                   \
     X(E_NO_CPU_ENGINE, 23, "the cpu engine is not available for this format")                                          \
     X(E_CRASHED, 24, "the daemon died twice while it held this request")                                               \
