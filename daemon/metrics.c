@@ -60,10 +60,23 @@ static const struct job *count_alike(struct metrics *metrics, const struct job *
     return job;
 }
 
+/* Likewise for jobs that were taken together. One that was decoded on the event loop did not wait at all. */
+static const struct job *time_alike(struct metrics *metrics, const struct job *first, const struct job *end)
+{
+    const struct job *job = first;
+    while (job < end && job->taken_at == first->taken_at && job->engine_used == first->engine_used)
+        job++;
+    const int64_t waited = first->taken_at - first->request->submitted_at;
+    histogram_add(&metrics->queue_times[first->engine_used], waited > 0 ? waited : 0, job - first);
+    return job;
+}
+
 void metrics_count_jobs(struct metrics *metrics, const struct job *jobs, uint32_t count)
 {
     for (const struct job *job = jobs; job < jobs + count;)
         job = count_alike(metrics, job, jobs + count);
+    for (const struct job *job = jobs; job < jobs + count;)
+        job = time_alike(metrics, job, jobs + count);
 }
 
 void metrics_count_batch(struct metrics *metrics, uint64_t dispatches, uint64_t clients)
