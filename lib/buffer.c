@@ -1,18 +1,16 @@
 #include "lib/buffer.h"
 
+#include "lib/arguments.h"
 #include "lib/pool.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-struct block *thawlib_buffer_of_text(const uint8_t *text, size_t size)
+struct block *thawlib_buffer_private(size_t size)
 {
-    struct block *block = malloc(sizeof *block + size + 1);
-    if (!block)
-        return NULL;
-    *block = (struct block){ .data = (uint8_t *)(block + 1), .size = size + 1 };
-    memcpy(block->data, text, size);
-    block->data[size] = '\0';
+    struct block *block = malloc(sizeof *block + size);
+    if (block)
+        *block = (struct block){ .data = (uint8_t *)(block + 1), .size = size };
     return block;
 }
 
@@ -54,6 +52,27 @@ int thaw_region_create(thaw_client *client, size_t size, thaw_region **region)
     int status = thawlib_region_create(client, size, false, region);
     if (status == THAW_E_LIMIT && thawlib_pool_give_way(client))
         status = thawlib_region_create(client, size, false, region);
+    thawlib_unlock(client);
+    return status;
+}
+
+int thaw_region_import(thaw_client *client, const struct thaw_device_memory *memory, thaw_region **region)
+{
+    if (!client || !memory || !region)
+        return FAIL_NULL_ARGUMENT();
+    *region = NULL;
+    struct thaw_device_memory known;
+    int status = thawlib_read_struct(&known, sizeof known, memory, memory->struct_size, "thaw_device_memory");
+    if (status != THAW_OK)
+        return status;
+    if (known.reserved != 0)
+        return FAIL(THAW_E_INVALID, "the reserved field is not zero");
+    if (known.kind != THAW_MEMORY_OPAQUE_FD && known.kind != THAW_MEMORY_DMA_BUF)
+        return FAIL(THAW_E_INVALID, "unknown kind of device memory %u", known.kind);
+    if (known.size == 0 || known.size > PTRDIFF_MAX)
+        return FAIL(THAW_E_INVALID, "a region cannot hold %" PRIu64 " bytes", known.size);
+    thawlib_lock(client);
+    status = thawlib_region_import(client, &known, region);
     thawlib_unlock(client);
     return status;
 }

@@ -4,8 +4,8 @@
 
 #include "lib/client.h"
 
-/* A terminated copy of the text in private memory, for thawlib_buffer_hand_out. NULL without memory. */
-struct block *thawlib_buffer_of_text(const uint8_t *text, size_t size);
+/* A block of private memory, for thawlib_buffer_hand_out or free(3). NULL without memory. */
+struct block *thawlib_buffer_private(size_t size);
 
 /* Makes the block the caller's, or frees it and fails. */
 int thawlib_buffer_hand_out(thaw_client *client, struct block *block);

@@ -22,11 +22,12 @@ struct call {
 /* Begins the initializer of a struct call. */
 #define CALL(wire_type, wire_body) .type = (wire_type), .body = &(wire_body), .body_size = sizeof(wire_body)
 
-/* A refusal becomes the status, and its text the last error. May wait. */
+/* A refusal becomes the status, and its text the last error. Unless the call is for one epoch, it goes to the next
+ * daemon if this one is lost. May wait. */
 int thawlib_call(thaw_client *client, struct call *call);
 
-/* For what lasts as long as its connection. Fails if that has ended by the time this returns, since the next one
- * may have been set up without it. May wait. */
+/* For what lasts as long as its connection. If that has ended by the time the reply is seen, the next one may have
+ * been set up without it, so it is made again. May wait. */
 int thawlib_call_to_create(thaw_client *client, struct call *call);
 
 /* For letting go of something: does nothing once the call's epoch has ended, and keeps the last error. May wait. */

@@ -6,6 +6,7 @@
 #include "lib/dictionary.h"
 #include "lib/fork.h"
 #include "lib/poll_fd.h"
+#include "lib/recovery.h"
 #include "lib/region.h"
 #include "lib/stream.h"
 #include "lib/submission.h"
@@ -47,10 +48,15 @@ static bool read_welcome(const struct reply *reply, void *limits)
 
 static int greet(thaw_client *client)
 {
-    struct thaw_wire_hello hello = { .magic = THAW_WIRE_MAGIC, .version = THAW_WIRE_VERSION };
+    struct thaw_wire_hello hello = { .magic = THAW_WIRE_MAGIC,
+                                     .version = THAW_WIRE_VERSION,
+                                     .features = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS };
     struct call call = { CALL(THAW_WIRE_HELLO, hello), .timeout_ms = HELLO_TIMEOUT_MS, .reply_type = THAW_WIRE_WELCOME,
                          .read = read_welcome, .result = &client->limits };
-    return thawlib_call(client, &call);
+    int status = thawlib_call(client, &call);
+    /* A daemon may turn us away before the hello is even written. */
+    return status == THAW_E_DISCONNECTED && client->connection.farewell != THAW_OK ? client->connection.farewell
+                                                                                   : status;
 }
 
 static int connect_once(thaw_client *client)
@@ -68,14 +74,13 @@ static int connect_once(thaw_client *client)
         status = thawlib_regions_restore(client);
     if (status == THAW_OK)
         status = thawlib_dictionaries_restore(client);
-    if (status != THAW_OK)
-        thawlib_transport_close(client, thaw_last_error());
+    if (status == THAW_OK)
+        status = thawlib_submissions_resend(client);
+    if (status == THAW_OK)
+        thawlib_dictionaries_drop_unloaded(client);
+    else
+        thawlib_transport_close(client, ENDED_BY_FAULT, thaw_last_error());
     return status;
-}
-
-static bool is_connector(const thaw_client *client)
-{
-    return client->connecting && pthread_equal(client->connector, pthread_self());
 }
 
 static bool nobody_connects(const thaw_client *client, const void *unused)
@@ -87,7 +92,7 @@ static bool nobody_connects(const thaw_client *client, const void *unused)
 void thawlib_await_connector(thaw_client *client)
 {
     if (!is_connector(client))
-        thawlib_wait_for_threads(client, nobody_connects, NULL);
+        thawlib_wait_for_threads(client, nobody_connects, NULL, NO_DEADLINE);
 }
 
 static bool socket_is_closed(const thaw_client *client, const void *unused)
@@ -96,25 +101,46 @@ static bool socket_is_closed(const thaw_client *client, const void *unused)
     return client->connection.socket < 0;
 }
 
-int thawlib_ensure_connected(thaw_client *client)
+int thawlib_try_to_connect(thaw_client *client)
 {
-    thawlib_await_connector(client);
-    if (client->connection.epoch != 0)
-        return THAW_OK;
-    if (client->connecting)
-        return thawlib_fail_disconnected(client);
-
     client->connecting = true;
     client->connector = pthread_self();
     int status, attempts = 0;
     /* A daemon that is just exiting may still take the connection. */
     do {
-        thawlib_wait_for_threads(client, socket_is_closed, NULL);
+        thawlib_wait_for_threads(client, socket_is_closed, NULL, NO_DEADLINE);
         status = connect_once(client);
+        if (status == THAW_OK && client->connection.epoch == 0)
+            status = thawlib_fail_disconnected(client);
     } while ((status == THAW_E_DISCONNECTED || status == THAW_E_SHUTDOWN) && ++attempts < CONNECT_ATTEMPTS);
     client->connecting = false;
+    if (thawlib_recovery_note_attempt(client, status))
+        status = THAW_E_AGAIN;
+    else if (status != THAW_OK)
+        thawlib_submissions_give_up(client);
     thawlib_wake_waiters(client);
-    return status == THAW_OK && client->connection.epoch == 0 ? thawlib_fail_disconnected(client) : status;
+    return status;
+}
+
+static bool is_connected_or_connecting(const thaw_client *client, const void *unused)
+{
+    (void)unused;
+    return client->connection.epoch != 0 || client->connecting;
+}
+
+int thawlib_ensure_connected(thaw_client *client)
+{
+    for (;;) {
+        thawlib_await_connector(client);
+        if (client->connection.epoch != 0)
+            return THAW_OK;
+        if (client->connecting)
+            return thawlib_fail_disconnected(client);
+        int status = thawlib_try_to_connect(client);
+        if (status != THAW_E_AGAIN)
+            return status;
+        thawlib_wait_for_threads(client, is_connected_or_connecting, NULL, client->recovery.next_attempt);
+    }
 }
 
 static thaw_client *create_client(void)
@@ -123,7 +149,7 @@ static thaw_client *create_client(void)
     if (!client)
         return NULL;
     pthread_mutex_init(&client->lock, NULL);
-    client->connection.socket = client->poll_fd.epoll = client->poll_fd.event = -1;
+    client->connection.socket = client->poll_fd.epoll = client->poll_fd.event = client->poll_fd.timer = -1;
     client->first_own_tag = client->next_tag = 1;
     list_init(&client->all_clients);
     list_init(&client->connection.waiters);
@@ -131,6 +157,7 @@ static thaw_client *create_client(void)
     list_init(&client->submissions.ready);
     list_init(&client->dictionaries);
     list_init(&client->streams);
+    thawlib_recovery_init(client);
     return client;
 }
 
@@ -186,7 +213,7 @@ void thaw_disconnect(thaw_client *client)
         return;
     thawlib_lock(client);
     thawlib_call_quietly(client, &(struct call){ .type = THAW_WIRE_GOODBYE, .epoch = client->connection.epoch });
-    thawlib_transport_close(client, "the client was closed");
+    thawlib_transport_close(client, ENDED_BY_FAULT, "the client was closed");
     thawlib_unlock(client);
     destroy_client(client);
 }

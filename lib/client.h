@@ -26,6 +26,7 @@ struct connection {
     struct link waiters;
     uint8_t *received; /* the start of a reply whose rest is still to come */
     size_t received_size, received_capacity;
+    int farewell;               /* the status with which the daemon ended it, if it gave one */
     char loss[ERROR_TEXT_SIZE]; /* why the last one ended */
 };
 
@@ -47,9 +48,18 @@ struct submissions {
     size_t unreaped_items, copied_bytes;
 };
 
+struct recovery {
+    int timeout_ms;
+    int64_t lost_at; /* 0 until this process has lost a daemon */
+    int64_t next_attempt;
+    uint64_t events;  /* losses and attempts so far */
+    struct link held; /* parts of submissions, for the next daemon */
+};
+
 struct poll_fd {
-    int epoll, event; /* -1 until asked for */
+    int epoll, event, timer; /* -1 until asked for */
     bool raised;
+    int64_t alarm; /* what the timer is set to */
 };
 
 struct thaw_client {
@@ -68,6 +78,7 @@ struct thaw_client {
     struct pool pool;
     struct table buffers; /* struct block by address, for those that the caller holds */
     struct submissions submissions;
+    struct recovery recovery;
     struct link dictionaries, streams;
     struct poll_fd poll_fd;
 };
@@ -75,11 +86,25 @@ struct thaw_client {
 void thawlib_lock(thaw_client *client);
 void thawlib_unlock(thaw_client *client);
 
-/* Connects unless it is connected. May wait. */
+/* One attempt, when there is no connection and nobody is connecting. What is held is sent, or fails if there is no
+ * more hope. THAW_E_AGAIN if another attempt should follow. May wait. */
+int thawlib_try_to_connect(thaw_client *client);
+
+/* Connects unless it is connected, with patience if a daemon was lost. May wait. */
 int thawlib_ensure_connected(thaw_client *client);
 
 /* Until no other thread is connecting. May wait. */
 void thawlib_await_connector(thaw_client *client);
+
+static inline bool is_connector(const thaw_client *client)
+{
+    return client->connecting && pthread_equal(client->connector, pthread_self());
+}
+
+static inline bool awaits_next_daemon(const thaw_client *client)
+{
+    return !list_is_empty(&client->recovery.held) && !client->connecting;
+}
 
 static inline uint32_t next_id(uint32_t *last)
 {

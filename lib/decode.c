@@ -1,13 +1,14 @@
-/* Decoding one buffer in one call, and sizing its output. */
+/* Decoding one buffer in one call. */
 #include "lib/arguments.h"
 #include "lib/buffer.h"
 #include "lib/call.h"
-#include "lib/common/zstd_headers.h"
 #include "lib/input.h"
+#include "lib/outputs.h"
 #include "lib/pool.h"
+#include "lib/results.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <stdlib.h>
 
 #define SMALLEST_GUESS (64 * KIB)
 
@@ -16,61 +17,41 @@ enum {
     GROWTH_FACTOR = 4
 };
 
-/* What the headers say. */
-struct estimate {
-    int status;
-    uint64_t size;
-    enum thaw_size_kind kind;
-};
-
 struct decode_body {
     struct thaw_wire_decode decode;
     struct thaw_wire_item item;
 };
 
-static struct estimate measure(const void *input, size_t size, uint32_t format)
+struct decoding {
+    thaw_client *client;
+    size_t limit;
+    struct thaw_outputs *outputs; /* the caller's, or NULL */
+    struct decode_body body;
+    struct input input;
+    struct estimate estimate;
+    struct verdict verdict;
+    void *data;
+};
+
+static bool read_verdict(const struct reply *reply, void *verdict)
 {
-    struct estimate estimate = { .kind = THAW_SIZE_UNKNOWN };
-    if (format != THAW_FORMAT_AUTO && format != THAW_FORMAT_ZSTD)
-        return estimate;
-    estimate.status = (int)zstd_measure(size > 0 ? input : "", size, &estimate.size, &estimate.kind);
-    return estimate.status == THAW_OK ? estimate : (struct estimate){ estimate.status, 0, THAW_SIZE_UNKNOWN };
+    struct results_reader reader;
+    return thawlib_results_open(&reader, reply, 1) && thawlib_results_next(&reader, verdict);
 }
 
-int thaw_decoded_size(const void *input, size_t input_size, uint32_t format, uint64_t *size, uint32_t *kind)
+/* Succeeds if the daemon gave a verdict, good or bad. *output is then the caller's to free. */
+static int try_with_room(struct decoding *decoding, size_t room, struct block **output)
 {
-    if (!size || !kind || (!input && input_size > 0))
-        return FAIL_NULL_ARGUMENT();
-    struct estimate estimate = measure(input, input_size, format);
-    *size = estimate.size;
-    *kind = estimate.kind;
-    if (format > THAW_FORMAT_DEFLATE)
-        return FAIL(THAW_E_UNSUPPORTED, "unknown format %u", format);
-    return estimate.status == THAW_OK ? THAW_OK : thawlib_fail_decoding(estimate.status, 0);
-}
-
-static bool read_result(const struct reply *reply, void *result)
-{
-    size_t stride;
-    const uint8_t *first = thawlib_reply_results(reply, 1, &stride);
-    if (first)
-        memcpy(result, first, sizeof(struct thaw_wire_result));
-    return first != NULL;
-}
-
-/* Succeeds if the daemon gave a result, good or bad. *output is then the caller's to free. */
-static int try_with_room(thaw_client *client, struct decode_body *body, const struct input *input, size_t room,
-                         struct block **output, struct thaw_wire_result *result)
-{
+    thaw_client *client = decoding->client;
     int status = thawlib_pool_alloc(client, room, HEAP_GRANULE, output);
     if (status != THAW_OK)
         return status;
-    body->item.input = input->range;
-    body->item.output = block_range(*output, room);
-    struct call call = { CALL(THAW_WIRE_DECODE, *body), .inline_bytes = input->inline_bytes,
-                         .reply_type = THAW_WIRE_RESULTS, .read = read_result, .result = result };
+    decoding->body.item.input = decoding->input.range;
+    decoding->body.item.output = block_range(*output, room);
+    struct call call = { CALL(THAW_WIRE_DECODE, decoding->body), .inline_bytes = decoding->input.inline_bytes,
+                         .reply_type = THAW_WIRE_RESULTS, .read = read_verdict, .result = &decoding->verdict };
     status = thawlib_call(client, &call);
-    if (status == THAW_OK && result->status == THAW_OK && result->size > room)
+    if (status == THAW_OK && decoding->verdict.result.status == THAW_OK && decoding->verdict.result.size > room)
         status = FAIL(THAW_E_PROTOCOL, "the daemon reported more output than it had room for");
     if (status != THAW_OK)
         thawlib_pool_free(client, *output);
@@ -108,80 +89,99 @@ static int fail_with(const struct thaw_wire_result *result, size_t limit)
     return FAIL(THAW_E_NO_ROOM, "the output exceeds the limit of %zu bytes", limit);
 }
 
-static int decode_growing(thaw_client *client, struct decode_body *body, const struct input *input,
-                          const struct estimate *estimate, size_t limit, struct thaw_wire_result *result, void **data)
+static int hand_out(struct decoding *decoding, struct block *output)
 {
+    thaw_client *client = decoding->client;
+    thawlib_heap_shrink(output, decoding->verdict.result.size);
+    decoding->data = output->data;
+    int status = thawlib_buffer_hand_out(client, output);
+    if (status != THAW_OK)
+        return status;
+    thawlib_verdict_give(client, &decoding->verdict, decoding->outputs);
+    if (decoding->verdict.result.status != THAW_OK)
+        thawlib_pool_free(client, thawlib_table_take(&client->buffers, (uintptr_t)decoding->data));
+    return decoding->verdict.result.status;
+}
+
+static int decode_growing(struct decoding *decoding)
+{
+    const struct estimate *estimate = &decoding->estimate;
+    struct thaw_wire_result *result = &decoding->verdict.result;
     /* A format that we do not know may be one that the daemon does; damaged headers earn no more memory. */
     bool damaged = estimate->status != THAW_OK && estimate->status != THAW_E_UNKNOWN_FORMAT;
-    uint64_t room = min_u64(first_room(estimate, input->range.size), limit);
+    uint64_t room = min_u64(first_room(estimate, decoding->input.range.size), decoding->limit);
     for (;;) {
         struct block *output;
-        int status = try_with_room(client, body, input, room, &output, result);
+        int status = try_with_room(decoding, room, &output);
         if (status != THAW_OK)
             return status;
-        if (result->status == THAW_OK) {
-            thawlib_heap_shrink(output, result->size);
-            *data = output->data;
-            return thawlib_buffer_hand_out(client, output);
-        }
-        thawlib_pool_free(client, output);
-        thawlib_pool_trim(client);
+        if (result->status == THAW_OK)
+            return hand_out(decoding, output);
+        thawlib_pool_free(decoding->client, output);
+        thawlib_pool_trim(decoding->client);
         if (result->status == THAW_E_NO_ROOM && damaged)
             *result = (struct thaw_wire_result){ .status = (uint16_t)estimate->status, .engine = result->engine };
-        uint64_t next = result->status == THAW_E_NO_ROOM ? next_room(result, room, limit) : 0;
+        uint64_t next = result->status == THAW_E_NO_ROOM ? next_room(result, room, decoding->limit) : 0;
         if (next <= room)
-            return fail_with(result, limit);
+            return fail_with(result, decoding->limit);
         room = next;
     }
 }
 
-static int decode(thaw_client *client, const void *bytes, size_t size, const struct thaw_params *params, size_t limit,
-                  struct thaw_wire_result *result, void **data)
+static int decode(struct decoding *decoding, const void *bytes, size_t size, const struct thaw_params *params)
 {
+    thaw_client *client = decoding->client;
     if (!client || (!bytes && size > 0))
         return FAIL(THAW_E_INVALID, "thaw_decode: a required argument is NULL");
-    struct decode_body body = { .decode = { .item_count = 1, .item_stride = sizeof body.item } };
-    int status = thawlib_read_params(client, params, &body.item.params);
+    struct decode_body *body = &decoding->body;
+    body->decode = (struct thaw_wire_decode){ .item_count = 1, .item_stride = sizeof body->item };
+    int status = thawlib_read_params(client, params, &body->item.params);
     if (status != THAW_OK)
         return status;
-    struct estimate estimate = measure(bytes, size, body.item.params.format);
-    if (estimate.kind == THAW_SIZE_EXACT && estimate.size > limit) {
-        *result =
-            (struct thaw_wire_result){ .status = THAW_E_NO_ROOM, .size_kind = THAW_SIZE_EXACT, .size = estimate.size };
-        return fail_with(result, limit);
+    thawlib_lock(client);
+    status = thawlib_check_readable(client, bytes, size);
+    thawlib_unlock(client);
+    if (status != THAW_OK)
+        return status;
+    decoding->estimate = thawlib_estimate(bytes, size, body->item.params.format);
+    if (decoding->estimate.kind == THAW_SIZE_EXACT && decoding->estimate.size > decoding->limit) {
+        decoding->verdict.result = (struct thaw_wire_result){ .status = THAW_E_NO_ROOM,
+                                                              .size_kind = THAW_SIZE_EXACT,
+                                                              .size = decoding->estimate.size };
+        return fail_with(&decoding->verdict.result, decoding->limit);
     }
 
-    struct input input;
     thawlib_lock(client);
-    status = thawlib_input_place(client, bytes, size, sizeof body, &input);
+    status = thawlib_input_place(client, bytes, size, sizeof *body, &decoding->input);
     if (status == THAW_OK)
-        status = decode_growing(client, &body, &input, &estimate, limit, result, data);
-    thawlib_pool_free(client, input.copy);
+        status = decode_growing(decoding);
+    thawlib_pool_free(client, decoding->input.copy);
     thawlib_pool_trim(client);
     thawlib_unlock(client);
+    free(decoding->verdict.outputs);
+    return status;
+}
+
+int thaw_decode_typed(thaw_client *client, const void *input, size_t input_size, const struct thaw_params *params,
+                      size_t limit, struct thaw_result *result, struct thaw_outputs *outputs)
+{
+    if (outputs)
+        *outputs = (struct thaw_outputs){ 0 };
+    if (!result)
+        return FAIL(THAW_E_INVALID, "thaw_decode: a required argument is NULL");
+    int status = thawlib_check_struct_size(result->struct_size, sizeof *result, "thaw_result");
+    if (status != THAW_OK)
+        return status;
+    struct decoding decoding = { .client = client, .limit = limit, .outputs = outputs };
+    status = decode(&decoding, input, input_size, params);
+    if (decoding.verdict.result.status != status)
+        decoding.verdict = verdict_of_failure(status);
+    thawlib_result_write(result, result->struct_size, &decoding.verdict, 0, status == THAW_OK ? decoding.data : NULL);
     return status;
 }
 
 int thaw_decode(thaw_client *client, const void *input, size_t input_size, const struct thaw_params *params,
                 size_t limit, struct thaw_result *result)
 {
-    if (!result)
-        return FAIL_NULL_ARGUMENT();
-    int status = thawlib_check_struct_size(result->struct_size, sizeof *result, "thaw_result");
-    if (status != THAW_OK)
-        return status;
-    struct thaw_wire_result wire = { 0 };
-    void *data = NULL;
-    status = decode(client, input, input_size, params, limit, &wire, &data);
-    if (wire.status != status)
-        wire = (struct thaw_wire_result){ .size_kind = THAW_SIZE_UNKNOWN };
-    struct thaw_result known = { .struct_size = result->struct_size,
-                                 .status = (uint32_t)status,
-                                 .engine = wire.engine,
-                                 .size_kind = wire.size_kind,
-                                 .size = wire.size,
-                                 .detail = wire.detail,
-                                 .output = status == THAW_OK ? data : NULL };
-    thawlib_write_struct(result, known.struct_size, &known, sizeof known);
-    return status;
+    return thaw_decode_typed(client, input, input_size, params, limit, result, NULL);
 }

@@ -32,6 +32,41 @@ int thawlib_dictionaries_restore(thaw_client *client)
     return status;
 }
 
+static void send_unload(thaw_client *client, uint32_t id)
+{
+    struct thaw_wire_id body = { .id = id };
+    thawlib_call_quietly(client,
+                         &(struct call){ CALL(THAW_WIRE_UNLOAD_DICTIONARY, body), .epoch = client->connection.epoch });
+}
+
+static void free_if_done(thaw_dictionary *dictionary)
+{
+    if (dictionary->unloaded && dictionary->users == 0) {
+        list_remove(&dictionary->link);
+        free(dictionary);
+    }
+}
+
+void thawlib_dictionaries_drop_unloaded(thaw_client *client)
+{
+    struct link *all = &client->dictionaries;
+    for (struct link *link = all->next; link != all; link = link->next)
+        if (CONTAINER_OF(link, thaw_dictionary, link)->unloaded)
+            send_unload(client, CONTAINER_OF(link, thaw_dictionary, link)->id);
+    for (struct link *link = all->next, *next; link != all; link = next) {
+        next = link->next;
+        free_if_done(CONTAINER_OF(link, thaw_dictionary, link));
+    }
+}
+
+/* The connector walks the list without the lock, and frees what is done at its end. */
+void thawlib_dictionary_end_use(thaw_dictionary *dictionary)
+{
+    dictionary->users--;
+    if (!dictionary->client->connecting)
+        free_if_done(dictionary);
+}
+
 void thawlib_dictionaries_destroy(thaw_client *client)
 {
     struct link *all = &client->dictionaries;
@@ -43,7 +78,9 @@ void thawlib_dictionaries_destroy(thaw_client *client)
 
 static int load(thaw_client *client, const void *bytes, size_t size, thaw_dictionary **dictionary)
 {
-    int status = thawlib_ensure_connected(client);
+    int status = thawlib_check_readable(client, bytes, size);
+    if (status == THAW_OK)
+        status = thawlib_ensure_connected(client);
     if (status != THAW_OK)
         return status;
     uint64_t limit = min_u64(client->limits.max_dictionary_size, PTRDIFF_MAX);
@@ -85,12 +122,11 @@ void thaw_dictionary_unload(thaw_dictionary *dictionary)
     if (!dictionary)
         return;
     thaw_client *client = dictionary->client;
-    struct thaw_wire_id body = { .id = dictionary->id };
+    uint32_t id = dictionary->id;
     thawlib_lock(client);
     thawlib_await_connector(client);
-    list_remove(&dictionary->link);
-    thawlib_call_quietly(client,
-                         &(struct call){ CALL(THAW_WIRE_UNLOAD_DICTIONARY, body), .epoch = client->connection.epoch });
+    dictionary->unloaded = true;
+    free_if_done(dictionary);
+    send_unload(client, id);
     thawlib_unlock(client);
-    free(dictionary);
 }

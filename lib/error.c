@@ -1,5 +1,7 @@
 #include "lib/error.h"
 
+#include "lib/common/bytes.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,12 +46,34 @@ void thawlib_set_system_error(int error, const char *format, ...)
     errno = error;
 }
 
+/* What stands before and after a status's detail. */
+static const struct {
+    int status;
+    const char *before, *after;
+} details[] = {
+    { THAW_E_WINDOW, "it is ", " bytes" },    { THAW_E_DICTIONARY_NEEDED, "id ", "" },
+    { THAW_E_DICTIONARY_WRONG, "id ", "" },   { THAW_E_VERSION, "it is ", "; OpenZL 21 to 27 are decoded" },
+    { THAW_E_CUSTOM_CODEC, "codec ", "" },    { THAW_E_UNKNOWN_CODEC, "codec ", "" },
+    { THAW_E_SHAPE, "codec ", "" },           { THAW_E_CODEC_HEADER, "codec ", "" },
+    { THAW_E_CODEC_DATA, "codec ", "" },      { THAW_E_LONG_BITSTREAM, "codec ", "" },
+    { THAW_E_LIMIT, "the limit is ", "" },    { THAW_E_SCRATCH, "the limit is ", " bytes" },
+    { THAW_E_TOO_DEEP, "the limit is ", "" },
+};
+
+const char *thaw_strerror_detail(int status, uint64_t detail, char *text, size_t size)
+{
+    if (!text || size == 0)
+        return status_text(status);
+    (void)snprintf(text, size, "%s", status_text(status));
+    for (size_t i = 0; detail != 0 && i < COUNT_OF(details); i++)
+        if (details[i].status == status)
+            (void)snprintf(text, size, "%s (%s%" PRIu64 "%s)", status_text(status), details[i].before, detail,
+                           details[i].after);
+    return text;
+}
+
 int thawlib_fail_decoding(int status, uint64_t detail)
 {
-    const char *text = status_text(status);
-    if (detail != 0 && status == THAW_E_WINDOW)
-        return FAIL(status, "%s (it is %" PRIu64 " bytes)", text, detail);
-    if (detail != 0 && (status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG))
-        return FAIL(status, "%s (id %" PRIu64 ")", text, detail);
-    return FAIL(status, "%s", text);
+    thaw_strerror_detail(status, detail, last_error, sizeof last_error);
+    return status;
 }

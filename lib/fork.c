@@ -85,6 +85,7 @@ void thawlib_fork_disown(thaw_client *client)
     connection->epoch = 0;
     connection->reading = connection->writing = false;
     client->connecting = client->forked = false;
+    client->recovery.lost_at = 0;
     client->first_own_tag = client->next_tag;
 
     for (size_t i = 0; i < client->regions.count; i++)

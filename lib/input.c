@@ -15,6 +15,9 @@ size_t thawlib_inline_limit(const thaw_client *client)
 int thawlib_input_place(thaw_client *client, const void *bytes, size_t size, size_t body_size, struct input *input)
 {
     *input = (struct input){ 0 };
+    int status = thawlib_check_readable(client, bytes, size);
+    if (status != THAW_OK)
+        return status;
     const thaw_region *region = thawlib_region_holding(client, bytes, size);
     if (region && !region->inherited) {
         input->range = region_range(region, bytes, size);
@@ -27,7 +30,7 @@ int thawlib_input_place(thaw_client *client, const void *bytes, size_t size, siz
         input->inline_bytes = (struct iovec){ (void *)bytes, size };
         return THAW_OK;
     }
-    int status = thawlib_pool_alloc(client, size, HEAP_GRANULE, &input->copy);
+    status = thawlib_pool_alloc(client, size, HEAP_GRANULE, &input->copy);
     if (status != THAW_OK)
         return status;
     input->range = block_range(input->copy, size);

@@ -1,5 +1,6 @@
-/* The descriptor for the caller's event loop: an epoll set of the socket, and of an eventfd that stands for results
- * that were already read. All of these do nothing until the caller has asked for it. */
+/* The descriptor for the caller's event loop: an epoll set of the socket, an eventfd that stands for results that were
+ * already read, and a timer for the next attempt to reach a lost daemon. All of these do nothing until the caller has
+ * asked for it. */
 #ifndef THAW_LIB_POLL_FD_H
 #define THAW_LIB_POLL_FD_H
 

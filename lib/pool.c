@@ -31,7 +31,7 @@ static size_t trim_to(thaw_client *client, size_t idle_bytes)
     size_t count = 0;
     for (; !list_is_empty(&pool->idle) && !client->connecting; count++) {
         thaw_region *region = CONTAINER_OF(pool->idle.next, thaw_region, idle);
-        if (pool->idle_bytes <= idle_bytes && !region->inherited)
+        if ((pool->idle_bytes <= idle_bytes && !region->inherited) || region_is_in_use(region))
             break;
         mark_busy(pool, region);
         if (!region->inherited) {

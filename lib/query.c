@@ -4,32 +4,39 @@
 #include "lib/input.h"
 #include "lib/pool.h"
 
-static bool read_json(const struct reply *reply, void *block)
+#include <string.h>
+
+static bool read_text(const struct reply *reply, void *block)
 {
-    *(struct block **)block = thawlib_buffer_of_text(reply->body, reply->size);
+    struct block *text = thawlib_buffer_private(reply->size + 1);
+    if (text) {
+        memcpy(text->data, reply->body, reply->size);
+        text->data[reply->size] = '\0';
+    }
+    *(struct block **)block = text;
     return true;
 }
 
-static int ask(thaw_client *client, struct thaw_wire_query *body, const struct input *input, char **json)
+static int ask(thaw_client *client, struct thaw_wire_query *body, const struct input *input, char **text)
 {
-    struct block *text = NULL;
+    struct block *block = NULL;
     body->input = input->range;
-    struct call call = { CALL(THAW_WIRE_QUERY, *body), .inline_bytes = input->inline_bytes, .read = read_json,
-                         .result = (void *)&text };
+    struct call call = { CALL(THAW_WIRE_QUERY, *body), .inline_bytes = input->inline_bytes, .read = read_text,
+                         .result = (void *)&block };
     int status = thawlib_call(client, &call);
     if (status == THAW_OK)
-        status = text ? thawlib_buffer_hand_out(client, text) : FAIL_NO_MEMORY();
+        status = block ? thawlib_buffer_hand_out(client, block) : FAIL_NO_MEMORY();
     if (status == THAW_OK)
-        *json = (char *)text->data;
+        *text = (char *)block->data;
     return status;
 }
 
 int thaw_query(thaw_client *client, uint32_t topic, const void *input, size_t input_size,
-               const struct thaw_params *params, char **json)
+               const struct thaw_params *params, char **text)
 {
-    if (!client || !json || (!input && input_size > 0))
+    if (!client || !text || (!input && input_size > 0))
         return FAIL_NULL_ARGUMENT();
-    *json = NULL;
+    *text = NULL;
     struct thaw_wire_query body = { .topic = topic };
     int status = thawlib_read_params(client, params, &body.params);
     if (status != THAW_OK)
@@ -40,7 +47,7 @@ int thaw_query(thaw_client *client, uint32_t topic, const void *input, size_t in
     if (topic == THAW_TOPIC_EXPLAIN || input_size > 0)
         status = thawlib_input_place(client, input, input_size, sizeof body, &placed);
     if (status == THAW_OK)
-        status = ask(client, &body, &placed, json);
+        status = ask(client, &body, &placed, text);
     thawlib_pool_free(client, placed.copy);
     thawlib_pool_trim(client);
     thawlib_unlock(client);

@@ -2,10 +2,12 @@
 
 #include "lib/call.h"
 #include "lib/common/bytes.h"
+#include "lib/recovery.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -46,6 +48,20 @@ static int map_memory(thaw_region *region)
     return THAW_OK;
 }
 
+/* The addresses cost no memory, and a stray access faults as it would through a device pointer. */
+static int reserve_addresses(thaw_region *region, int fd)
+{
+    region->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (region->fd < 0)
+        return errno == EBADF ? FAIL(THAW_E_INVALID, "descriptor %d is not open", fd)
+                              : FAIL_SYSTEM("cannot duplicate descriptor %d", fd);
+    void *data = mmap(NULL, region->mapped_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (data == MAP_FAILED)
+        return FAIL_SYSTEM("cannot reserve addresses for %zu bytes of device memory", region->size);
+    region->data = data;
+    return THAW_OK;
+}
+
 static void free_region(thaw_region *region)
 {
     if (region->data)
@@ -58,9 +74,17 @@ static void free_region(thaw_region *region)
 
 static int register_region(thaw_region *region)
 {
-    struct thaw_wire_region body = { .id = region->id, .kind = THAW_WIRE_REGION_MEMFD, .size = region->mapped_size };
-    return thawlib_call_to_create(region->client,
-                                  &(struct call){ CALL(THAW_WIRE_REGISTER_REGION, body), .fd = &region->fd });
+    struct thaw_wire_device_region body = { .region = {
+                                                .id = region->id, .kind = region->kind, .size = region->size } };
+    memcpy(body.device_uuid, region->device_uuid, sizeof body.device_uuid);
+    struct call call = { CALL(THAW_WIRE_REGISTER_REGION, body), .fd = &region->fd };
+    if (!is_device_region(region)) {
+        body.region.size = region->mapped_size;
+        call.body_size = sizeof body.region;
+    } else if (!(region->client->limits.features & THAW_WIRE_FEATURE_DEVICE_REGIONS)) {
+        return FAIL(THAW_E_UNSUPPORTED, "device regions are not supported by this version of the daemon");
+    }
+    return thawlib_call_to_create(region->client, &call);
 }
 
 static void unregister_region(thaw_region *region)
@@ -90,6 +114,12 @@ thaw_region *thawlib_region_holding(const thaw_client *client, const void *data,
     size_t rank = rank_of(&client->regions, data);
     thaw_region *region = rank > 0 ? client->regions.by_address[rank - 1] : NULL;
     return region && region_holds(region, data, size) ? region : NULL;
+}
+
+int thawlib_check_readable(const thaw_client *client, const void *data, size_t size)
+{
+    const thaw_region *region = size > 0 ? thawlib_region_holding(client, data, 1) : NULL;
+    return region && is_device_region(region) ? FAIL(THAW_E_INVALID, "a device region cannot hold input") : THAW_OK;
 }
 
 static bool put_to_use(thaw_region *region)
@@ -136,17 +166,33 @@ static void release(thaw_region *region)
     thawlib_lock(client);
 }
 
-static int share(thaw_region *region)
+static thaw_region *create_record(thaw_client *client, size_t size)
 {
-    thawlib_unlock(region->client);
-    int status = map_memory(region);
-    thawlib_lock(region->client);
+    thaw_region *made = malloc(sizeof *made);
+    if (!made)
+        return NULL;
+    *made = (thaw_region){ .client = client,
+                           .size = size,
+                           .mapped_size = round_up(size, (uint64_t)sysconf(_SC_PAGESIZE)),
+                           .fd = -1,
+                           .id = next_id(&client->last_region_id) };
+    list_init(&made->idle);
+    return made;
+}
+
+/* Goes on from the status of making its memory, and releases it on failure. */
+static int share(thaw_region *made, int status, thaw_region **region)
+{
     if (status == THAW_OK)
-        status = register_region(region);
-    if (status == THAW_OK && !put_to_use(region)) {
-        unregister_region(region);
-        return FAIL_NO_MEMORY();
+        status = register_region(made);
+    if (status == THAW_OK && !put_to_use(made)) {
+        unregister_region(made);
+        status = FAIL_NO_MEMORY();
     }
+    if (status == THAW_OK)
+        *region = made;
+    else
+        release(made);
     return status;
 }
 
@@ -158,23 +204,28 @@ int thawlib_region_create(thaw_client *client, size_t size, bool pooled, thaw_re
     uint64_t limit = min_u64(client->limits.max_region_bytes, PTRDIFF_MAX);
     if (size > limit)
         return FAIL(THAW_E_LIMIT, "%zu bytes of shared memory exceed the daemon's limit of %" PRIu64, size, limit);
-    thaw_region *made = malloc(sizeof *made);
+    thaw_region *made = create_record(client, size);
     if (!made)
         return FAIL_NO_MEMORY();
-    size_t mapped_size = round_up(size, (uint64_t)sysconf(_SC_PAGESIZE));
-    *made = (thaw_region){ .client = client,
-                           .size = pooled ? mapped_size : size,
-                           .mapped_size = mapped_size,
-                           .fd = -1,
-                           .id = next_id(&client->last_region_id),
-                           .pooled = pooled };
-    list_init(&made->idle);
-    status = share(made);
-    if (status == THAW_OK)
-        *region = made;
-    else
-        release(made);
-    return status;
+    made->pooled = pooled;
+    made->size = pooled ? made->mapped_size : size;
+    thawlib_unlock(client);
+    status = map_memory(made);
+    thawlib_lock(client);
+    return share(made, status, region);
+}
+
+int thawlib_region_import(thaw_client *client, const struct thaw_device_memory *memory, thaw_region **region)
+{
+    int status = thawlib_ensure_connected(client);
+    if (status != THAW_OK)
+        return status;
+    thaw_region *made = create_record(client, memory->size);
+    if (!made)
+        return FAIL_NO_MEMORY();
+    made->kind = memory->kind == THAW_MEMORY_DMA_BUF ? THAW_WIRE_REGION_DMA_BUF : THAW_WIRE_REGION_OPAQUE_FD;
+    memcpy(made->device_uuid, memory->device_uuid, sizeof made->device_uuid);
+    return share(made, reserve_addresses(made, memory->fd), region);
 }
 
 void thawlib_region_destroy(thaw_region *region)
@@ -185,12 +236,21 @@ void thawlib_region_destroy(thaw_region *region)
     release(region);
 }
 
+/* A daemon that has come back without the GPU still serves everything else. */
+static int restore(thaw_region *region)
+{
+    int status = register_region(region);
+    bool refused = is_device_region(region) && region->client->connection.epoch != 0;
+    region->refusal = refused ? status : THAW_OK;
+    return refused ? THAW_OK : status;
+}
+
 int thawlib_regions_restore(thaw_client *client)
 {
     int status = THAW_OK;
     for (size_t i = 0; i < client->regions.count && status == THAW_OK; i++)
         if (!client->regions.by_address[i]->inherited)
-            status = register_region(client->regions.by_address[i]);
+            status = restore(client->regions.by_address[i]);
     return status;
 }
 
@@ -213,12 +273,19 @@ size_t thaw_region_size(const thaw_region *region)
     return region ? region->size : 0;
 }
 
+static bool is_unused(const thaw_client *client, const void *region)
+{
+    (void)client;
+    return !region_is_in_use(region);
+}
+
 void thaw_region_destroy(thaw_region *region)
 {
     if (!region)
         return;
     thaw_client *client = region->client;
     thawlib_lock(client);
+    thawlib_wait_for_results(client, is_unused, region, NO_DEADLINE);
     thawlib_await_connector(client);
     thawlib_region_destroy(region);
     thawlib_unlock(client);

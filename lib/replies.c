@@ -37,7 +37,7 @@ static bool unwrap_ack(struct reply *reply)
     return ack.status <= UINT16_MAX;
 }
 
-/* The daemon says why it ends the connection. While connecting, that answers the one request in flight. */
+/* The daemon says why it ends the connection. While connecting, that answers the connector's request. */
 static void take_leave(thaw_client *client, const struct reply *reply)
 {
     char reason[ERROR_TEXT_SIZE];
@@ -45,13 +45,21 @@ static void take_leave(thaw_client *client, const struct reply *reply)
         (void)snprintf(reason, sizeof reason, "%.*s", (int)min_u64(reply->size, sizeof reason), reply->body);
     else
         (void)snprintf(reason, sizeof reason, "%s", status_text(reply->status));
+    client->connection.farewell = reply->status;
     size_t cursor = 0;
     struct request *request = client->connecting ? thawlib_table_next(&client->connection.pending, &cursor) : NULL;
-    if (request && reply->status != THAW_OK) {
+    if (request && request->losses == 0 && reply->status != THAW_OK) {
         thawlib_table_take(&client->connection.pending, request->tag);
         request->answer(client, request, reply);
     }
-    thawlib_transport_close(client, reason);
+    thawlib_transport_close(client, reply->status == THAW_E_SHUTDOWN ? ENDED_BY_SHUTDOWN : ENDED_BY_FAULT, reason);
+}
+
+static bool note_start(struct request *request)
+{
+    if (request)
+        request->started = true;
+    return request != NULL;
 }
 
 static bool deliver(thaw_client *client, const struct thaw_wire_header *header, const uint8_t *body)
@@ -63,6 +71,8 @@ static bool deliver(thaw_client *client, const struct thaw_wire_header *header, 
         take_leave(client, &reply);
         return true;
     }
+    if (reply.type == THAW_WIRE_STARTED)
+        return note_start(thawlib_table_get(&client->connection.pending, header->tag));
     struct request *request = thawlib_table_take(&client->connection.pending, header->tag);
     return request && request->answer(client, request, &reply);
 }
@@ -78,7 +88,7 @@ void thawlib_replies_deliver(thaw_client *client)
         if (plausible && header.size > connection->received_size - at)
             break;
         if (!plausible || !deliver(client, &header, connection->received + at + sizeof header)) {
-            thawlib_transport_close(client, "it sent a malformed reply");
+            thawlib_transport_close(client, ENDED_BY_FAULT, "it sent a malformed reply");
             return;
         }
         at += header.size;
@@ -88,29 +98,16 @@ void thawlib_replies_deliver(thaw_client *client)
         memmove(connection->received, connection->received + at, connection->received_size);
 }
 
-void thawlib_replies_abandon(thaw_client *client)
+void thawlib_replies_abandon(thaw_client *client, enum ending ending)
 {
     struct connection *connection = &client->connection;
     struct reply reply = { .type = THAW_WIRE_ACK,
                            .status = THAW_E_DISCONNECTED,
                            .body = (const uint8_t *)connection->loss,
-                           .size = strlen(connection->loss) };
+                           .size = strlen(connection->loss),
+                           .ending = ending };
     size_t cursor = 0;
     for (struct request *request; (request = thawlib_table_next(&connection->pending, &cursor));)
         request->answer(client, request, &reply);
     thawlib_table_clear(&connection->pending);
-}
-
-const uint8_t *thawlib_reply_results(const struct reply *reply, size_t count, size_t *stride)
-{
-    struct thaw_wire_results results;
-    if (reply->type != THAW_WIRE_RESULTS || reply->size < sizeof results)
-        return NULL;
-    memcpy(&results, reply->body, sizeof results);
-    if (results.result_count != count || results.body_size < sizeof results ||
-        results.result_stride < sizeof(struct thaw_wire_result) ||
-        results.body_size + (uint64_t)count * results.result_stride > reply->size)
-        return NULL;
-    *stride = results.result_stride;
-    return reply->body + results.body_size;
 }

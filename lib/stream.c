@@ -269,7 +269,13 @@ static int check_and_run(thaw_stream *stream, struct pass *pass)
         pass->output_region = thawlib_region_holding(stream->client, pass->output, pass->room);
     if (pass->output_region && pass->output_region->inherited)
         return FAIL(THAW_E_RANGE, "the output lies in a region of the parent process");
-    return run(stream, pass);
+    const thaw_region *first = pass->room > 0 ? thawlib_region_holding(stream->client, pass->output, 1) : NULL;
+    if (first && is_device_region(first))
+        return FAIL(THAW_E_UNSUPPORTED, "a device region cannot hold a stream's output");
+    int status = run(stream, pass);
+    if (status == THAW_E_DISCONNECTED)
+        return FAIL(status, "%s, and the stream with it", thaw_last_error());
+    return status;
 }
 
 int thaw_stream_decode(thaw_stream *stream, const void *input, size_t input_size, void *output, size_t room,

@@ -1,5 +1,6 @@
 /* Turns the caller's items into DECODE messages. */
 #include "lib/arguments.h"
+#include "lib/dictionary.h"
 #include "lib/input.h"
 #include "lib/pool.h"
 #include "lib/submission.h"
@@ -23,15 +24,14 @@ struct draft {
     const uint8_t *items;
     size_t stride, count, items_per_part;
     struct submission *submission;
-    uint8_t *messages; /* one for each part, end to end */
+    uint8_t *messages; /* one for each part, end to end; inline input follows a lone one */
     size_t messages_size;
-    uint8_t *inline_bytes;
 
     size_t outside_bytes;
     bool has_outside_input;
 
     /* Neighbouring items mostly share these. */
-    const thaw_region *input_region, *output_region;
+    thaw_region *input_region, *output_region;
     const struct thaw_params *params;
     struct thaw_wire_params wire_params;
 };
@@ -42,10 +42,10 @@ static struct message *message_of(const struct draft *draft, size_t part)
     return (struct message *)(draft->messages + part * size);
 }
 
-static const thaw_region *own_region(const thaw_client *client, const thaw_region **last, const void *data, size_t size)
+static thaw_region *own_region(const thaw_client *client, thaw_region **last, const void *data, size_t size)
 {
     if (!*last || !region_holds(*last, data, size)) {
-        const thaw_region *region = thawlib_region_holding(client, data, size);
+        thaw_region *region = thawlib_region_holding(client, data, size);
         if (!region || region->inherited)
             return NULL;
         *last = region;
@@ -53,25 +53,43 @@ static const thaw_region *own_region(const thaw_client *client, const thaw_regio
     return *last;
 }
 
-/* An input that has yet to be copied is left with region 0. */
-static int place_ranges(struct draft *draft, const struct thaw_item *item, struct thaw_wire_item *wire)
+static struct thaw_wire_range use_region(thaw_region *region, const void *data, size_t size, thaw_region **used)
 {
-    const thaw_region *region = own_region(draft->client, &draft->output_region, item->output, item->room);
-    if (region) {
-        wire->output = region_range(region, item->output, item->room);
-    } else if (item->room == 0) {
-        wire->output = (struct thaw_wire_range){ 0 };
-    } else if (thawlib_region_holding(draft->client, item->output, item->room)) {
-        return FAIL(THAW_E_RANGE, "the output lies in a region of the parent process");
-    } else {
-        return FAIL(THAW_E_RANGE, "the output does not lie inside one of this client's regions");
-    }
+    region->users++;
+    *used = region;
+    return region_range(region, data, size);
+}
 
-    region = own_region(draft->client, &draft->input_region, item->input, item->input_size);
-    if (region) {
-        wire->input = region_range(region, item->input, item->input_size);
+static int place_output(struct draft *draft, const struct thaw_item *item, struct thaw_wire_item *wire,
+                        struct entry *entry)
+{
+    thaw_region *region = own_region(draft->client, &draft->output_region, item->output, item->room);
+    if (region && region->refusal != THAW_OK)
+        return FAIL(region->refusal, "the restarted daemon refused the output's region: %s",
+                    status_text(region->refusal));
+    if (region)
+        wire->output = use_region(region, item->output, item->room, &entry->output_region);
+    else if (item->room == 0)
+        wire->output = (struct thaw_wire_range){ 0 };
+    else if (thawlib_region_holding(draft->client, item->output, item->room))
+        return FAIL(THAW_E_RANGE, "the output lies in a region of the parent process");
+    else
+        return FAIL(THAW_E_RANGE, "the output does not lie inside one of this client's regions");
+    return THAW_OK;
+}
+
+/* An input that has yet to be copied is left with region 0. */
+static int place_input(struct draft *draft, const struct thaw_item *item, struct thaw_wire_item *wire,
+                       struct entry *entry)
+{
+    thaw_region *region = own_region(draft->client, &draft->input_region, item->input, item->input_size);
+    if (region && !is_device_region(region)) {
+        wire->input = use_region(region, item->input, item->input_size, &entry->input_region);
         return THAW_OK;
     }
+    int status = thawlib_check_readable(draft->client, item->input, item->input_size);
+    if (status != THAW_OK)
+        return status;
     if (!item->input && item->input_size > 0)
         return FAIL(THAW_E_INVALID, "the input is NULL");
     if (item->input_size > PTRDIFF_MAX - draft->outside_bytes)
@@ -104,14 +122,19 @@ static int translate_item(struct draft *draft, size_t index, struct thaw_wire_it
     wire->params = draft->wire_params;
     entry->tag = item.tag;
     entry->output = item.output;
-    return place_ranges(draft, &item, wire);
+    entry->dictionary = item.params ? (thaw_dictionary *)item.params->dictionary : NULL;
+    if (entry->dictionary)
+        entry->dictionary->users++;
+    status = place_output(draft, &item, wire, entry);
+    return status == THAW_OK ? place_input(draft, &item, wire, entry) : status;
 }
 
 static int translate(struct draft *draft)
 {
     for (size_t p = 0, index = 0; p < draft->submission->part_count; p++) {
-        const struct part *part = &draft->submission->parts[p];
+        struct part *part = &draft->submission->parts[p];
         struct message *message = message_of(draft, p);
+        part->message = &message->header;
         message->header = (struct thaw_wire_header){
             .size = (uint32_t)(sizeof *message + part->count * sizeof message->items[0]),
             .type = THAW_WIRE_DECODE,
@@ -151,12 +174,16 @@ static void copy_inputs(const struct draft *draft, uint8_t *memory, struct thaw_
 
 static int copy_inline(struct draft *draft)
 {
-    draft->inline_bytes = malloc(draft->outside_bytes + 1);
-    if (!draft->inline_bytes)
+    uint8_t *grown = realloc(draft->messages, draft->messages_size + draft->outside_bytes);
+    if (!grown)
         return FAIL_NO_MEMORY();
-    copy_inputs(draft, draft->inline_bytes,
+    draft->messages = grown;
+    copy_inputs(draft, grown + draft->messages_size,
                 (struct thaw_wire_range){ .region = THAW_WIRE_INLINE, .offset = draft->messages_size });
-    message_of(draft, 0)->header.size += (uint32_t)draft->outside_bytes;
+    draft->messages_size += draft->outside_bytes;
+    struct thaw_wire_header *header = &message_of(draft, 0)->header;
+    header->size = (uint32_t)draft->messages_size;
+    draft->submission->parts[0].message = header;
     return THAW_OK;
 }
 
@@ -204,10 +231,8 @@ static int compose(struct draft *draft)
         status = place_outside_inputs(draft);
     if (status == THAW_OK)
         status = thawlib_submission_track(draft->client, draft->submission);
-    if (status != THAW_OK) {
-        thawlib_pool_free(draft->client, draft->submission->copy);
-        free(draft->submission);
-    }
+    if (status != THAW_OK)
+        thawlib_submission_withdraw(draft->client, draft->submission);
     return status;
 }
 
@@ -226,17 +251,18 @@ static int submit(struct draft *draft, uint64_t *number)
         return status;
 
     uint64_t own_number = draft->submission->number;
-    struct transmission transmission = {
-        .requests = &draft->submission->parts[0].request,
-        .pieces = { { draft->messages, draft->messages_size },
-                    { draft->inline_bytes, draft->inline_bytes ? draft->outside_bytes : 0 } },
-    };
+    struct transmission transmission = { .requests = &draft->submission->parts[0].request,
+                                         .pieces = { { draft->messages, draft->messages_size } } };
     status = thawlib_send(client, &transmission);
-    if (status != THAW_OK)
+    if (status != THAW_OK) {
         thawlib_submission_withdraw(client, draft->submission);
-    else if (number)
+        return status;
+    }
+    thawlib_submission_keep_messages(client, own_number, draft->messages);
+    draft->messages = NULL;
+    if (number)
         *number = own_number;
-    return status;
+    return THAW_OK;
 }
 
 int thaw_submit(thaw_client *client, const struct thaw_item *items, size_t count, uint64_t *submission)
@@ -256,6 +282,5 @@ int thaw_submit(thaw_client *client, const struct thaw_item *items, size_t count
     int status = submit(&draft, submission);
     thawlib_unlock(client);
     free(draft.messages);
-    free(draft.inline_bytes);
     return status;
 }

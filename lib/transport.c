@@ -1,6 +1,7 @@
 #include "lib/transport.h"
 
 #include "lib/poll_fd.h"
+#include "lib/recovery.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -8,11 +9,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+enum {
+    SEND_ATTEMPTS = 4
+};
+
 int thawlib_transport_open(thaw_client *client, int socket)
 {
     client->connection.socket = socket;
     client->connection.epoch = ++client->last_epoch;
     client->connection.received_size = 0;
+    client->connection.farewell = THAW_OK;
     return thawlib_poll_fd_add_socket(client);
 }
 
@@ -27,7 +33,7 @@ static void close_if_lost_and_unused(thaw_client *client)
     thawlib_wake_waiters(client);
 }
 
-void thawlib_transport_close(thaw_client *client, const char *reason)
+void thawlib_transport_close(thaw_client *client, enum ending ending, const char *reason)
 {
     struct connection *connection = &client->connection;
     if (connection->epoch == 0)
@@ -37,13 +43,19 @@ void thawlib_transport_close(thaw_client *client, const char *reason)
                    reason ? ": " : "", reason ? reason : "");
     thawlib_poll_fd_remove_socket(client);
     shutdown(connection->socket, SHUT_RDWR);
-    thawlib_replies_abandon(client);
+    thawlib_recovery_note_loss(client);
+    thawlib_replies_abandon(client, ending);
     close_if_lost_and_unused(client);
 }
 
 static bool would_block(int error)
 {
     return error == EAGAIN || error == EINTR;
+}
+
+static bool is_hang_up(int error)
+{
+    return error == EPIPE || error == ECONNRESET;
 }
 
 static ssize_t read_some(int socket, void *bytes, size_t room, int64_t deadline)
@@ -62,7 +74,7 @@ bool thawlib_receive(thaw_client *client, int64_t deadline)
 {
     struct connection *connection = &client->connection;
     if (!thawlib_replies_make_room(client)) {
-        thawlib_transport_close(client, status_text(THAW_E_NO_MEMORY));
+        thawlib_transport_close(client, ENDED_BY_FAULT, status_text(THAW_E_NO_MEMORY));
         return false;
     }
     connection->reading = true;
@@ -78,7 +90,7 @@ bool thawlib_receive(thaw_client *client, int64_t deadline)
         connection->received_size += (size_t)size;
         thawlib_replies_deliver(client);
     } else if (size == 0 || (size < 0 && !would_block(error))) {
-        thawlib_transport_close(client, NULL);
+        thawlib_transport_close(client, ENDED_BY_CRASH, NULL);
     }
     close_if_lost_and_unused(client);
     return size > 0;
@@ -159,12 +171,14 @@ static void write_rest(thaw_client *client, struct iovec *pieces, const int *fd,
         if (!(watch.revents & POLLIN) || connection->epoch != epoch || is_written(pieces))
             continue;
         if (connection->reading) {
-            thawlib_wait_for_threads(client, has_read_since, &reads);
+            thawlib_wait_for_threads(client, has_read_since, &reads, NO_DEADLINE);
         } else {
             thawlib_receive(client, 0);
             thawlib_pass_on_reading(client);
         }
     }
+    if (error != 0 && !would_block(error) && !is_hang_up(error) && connection->epoch == epoch)
+        thawlib_transport_close(client, ENDED_BY_FAULT, "a write to it failed");
     if (!is_written(pieces))
         read_to_the_end(client, epoch);
     connection->writing = false;
@@ -174,7 +188,7 @@ static void write_rest(thaw_client *client, struct iovec *pieces, const int *fd,
 static int send_on(thaw_client *client, struct transmission *transmission, uint64_t epoch)
 {
     struct connection *connection = &client->connection;
-    thawlib_wait_for_threads(client, may_write, &epoch);
+    thawlib_wait_for_threads(client, may_write, &epoch, NO_DEADLINE);
     if (connection->epoch != epoch)
         return thawlib_fail_disconnected(client);
     size_t count = 0;
@@ -185,7 +199,7 @@ static int send_on(thaw_client *client, struct transmission *transmission, uint6
 
     /* Under the lock, so that no reply is read before its request is in the table. */
     int error = write_some(connection->socket, transmission->pieces, transmission->fd);
-    if (error == EPIPE || error == ECONNRESET) {
+    if (is_hang_up(error)) {
         read_to_the_end(client, epoch);
         return thawlib_fail_disconnected(client);
     }
@@ -210,6 +224,8 @@ int thawlib_send(thaw_client *client, struct transmission *transmission)
     if (transmission->epoch != 0)
         return send_on(client, transmission, transmission->epoch);
     /* An idle client learns only by writing that its daemon has gone. Nothing was sent, so it can try the next. */
-    int status = connect_and_send(client, transmission);
-    return status == THAW_E_DISCONNECTED ? connect_and_send(client, transmission) : status;
+    int status = THAW_E_DISCONNECTED;
+    for (int attempt = 0; attempt < SEND_ATTEMPTS && status == THAW_E_DISCONNECTED; attempt++)
+        status = connect_and_send(client, transmission);
+    return status;
 }

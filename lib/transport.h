@@ -23,7 +23,7 @@ struct transmission {
 int thawlib_transport_open(thaw_client *client, int socket);
 
 /* Ends the connection, if there is one, and answers what is in flight with THAW_E_DISCONNECTED. */
-void thawlib_transport_close(thaw_client *client, const char *reason);
+void thawlib_transport_close(thaw_client *client, enum ending ending, const char *reason);
 
 /* On success every request gets exactly one answer, perhaps before this returns. On failure nothing was sent and
  * none does. May wait. */

@@ -50,11 +50,11 @@ bool thawlib_wait_for_daemon(thaw_client *client, condition *met, const void *co
     return met(client, context);
 }
 
-void thawlib_wait_for_threads(thaw_client *client, condition *met, const void *context)
+void thawlib_wait_for_threads(thaw_client *client, condition *met, const void *context, int64_t deadline)
 {
     struct waiter waiter = { .met = met, .context = context };
-    while (!met(client, context))
-        sleep_as(client, &waiter, NO_DEADLINE);
+    while (!met(client, context) && (deadline == NO_DEADLINE || clock_now() < deadline))
+        sleep_as(client, &waiter, deadline);
 }
 
 void thawlib_wake_waiters(thaw_client *client)

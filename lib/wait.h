@@ -12,7 +12,7 @@ typedef bool condition(const thaw_client *client, const void *context);
 bool thawlib_wait_for_daemon(thaw_client *client, condition *met, const void *context, int64_t deadline);
 
 /* For a condition that another thread makes true, and announces with thawlib_wake_waiters. May wait. */
-void thawlib_wait_for_threads(thaw_client *client, condition *met, const void *context);
+void thawlib_wait_for_threads(thaw_client *client, condition *met, const void *context, int64_t deadline);
 
 void thawlib_wake_waiters(thaw_client *client);
 

@@ -23,6 +23,9 @@ typedef struct thaw_stream thaw_stream;
 const char *thaw_version(void);
 const char *thaw_strerror(int status);
 
+/* Words a result's status with what its detail adds: a window, an id, a version. Returns text, cut to size. */
+const char *thaw_strerror_detail(int status, uint64_t detail, char *text, size_t size);
+
 /* Why this thread's last failing call failed, with paths, limits and the daemon's own words.
  * Valid until the thread's next call. */
 const char *thaw_last_error(void);
@@ -40,6 +43,10 @@ struct thaw_connect_options {
 /* options may be NULL. */
 int thaw_connect(const struct thaw_connect_options *options, thaw_client **client);
 
+/* How long to wait for a lost daemon to come back, so that the work in flight can be sent again: 5000 ms at first,
+ * -1 without end. With 0, that work fails at once. */
+int thaw_set_recovery(thaw_client *client, int timeout_ms);
+
 /* Cancels what is in flight, waits until the daemon has let go, and frees the client with all its regions,
  * buffers, dictionaries and streams. No other call on it may be running. */
 void thaw_disconnect(thaw_client *client);
@@ -51,11 +58,29 @@ void *thaw_region_data(const thaw_region *region);
 size_t thaw_region_size(const thaw_region *region);
 void thaw_region_destroy(thaw_region *region);
 
+enum thaw_memory_kind {
+    THAW_MEMORY_OPAQUE_FD = 1, /* as CUDA and Vulkan export */
+    THAW_MEMORY_DMA_BUF = 2
+};
+
+struct thaw_device_memory {
+    uint32_t struct_size;
+    uint32_t kind; /* enum thaw_memory_kind */
+    int32_t fd;    /* stays the caller's: the library keeps a duplicate */
+    uint32_t reserved;
+    uint64_t size;           /* of the whole exported allocation */
+    uint8_t device_uuid[16]; /* of the GPU that holds it */
+};
+
+/* Makes a region of GPU memory, for the output of submitted items. Its thaw_region_data can be neither read nor
+ * written: that address plus n only names byte n of the allocation, for thaw_alloc and for an item's output. */
+int thaw_region_import(thaw_client *client, const struct thaw_device_memory *memory, thaw_region **region);
+
 /* Allocates from a region, or with region NULL from regions that the client makes as needed.
  * alignment is a power of two, or 0 for 64. */
 int thaw_alloc(thaw_client *client, thaw_region *region, size_t size, size_t alignment, void **buffer);
 
-/* Releases what thaw_alloc, thaw_decode or thaw_query returned. NULL is ignored. */
+/* Releases what thaw_alloc, thaw_decode or thaw_query returned, or a list of outputs. NULL is ignored. */
 void thaw_free(thaw_client *client, void *buffer);
 
 /* The bytes are copied: a trained dictionary, or raw content. Work in flight outlives an unload. */
@@ -82,7 +107,7 @@ struct thaw_result {
     uint32_t engine;    /* that decoded it */
     uint32_t size_kind; /* enum thaw_size_kind */
     uint64_t size;      /* decoded; with THAW_E_NO_ROOM, the room needed */
-    uint64_t detail;    /* the window for THAW_E_WINDOW, the id for THAW_E_DICTIONARY_NEEDED and _WRONG */
+    uint64_t detail;    /* the window, id, version or limit that the status is about; see thaw_strerror_detail */
     uint64_t tag;       /* the item's */
     void *output;       /* the item's; from thaw_decode, a buffer to thaw_free, or NULL on failure */
 };
@@ -116,6 +141,41 @@ int thaw_cancel(thaw_client *client, uint64_t submission);
 /* Gives a descriptor for poll(2) and its kin: readable when thaw_reap may have something. It stays the client's. */
 int thaw_poll_fd(thaw_client *client, int *fd);
 
+/* One of the typed outputs that lie back to back in a decoded item, with no alignment. It never grows. */
+struct thaw_output {
+    uint32_t type;           /* enum thaw_output_type */
+    uint32_t width;          /* of an element; 1 for serial, 0 for strings */
+    uint64_t count;          /* of elements, or of strings */
+    uint64_t offset;         /* from the start of the item's output */
+    uint64_t size;           /* in bytes, the lengths of strings included */
+    uint64_t lengths_offset; /* likewise, of count 32-bit lengths that follow the strings' contents; else 0 */
+    uint64_t reserved;
+};
+
+/* NULL and 0 after a failure, and for a format without types. It never grows. */
+struct thaw_outputs {
+    struct thaw_output *list; /* to thaw_free */
+    size_t count;
+};
+
+/* thaw_decode and thaw_reap, which also give each result's outputs: outputs[i] goes with results[i].
+ * With outputs NULL they are those two calls. */
+int thaw_decode_typed(thaw_client *client, const void *input, size_t input_size, const struct thaw_params *params,
+                      size_t limit, struct thaw_result *result, struct thaw_outputs *outputs);
+int thaw_reap_typed(thaw_client *client, struct thaw_result *results, struct thaw_outputs *outputs, size_t capacity,
+                    int timeout_ms, size_t *count);
+
+/* Waits until all count items of one submission have ended, and takes their results in the items' order: threads that
+ * share a client use this in place of thaw_reap. outputs may be NULL. THAW_E_TIMEOUT takes nothing. */
+int thaw_collect(thaw_client *client, uint64_t submission, struct thaw_result *results, struct thaw_outputs *outputs,
+                 size_t count, int timeout_ms);
+
+/* The typed outputs of one or more whole frames, from their headers, without a daemon. count receives how many there
+ * are, and the first capacity of them are stored. Only decoding tells the width and count of a struct or numeric
+ * output: here they are 0. */
+int thaw_decoded_outputs(const void *input, size_t input_size, uint32_t format, struct thaw_output *list,
+                         size_t capacity, size_t *count);
+
 /* A stream decodes input of any length, in pieces of any size, in bounded memory. */
 int thaw_stream_open(thaw_client *client, const struct thaw_params *params, thaw_stream **stream);
 void thaw_stream_close(thaw_stream *stream);
@@ -146,9 +206,9 @@ int thaw_stream_decode(thaw_stream *stream, const void *input, size_t input_size
                        uint32_t flags, struct thaw_progress *progress);
 
 /* Asks the daemon about an enum thaw_topic. input and params are for THAW_TOPIC_EXPLAIN.
- * json receives a string to thaw_free. */
+ * text receives a string to thaw_free: Prometheus text for the metrics, and JSON for the rest. */
 int thaw_query(thaw_client *client, uint32_t topic, const void *input, size_t input_size,
-               const struct thaw_params *params, char **json);
+               const struct thaw_params *params, char **text);
 
 #ifdef __cplusplus
 }

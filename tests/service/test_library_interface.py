@@ -15,28 +15,35 @@ SIZES = {
     "wire_header": 16, "wire_hello": 16, "wire_welcome": 72, "wire_ack": 8, "wire_id": 8, "wire_region": 16,
     "wire_range": 24, "wire_dictionary": 32, "wire_params": 16, "wire_item": 64, "wire_decode": 8, "wire_results": 16,
     "wire_result": 24, "wire_output": 32, "wire_cancel": 8, "wire_stream": 24, "wire_feed": 56, "wire_progress": 48,
-    "wire_query": 48,
+    "wire_query": 48, "wire_device_region": 32,
 }
-SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 32, "result": 48, "item": 56, "progress": 48}
+SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 32, "result": 48, "item": 56, "progress": 48,
+                              "device_memory": 40, "output": 48, "outputs": 16}
 
 # Each run of names is numbered upwards from its start.
 NUMBERS = [
     ("", 0, "OK"),
     ("E_", 1, "INVALID NO_MEMORY SYSTEM NO_DAEMON PERMISSION DISCONNECTED PROTOCOL UNSUPPORTED LIMIT AGAIN TIMEOUT "
               "CANCELLED UNKNOWN_ID ID_IN_USE BAD_REGION RANGE OVERLAP NO_ROOM NO_DEVICE DEVICE DEVICE_MEMORY "
-              "SHUTDOWN"),
+              "SHUTDOWN NO_CPU_ENGINE CRASHED"),
     ("E_", 100, "CORRUPT UNKNOWN_FORMAT TRUNCATED TRAILING_DATA CHECKSUM CONTENT_SIZE FRAME_HEADER BLOCK LITERALS "
-                "SEQUENCES OFFSET WINDOW DICTIONARY_NEEDED DICTIONARY_WRONG DICTIONARY_CORRUPT"),
+                "SEQUENCES OFFSET WINDOW DICTIONARY_NEEDED DICTIONARY_WRONG DICTIONARY_CORRUPT VERSION "
+                "CUSTOM_CODEC UNKNOWN_CODEC GRAPH SHAPE SIZE_OVERFLOW SCRATCH TOO_DEEP CODEC_HEADER CODEC_DATA "
+                "LONG_BITSTREAM HUFFMAN_CODE"),
     ("ENGINE_", 0, "AUTO OPENCL CPU"),
     ("FORMAT_", 0, "AUTO ZSTD OPENZL LZ4 LZ4_BLOCK SNAPPY SNAPPY_FRAMED GZIP ZLIB DEFLATE"),
     ("SIZE_", 0, "EXACT BOUND UNKNOWN"),
-    ("TOPIC_", 1, "STATUS DEVICES EXPLAIN"),
+    ("TOPIC_", 1, "STATUS DEVICES EXPLAIN METRICS"),
+    ("OUTPUT_", 0, "SERIAL STRUCT NUMERIC STRING"),
+    ("MEMORY_", 1, "OPAQUE_FD DMA_BUF"),
     ("WIRE_", 1, "HELLO REGISTER_REGION UNREGISTER_REGION LOAD_DICTIONARY UNLOAD_DICTIONARY DECODE CANCEL "
                  "OPEN_STREAM FEED_STREAM CLOSE_STREAM QUERY GOODBYE"),
-    ("WIRE_", 0x8000, "ACK WELCOME RESULTS PROGRESS"),
+    ("WIRE_", 0x8000, "ACK WELCOME RESULTS PROGRESS STARTED"),
 ]
 INCLUDES = "#include <assert.h>\n#include <thaw/protocol.h>\n#include <thaw/thaw.h>\n"
 API = set(re.findall(r"\b(thaw_\w+)\(", (SOURCE / "include/thaw/thaw.h").read_text()))
+ADDED_IN_2 = {f"thaw_{name}" for name in
+              "collect decode_typed decoded_outputs reap_typed region_import set_recovery strerror_detail".split()}
 
 
 def words(variable: str, default: str = "") -> list[str]:
@@ -87,7 +94,8 @@ class Interface(unittest.TestCase):
     def test_the_shared_library_exports_the_api_alone(self) -> None:
         if not Path(program(".libs/libthaw.so")).exists():
             self.skipTest("no shared library was built")
-        self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")), {f"{name}@@THAW_1" for name in API})
+        self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")),
+                         {f"{name}@@THAW_{2 if name in ADDED_IN_2 else 1}" for name in API})
 
     def test_the_static_library_claims_no_other_names(self) -> None:
         names = defined_symbols("-g", static_library())

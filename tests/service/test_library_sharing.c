@@ -121,9 +121,10 @@ static void threads_share_a_client_under_signals(void **state)
     assert_int_equal(crowd.disconnected, 0);
 }
 
-static void threads_outlive_daemons(void **state)
+static void without_recovery_threads_outlive_daemons(void **state)
 {
     static struct crowd crowd;
+    assert_ok(thaw_set_recovery(((struct fixture *)*state)->client, 0));
     start_crowd(&crowd, *state);
     for (int i = 0; i < 8; i++) {
         await_count(&crowd.decoded, crowd.decoded + 100);
@@ -135,7 +136,7 @@ static void threads_outlive_daemons(void **state)
     stop_crowd(&crowd);
 }
 
-static void a_lost_daemon_fails_what_was_in_flight(void **state)
+static void without_recovery_a_lost_daemon_fails_what_was_in_flight(void **state)
 {
     struct fixture *fixture = *state;
     struct crowd crowd;
@@ -144,6 +145,7 @@ static void a_lost_daemon_fails_what_was_in_flight(void **state)
     item.params = &crowd.params;
     thaw_stream *stream;
     assert_ok(thaw_stream_open(crowd.client, NULL, &stream));
+    assert_ok(thaw_set_recovery(crowd.client, 0));
     struct pollfd watch = { .events = POLLIN };
     assert_ok(thaw_poll_fd(crowd.client, &watch.fd));
 
@@ -247,8 +249,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CPU_TEST_WITH(threads_share_a_client_under_signals, "max-items=50", "max-requests=4"),
-        CPU_TEST(threads_outlive_daemons),
-        CPU_TEST(a_lost_daemon_fails_what_was_in_flight),
+        CPU_TEST(without_recovery_threads_outlive_daemons),
+        CPU_TEST(without_recovery_a_lost_daemon_fails_what_was_in_flight),
         CPU_TEST(a_child_leaves_its_parent_alone),
         CPU_TEST(fork_amid_busy_threads),
     };
