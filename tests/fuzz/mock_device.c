@@ -1,0 +1,188 @@
+#include "tests/fuzz/mock_device.h"
+
+#include "daemon/device/landing.h"
+#include "daemon/device/tuning.h"
+#include "lib/common/bytes.h"
+
+#include <sanitizer/asan_interface.h>
+#include <string.h>
+
+#define GENERATION 0
+#define LARGEST_ARENA (4 * SMALLEST_ARENA)
+
+struct mock_residency {
+    struct residency residency;
+    bool full;
+};
+
+/* Kept from input to input, as a worker keeps its own. */
+static struct batch *batch;
+static struct launch_shape shapes[KERNEL_COUNT];
+
+static const uint32_t pages[2 * MAX_WINDOW / (256 * KIB)];
+
+static const uint32_t *history_pages(struct residency *residency, struct carry *carry, uint32_t count)
+{
+    (void)carry;
+    REQUIRE(count <= sizeof pages / sizeof *pages);
+    return CONTAINER_OF(residency, struct mock_residency, residency)->full ? NULL : pages;
+}
+
+static const uint32_t *dictionary_pages(struct residency *residency, struct memory *dictionary, uint32_t content_at)
+{
+    REQUIRE(content_at <= dictionary->size);
+    return history_pages(residency, NULL, 0);
+}
+
+static bool is_readable(const void *bytes, uint64_t size)
+{
+    return size == 0 || (bytes && !__asan_region_is_poisoned((void *)bytes, size));
+}
+
+static void check_upload(const struct stream *stream)
+{
+    if (!stream->sources) {
+        REQUIRE(is_readable(stream->table, shape_bytes(stream->shape)));
+        return;
+    }
+    for (uint32_t i = 0; i < stream->sources->list.count; i++) {
+        const struct range *range = &stream->sources->list.at[i];
+        REQUIRE((uint64_t)range->offset + range->size <= shape_bytes(stream->shape));
+        REQUIRE(is_readable(range->host, range->size));
+    }
+}
+
+static void check_streams(void)
+{
+    const struct plan *plan = &batch->plan;
+    REQUIRE(batch->binding.arena_size <= LARGEST_ARENA);
+    for (stream_index index = { 0 }; index.n < plan->streams.count; index.n++) {
+        const struct stream *stream = plan_stream(plan, index), *root = plan_root(plan, index);
+        if (root->first_wave == NEVER || plan_status_of(plan, stream->owner) != THAW_OK)
+            continue;
+        REQUIRE(stream->offset_in_root + shape_bytes(stream->shape) <= shape_bytes(root->shape));
+        REQUIRE(stream->offset.bytes + shape_bytes(stream->shape) <= plan->size);
+        if (stream->kind == STREAM_STORED)
+            check_upload(stream);
+    }
+}
+
+static void write_reports(struct bytes *answers)
+{
+    for (uint32_t i = 0; i < batch->plan.streams.count; i++) {
+        const struct stream *stream = &batch->plan.streams.at[i];
+        const uint64_t size = shape_bytes(stream->shape);
+        if (!stream->report || stream->first_wave == NEVER || size == 0)
+            continue;
+        const struct bytes answer = take_bytes(answers, size);
+        memset(stream->report, 0, size);
+        memcpy(stream->report, answer.at, answer.size);
+    }
+}
+
+static void check_delivery(const struct slice *slice, uint64_t delivered)
+{
+    const struct planner *planner = batch->planners[slice->format];
+    const uint64_t room = slice->job->room;
+    REQUIRE(delivered + slice->produced <= room);
+    if (slice->piece_count == 0) {
+        const struct stream *output = plan_stream(&batch->plan, planner->output);
+        REQUIRE((uint64_t)slice->out + slice->produced <= shape_bytes(output->shape));
+    }
+    for (uint32_t i = 0; i < slice->piece_count; i++) {
+        const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
+        const uint64_t size = shape_bytes(plan_stream(&batch->plan, piece->stream)->shape);
+        REQUIRE(piece->at <= room && size <= room - piece->at);
+        REQUIRE(size == 0 || plan_root(&batch->plan, piece->stream)->first_wave != NEVER);
+    }
+}
+
+/* No byte was decoded, so the checksums' outcomes are ignored, and the frame goes on. */
+static void hash_output(const struct slice *slice, const struct host_checks *checks, uint64_t delivered)
+{
+    for (uint32_t i = 0; i < checks->list.count; i++) {
+        const struct host_check *check = &checks->list.at[i];
+        REQUIRE(delivered + check->offset + check->size <= slice->job->room);
+        formats[slice->format]->planner->check(slice->carry, check, slice->job->output + delivered + check->offset);
+    }
+}
+
+static void settle_and_land(struct slice *slice)
+{
+    struct carry *carry = slice->carry;
+    struct host_checks checks = { 0 };
+    const uint64_t delivered = carry ? carry->delivered : 0;
+    formats[slice->format]->planner->settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
+    if (slice->status != THAW_OK && !slice->job->feeds)
+        slice->produced = 0;
+    if (slice->produced > 0)
+        check_delivery(slice, delivered);
+    if (slice->produced > 0 || slice->status == THAW_OK)
+        hash_output(slice, &checks, delivered);
+    free(checks.list.at);
+
+    land_slice(slice);
+    REQUIRE(carry || slice->last);
+    if (!carry)
+        return;
+    carry->delivered = slice->last ? 0 : delivered + slice->produced;
+    carry->failed = slice->job->status != THAW_OK;
+    carry->settled++;
+    carry->landed++;
+    if (slice->last && slice->between_frames) {
+        carry->state.release(&carry->state);
+        slice->job->state = NULL;
+    }
+}
+
+static void run_batch(struct mock_device *device)
+{
+    struct mock_residency mock = { { dictionary_pages, history_pages }, device->resident_is_full };
+    struct slice *slices = batch->slices.at, *end = slices + batch->slices.count;
+
+    /* A batch that fails takes its other clients' work with it, so no input may cause that. */
+    REQUIRE(batch_seal(batch, shapes) == THAW_OK);
+    for (struct slice *slice = slices; slice < end; slice++) {
+        const enum thaw_status resumed =
+            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, &mock.residency);
+        if (resumed != THAW_OK)
+            slice->status = resumed;
+    }
+    check_streams();
+    if (batch->binding.dispatches.count > 0)
+        write_reports(&device->answers);
+    for (struct slice *slice = slices; slice < end; slice++)
+        settle_and_land(slice);
+}
+
+static void set_up(void)
+{
+    struct tuning tuning;
+    REQUIRE(tuning_choose(PORTABLE_LIMITS, &(struct service_settings){ 0 }, &tuning));
+    tuning_launch_shapes(&tuning, shapes);
+    batch = batch_new();
+    REQUIRE(batch);
+}
+
+void mock_device_run(struct mock_device *device, struct job *jobs, unsigned count)
+{
+    if (!batch)
+        set_up();
+    bool finished[MOST_JOBS] = { false };
+    for (unsigned left = count; left > 0;) {
+        const bool cancelled = device->batches_left == 0;
+        device->batches_left -= !cancelled;
+        jobs->request->cancelled = cancelled;
+        batch_begin(batch, &device->settings, SMALLEST_ARENA);
+        batch_allow_up_to(batch, LARGEST_ARENA);
+        for (unsigned i = 0; i < count; i++)
+            if (!finished[i])
+                batch_add(batch, &jobs[i]);
+        REQUIRE(batch->slices.count > 0);
+        run_batch(device);
+        for (uint32_t i = 0; i < batch->slices.count; i++) {
+            finished[batch->slices.at[i].job - jobs] = batch->slices.at[i].last;
+            left -= batch->slices.at[i].last;
+        }
+    }
+}

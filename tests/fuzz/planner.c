@@ -1,0 +1,167 @@
+/* Fuzzes the planner of the format that --format=NAME gives; with --list, it prints the names.
+ *
+ * An input is a byte of options, 3 bytes of room, and 2 bytes each for the size of a feed, of the dictionary and of
+ * the frames. Then come the dictionary, the frames and the device's answers. */
+#include "lib/common/bytes.h"
+#include "tests/fuzz/mock_device.h"
+
+#include <string.h>
+
+#define LARGEST_ROOM (16 * MIB)
+
+enum {
+    MOST_BATCHES = 64
+};
+
+enum option {
+    AS_STREAM = 1 << 0,
+    TWICE = 1 << 1, /* two items in the same batches */
+    BY_MAGIC = 1 << 2,
+    NO_CHECK = 1 << 3,
+    SMALL_BATCHES = 1 << 4,
+    CHASED = 1 << 5,
+    SMALL_WINDOW = 1 << 6,
+    RESIDENT_FULL = 1 << 7
+};
+
+static const struct format *format;
+static uint8_t output[LARGEST_ROOM];
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    static const char prefix[] = "--format=";
+    for (char **argument = *argv + 1; argument < *argv + *argc; argument++) {
+        const bool lists = strcmp(*argument, "--list") == 0;
+        for (size_t i = 0; i < FORMAT_COUNT; i++) {
+            if (lists)
+                puts(formats[i]->name);
+            if (strncmp(*argument, prefix, strlen(prefix)) == 0 &&
+                !strcmp(*argument + strlen(prefix), formats[i]->name))
+                format = formats[i];
+        }
+        if (lists)
+            exit(EXIT_SUCCESS);
+    }
+    REQUIRE(format);
+    return 0;
+}
+
+/* An allocation of its own, so that reading past either end is seen. */
+static struct memory copy_of(struct bytes bytes)
+{
+    struct memory memory = { .base = malloc(bytes.size), .size = bytes.size };
+    REQUIRE(memory.base);
+    memcpy(memory.base, bytes.at, bytes.size);
+    return memory;
+}
+
+static void release(struct memory *memory)
+{
+    memory_release_attachments(memory);
+    free(memory->base);
+}
+
+static struct job with_input(struct job job, struct memory *input)
+{
+    job.input_memory = input;
+    job.input = input->base;
+    job.input_size = input->size;
+    return job;
+}
+
+static void release_job(struct job *job)
+{
+    if (job->state)
+        job->state->release(job->state);
+    free(job->outputs);
+}
+
+static void check_result(const struct job *job)
+{
+    if (job->status != THAW_OK)
+        return;
+    REQUIRE(job->size <= job->room && job->consumed <= job->input_size);
+    for (uint32_t i = 0; i < job->output_count; i++)
+        REQUIRE(job->outputs[i].offset <= job->size && job->outputs[i].size <= job->size - job->outputs[i].offset);
+}
+
+static void decode_items(struct mock_device *device, struct job model, struct bytes frames, unsigned count)
+{
+    struct memory input = copy_of(frames);
+    struct job jobs[MOST_JOBS];
+    for (unsigned i = 0; i < count; i++)
+        jobs[i] = with_input(model, &input);
+
+    uint64_t size = 0;
+    enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
+    format->peek(input.base, input.size);
+    format->measure(input.base, input.size, &size, &kind);
+
+    mock_device_run(device, jobs, count);
+    for (unsigned i = 0; i < count; i++) {
+        check_result(&jobs[i]);
+        release_job(&jobs[i]);
+    }
+    release(&input);
+}
+
+static void decode_stream(struct mock_device *device, struct job model, struct bytes rest, size_t feed_size)
+{
+    struct feed_context feeds = { 0 };
+    model.feeds = &feeds;
+    for (bool goes_on = true; goes_on;) {
+        struct memory input = copy_of((struct bytes){ rest.at, min_u64(rest.size, feed_size) });
+        struct job job = with_input(model, &input);
+        job.more_input = input.size < rest.size;
+        job.state = feeds.state;
+        mock_device_run(device, &job, 1);
+        check_result(&job);
+
+        /* The client would feed the same bytes for ever. */
+        REQUIRE(job.status != THAW_OK || job.consumed > 0 || job.size > 0 || job.room_wanted > job.room ||
+                job.frames > 0 || input.size == 0);
+        goes_on = job.status == THAW_OK && (job.consumed < rest.size || job.room_wanted > 0) &&
+                  job.room_wanted <= LARGEST_ROOM;
+        if (goes_on) {
+            take_bytes(&rest, job.consumed);
+            model.room = max_u64(model.room, job.room_wanted);
+            feeds.state = job.state;
+            job.state = NULL;
+        }
+        release_job(&job);
+        release(&input);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct bytes input = { data, size };
+    const unsigned options = take_number(&input, 1);
+    const uint32_t room = take_number(&input, 3), feed_size = take_number(&input, 2) + 1;
+    const uint32_t dictionary_size = take_number(&input, 2), frames_size = take_number(&input, 2);
+    struct memory dictionary = copy_of(take_bytes(&input, dictionary_size));
+    const struct bytes frames = take_bytes(&input, frames_size);
+
+    struct mock_device device = { .settings = { .batch_size = options & SMALL_BATCHES ? 128 * KIB : 0,
+                                                .execution = options & CHASED ? EXECUTION_CHASE : EXECUTION_AUTO },
+                                  .answers = input,
+                                  .resident_is_full = options & RESIDENT_FULL,
+                                  .batches_left = MOST_BATCHES };
+    struct request request = { 0 };
+    struct memory output_memory = { .base = output, .size = sizeof output };
+    const struct job model = { .request = &request,
+                               .output = output + sizeof output - (options & AS_STREAM ? LARGEST_ROOM : room),
+                               .room = room,
+                               .output_memory = &output_memory,
+                               .dictionary = dictionary.size > 0 ? &dictionary : NULL,
+                               .max_window = options & SMALL_WINDOW ? 64 * KIB : MAX_WINDOW,
+                               .flags = options & NO_CHECK ? THAW_NO_CHECK : 0,
+                               .format = options & BY_MAGIC ? THAW_FORMAT_AUTO : format->id,
+                               .engine = THAW_ENGINE_OPENCL };
+    if (options & AS_STREAM)
+        decode_stream(&device, model, frames, feed_size);
+    else
+        decode_items(&device, model, frames, options & TWICE ? MOST_JOBS : 1);
+    release(&dictionary);
+    return 0;
+}
