@@ -40,6 +40,7 @@ libclient_la_SOURCES = \
 	lib/arguments.c lib/arguments.h \
 	lib/buffer.c lib/buffer.h \
 	lib/call.c lib/call.h \
+	lib/cancel.c \
 	lib/client.c lib/client.h \
 	lib/decode.c \
 	lib/dial.c lib/dial.h \
@@ -50,11 +51,15 @@ libclient_la_SOURCES = \
 	lib/input.c lib/input.h \
 	lib/launch.c lib/launch.h \
 	lib/list.h \
+	lib/outputs.c lib/outputs.h \
 	lib/poll_fd.c lib/poll_fd.h \
 	lib/pool.c lib/pool.h \
 	lib/query.c \
+	lib/reap.c \
+	lib/recovery.c lib/recovery.h \
 	lib/region.c lib/region.h \
 	lib/replies.c lib/replies.h \
+	lib/results.c lib/results.h \
 	lib/stream.c lib/stream.h \
 	lib/submission.c lib/submission.h \
 	lib/submit.c \
@@ -138,6 +143,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/device/discovery.c daemon/device/discovery.h \
 	daemon/device/executor.c daemon/device/executor.h \
 	daemon/device/gate.h \
+	daemon/device/gather.c daemon/device/gather.h \
 	daemon/device/landing.c daemon/device/landing.h \
 	daemon/device/pipeline.c daemon/device/pipeline.h \
 	daemon/device/program.c daemon/device/program.h \
@@ -156,9 +162,13 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/engine/vector.c daemon/engine/vector.h \
 	daemon/formats/batch.c daemon/formats/batch.h \
 	daemon/formats/format.c daemon/formats/format.h \
+	daemon/formats/lz_resident.c daemon/formats/lz_resident.h \
 	daemon/formats/lz_runs.c daemon/formats/lz_runs.h \
+	daemon/formats/parts.c daemon/formats/parts.h \
 	daemon/formats/planner.h \
 	daemon/formats/streams.h \
+	daemon/formats/units.c daemon/formats/units.h \
+	daemon/formats/uploads.c daemon/formats/uploads.h \
 	daemon/server/admission.c daemon/server/admission.h \
 	daemon/server/chore.c daemon/server/chore.h \
 	daemon/server/connection.c daemon/server/connection.h \
@@ -186,7 +196,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/zstd/runs.c \
 	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
 nodist_libdaemon_a_SOURCES = kernels.c
-daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(CODEC_LIBS) -lm
+daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
 
 thawd_SOURCES = daemon/main.c
 thawd_LDADD = libdaemon.a libcommon.la $(daemon_libraries)
@@ -225,10 +235,18 @@ thawctl_SOURCES = \
 	lib/cli/thawctl/worker.c lib/cli/thawctl/worker.h
 thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS)
 
+# ---- The Python package, which pip builds
+
+python_package = \
+	lib/python/test-requirements.txt
+
+EXTRA_DIST += $(python_package)
+
 # ---- The manual
 
 manuals = \
 	man/libthaw.3.md \
+	man/thaw-deploy.7.md \
 	man/thaw-design.7.md \
 	man/thaw-performance.7.md \
 	man/thaw-protocol.7.md \
@@ -337,15 +355,20 @@ python_tests = \
 	tests/service/test_thaw.py \
 	tests/service/test_thawctl.py \
 	tests/service/test_tools_on_demand.py \
+	tests/service/test_units.py \
 	tests/service/test_wire_streams.py
 
 EXTRA_DIST += \
 	tests/bench/table \
+	tests/fuzz/run \
 	tests/service/cli_support.py \
 	tests/service/harness.py \
+	tests/service/specimens.py \
 	tests/service/wire.py \
 	tests/system/boot \
-	tests/system/guest
+	tests/system/guest \
+	tests/system/install \
+	tests/system/soak
 
 # The benchmark is built with the tests, and run by hand. nvCOMP goes into nothing else.
 tests_bench_on_device_SOURCES = \
@@ -366,9 +389,19 @@ TESTS = $(c_tests) $(python_tests)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = python3
 
+# The tests' Python packages, and the linters, at their pinned versions. Several builds can share one folder.
+VENV = $(abs_builddir)/venv
+requirements = $(srcdir)/lib/python/test-requirements.txt
+check_DATA = python-packages
+
+python-packages:
+	cmp -s $(requirements) '$(VENV)/installed.txt' || { python3 -m venv '$(VENV)' && \
+	'$(VENV)/bin/pip' install --quiet --requirement $(requirements) && cat $(requirements) >'$(VENV)/installed.txt'; }
+
 # PoCL takes long to build the kernels, so all tests share one cache. THAW_TEST_CACHE names another.
 AM_TESTS_ENVIRONMENT = \
 	export THAW_BIN='$(abs_builddir)' CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' PYTHONDONTWRITEBYTECODE=1; \
+	export PATH='$(VENV)/bin':"$$PATH":'$(abs_builddir)/tools'; \
 	export XDG_CACHE_HOME="$${THAW_TEST_CACHE:-$(abs_builddir)/test-cache}";
 
 if !HAVE_CMOCKA
@@ -378,9 +411,35 @@ missing-cmocka:
 	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
 
 distclean-local:
-	rm -rf test-cache deb-build vm
+	rm -rf deb-build fuzz-work python python-build python.lock test-cache tools venv vm
 
 # ---- Tests that take long or need more, and are not part of `make check`
+
+check-install: dist
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/install $(distdir).tar.xz $(INSTALL_CONFIGURE_FLAGS)
+
+check-soak: all python-packages
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/soak $(SOAK_FLAGS)
+
+# The fuzz targets hold the daemon's code once more, as clang instruments it.
+CLANG = clang
+fuzz_flags = -O1 -g -fno-omit-frame-pointer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+
+EXTRA_LIBRARIES = libfuzzed.a
+libfuzzed_a_SOURCES = $(libdaemon_a_SOURCES) $(libcommon_la_SOURCES) tests/fuzz/fuzz.h
+nodist_libfuzzed_a_SOURCES = kernels.c
+libfuzzed_a_CFLAGS = $(AM_CFLAGS)
+
+fuzz_targets = tests/fuzz/planner tests/fuzz/protocol
+EXTRA_PROGRAMS = $(fuzz_targets)
+CLEANFILES += $(EXTRA_LIBRARIES) $(EXTRA_PROGRAMS)
+tests_fuzz_planner_SOURCES = tests/fuzz/planner.c tests/fuzz/mock_device.c tests/fuzz/mock_device.h
+tests_fuzz_planner_LDADD = libfuzzed.a $(daemon_libraries)
+tests_fuzz_protocol_LDADD = libfuzzed.a $(daemon_libraries)
+
+check-fuzz: python-packages
+	$(MAKE) $(AM_MAKEFLAGS) CC='$(CLANG)' CFLAGS='$(fuzz_flags)' $(fuzz_targets)
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run --work fuzz-work $(FUZZ_FLAGS)
 
 check-boot: deb
 	$(srcdir)/tests/system/boot $(deb) vm
@@ -388,8 +447,9 @@ check-boot: deb
 CLANG_TIDY = clang-tidy
 
 tidy:
-	printf '$(abs_srcdir)/%s\n' $(DIST_SOURCES) | grep '\.c$$' | sort -u | \
+	printf '$(abs_srcdir)/%s\n' $(DIST_SOURCES) $(python_package) | grep '\.c$$' | sort -u | \
 	grep -vxF '$(abs_srcdir)/$(not_tidied)' | xargs -P "$$(nproc)" -I {} \
-	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
+		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: deb check-boot missing-cmocka tidy
+.PHONY: python-packages deb check-install check-soak check-fuzz check-boot missing-cmocka tidy
