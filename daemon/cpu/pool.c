@@ -78,8 +78,14 @@ static void decode_share(struct worker *worker, struct share share)
     size_t format = format_index_of(share.jobs);
     uint64_t start = clock_now(), cost = 0;
     uint32_t done = 0;
-    for (; done < share.count && take_turn(&worker->workspace, &share.jobs[done], WORKER_TURN); done++)
-        cost += share.jobs[done].cost;
+    /* Costs are guesses, so the bytes moved end the turn too. */
+    for (uint64_t moved = 0; done < share.count && moved < WORKER_TURN; done++) {
+        struct job *job = &share.jobs[done];
+        if (!take_turn(&worker->workspace, job, WORKER_TURN))
+            break;
+        cost += job->cost;
+        moved += job->consumed + min_u64(job->size, job->room);
+    }
     if (done < share.count)
         queue_put_back(pool->queue, (struct share){ share.jobs + done, share.count - done });
     else if (!resumed && cost >= SHARE_COST / 4)
@@ -92,9 +98,12 @@ static void *work(void *argument)
 {
     struct worker *worker = argument;
     while (queue_wait(worker->pool->queue, 0) == QUEUE_HAS_WORK) {
-        struct share share = queue_take(worker->pool->queue, SHARE_COST);
+        struct turn turn;
+        turn_begin(&turn, worker->pool->queue, WORKER_TURN);
+        struct share share = turn_take(&turn, SHARE_COST);
         if (share.count > 0)
             decode_share(worker, share);
+        turn_end(&turn, 1);
     }
     return NULL;
 }
@@ -107,6 +116,7 @@ struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads)
     if (!pool)
         return NULL;
     pool->queue = queue;
+    queue_set_threads(queue, threads);
     for (size_t i = 0; i < FORMAT_COUNT; i++)
         pool->ns_per_cost[i] = FIRST_NS_PER_COST;
     for (; pool->worker_count < threads; pool->worker_count++) {
