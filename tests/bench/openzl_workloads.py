@@ -23,7 +23,7 @@ import openzl.ext as zl
 from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
-from openzl_frames import SERIAL, Column, FunctionGraph, compress, join, keep_graphs_that_expand  # noqa: E402
+from openzl_frames import SERIAL, Column, FunctionGraph, compress, join, keep_graphs_that_expand
 
 MIB = 1 << 20
 CORES = len(os.sched_getaffinity(0))

@@ -8,7 +8,6 @@ import openzl.ext as zl
 
 MAGIC = 0xD7B1A5C0
 CONTENT_CHECKSUMS, COMPRESSED_CHECKSUMS = 1, 2
-ON, OFF = 1, 2  # of the reference's parameters
 SERIAL, STRUCT, NUMERIC, STRING = range(4)
 TYPES = (zl.Type.Serial, zl.Type.Struct, zl.Type.Numeric, zl.Type.String)
 
@@ -75,12 +74,12 @@ def compress(columns: Sequence[Column], graph: Callable[[zl.Compressor], zl.Grap
 def keep_graphs_that_expand(compressor: zl.Compressor) -> None:
     """Otherwise the encoder stores such a chunk, and most small ones would test no codec.
 
-    The package does not name that parameter, number 12, but reads it from a serialized compressor, which is CBOR.
+    The package does not name that parameter, number 12 (2 is off), but reads it from a serialized compressor, which is CBOR.
     """
     model = zl.Compressor()
     model.set_parameter(zl.CParam.MinStreamSize, -1)
     model.select_starting_graph(zl.graphs.Store()(model))
-    compressor.deserialize(model.serialize().replace(b"ints\xa1\x0b\x20", b"ints\xa1\x0c" + bytes([OFF])))
+    compressor.deserialize(model.serialize().replace(b"ints\xa1\x0b\x20", b"ints\xa1\x0c\x02"))
 
 
 def varint(value: int) -> bytes:

@@ -8,13 +8,14 @@ from random import Random
 
 import numpy as np
 import openzl.ext as zl
+import openzl_frames
 from numpy.typing import NDArray
 from openzl_columns import random_column, random_count, random_shape
-from openzl_frames import (NUMERIC, OFF, ON, SERIAL, STRING, Column, FunctionGraph, compress, flatten, join,
-                           keep_graphs_that_expand)
+from openzl_frames import NUMERIC, SERIAL, STRING, Column, FunctionGraph, compress, flatten, join
 
 VERSIONS = range(21, 28)
 ATTEMPTS = 50
+ON, OFF = 1, 2
 
 # The package gives a frame little more room than its input. A further input makes room for a graph on a tiny one.
 BALLAST = Column(SERIAL, 1, bytes(3000))
@@ -170,7 +171,7 @@ class RandomGraph:
         self.steps: list[str] = []
 
     def __call__(self, compressor: zl.Compressor) -> zl.GraphID:
-        keep_graphs_that_expand(compressor)
+        openzl_frames.keep_graphs_that_expand(compressor)
         self.compressor = compressor
         return compressor.register_function_graph(FunctionGraph(self.lay_out))
 
