@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -35,8 +36,9 @@ static void prepare_process(void)
     mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
 
-    /* A slow query takes one of the pool's threads, so an inherited size of 1 would hold up every region. */
-    setenv("UV_THREADPOOL_SIZE", "4", 1);
+    char threads[16];
+    snprintf(threads, sizeof threads, "%u", lane_pool_threads());
+    setenv("UV_THREADPOOL_SIZE", threads, 1);
 }
 
 static int serve(const struct options *options)

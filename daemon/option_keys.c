@@ -11,15 +11,26 @@
 #define SERVER(field) offsetof(struct options, server.field)
 #define LIMIT(field) offsetof(struct options, server.limits.field)
 #define SERVICE(field) offsetof(struct options, service.field)
+#define QUOTA_KEYS(name, quota, value, kind, help)                                                                     \
+    { "max-user-" name, value, help "of one user", kind, LIMIT(user[quota]), 1, LARGEST_QUOTA },                       \
+    {                                                                                                                  \
+        "max-total-" name, value, help "of all users", kind, LIMIT(total[quota]), 1, LARGEST_QUOTA                     \
+    }
+#define COUNT_KEYS(name, quota) QUOTA_KEYS(name, quota, "N", VALUE_COUNT, "")
+#define SIZE_KEYS(name, quota, help) QUOTA_KEYS(name, quota, "SIZE", VALUE_SIZE, help)
+#define LARGEST_QUOTA (65536 * GIB)
 
 _Static_assert(sizeof(enum log_level) == sizeof(unsigned), "choices are stored as unsigned");
 
 const struct option_key option_keys[] = {
     { "socket", "PATH", "where to listen", VALUE_TEXT, SERVER(socket), 1, 0 },
     { "socket-mode", "OCTAL", "the socket's permissions", VALUE_MODE, SERVER(socket_mode), 0, 0777 },
+    { "socket-group", "GROUP", "the socket's group", VALUE_TEXT, SERVER(socket_group), 1, 0 },
     { "log-level", "error|warning|info|debug", "what to log", VALUE_CHOICE, offsetof(struct options, log_level), 0, 0 },
     { "idle-exit", "SECONDS", "exit after this long without a client; 0: never", VALUE_NUMBER,
       SERVER(idle_exit_seconds), 0, 1000000 },
+    { "drain-time", "SECONDS", "for work and open streams to end after SIGTERM", VALUE_NUMBER, SERVER(drain_seconds), 0,
+      1000000 },
 
     { "device", "SPEC", "gpu, cpu, none, a number or part of a name; may repeat", VALUE_DEVICE, SERVICE(devices), 1,
       0 },
@@ -40,6 +51,8 @@ const struct option_key option_keys[] = {
 
     { "max-message-size", "SIZE", "of one message", VALUE_SIZE, LIMIT(message_size), 4 * KIB, 2 * GIB },
     { "max-items", "N", "in one request", VALUE_NUMBER, LIMIT(items), 1, 1 << 24 },
+    { "max-request-bytes", "SIZE", "input and room of one request", VALUE_SIZE, LIMIT(request_bytes), 1,
+      LARGEST_QUOTA },
     { "max-window", "SIZE", "of a frame", VALUE_SIZE, LIMIT(window), KIB, MAX_WINDOW },
     { "max-regions", "N", "of a connection", VALUE_NUMBER, LIMIT(regions), 1, 1 << 16 },
     { "max-region-bytes", "SIZE", "of a connection", VALUE_SIZE, LIMIT(region_bytes), 1, 65536 * GIB },
@@ -50,6 +63,17 @@ const struct option_key option_keys[] = {
     { "max-items-in-flight", "N", "on a connection", VALUE_NUMBER, LIMIT(items_in_flight), 1, 1 << 30 },
     { "max-buffered-bytes", "SIZE", "inline input and unread replies of a connection", VALUE_SIZE,
       LIMIT(buffered_bytes), 1, 1024 * GIB },
+
+    COUNT_KEYS("connections", QUOTA_CONNECTIONS),
+    COUNT_KEYS("regions", QUOTA_REGIONS),
+    SIZE_KEYS("region-bytes", QUOTA_REGION_BYTES, ""),
+    COUNT_KEYS("dictionaries", QUOTA_DICTIONARIES),
+    SIZE_KEYS("dictionary-bytes", QUOTA_DICTIONARY_BYTES, ""),
+    COUNT_KEYS("streams", QUOTA_STREAMS),
+    SIZE_KEYS("window-bytes", QUOTA_WINDOW_BYTES, "held by the streams "),
+    COUNT_KEYS("items-in-flight", QUOTA_ITEMS_IN_FLIGHT),
+    SIZE_KEYS("bytes-in-flight", QUOTA_BYTES_IN_FLIGHT, "input and room "),
+    SIZE_KEYS("buffered-bytes", QUOTA_BUFFERED_BYTES, "messages and unread replies "),
 };
 
 static bool parse_number(const char *text, int base, uint64_t *number)
@@ -79,6 +103,7 @@ static bool parse_value(const struct option_key *key, const char *text, uint64_t
     case VALUE_SIZE:
         return parse_size(text, number) && *number >= key->least && *number <= key->most;
     case VALUE_NUMBER:
+    case VALUE_COUNT:
     case VALUE_MODE:
         return parse_number(text, key->kind == VALUE_MODE ? 8 : 10, number) && *number >= key->least &&
                *number <= key->most;
@@ -110,7 +135,7 @@ static void complain(const struct option_key *key, const char *origin, const cha
     if (key->kind == VALUE_SIZE)
         snprintf(wanted, sizeof wanted, "a size from %s to %s", spell_size(key->least).text,
                  spell_size(key->most).text);
-    else if (key->kind == VALUE_NUMBER)
+    else if (key->kind == VALUE_NUMBER || key->kind == VALUE_COUNT)
         snprintf(wanted, sizeof wanted, "a whole number from %" PRIu64 " to %" PRIu64, key->least, key->most);
     else if (key->kind == VALUE_MODE)
         snprintf(wanted, sizeof wanted, "an octal mode up to 0777");
@@ -166,7 +191,7 @@ bool option_set(struct options *options, const char *origin, const char *name, c
         return store_text(field, value);
     if (key->kind == VALUE_DEVICE)
         return add_device(&options->service, origin, value);
-    if (key->kind == VALUE_SIZE)
+    if (key->kind == VALUE_SIZE || key->kind == VALUE_COUNT)
         *(uint64_t *)field = number;
     else if (key->kind == VALUE_SWITCH)
         *(bool *)field = number % 2 == 1;

@@ -11,6 +11,7 @@ enum value_kind {
     VALUE_DEVICE, /* each one adds to the list */
     VALUE_SIZE,
     VALUE_NUMBER,
+    VALUE_COUNT, /* a number that is stored as a size is */
     VALUE_MODE,
     VALUE_CHOICE,        /* stored as its position among the choices */
     VALUE_NUMBER_CHOICE, /* stored as the number that it spells */
@@ -27,7 +28,7 @@ struct option_key {
 };
 
 enum {
-    OPTION_KEY_COUNT = 28
+    OPTION_KEY_COUNT = 51
 };
 
 extern const struct option_key option_keys[OPTION_KEY_COUNT];

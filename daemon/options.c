@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uv.h>
 
 #define DEFAULT_CONFIG SYSCONFDIR "/thaw/thawd.conf"
 
@@ -32,9 +33,11 @@ static const struct option plain_flags[] = {
 
 static const struct options defaults = {
     .log_level = LOG_LEVEL_INFO,
-    .server.socket_mode = 0600,
+    .server.socket_mode = SOCKET_MODE_UNSET,
+    .server.drain_seconds = 30,
     .server.limits = { .message_size = 64 * MIB,
                        .items = 65536,
+                       .request_bytes = 1024 * GIB,
                        .window = MAX_WINDOW,
                        .regions = 1024,
                        .region_bytes = 1024 * GIB,
@@ -45,6 +48,29 @@ static const struct options defaults = {
                        .items_in_flight = 524288,
                        .buffered_bytes = 256 * MIB },
 };
+
+/* What takes the daemon's own memory follows the machine's, but always admits the largest window or dictionary. */
+static void set_default_quotas(struct server_limits *limits)
+{
+    const uint64_t constraint = uv_get_constrained_memory();
+    const uint64_t memory = min_u64(uv_get_total_memory(), constraint ? constraint : UINT64_MAX);
+    const uint64_t quotas[QUOTA_COUNT][2] = {
+        [QUOTA_CONNECTIONS] = { 4096, 16384 },
+        [QUOTA_REGIONS] = { 12288, 49152 }, /* the kernel gives a process 65530 mappings */
+        [QUOTA_REGION_BYTES] = { 1024 * GIB, 4096 * GIB },
+        [QUOTA_DICTIONARIES] = { 65536, 262144 },
+        [QUOTA_DICTIONARY_BYTES] = { max_u64(memory / 16, 2 * GIB), max_u64(memory / 4, 4 * GIB) },
+        [QUOTA_STREAMS] = { 8192, 32768 },
+        [QUOTA_WINDOW_BYTES] = { max_u64(memory / 8, 3 * GIB), max_u64(memory / 2, 6 * GIB) },
+        [QUOTA_ITEMS_IN_FLIGHT] = { 2 << 20, 8 << 20 },
+        [QUOTA_BYTES_IN_FLIGHT] = { 1024 * GIB, 4096 * GIB },
+        [QUOTA_BUFFERED_BYTES] = { GIB, 4 * GIB },
+    };
+    for (size_t i = 0; i < QUOTA_COUNT; i++) {
+        limits->user[i] = quotas[i][0];
+        limits->total[i] = quotas[i][1];
+    }
+}
 
 static void print_help(void)
 {
@@ -60,7 +86,7 @@ static void print_help(void)
         const struct option_key *key = &option_keys[i];
         char usage[64];
         snprintf(usage, sizeof usage, "%s %s", key->name, key->kind == VALUE_SWITCH ? "yes|no" : key->value);
-        printf("  --%-27s %s\n", usage, key->help);
+        printf("  --%-33s %s\n", usage, key->help);
     }
 }
 
@@ -185,6 +211,7 @@ static void fill_in_paths(struct options *options)
 enum options_outcome options_read(struct options *options, int argc, char **argv)
 {
     *options = defaults;
+    set_default_quotas(&options->server.limits);
     const char *config = NULL;
     const enum options_outcome outcome = read_plain_flags(options, argc, argv, &config);
     if (outcome != OPTIONS_RUN)
@@ -200,4 +227,5 @@ void options_free(struct options *options)
     forget_devices(&options->service);
     free((void *)options->service.cache_directory);
     free((void *)options->server.socket);
+    free((void *)options->server.socket_group);
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/explain.h"
 #include "daemon/formats/format.h"
+#include "daemon/metrics_text.h"
 #include "daemon/router.h"
 #include "lib/common/clock.h"
 
@@ -74,6 +75,11 @@ json_t *service_status(struct service *service)
     return status;
 }
 
+char *service_metrics(struct service *service, const json_t *status)
+{
+    return metrics_to_text(&service->metrics, status);
+}
+
 json_t *service_devices(struct service *service)
 {
     return devices_describe(service->router.devices);
@@ -82,4 +88,18 @@ json_t *service_devices(struct service *service)
 json_t *service_explain(struct service *service, struct job *job)
 {
     return explain_job(service->settings, job);
+}
+
+enum thaw_status service_import(struct service *service, struct memory *memory, int fd,
+                                const struct thaw_wire_device_region *region, const char **why)
+{
+    (void)service, (void)memory, (void)fd, (void)region;
+    *why = "no device imports memory";
+    return THAW_E_UNSUPPORTED;
+}
+
+uint64_t service_stalled_ns(struct service *service)
+{
+    (void)service;
+    return 0;
 }

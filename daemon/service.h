@@ -6,6 +6,7 @@
 #include "daemon/settings.h"
 
 #include <jansson.h>
+#include <thaw/protocol.h>
 
 struct service;
 
@@ -29,5 +30,16 @@ void service_cancel(struct service *service, struct request *request);
 json_t *service_status(struct service *service);
 json_t *service_devices(struct service *service);
 json_t *service_explain(struct service *service, struct job *job);
+
+/* Prometheus text, with the gauges in the server's whole status. Quick. The caller frees it; NULL without memory. */
+char *service_metrics(struct service *service, const json_t *status);
+
+/* Makes the memory, whose size is set, stand for what the descriptor exports; the descriptor stays the caller's. It may
+ * wait for devices to start. On failure, *why is a static text. On success, the caller unmaps the memory in the end. */
+enum thaw_status service_import(struct service *service, struct memory *memory, int fd,
+                                const struct thaw_wire_device_region *region, const char **why);
+
+/* How long the longest wait for a driver has lasted so far. Quick. */
+uint64_t service_stalled_ns(struct service *service);
 
 #endif

@@ -1,10 +1,13 @@
 #include "daemon/server/admission.h"
 
+#include "daemon/server/quota.h"
 #include "daemon/service.h"
 #include "lib/common/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define MOST_COUNTED (256 * GIB) /* of one item, so that no sum overflows */
 
 enum {
     KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
@@ -44,6 +47,8 @@ enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_ra
     const struct resource *region = thawlib_table_get(&call->connection->regions, range->region);
     if (!region)
         return THAW_E_UNKNOWN_ID;
+    if (region->on_device)
+        return THAW_E_INVALID;
     if (!fits(range->offset, range->size, region->memory.size))
         return THAW_E_RANGE;
     *bytes = region->memory.base + range->offset;
@@ -108,6 +113,8 @@ static enum thaw_status resolve(struct admission *admission, const struct thaw_w
         status = place(admission, &admission->output, &item->output, &job->output_memory, &job->output);
     if (status != THAW_OK)
         return status;
+    if (item->input.region != THAW_WIRE_INLINE && admission->input.resource->on_device)
+        return THAW_E_INVALID;
     if (overlaps(admission, &item->input, &item->output))
         return THAW_E_OVERLAP;
 
@@ -133,6 +140,9 @@ void admit(struct admission *admission, const struct thaw_wire_item *item, struc
     *job = (struct job){ .request = &admission->work->request,
                          .max_window = item->params.max_window ? min_u64(item->params.max_window, limit) : limit };
     job->status = (uint16_t)resolve(admission, item, job);
+    const uint64_t bytes = min_u64(job->input_size + job->room, MOST_COUNTED);
+    admission->work->bytes += bytes;
+    quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
 }
 
 static void on_finished(struct request *request)
@@ -159,16 +169,19 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
                                       .job_count = job_count,
                                       .client = connection->number,
                                       .flows = connection->flows,
+                                      .accounts = connection->user->accounts,
+                                      .user = connection->user->id,
                                       .finished = on_finished };
     work->held = (void *)(bytes + held_at);
     work->held_count = 0;
+    work->bytes = 0;
     work->message = takes_message ? transport_take_message(&connection->transport) : NULL;
     work->inline_input = (struct memory){ .size = inline_size };
     work->inline_input.base = takes_message
                                   ? (uint8_t *)work->message + inline_start
                                   : memcpy(bytes + inline_at, call->message->bytes + inline_start, inline_size);
 
-    connection->items_in_flight += job_count;
+    quota_add(connection, QUOTA_ITEMS_IN_FLIGHT, job_count);
     connection->inline_bytes += inline_size;
     *admission = (struct admission){ .work = work,
                                      .connection = connection,
@@ -193,7 +206,8 @@ void work_submit(struct work *work, void (*complete)(struct operation *operation
 void work_end(struct work *work)
 {
     struct connection *connection = work->operation.connection;
-    connection->items_in_flight -= work->request.job_count;
+    quota_remove(connection, QUOTA_ITEMS_IN_FLIGHT, work->request.job_count);
+    quota_remove(connection, QUOTA_BYTES_IN_FLIGHT, work->bytes);
     connection->inline_bytes -= work->inline_input.size;
     operation_end(&work->operation);
 }

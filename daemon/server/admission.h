@@ -14,6 +14,7 @@ struct work {
     void *message; /* a large one, taken from the transport; the inline input lies in it */
     struct resource **held;
     uint32_t held_count;
+    uint64_t bytes; /* the input and room of its jobs */
 };
 
 /* The last id looked up in one role: neighbouring items mostly name the same ones. */

@@ -14,26 +14,37 @@ static void on_pool(uv_work_t *work)
 static void on_loop(uv_work_t *work, int status)
 {
     (void)status;
-    struct server *server = work->loop->data;
     struct chore *chore = CONTAINER_OF(work, struct chore, work);
-    server->counts.chores--;
+    lane_leave(&chore->ticket);
     chore->done(chore);
 }
 
-void chore_start(struct server *server, struct chore *chore, chore_step *run, chore_step *done)
+static void begin(struct ticket *ticket)
+{
+    uv_queue_work(&ticket->user->server->loop, &CONTAINER_OF(ticket, struct chore, ticket)->work, on_pool, on_loop);
+}
+
+void chore_start(struct user *user, enum lane_id lane, struct chore *chore, chore_step *run, chore_step *done)
 {
     chore->run = run;
     chore->done = done;
-    server->counts.chores++;
-    uv_queue_work(&server->loop, &chore->work, on_pool, on_loop);
+    lane_enter(user, lane, &chore->ticket, begin);
 }
 
-void chore_start_sized(struct server *server, struct chore *chore, uint64_t bytes, chore_step *run, chore_step *done)
+void chore_start_sized(struct user *user, struct chore *chore, uint64_t bytes, chore_step *run, chore_step *done)
 {
     if (bytes > FEW_BYTES) {
-        chore_start(server, chore, run, done);
+        chore_start(user, LANE_MEMORY, chore, run, done);
         return;
     }
     run(chore);
     done(chore);
+}
+
+bool chore_withdraw(struct chore *chore)
+{
+    const bool waiting = chore->ticket.state == TICKET_WAITING;
+    if (waiting)
+        lane_leave(&chore->ticket);
+    return waiting;
 }

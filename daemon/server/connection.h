@@ -5,6 +5,7 @@
 #include "daemon/job.h"
 #include "daemon/server/server.h"
 #include "daemon/server/transport.h"
+#include "daemon/server/user.h"
 #include "lib/common/table.h"
 
 enum connection_state {
@@ -16,14 +17,17 @@ enum connection_state {
 
 struct connection {
     struct server *server;
+    struct user *user;
     const struct server_limits *limits;
     uint64_t number;
-    unsigned references; /* one for the socket, and one for each resource */
+    unsigned references; /* one for the socket, and one for each resource and stream */
     enum connection_state state;
     struct transport transport;
 
     struct table operations, regions, dictionaries, streams;
-    uint64_t region_bytes, dictionary_bytes, items_in_flight, inline_bytes;
+    uint64_t used[QUOTA_COUNT];
+    uint64_t inline_bytes; /* in flight */
+    unsigned unfinished_streams;
     struct flow flows[QUEUE_COUNT];
 
     /* While set, the current message stays in place and later ones wait, since they may use what it creates. */
@@ -39,6 +43,8 @@ struct connection {
     bool woken;
     STAILQ_ENTRY(connection) in_woken;
     LIST_ENTRY(connection) in_server;
+    struct connection_list *paused_in; /* or NULL */
+    TAILQ_ENTRY(connection) in_paused;
 };
 
 /* Takes the descriptor. */
@@ -46,6 +52,9 @@ void connection_open(struct server *server, int fd);
 
 /* Reads no more. Once its operations have ended, the connection sends this ACK and closes. Only the first counts. */
 void connection_end(struct connection *connection, uint64_t tag, enum thaw_status status, const char *text);
+
+/* Ends it because the daemon is stopping. */
+void connection_shut_down(struct connection *connection);
 
 /* Cancels its operations, and ends it with tag 0. */
 void connection_fail(struct connection *connection, enum thaw_status status, const char *format, ...)

@@ -1,6 +1,7 @@
 #include "daemon/server/decode.h"
 
 #include "daemon/server/admission.h"
+#include "daemon/server/replay.h"
 #include "daemon/server/reply.h"
 
 #include <inttypes.h>
@@ -12,7 +13,7 @@ static uint32_t bound_outputs(struct job *jobs, uint32_t count, uint32_t most)
     uint32_t total = 0;
     for (struct job *job = jobs; job < jobs + count; job++) {
         if (job->status == THAW_OK && job->output_count > most - total) {
-            job->status = THAW_E_LIMIT;
+            job->status = THAW_E_OUTPUTS;
             job->size = 0;
         }
         if (job->status != THAW_OK)
@@ -20,6 +21,14 @@ static uint32_t bound_outputs(struct job *jobs, uint32_t count, uint32_t most)
         total += job->output_count;
     }
     return total;
+}
+
+/* A small request can have a large reply, so ceasing to read does not bound what a user leaves unread. */
+static uint32_t most_outputs(const struct connection *connection)
+{
+    const uint64_t buffered = connection->user->used[QUOTA_BUFFERED_BYTES] + transport_unsent(&connection->transport);
+    const uint64_t most = 2 * (connection->limits->user[QUOTA_BUFFERED_BYTES] + connection->limits->message_size);
+    return buffered < most ? THAW_WIRE_MAX_OUTPUTS : 0;
 }
 
 static uint8_t *put_result(uint8_t *bytes, const struct job *job)
@@ -45,7 +54,7 @@ static uint8_t *put_outputs(uint8_t *bytes, const struct job *job)
 
 static void reply_results(struct connection *connection, uint64_t tag, struct job *jobs, uint32_t count)
 {
-    const uint32_t output_count = count > 0 ? bound_outputs(jobs, count, THAW_WIRE_MAX_OUTPUTS) : 0;
+    const uint32_t output_count = count > 0 ? bound_outputs(jobs, count, most_outputs(connection)) : 0;
     const struct thaw_wire_results results = { .result_count = count,
                                                .output_count = output_count,
                                                .body_size = sizeof results,
@@ -92,6 +101,25 @@ static void admit_items(struct admission *admission, const uint8_t *items, uint3
     }
 }
 
+static void begin_decode(const struct call *call, uint32_t items_end)
+{
+    const bool alone = call->message->header.flags & THAW_WIRE_ALONE;
+    struct admission admission;
+    struct work *work = work_begin(&admission, call, alone ? sizeof(struct replay) : sizeof *work,
+                                   call->body.decode.item_count, items_end);
+    if (!work)
+        return;
+    admit_items(&admission, call->message->bytes + call->body_end, call->body.decode.item_stride);
+    if (!check_limit(call, 0, work->bytes, call->connection->limits->request_bytes, "max-request-bytes")) {
+        work_end(work);
+        work_free(work);
+    } else if (alone) {
+        replay_submit((struct replay *)work, complete);
+    } else {
+        work_submit(work, complete);
+    }
+}
+
 void handle_decode(const struct call *call)
 {
     struct connection *connection = call->connection;
@@ -105,11 +133,6 @@ void handle_decode(const struct call *call)
     } else if (count == 0) {
         reply_results(connection, call->tag, NULL, 0);
     } else if (check_limit(call, 0, count, connection->limits->items, "max-items")) {
-        struct admission admission;
-        struct work *work = work_begin(&admission, call, sizeof *work, count, (uint32_t)items_end);
-        if (!work)
-            return;
-        admit_items(&admission, call->message->bytes + call->body_end, stride);
-        work_submit(work, complete);
+        begin_decode(call, (uint32_t)items_end);
     }
 }

@@ -1,6 +1,7 @@
 #include "daemon/server/dictionaries.h"
 
 #include "daemon/server/admission.h"
+#include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "lib/common/bytes.h"
 
@@ -31,9 +32,9 @@ static void after_release(struct chore *chore)
 static void dispose(struct resource *dictionary)
 {
     struct connection *owner = dictionary->owner;
-    owner->dictionary_bytes -= dictionary->memory.size;
-    owner->server->counts.dictionaries--;
-    chore_start(owner->server, &dictionary->disposal, release, after_release);
+    quota_remove(owner, QUOTA_DICTIONARY_BYTES, dictionary->memory.size);
+    quota_remove(owner, QUOTA_DICTIONARIES, 1);
+    chore_start(owner->user, LANE_MEMORY, &dictionary->disposal, release, after_release);
 }
 
 static void copy(struct chore *chore)
@@ -75,13 +76,13 @@ static void begin_loading(const struct call *call, const uint8_t *source)
         return;
     }
 
-    connection->dictionary_bytes += size;
-    connection->server->counts.dictionaries++;
+    quota_add(connection, QUOTA_DICTIONARY_BYTES, size);
+    quota_add(connection, QUOTA_DICTIONARIES, 1);
     loading->dictionary = dictionary;
     loading->source = source;
     loading->id = call->body.dictionary.id;
     connection->held = true;
-    chore_start_sized(connection->server, &loading->chore, size, copy, after_copy);
+    chore_start_sized(connection->user, &loading->chore, size, copy, after_copy);
 }
 
 void handle_load(const struct call *call)
@@ -100,7 +101,9 @@ void handle_load(const struct call *call)
         reply_status(connection, call->tag, status);
     else if (check_limit(call, connection->dictionaries.count, 1, limits->dictionaries, "max-dictionaries") &&
              check_limit(call, 0, size, MAX_DICTIONARY_SIZE, "the largest dictionary") &&
-             check_limit(call, connection->dictionary_bytes, size, limits->dictionary_bytes, "max-dictionary-bytes"))
+             check_limit(call, connection->used[QUOTA_DICTIONARY_BYTES], size, limits->dictionary_bytes,
+                         "max-dictionary-bytes") &&
+             check_quota(call, QUOTA_DICTIONARIES, 1) && check_quota(call, QUOTA_DICTIONARY_BYTES, size))
         begin_loading(call, source);
 }
 

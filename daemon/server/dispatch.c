@@ -3,6 +3,7 @@
 #include "daemon/server/decode.h"
 #include "daemon/server/dictionaries.h"
 #include "daemon/server/queries.h"
+#include "daemon/server/quota.h"
 #include "daemon/server/regions.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/streams.h"
@@ -11,6 +12,10 @@
 
 #include <inttypes.h>
 #include <string.h>
+
+enum {
+    FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS
+};
 
 bool check_reserved(const struct call *call, uint32_t reserved)
 {
@@ -34,9 +39,16 @@ bool check_limit(const struct call *call, uint64_t used, uint64_t more, uint64_t
 {
     if (used <= limit && more <= limit - used)
         return true;
+    call->connection->server->counts.limit_refusals++;
     refuse(call->connection, call->tag, THAW_E_LIMIT, "%s is %" PRIu64 ": %" PRIu64 " in use and %" PRIu64 " asked for",
            key, limit, used, more);
     return false;
+}
+
+bool check_quota(const struct call *call, enum quota quota, uint64_t more)
+{
+    const struct excess excess = quota_excess(call->connection->user, quota, more);
+    return !excess.key || check_limit(call, excess.used, more, excess.limit, excess.key);
 }
 
 void *find_by_id(const struct call *call, const struct table *table, uint32_t id, const char *noun)
@@ -47,12 +59,13 @@ void *find_by_id(const struct call *call, const struct table *table, uint32_t id
     return found;
 }
 
-static void welcome(struct connection *connection, uint64_t tag)
+static void welcome(struct connection *connection, uint64_t tag, uint64_t features)
 {
     const struct server_limits *limits = connection->limits;
     const struct thaw_wire_welcome body = {
         .magic = THAW_WIRE_MAGIC,
         .version = THAW_WIRE_VERSION,
+        .features = features & FEATURES,
         .formats = service_formats(),
         .max_window = limits->window,
         .max_dictionary_size = min_u64(MAX_DICTIONARY_SIZE, limits->dictionary_bytes),
@@ -82,7 +95,7 @@ static void greet(struct connection *connection, const struct message *message)
         connection_fail(connection, THAW_E_UNSUPPORTED, "there is no version 0; this daemon speaks version %u",
                         THAW_WIRE_VERSION);
     else
-        welcome(connection, header->tag);
+        welcome(connection, header->tag, hello.features);
 }
 
 /* A tag that is not in flight is no error: its reply may be on its way. */
@@ -104,20 +117,21 @@ struct handler {
     const char *name;
     uint32_t body_size;
     bool more_may_follow;
+    uint16_t flags; /* that its header may have */
 };
 
 static const struct handler handlers[] = {
-    [THAW_WIRE_REGISTER_REGION] = { handle_register, "REGISTER_REGION", sizeof(struct thaw_wire_region), false },
-    [THAW_WIRE_UNREGISTER_REGION] = { handle_unregister, "UNREGISTER_REGION", sizeof(struct thaw_wire_id), false },
-    [THAW_WIRE_LOAD_DICTIONARY] = { handle_load, "LOAD_DICTIONARY", sizeof(struct thaw_wire_dictionary), true },
-    [THAW_WIRE_UNLOAD_DICTIONARY] = { handle_unload, "UNLOAD_DICTIONARY", sizeof(struct thaw_wire_id), false },
-    [THAW_WIRE_DECODE] = { handle_decode, "DECODE", sizeof(struct thaw_wire_decode), true },
-    [THAW_WIRE_CANCEL] = { handle_cancel, "CANCEL", sizeof(struct thaw_wire_cancel), false },
-    [THAW_WIRE_OPEN_STREAM] = { handle_open_stream, "OPEN_STREAM", sizeof(struct thaw_wire_stream), false },
-    [THAW_WIRE_FEED_STREAM] = { handle_feed, "FEED_STREAM", sizeof(struct thaw_wire_feed), true },
-    [THAW_WIRE_CLOSE_STREAM] = { handle_close_stream, "CLOSE_STREAM", sizeof(struct thaw_wire_id), false },
-    [THAW_WIRE_QUERY] = { handle_query, "QUERY", sizeof(struct thaw_wire_query), true },
-    [THAW_WIRE_GOODBYE] = { handle_goodbye, "GOODBYE", 0, false },
+    [THAW_WIRE_REGISTER_REGION] = { handle_register, "REGISTER_REGION", sizeof(struct thaw_wire_region), true, 0 },
+    [THAW_WIRE_UNREGISTER_REGION] = { handle_unregister, "UNREGISTER_REGION", sizeof(struct thaw_wire_id), false, 0 },
+    [THAW_WIRE_LOAD_DICTIONARY] = { handle_load, "LOAD_DICTIONARY", sizeof(struct thaw_wire_dictionary), true, 0 },
+    [THAW_WIRE_UNLOAD_DICTIONARY] = { handle_unload, "UNLOAD_DICTIONARY", sizeof(struct thaw_wire_id), false, 0 },
+    [THAW_WIRE_DECODE] = { handle_decode, "DECODE", sizeof(struct thaw_wire_decode), true, THAW_WIRE_ALONE },
+    [THAW_WIRE_CANCEL] = { handle_cancel, "CANCEL", sizeof(struct thaw_wire_cancel), false, 0 },
+    [THAW_WIRE_OPEN_STREAM] = { handle_open_stream, "OPEN_STREAM", sizeof(struct thaw_wire_stream), false, 0 },
+    [THAW_WIRE_FEED_STREAM] = { handle_feed, "FEED_STREAM", sizeof(struct thaw_wire_feed), true, 0 },
+    [THAW_WIRE_CLOSE_STREAM] = { handle_close_stream, "CLOSE_STREAM", sizeof(struct thaw_wire_id), false, 0 },
+    [THAW_WIRE_QUERY] = { handle_query, "QUERY", sizeof(struct thaw_wire_query), true, 0 },
+    [THAW_WIRE_GOODBYE] = { handle_goodbye, "GOODBYE", 0, false, 0 },
 };
 
 static void call_handler(struct connection *connection, const struct message *message, const struct handler *handler)
@@ -133,7 +147,7 @@ static void call_handler(struct connection *connection, const struct message *me
         return;
     }
     memcpy(&call.body, message->bytes + sizeof *header, handler->body_size);
-    if (check_reserved(&call, header->flags))
+    if (check_reserved(&call, header->flags & ~handler->flags))
         handler->handle(&call);
 }
 

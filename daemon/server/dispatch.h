@@ -29,6 +29,7 @@ void dispatch(struct connection *connection, const struct message *message);
 bool check_reserved(const struct call *call, uint32_t reserved);
 bool check_new_id(const struct call *call, const struct table *table, uint32_t id, const char *noun);
 bool check_limit(const struct call *call, uint64_t used, uint64_t more, uint64_t limit, const char *key);
+bool check_quota(const struct call *call, enum quota quota, uint64_t more);
 void *find_by_id(const struct call *call, const struct table *table, uint32_t id, const char *noun);
 
 #endif

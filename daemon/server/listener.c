@@ -4,7 +4,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -14,12 +16,19 @@
 
 #define SYSTEM_DIRECTORY "/run/thaw"
 #define SYSTEM_SOCKET SYSTEM_DIRECTORY "/thaw.sock"
+#define SYSTEM_GROUP "thaw"
+#define NO_GROUP ((gid_t)-1)
 #define DRAFT_SUFFIX ".new"
 
 enum {
     LONGEST_PATH = sizeof((struct sockaddr_un *)NULL)->sun_path - sizeof DRAFT_SUFFIX,
     LOCK_ATTEMPTS = 5000,
     LOCK_PAUSE_MICROSECONDS = 1000
+};
+
+struct access {
+    gid_t group;
+    unsigned mode;
 };
 
 static enum listen_outcome fail(const char *action, const char *path)
@@ -78,7 +87,7 @@ static enum listen_outcome examine(const struct sockaddr_un *address)
 }
 
 /* Listens under another name first, so that whoever sees the path can connect to it. */
-static enum listen_outcome publish(struct listener *listener, const char *path, unsigned mode)
+static enum listen_outcome publish(struct listener *listener, const char *path, struct access access)
 {
     const struct sockaddr_un final = address_of(path, "");
     const struct sockaddr_un draft = address_of(path, DRAFT_SUFFIX);
@@ -91,7 +100,8 @@ static enum listen_outcome publish(struct listener *listener, const char *path, 
     listener->fd = new_socket();
     if (listener->fd < 0 || bind(listener->fd, (const struct sockaddr *)&draft, sizeof draft) != 0)
         return fail("bind", draft.sun_path);
-    if (chmod(draft.sun_path, mode) != 0 || lstat(draft.sun_path, &listener->file) != 0 ||
+    if ((access.group != NO_GROUP && lchown(draft.sun_path, (uid_t)-1, access.group) != 0) ||
+        chmod(draft.sun_path, access.mode) != 0 || lstat(draft.sun_path, &listener->file) != 0 ||
         listen(listener->fd, SOMAXCONN) != 0 || rename(draft.sun_path, path) != 0) {
         outcome = fail("listen on", path);
         unlink(draft.sun_path);
@@ -101,7 +111,7 @@ static enum listen_outcome publish(struct listener *listener, const char *path, 
     return LISTEN_READY;
 }
 
-static enum listen_outcome create(struct listener *listener, const char *path, unsigned mode)
+static enum listen_outcome create(struct listener *listener, const char *path, struct access access)
 {
     if (strlen(path) > LONGEST_PATH) {
         log_line(LOG_LEVEL_ERROR, "the socket's path is longer than %d bytes: %s", LONGEST_PATH, path);
@@ -112,7 +122,7 @@ static enum listen_outcome create(struct listener *listener, const char *path, u
     const int lock = take_lock(lock_path);
     if (lock < 0)
         return fail("lock", lock_path);
-    const enum listen_outcome outcome = publish(listener, path, mode);
+    const enum listen_outcome outcome = publish(listener, path, access);
     unlink(lock_path);
     close(lock);
     return outcome;
@@ -128,6 +138,34 @@ static enum listen_outcome inherit(struct listener *listener, int count)
     return LISTEN_READY;
 }
 
+static gid_t find_group(const char *name)
+{
+    const struct group *group = getgrnam(name);
+    if (group)
+        return group->gr_gid;
+    char *end = NULL;
+    const unsigned long number = strtoul(name, &end, 10);
+    return *end || number >= NO_GROUP ? NO_GROUP : (gid_t)number;
+}
+
+/* The system's socket, when root makes it, is the same as the one that systemd makes. */
+static bool choose_access(const struct server_settings *settings, const char *path, struct access *access)
+{
+    *access = (struct access){ NO_GROUP, settings->socket_mode };
+    if (settings->socket_group) {
+        access->group = find_group(settings->socket_group);
+        if (access->group == NO_GROUP) {
+            log_line(LOG_LEVEL_ERROR, "socket-group: there is no group \"%s\"", settings->socket_group);
+            return false;
+        }
+    } else if (access->mode == SOCKET_MODE_UNSET && geteuid() == 0 && strcmp(path, SYSTEM_SOCKET) == 0) {
+        access->group = find_group(SYSTEM_GROUP);
+    }
+    if (access->mode == SOCKET_MODE_UNSET)
+        access->mode = access->group == NO_GROUP ? 0600 : 0660;
+    return true;
+}
+
 enum listen_outcome listener_open(struct listener *listener, const struct server_settings *settings)
 {
     *listener = (struct listener){ .fd = -1 };
@@ -138,7 +176,10 @@ enum listen_outcome listener_open(struct listener *listener, const struct server
     const char *path = settings->socket ? settings->socket : SYSTEM_SOCKET;
     if (!settings->socket && mkdir(SYSTEM_DIRECTORY, 0755) != 0 && errno != EEXIST)
         return fail("create", SYSTEM_DIRECTORY);
-    const enum listen_outcome outcome = create(listener, path, settings->socket_mode);
+    struct access access;
+    if (!choose_access(settings, path, &access))
+        return LISTEN_FAILED;
+    const enum listen_outcome outcome = create(listener, path, access);
     if (outcome == LISTEN_TAKEN && !settings->on_demand)
         log_line(LOG_LEVEL_ERROR, "another daemon is listening on %s", path);
     return outcome;

@@ -1,8 +1,9 @@
-/* DEVICES and EXPLAIN can wait many seconds for a device. They run one at a time, which leaves the rest of the pool
- * to regions, and one that is cancelled is answered at once, even though its thread cannot be stopped. */
+/* DEVICES and EXPLAIN can wait many seconds for a device. One that is cancelled is answered at once, even though its
+ * thread cannot be stopped. */
 #include "daemon/server/queries.h"
 
 #include "daemon/server/admission.h"
+#include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "daemon/service.h"
 #include "lib/common/bytes.h"
@@ -15,22 +16,15 @@
 
 #define NANOSECONDS 1e9
 
-enum query_stage {
-    QUERY_WAITING,
-    QUERY_RUNNING,
-    QUERY_OVER
-};
-
 /* Freed once it is both over and answered. */
 struct query {
     struct work work;
     struct server *server;
     struct chore chore;
-    TAILQ_ENTRY(query) in_waiting;
+    LIST_ENTRY(query) in_server;
     uint32_t topic;
-    enum query_stage stage;
     enum thaw_status cut_short; /* if not THAW_OK, it has been posted with this for an answer */
-    bool answered;
+    bool over, answered;
     char *json;
 };
 
@@ -42,46 +36,47 @@ static char *to_text(json_t *json)
     return text;
 }
 
-static void reply_json(struct connection *connection, uint64_t tag, const char *json)
+static void reply_answer(struct connection *connection, uint64_t tag, const char *text)
 {
-    if (json)
-        reply_text(connection, tag, THAW_OK, json);
+    if (text)
+        reply_text(connection, tag, THAW_OK, text);
     else
         reply_status(connection, tag, THAW_E_NO_MEMORY);
 }
 
-static json_t *server_status(const struct server *server)
+static json_t *describe_server(const struct server *server)
 {
     struct timespec cpu = { 0 };
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     /* clang-format off */
-    return json_pack("{ss si sf sf sI sI sI sI sI sI}",
+    return json_pack("{ss si sf sf sI sI sI}",
                      "version", PACKAGE_VERSION,
                      "pid", (int)getpid(),
                      "uptime_seconds", (double)(uv_hrtime() - server->started_at) / NANOSECONDS,
                      "cpu_seconds", (double)cpu.tv_sec + (double)cpu.tv_nsec / NANOSECONDS,
-                     "clients", (json_int_t)server->counts.clients,
-                     "regions", (json_int_t)server->counts.regions,
-                     "region_bytes", (json_int_t)server->counts.region_bytes,
-                     "dictionaries", (json_int_t)server->counts.dictionaries,
-                     "streams", (json_int_t)server->counts.streams,
-                     "requests_in_flight", (json_int_t)server->counts.requests);
+                     "users", (json_int_t)server->counts.users,
+                     "requests_in_flight", (json_int_t)server->counts.requests,
+                     "limit_refusals", (json_int_t)server->counts.limit_refusals);
     /* clang-format on */
 }
 
-static void answer_status(const struct call *call)
+static void answer_at_once(const struct call *call)
 {
     const struct server *server = call->connection->server;
-    json_t *status = server_status(server);
-    const bool whole = json_object_update_new(status, service_status(server->service)) == 0;
-    char *text = to_text(status);
-    reply_json(call->connection, call->tag, whole ? text : NULL);
+    json_t *status = describe_server(server);
+    char *text = NULL;
+    if (json_object_update_new(status, quota_describe(server)) == 0 &&
+        json_object_update_new(status, service_status(server->service)) == 0)
+        text = call->body.query.topic == THAW_TOPIC_METRICS ? service_metrics(server->service, status)
+                                                            : to_text(json_incref(status));
+    json_decref(status);
+    reply_answer(call->connection, call->tag, text);
     free(text);
 }
 
 static void free_if_done(struct query *query)
 {
-    if (query->stage == QUERY_OVER && query->answered) {
+    if (query->over && query->answered) {
         free(query->json);
         work_free(&query->work);
     }
@@ -92,7 +87,7 @@ static void answer(struct operation *operation)
     struct query *query = (struct query *)operation;
     const enum thaw_status status = query->cut_short != THAW_OK ? query->cut_short : query->work.request.jobs->status;
     if (status == THAW_OK)
-        reply_json(operation->connection, operation->tag, query->json);
+        reply_answer(operation->connection, operation->tag, query->json);
     else
         reply_status(operation->connection, operation->tag, status);
     work_end(&query->work);
@@ -108,25 +103,16 @@ static void run(struct chore *chore)
                                                              : service_explain(service, query->work.request.jobs));
 }
 
-static void after_run(struct chore *chore);
-
-static void run_next(struct server *server)
+static void mark_over(struct query *query)
 {
-    struct query *query = TAILQ_FIRST(&server->waiting_queries);
-    if (server->running_query || !query)
-        return;
-    TAILQ_REMOVE(&server->waiting_queries, query, in_waiting);
-    query->stage = QUERY_RUNNING;
-    server->running_query = query;
-    chore_start(server, &query->chore, run, after_run);
+    LIST_REMOVE(query, in_server);
+    query->over = true;
 }
 
 static void after_run(struct chore *chore)
 {
     struct query *query = CONTAINER_OF(chore, struct query, chore);
-    query->server->running_query = NULL;
-    run_next(query->server);
-    query->stage = QUERY_OVER;
+    mark_over(query);
     if (query->cut_short == THAW_OK)
         answer(&query->work.operation);
     else
@@ -138,10 +124,9 @@ static void cut_short(struct query *query, enum thaw_status status)
     if (query->cut_short != THAW_OK)
         return;
     query->cut_short = status;
-    if (query->stage == QUERY_WAITING) {
-        TAILQ_REMOVE(&query->server->waiting_queries, query, in_waiting);
-        query->stage = QUERY_OVER;
-    }
+    atomic_store(&query->work.request.cancelled, true);
+    if (chore_withdraw(&query->chore))
+        mark_over(query);
     operation_post(&query->work.operation);
 }
 
@@ -152,10 +137,10 @@ static void cancel(struct operation *operation)
 
 void queries_abandon(struct server *server)
 {
-    while (!TAILQ_EMPTY(&server->waiting_queries))
-        cut_short(TAILQ_FIRST(&server->waiting_queries), THAW_E_SHUTDOWN);
-    if (server->running_query)
-        cut_short(server->running_query, THAW_E_SHUTDOWN);
+    for (struct query *query = LIST_FIRST(&server->queries), *next = NULL; query; query = next) {
+        next = LIST_NEXT(query, in_server);
+        cut_short(query, THAW_E_SHUTDOWN);
+    }
 }
 
 static void begin_query(const struct call *call)
@@ -171,19 +156,18 @@ static void begin_query(const struct call *call)
     query->server = server;
     query->topic = wanted->topic;
     query->cut_short = THAW_OK;
-    query->answered = false;
+    query->over = query->answered = false;
     query->json = NULL;
 
     struct job *job = query->work.request.jobs;
     admit(&admission, &(struct thaw_wire_item){ .input = wanted->input, .params = wanted->params }, job);
     if (job->status != THAW_OK) {
-        query->stage = QUERY_OVER;
+        query->over = true;
         answer(&query->work.operation);
         return;
     }
-    query->stage = QUERY_WAITING;
-    TAILQ_INSERT_TAIL(&server->waiting_queries, query, in_waiting);
-    run_next(server);
+    LIST_INSERT_HEAD(&server->queries, query, in_server);
+    chore_start(call->connection->user, LANE_SLOW, &query->chore, run, after_run);
 }
 
 void handle_query(const struct call *call)
@@ -192,12 +176,12 @@ void handle_query(const struct call *call)
     const struct thaw_wire_query bare = { .topic = wanted->topic };
     if (!check_reserved(call, wanted->reserved))
         return;
-    if (wanted->topic < THAW_TOPIC_STATUS || wanted->topic > THAW_TOPIC_EXPLAIN)
+    if (wanted->topic < THAW_TOPIC_STATUS || wanted->topic > THAW_TOPIC_METRICS)
         refuse(call->connection, call->tag, THAW_E_UNSUPPORTED, "unknown topic %" PRIu32, wanted->topic);
     else if (wanted->topic != THAW_TOPIC_EXPLAIN && memcmp(wanted, &bare, sizeof bare) != 0)
         refuse(call->connection, call->tag, THAW_E_UNSUPPORTED, "this topic takes no input or parameters");
-    else if (wanted->topic == THAW_TOPIC_STATUS)
-        answer_status(call);
+    else if (wanted->topic == THAW_TOPIC_STATUS || wanted->topic == THAW_TOPIC_METRICS)
+        answer_at_once(call);
     else
         begin_query(call);
 }

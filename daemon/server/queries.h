@@ -1,4 +1,4 @@
-/* Questions that are answered in JSON. */
+/* Questions that are answered in text. */
 #ifndef THAW_QUERIES_H
 #define THAW_QUERIES_H
 

@@ -1,7 +1,9 @@
 #include "daemon/server/regions.h"
 
+#include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/resource.h"
+#include "daemon/service.h"
 #include "lib/common/bytes.h"
 
 #include <errno.h>
@@ -26,9 +28,11 @@ struct registration {
     struct operation operation;
     struct chore chore;
     struct resource *region;
-    uint32_t id;
-    int fd, error;
+    struct thaw_wire_device_region wanted;
+    int fd;
     atomic_bool cancelled;
+    enum thaw_status status;
+    const char *why; /* or NULL; static */
 };
 
 static void unmap(struct chore *chore)
@@ -43,9 +47,8 @@ static void after_unmap(struct chore *chore)
 {
     struct resource *region = CONTAINER_OF(chore, struct resource, disposal);
     struct connection *owner = region->owner;
-    owner->region_bytes -= region->memory.size;
-    owner->server->counts.region_bytes -= region->memory.size;
-    owner->server->counts.regions--;
+    quota_remove(owner, QUOTA_REGION_BYTES, region->memory.size);
+    quota_remove(owner, QUOTA_REGIONS, 1);
     if (region->unregistering) {
         reply_status(owner, region->unregistering->tag, THAW_OK);
         operation_end(region->unregistering);
@@ -56,7 +59,7 @@ static void after_unmap(struct chore *chore)
 
 static void dispose(struct resource *region)
 {
-    chore_start(region->owner->server, &region->disposal, unmap, after_unmap);
+    chore_start(region->owner->user, LANE_MEMORY, &region->disposal, unmap, after_unmap);
 }
 
 /* Every page is faulted in here, so that neither the loop nor an engine waits for one. Returns 0 or an errno. */
@@ -81,25 +84,43 @@ static int map_pages(struct registration *registration)
 static void map(struct chore *chore)
 {
     struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
-    registration->error = map_pages(registration);
+    const int error = map_pages(registration);
+    close(registration->fd);
+    if (error == ECANCELED) {
+        registration->status = THAW_E_CANCELLED;
+    } else if (error != 0) {
+        registration->status = error == ENOMEM ? THAW_E_NO_MEMORY : THAW_E_BAD_REGION;
+        registration->why = strerrordesc_np(error);
+    }
+}
+
+static void import(struct chore *chore)
+{
+    struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
+    struct resource *region = registration->region;
+    registration->status = atomic_load(&registration->cancelled)
+                               ? THAW_E_CANCELLED
+                               : service_import(region->owner->server->service, &region->memory, registration->fd,
+                                                &registration->wanted, &registration->why);
     close(registration->fd);
 }
 
-static void after_map(struct chore *chore)
+static void conclude(struct chore *chore)
 {
     struct registration *registration = CONTAINER_OF(chore, struct registration, chore);
     struct connection *connection = registration->operation.connection;
-    int error = registration->error;
-    if (error == 0 && !thawlib_table_add(&connection->regions, registration->id, registration->region))
-        error = ENOMEM;
+    struct resource *region = registration->region;
+    enum thaw_status status = registration->status;
+    if (status == THAW_OK && !thawlib_table_add(&connection->regions, registration->wanted.region.id, region))
+        status = THAW_E_NO_MEMORY;
 
-    if (error == 0 || error == ECANCELED)
-        reply_status(connection, registration->operation.tag, error == 0 ? THAW_OK : THAW_E_CANCELLED);
+    if (registration->status != THAW_OK && registration->why)
+        refuse(connection, registration->operation.tag, status, "cannot %s the region: %s",
+               region->on_device ? "import" : "map", registration->why);
     else
-        refuse(connection, registration->operation.tag, error == ENOMEM ? THAW_E_NO_MEMORY : THAW_E_BAD_REGION,
-               "cannot map the region: %s", strerror(error));
-    if (error != 0)
-        resource_unref(registration->region);
+        reply_status(connection, registration->operation.tag, status);
+    if (status != THAW_OK)
+        resource_unref(region);
     connection->held = false;
     operation_end(&registration->operation);
     free(registration);
@@ -110,13 +131,20 @@ static void cancel_registration(struct operation *operation)
     atomic_store(&((struct registration *)operation)->cancelled, true);
 }
 
-/* NULL if there is none. The seals come first: asking for them never waits on a file system, and they make the
- * size that is read next final. A file that could shrink would turn a write into SIGBUS. */
+/* These two give NULL if there is none. */
+static const char *delivery_fault(int fd)
+{
+    if (fd == FD_SOCKET)
+        return "the descriptor is a socket";
+    if (fd == FD_SEVERAL)
+        return "more than one descriptor came with the message";
+    return fd < 0 ? "no descriptor came with the message" : NULL;
+}
+
+/* The seals come first: asking for them never waits on a file system, and they make the size that is read next final.
+ * A file that could shrink would turn a write into SIGBUS. */
 static const char *memfd_fault(int fd, uint64_t size, struct stat *file)
 {
-    if (fd < 0)
-        return fd == FD_SEVERAL ? "more than one descriptor came with the message"
-                                : "no descriptor came with the message";
     const int seals = fcntl(fd, F_GET_SEALS);
     struct statfs file_system;
     if (seals < 0 || fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC || fstat(fd, file) != 0)
@@ -132,6 +160,28 @@ static const char *memfd_fault(int fd, uint64_t size, struct stat *file)
     return NULL;
 }
 
+static bool is_on_device(const struct thaw_wire_region *region)
+{
+    return region->kind != THAW_WIRE_REGION_MEMFD;
+}
+
+static bool read_request(const struct call *call, struct thaw_wire_device_region *wanted)
+{
+    const struct thaw_wire_header *header = &call->message->header;
+    const struct thaw_wire_region *region = &call->body.region;
+    const size_t size = is_on_device(region) ? sizeof *wanted : sizeof *region;
+    if (region->kind > THAW_WIRE_REGION_DMA_BUF) {
+        refuse(call->connection, call->tag, THAW_E_UNSUPPORTED, "unknown kind of region %" PRIu32, region->kind);
+    } else if (header->size != sizeof *header + size) {
+        refuse(call->connection, call->tag, THAW_E_PROTOCOL, "REGISTER_REGION takes %zu bytes, not %" PRIu32,
+               sizeof *header + size, header->size);
+    } else {
+        memcpy(wanted, call->message->bytes + sizeof *header, size);
+        return true;
+    }
+    return false;
+}
+
 static bool check_region(const struct call *call, int fd, struct stat *file)
 {
     struct connection *connection = call->connection;
@@ -139,13 +189,15 @@ static bool check_region(const struct call *call, int fd, struct stat *file)
     const struct server_limits *limits = connection->limits;
     if (!check_new_id(call, &connection->regions, wanted->id, "region") ||
         !check_limit(call, connection->regions.count, 1, limits->regions, "max-regions") ||
-        !check_limit(call, connection->region_bytes, wanted->size, limits->region_bytes, "max-region-bytes"))
+        !check_limit(call, connection->used[QUOTA_REGION_BYTES], wanted->size, limits->region_bytes,
+                     "max-region-bytes") ||
+        !check_quota(call, QUOTA_REGIONS, 1) || !check_quota(call, QUOTA_REGION_BYTES, wanted->size))
         return false;
 
-    const char *fault = memfd_fault(fd, wanted->size, file);
-    if (wanted->kind != THAW_WIRE_REGION_MEMFD)
-        refuse(connection, call->tag, THAW_E_UNSUPPORTED, "unknown kind of region %" PRIu32, wanted->kind);
-    else if (wanted->size == 0)
+    const char *fault = delivery_fault(fd);
+    if (!fault && !is_on_device(wanted))
+        fault = memfd_fault(fd, wanted->size, file);
+    if (wanted->size == 0)
         refuse(connection, call->tag, THAW_E_INVALID, "a region cannot be empty");
     else if (fd == FD_LOST)
         refuse(connection, call->tag, THAW_E_LIMIT, "the daemon is out of file descriptors");
@@ -157,10 +209,11 @@ static bool check_region(const struct call *call, int fd, struct stat *file)
 }
 
 /* Takes the descriptor unless it fails. */
-static bool begin_registration(const struct call *call, int fd, uint64_t inode)
+static bool begin_registration(const struct call *call, const struct thaw_wire_device_region *wanted, int fd,
+                               uint64_t inode)
 {
     struct connection *connection = call->connection;
-    const uint64_t size = call->body.region.size;
+    const uint64_t size = wanted->region.size;
     struct resource *region = resource_create(connection, size, dispose);
     if (!region) {
         reply_status(connection, call->tag, THAW_E_NO_MEMORY);
@@ -172,19 +225,24 @@ static bool begin_registration(const struct call *call, int fd, uint64_t inode)
         return false;
     }
 
-    region->memory.pinnable = true;
+    region->on_device = is_on_device(&wanted->region);
+    region->memory.pinnable = !region->on_device;
     region->inode = inode;
-    connection->region_bytes += size;
-    connection->server->counts.region_bytes += size;
-    connection->server->counts.regions++;
+    quota_add(connection, QUOTA_REGION_BYTES, size);
+    quota_add(connection, QUOTA_REGIONS, 1);
 
     registration->operation.cancel = cancel_registration;
     registration->region = region;
-    registration->id = call->body.region.id;
+    registration->wanted = *wanted;
+    registration->status = THAW_OK;
+    registration->why = NULL;
     registration->fd = fd;
     atomic_init(&registration->cancelled, false);
     connection->held = true;
-    chore_start_sized(connection->server, &registration->chore, size, map, after_map);
+    if (region->on_device)
+        chore_start(connection->user, LANE_SLOW, &registration->chore, import, conclude);
+    else
+        chore_start_sized(connection->user, &registration->chore, size, map, conclude);
     return true;
 }
 
@@ -192,9 +250,11 @@ void handle_register(const struct call *call)
 {
     const int fd = transport_take_fd(&call->connection->transport);
     struct stat file = { 0 };
-    const bool begun = check_region(call, fd, &file) && begin_registration(call, fd, file.st_ino);
+    struct thaw_wire_device_region wanted = { 0 };
+    const bool begun = read_request(call, &wanted) && check_region(call, fd, &file) &&
+                       begin_registration(call, &wanted, fd, file.st_ino);
     if (!begun && fd >= 0)
-        close(fd);
+        user_discard(call->connection->user, fd);
 }
 
 void handle_unregister(const struct call *call)

@@ -1,4 +1,4 @@
-/* Regions: a client's memfds, checked and mapped. */
+/* Regions: a client's memfds, checked and mapped, and the GPU memory that it has exported. */
 #ifndef THAW_REGIONS_H
 #define THAW_REGIONS_H
 

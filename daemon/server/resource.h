@@ -11,6 +11,7 @@ struct resource {
     unsigned references;
     uint64_t last_admission; /* that took a reference */
     uint64_t inode;          /* of a region: one memfd may be registered twice */
+    bool on_device;          /* a region whose addresses the host must not touch */
 
     void (*dispose)(struct resource *resource); /* on the last reference; ends in resource_free */
     struct chore disposal;

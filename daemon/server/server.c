@@ -2,7 +2,10 @@
 
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/pacing.h"
 #include "daemon/server/queries.h"
+#include "daemon/service.h"
+#include "lib/common/clock.h"
 
 #include <errno.h>
 #include <string.h>
@@ -12,8 +15,8 @@
 enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 50,
-    DRAIN_MS = 30000,
-    LEAVE_MS = 2000
+    LEAVE_MS = 2000,
+    WATCHDOG_BEATS = 4 /* in the time that the service manager allows */
 };
 
 static void on_arrival(uv_poll_t *poll, int status, int events);
@@ -88,8 +91,10 @@ static void leave(struct server *server)
 {
     server->phase = SERVER_LEAVING;
     uv_timer_start(&server->deadline, on_patience_lost, LEAVE_MS, 0);
-    for (struct connection *each = LIST_FIRST(&server->connections); each; each = LIST_NEXT(each, in_server))
+    for (struct connection *each = LIST_FIRST(&server->connections); each; each = LIST_NEXT(each, in_server)) {
+        connection_shut_down(each);
         operations_cancel_all(each);
+    }
 }
 
 static void on_drain_overdue(uv_timer_t *timer)
@@ -102,10 +107,10 @@ static void drain(struct server *server)
     sd_notify(0, "STOPPING=1");
     stop_listening(server);
     server->phase = SERVER_DRAINING;
-    uv_timer_start(&server->deadline, on_drain_overdue, DRAIN_MS, 0);
+    uv_timer_start(&server->deadline, on_drain_overdue, server->settings->drain_seconds * UINT64_C(1000), 0);
     queries_abandon(server);
     for (struct connection *each = LIST_FIRST(&server->connections); each; each = LIST_NEXT(each, in_server))
-        connection_end(each, 0, THAW_E_SHUTDOWN, "the daemon is shutting down");
+        connection_wake(each);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -134,17 +139,33 @@ static void await_idle(struct server *server)
         uv_timer_start(&server->deadline, on_idle, seconds * 1000, 0);
 }
 
+static void stay_awake(uv_idle_t *handle)
+{
+    (void)handle;
+}
+
+/* A query that waits for a stuck driver has been answered, and is not waited for. */
+static bool all_have_left(const struct server *server)
+{
+    return server->used[QUOTA_CONNECTIONS] == 0 && server->lanes[LANE_MEMORY].running == 0 &&
+           server->lanes[LANE_CLOSING].running == 0;
+}
+
 /* Callbacks only note what has changed. Here, before the loop sleeps, the consequences are drawn. */
 static void before_poll(uv_prepare_t *handle)
 {
     struct server *server = handle->loop->data;
     connections_settle(server);
-    if (server->phase == SERVER_RUNNING && server->counts.clients == 0)
+    if (pacing_next_round(server))
+        uv_idle_start(&server->keep_awake, stay_awake);
+    else
+        uv_idle_stop(&server->keep_awake);
+    if (server->phase == SERVER_RUNNING && server->used[QUOTA_CONNECTIONS] == 0)
         await_idle(server);
-    if (server->phase == SERVER_DRAINING && server->counts.requests == 0)
+    if (server->phase == SERVER_DRAINING && server->counts.requests == 0 && server->counts.unfinished_streams == 0)
         leave(server);
-    if (server->phase == SERVER_LEAVING && server->counts.clients == 0 &&
-        server->counts.chores == (server->running_query ? 1 : 0))
+    connections_settle(server);
+    if (server->phase == SERVER_LEAVING && all_have_left(server))
         uv_stop(&server->loop);
 }
 
@@ -155,6 +176,8 @@ static int start_handles(struct server *server)
 
     uv_timer_init(&server->loop, &server->deadline);
     uv_timer_init(&server->loop, &server->accept_retry);
+    uv_timer_init(&server->loop, &server->replay_overdue);
+    uv_idle_init(&server->loop, &server->keep_awake);
     uv_prepare_init(&server->loop, &server->before_poll);
     uv_prepare_start(&server->before_poll, before_poll);
     int error = mailbox_open(&server->mailbox, &server->loop);
@@ -178,7 +201,6 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
     *server = (struct server){ .settings = settings, .listener.fd = -1, .started_at = uv_hrtime() };
     LIST_INIT(&server->connections);
     STAILQ_INIT(&server->woken);
-    TAILQ_INIT(&server->waiting_queries);
     if (!loop_works(uv_loop_init(&server->loop)))
         return LISTEN_FAILED;
     server->loop.data = server;
@@ -193,14 +215,34 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
     return outcome;
 }
 
+/* Nothing can interrupt a driver, so a wait for one that has lasted two beats is left to the service manager. */
+static void on_watchdog(uv_timer_t *timer)
+{
+    const struct server *server = timer->loop->data;
+    const uint64_t stalled_ms = service_stalled_ns(server->service) / MILLISECOND;
+    if (stalled_ms <= 2 * uv_timer_get_repeat(timer))
+        sd_notify(0, "WATCHDOG=1");
+    else
+        log_line(LOG_LEVEL_ERROR, "a device has been stuck for %.1f s", (double)stalled_ms / 1000);
+}
+
+static void start_watchdog(struct server *server)
+{
+    uint64_t microseconds = 0;
+    uv_timer_init(&server->loop, &server->watchdog);
+    if (sd_watchdog_enabled(0, &microseconds) > 0)
+        uv_timer_start(&server->watchdog, on_watchdog, 0, microseconds / 1000 / WATCHDOG_BEATS + 1);
+}
+
 bool server_run(struct server *server, struct service *service)
 {
     server->service = service;
     uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
     log_line(LOG_LEVEL_INFO, "listening on %s", server->listener.path ? server->listener.path : "systemd's socket");
     sd_notify(0, "READY=1");
+    start_watchdog(server);
     uv_run(&server->loop, UV_RUN_DEFAULT);
-    return server->counts.clients == 0 && server->counts.chores == 0;
+    return all_have_left(server) && server->lanes[LANE_SLOW].running == 0;
 }
 
 static void close_handle(uv_handle_t *handle, void *context)
@@ -216,4 +258,5 @@ void server_close(struct server *server)
     listener_close(&server->listener);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    users_free(server);
 }

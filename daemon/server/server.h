@@ -2,16 +2,18 @@
 #ifndef THAW_SERVER_H
 #define THAW_SERVER_H
 
+#include "daemon/server/lane.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/operation.h"
 #include "daemon/server/settings.h"
+#include "lib/common/table.h"
 
 #include <sys/queue.h>
 #include <uv.h>
 
 enum server_phase {
     SERVER_RUNNING,
-    SERVER_DRAINING, /* work in flight finishes */
+    SERVER_DRAINING, /* work in flight finishes, and open streams go on */
     SERVER_LEAVING   /* what is left is cancelled, and the last replies go out */
 };
 
@@ -22,8 +24,10 @@ struct server {
 
     uv_loop_t loop;
     uv_prepare_t before_poll;
+    uv_idle_t keep_awake; /* while some connection waits for the next round */
     uv_signal_t signals[2];
     uv_timer_t deadline; /* of the idle time, then of each phase */
+    uv_timer_t replay_overdue, watchdog;
 
     struct listener listener;
     uv_poll_t arrivals;
@@ -33,12 +37,17 @@ struct server {
     struct mailbox mailbox;
     LIST_HEAD(, connection) connections;
     STAILQ_HEAD(, connection) woken;
-    TAILQ_HEAD(, query) waiting_queries;
-    struct query *running_query;
+    LIST_HEAD(, query) queries; /* that are not over */
 
-    uint64_t started_at, last_client, last_admission;
+    struct table users;
+    LIST_HEAD(, user) users_with_paused;
+    struct lane lanes[LANE_COUNT];
+    uint64_t used[QUOTA_COUNT];
+
+    uint64_t started_at, last_client, last_admission, round;
     struct {
-        uint64_t clients, regions, region_bytes, dictionaries, streams, requests, chores;
+        uint64_t users; /* who are connected */
+        uint64_t requests, unfinished_streams, limit_refusals;
     } counts;
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/server/streams.h"
 
 #include "daemon/server/admission.h"
+#include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "daemon/service.h"
 #include "lib/common/bytes.h"
@@ -9,13 +10,17 @@
 #include <stdlib.h>
 
 struct client_stream {
+    struct connection *owner;
     struct feed_context feeds;
     struct thaw_wire_params params; /* with no dictionary id: the client may unload it and use the id again */
     struct resource *dictionary;
     struct feed *feed;                 /* in flight */
     struct thaw_wire_progress failure; /* what later feeds are told */
+    uint64_t window_bytes;             /* that its user is charged */
     bool finished, closed;
-    struct chore disposal;
+    bool ended; /* in any way */
+    bool releasing;
+    struct chore release;
 };
 
 struct feed {
@@ -25,27 +30,65 @@ struct feed {
     bool last;
 };
 
+/* False if the stream has grown past what its user, or all users, may hold. */
+static bool charge_window(struct client_stream *stream)
+{
+    const uint64_t held = stream->feeds.state ? stream->feeds.state->held : 0, before = stream->window_bytes;
+    const bool allowed = held <= before || !quota_excess(stream->owner->user, QUOTA_WINDOW_BYTES, held - before).key;
+    if (allowed) {
+        quota_remove(stream->owner, QUOTA_WINDOW_BYTES, before);
+        quota_add(stream->owner, QUOTA_WINDOW_BYTES, held);
+        stream->window_bytes = held;
+    }
+    return allowed;
+}
+
 static void release_state(struct chore *chore)
 {
-    struct decoder_state *state = CONTAINER_OF(chore, struct client_stream, disposal)->feeds.state;
+    struct decoder_state *state = CONTAINER_OF(chore, struct client_stream, release)->feeds.state;
     state->release(state);
 }
 
-/* The state goes first, as it may refer to the dictionary. */
-static void free_stream(struct chore *chore)
+/* The state has gone first, as it may refer to the dictionary. */
+static void free_if_closed(struct client_stream *stream)
 {
-    struct client_stream *stream = CONTAINER_OF(chore, struct client_stream, disposal);
+    if (!stream->closed || stream->releasing)
+        return;
     resource_unref(stream->dictionary);
+    connection_unref(stream->owner);
     free(stream);
 }
 
-static void dispose(struct server *server, struct client_stream *stream)
+static void after_release(struct chore *chore)
 {
-    server->counts.streams--;
-    if (stream->feeds.state)
-        chore_start(server, &stream->disposal, release_state, free_stream);
-    else
-        free_stream(&stream->disposal);
+    struct client_stream *stream = CONTAINER_OF(chore, struct client_stream, release);
+    stream->releasing = false;
+    stream->feeds.state = NULL;
+    charge_window(stream);
+    free_if_closed(stream);
+}
+
+/* For a stream that will decode no more, and has no feed in flight. */
+static void wind_up(struct client_stream *stream)
+{
+    struct connection *owner = stream->owner;
+    owner->unfinished_streams -= !stream->ended;
+    owner->server->counts.unfinished_streams -= !stream->ended;
+    stream->ended = true;
+    if (stream->closed)
+        quota_remove(owner, QUOTA_STREAMS, 1);
+    if (!stream->releasing && stream->feeds.state) {
+        stream->releasing = true;
+        chore_start(owner->user, LANE_MEMORY, &stream->release, release_state, after_release);
+    }
+    free_if_closed(stream);
+}
+
+static void close_stream(struct client_stream *stream)
+{
+    stream->closed = true;
+    if (!stream->feed)
+        wind_up(stream);
 }
 
 static void create_stream(const struct call *call, struct resource *dictionary)
@@ -62,7 +105,11 @@ static void create_stream(const struct call *call, struct resource *dictionary)
     stream->dictionary = dictionary;
     if (dictionary)
         dictionary->references++;
-    connection->server->counts.streams++;
+    stream->owner = connection;
+    connection->references++;
+    connection->unfinished_streams++;
+    connection->server->counts.unfinished_streams++;
+    quota_add(connection, QUOTA_STREAMS, 1);
     reply_status(connection, call->tag, THAW_OK);
 }
 
@@ -71,7 +118,8 @@ void handle_open_stream(const struct call *call)
     struct connection *connection = call->connection;
     const struct thaw_wire_stream *wanted = &call->body.stream;
     if (!check_reserved(call, wanted->reserved) || !check_new_id(call, &connection->streams, wanted->id, "stream") ||
-        !check_limit(call, connection->streams.count, 1, connection->limits->streams, "max-streams"))
+        !check_limit(call, connection->streams.count, 1, connection->limits->streams, "max-streams") ||
+        !check_quota(call, QUOTA_STREAMS, 1))
         return;
     if (!params_supported(&wanted->params, service_formats())) {
         refuse(connection, call->tag, THAW_E_UNSUPPORTED, "the format, the engine or a flag is not supported");
@@ -97,7 +145,12 @@ static void complete_feed(struct operation *operation)
 {
     struct feed *feed = (struct feed *)operation;
     struct client_stream *stream = feed->stream;
-    const struct job *job = feed->work.request.jobs;
+    struct job *job = feed->work.request.jobs;
+    if (!charge_window(stream) && job->status == THAW_OK) {
+        stream->owner->server->counts.limit_refusals++;
+        job->status = THAW_E_WINDOW_BYTES;
+        job->room_wanted = 0;
+    }
     const struct thaw_wire_progress progress = { .status = job->status,
                                                  .engine = job->engine_used,
                                                  .flags = progress_flags(feed, job),
@@ -112,8 +165,8 @@ static void complete_feed(struct operation *operation)
     stream->finished = (progress.flags & THAW_WIRE_FINISHED) != 0;
     stream->failure =
         (struct thaw_wire_progress){ .status = job->status, .engine = job->engine_used, .detail = job->detail };
-    if (stream->closed)
-        dispose(operation->connection->server, stream);
+    if (stream->finished || stream->closed || job->status != THAW_OK)
+        wind_up(stream);
     work_end(&feed->work);
     work_free(&feed->work);
 }
@@ -173,15 +226,13 @@ void handle_close_stream(const struct call *call)
     if (!stream || !acknowledge_after(connection, call->tag, stream->feed ? &stream->feed->work.operation : NULL))
         return;
     thawlib_table_take(&connection->streams, call->body.id.id);
-    stream->closed = true;
-    if (!stream->feed)
-        dispose(connection->server, stream);
+    close_stream(stream);
 }
 
 void streams_drop_all(struct connection *connection)
 {
     size_t cursor = 0;
     for (struct client_stream *each; (each = thawlib_table_next(&connection->streams, &cursor));)
-        dispose(connection->server, each);
+        close_stream(each);
     thawlib_table_clear(&connection->streams);
 }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,12 +15,14 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are copi
 enum {
     INPUT_CAPACITY = 128 << 10,
     FIRST_OUTPUT_CAPACITY = 4 << 10,
-    KEPT_OUTPUT_CAPACITY = 2 << 20
+    KEPT_OUTPUT_CAPACITY = 256 << 10,
+    MOST_FDS = 253 /* in one message, by the kernel's SCM_MAX_FD; it would close the rest on this thread */
 };
 
-bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_poll_cb on_event)
+bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_poll_cb on_event, fd_discarder *discard)
 {
-    *transport = (struct transport){ .on_event = on_event, .fd = fd, .input = malloc(INPUT_CAPACITY) };
+    *transport =
+        (struct transport){ .on_event = on_event, .discard = discard, .fd = fd, .input = malloc(INPUT_CAPACITY) };
     transport->passed[0].fd = transport->passed[1].fd = FD_NONE;
     if (transport->input && uv_poll_init(loop, &transport->poll, fd) == 0)
         return true;
@@ -27,19 +30,29 @@ bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_pol
     return false;
 }
 
-static void discard_fd(struct passed_fd *passed)
+static void discard_fd(struct transport *transport, struct passed_fd *passed)
 {
     if (passed->fd >= 0)
-        close(passed->fd);
+        transport->discard(transport, passed->fd);
     passed->fd = FD_NONE;
+}
+
+/* Unread input may hold descriptors, which are closed with the socket. */
+static void close_socket(struct transport *transport)
+{
+    int unread = 0;
+    if (shutdown(transport->fd, SHUT_RDWR) == 0 && ioctl(transport->fd, FIONREAD, &unread) == 0 && unread == 0)
+        close(transport->fd);
+    else
+        transport->discard(transport, transport->fd);
 }
 
 void transport_close(struct transport *transport, uv_close_cb on_closed)
 {
     uv_close((uv_handle_t *)&transport->poll, on_closed);
-    discard_fd(&transport->passed[0]);
-    discard_fd(&transport->passed[1]);
-    close(transport->fd);
+    discard_fd(transport, &transport->passed[0]);
+    discard_fd(transport, &transport->passed[1]);
+    close_socket(transport);
     free(transport->input);
     free(transport->large);
     free(transport->output);
@@ -61,8 +74,14 @@ void transport_watch(struct transport *transport, bool input)
     transport->events = events;
 }
 
-/* A control buffer that is too short still receives some descriptors, so all but a lone one are closed. */
-static int lone_fd(struct msghdr *header)
+static bool is_socket(int fd)
+{
+    int type = 0;
+    return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof type }) == 0;
+}
+
+/* A truncated control message still brings some descriptors, so all but a lone one are discarded. */
+static int lone_fd(struct transport *transport, struct msghdr *header)
 {
     const bool truncated = (header->msg_flags & MSG_CTRUNC) != 0;
     const struct cmsghdr *control = CMSG_FIRSTHDR(header);
@@ -73,10 +92,12 @@ static int lone_fd(struct msghdr *header)
     for (size_t i = 0; i < count; i++) {
         int fd = FD_NONE;
         memcpy(&fd, CMSG_DATA(control) + i * sizeof fd, sizeof fd);
-        if (count == 1 && !truncated)
+        if (count == 1 && !truncated && !is_socket(fd))
             return fd;
-        close(fd);
+        transport->discard(transport, fd);
     }
+    if (count == 1 && !truncated)
+        return FD_SOCKET;
     return count > 0 ? FD_SEVERAL : FD_LOST;
 }
 
@@ -84,7 +105,7 @@ static uint32_t read_some(struct transport *transport, struct iovec room)
 {
     union {
         struct cmsghdr aligned;
-        char bytes[CMSG_SPACE(sizeof(int))];
+        char bytes[CMSG_SPACE(MOST_FDS * sizeof(int))];
     } control;
     struct msghdr header = {
         .msg_iov = &room, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control
@@ -99,7 +120,7 @@ static uint32_t read_some(struct transport *transport, struct iovec room)
 
     const uint64_t from = transport->received;
     transport->received += (uint64_t)size;
-    transport->passed[1] = (struct passed_fd){ lone_fd(&header), from, transport->received };
+    transport->passed[1] = (struct passed_fd){ lone_fd(transport, &header), from, transport->received };
     return (uint32_t)size;
 }
 
@@ -119,14 +140,23 @@ static void read_input(struct transport *transport)
         kept + read_some(transport, (struct iovec){ transport->input + kept, INPUT_CAPACITY - kept });
 }
 
-void transport_receive(struct transport *transport, int status, int events)
+bool transport_read(struct transport *transport)
+{
+    if (!transport->readable)
+        return false;
+    transport->readable = false;
+    read_input(transport);
+    return true;
+}
+
+void transport_notice(struct transport *transport, int status, int events)
 {
     if (status < 0)
         give_up(transport);
     else if (events & UV_DISCONNECT)
         transport->hung_up = true;
     else if (events & transport->events & UV_READABLE)
-        read_input(transport);
+        transport->readable = true;
 }
 
 /* The kernel joins earlier bytes to those that carry a descriptor, so all that is known of a descriptor is that its
@@ -140,13 +170,13 @@ static bool came_with(const struct passed_fd *passed, uint64_t position)
 static enum framing await_more(struct transport *transport)
 {
     if (came_with(&transport->passed[1], transport->next_position)) {
-        discard_fd(&transport->passed[0]);
+        discard_fd(transport, &transport->passed[0]);
         transport->passed[0] = transport->passed[1];
         transport->passed[1].fd = FD_NONE;
     }
-    discard_fd(&transport->passed[1]);
+    discard_fd(transport, &transport->passed[1]);
     if (!came_with(&transport->passed[0], transport->next_position))
-        discard_fd(&transport->passed[0]);
+        discard_fd(transport, &transport->passed[0]);
     return FRAMING_INCOMPLETE;
 }
 
@@ -159,16 +189,16 @@ static enum framing make_current(struct transport *transport, const uint8_t *byt
     return FRAMING_MESSAGE;
 }
 
-static enum framing begin_large(struct transport *transport, uint32_t size)
+bool transport_allocate(struct transport *transport, uint32_t size)
 {
     transport->large = malloc(size);
     if (!transport->large)
-        return FRAMING_NO_MEMORY;
+        return false;
     transport->large_size = size;
     transport->large_filled = transport->input_end - transport->input_start;
     memcpy(transport->large, transport->input + transport->input_start, transport->large_filled);
     transport->input_start = transport->input_end = 0;
-    return await_more(transport);
+    return true;
 }
 
 enum framing transport_next(struct transport *transport, uint64_t max_size, struct message *message)
@@ -191,7 +221,7 @@ enum framing transport_next(struct transport *transport, uint64_t max_size, stru
     if (size > max_size)
         return FRAMING_TOO_LONG;
     if (size > available)
-        return size > INPUT_CAPACITY ? begin_large(transport, size) : await_more(transport);
+        return size > INPUT_CAPACITY ? FRAMING_LARGE : await_more(transport);
     transport->input_start += size;
     return make_current(transport, bytes, message);
 }

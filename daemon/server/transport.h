@@ -7,7 +7,7 @@
 #include <thaw/protocol.h>
 #include <uv.h>
 
-/* Its bytes last until the next transport_next or transport_receive. */
+/* Its bytes last until the next transport_next or transport_read. */
 struct message {
     struct thaw_wire_header header;
     const uint8_t *bytes; /* from the header on; not aligned */
@@ -18,14 +18,15 @@ enum framing {
     FRAMING_MESSAGE,
     FRAMING_TOO_SHORT,
     FRAMING_TOO_LONG,
-    FRAMING_NO_MEMORY
+    FRAMING_LARGE /* it goes on only after transport_allocate */
 };
 
 /* In place of a descriptor. */
 enum {
     FD_NONE = -1,
     FD_SEVERAL = -2,
-    FD_LOST = -3 /* the kernel had no room for it in this process */
+    FD_LOST = -3,  /* the kernel had no room for it in this process */
+    FD_SOCKET = -4 /* it may be the client's own end, which would then outlive the client */
 };
 
 /* A descriptor, and the positions in the byte stream of the read that brought it. */
@@ -34,10 +35,17 @@ struct passed_fd {
     uint64_t from, to;
 };
 
+struct transport;
+
+/* Takes a descriptor whose closing might block. */
+typedef void fd_discarder(struct transport *transport, int fd);
+
 struct transport {
     uv_poll_t poll;
     uv_poll_cb on_event;
+    fd_discarder *discard;
     int fd, events;
+    bool readable;
     bool hung_up; /* the client will send no more */
     bool broken;  /* nor receive any more: output is dropped */
 
@@ -54,15 +62,20 @@ struct transport {
     size_t output_start, output_end, output_capacity;
 };
 
-/* Takes the descriptor unless it fails. on_event must call transport_receive. */
-bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_poll_cb on_event);
+/* Takes the descriptor unless it fails. on_event must call transport_notice. */
+bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_poll_cb on_event, fd_discarder *discard);
 
 /* The transport must stay in place until on_closed. */
 void transport_close(struct transport *transport, uv_close_cb on_closed);
 
-/* Ask for input only once transport_next has said FRAMING_INCOMPLETE. */
 void transport_watch(struct transport *transport, bool input);
-void transport_receive(struct transport *transport, int status, int events);
+void transport_notice(struct transport *transport, int status, int events);
+
+/* After FRAMING_INCOMPLETE: reads once, if input has been noticed. False if none has. */
+bool transport_read(struct transport *transport);
+
+/* After FRAMING_LARGE, with the size in its header. False without memory. */
+bool transport_allocate(struct transport *transport, uint32_t size);
 
 /* Makes the next message current. The header is filled in for the framing errors too. */
 enum framing transport_next(struct transport *transport, uint64_t max_size, struct message *message);
@@ -81,6 +94,12 @@ void transport_flush(struct transport *transport);
 static inline size_t transport_unsent(const struct transport *transport)
 {
     return transport->output_end - transport->output_start;
+}
+
+/* What it holds beyond its fixed buffers. */
+static inline size_t transport_buffered(const struct transport *transport)
+{
+    return transport_unsent(transport) + (transport->large ? transport->large_size : 0);
 }
 
 #endif

@@ -30,7 +30,8 @@
     X(E_SHUTDOWN, 22, "the daemon is shutting down")                                                                   \
     X(E_NO_CPU_ENGINE, 23, "the cpu engine is not available for this format")                                          \
     X(E_CRASHED, 24, "the daemon died twice while it held this request")                                               \
-    X(E_STALLED, 25, "the stream stood idle for too long and was closed")                                              \
+    X(E_WINDOW_BYTES, 25, "open streams hold more than the daemon's max-user-window-bytes or max-total-window-bytes")  \
+    X(E_OUTPUTS, 26, "too many typed outputs for one reply, or for the replies that are unread")                       \
     X(E_CORRUPT, 100, "corrupt data")                                                                                  \
     X(E_UNKNOWN_FORMAT, 101, "not in a known compressed format")                                                       \
     X(E_TRUNCATED, 102, "truncated input")                                                                             \

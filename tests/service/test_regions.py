@@ -114,7 +114,7 @@ class Regions(ServerTest):
             for piece, fd in ((data[:1], first), (data[1:20], rest), (data[20:], rest)):
                 socket.send_fds(client.socket, [piece], [fd])
             self.assert_ack(client.receive(), status)
-        self.assertEqual(holdings(self.daemon), (before[0], 1))
+        wait_until(lambda: holdings(self.daemon) == (before[0], 1), "the stray descriptors to be closed")
 
     def test_overlap_is_seen_through_two_ids(self) -> None:
         self.start()

@@ -96,7 +96,8 @@ class Options(StartupTest):
         self.assertCountEqual(keys, re.findall(r"\*\*([a-z-]+)\*\* = ", manual))
         self.assertRegex(self.run_thawd("--version")[1], r"^thawd \d+\.\d+")
 
-        with Daemon("--device=none", config=re.sub(r"^#(?=\w)", "", sample, flags=re.MULTILINE)) as configured, \
+        config = re.sub(r"^#(?=\w)", "", sample, flags=re.MULTILINE)
+        with Daemon("--device=none", f"--socket-group={os.getgid()}", config=config) as configured, \
                 Daemon("--device=none") as plain, Client(configured.socket) as one, Client(plain.socket) as other:
             self.assertEqual(one.welcome, other.welcome)
 
