@@ -73,6 +73,11 @@ class Daemon:
     def pid(self) -> int:
         return self.process.pid
 
+    def open_to_all(self) -> None:
+        """Lets other users reach the socket."""
+        self.directory.chmod(0o711)
+        os.chmod(self.socket, 0o666)
+
     def log(self) -> str:
         return (self.directory / "log").read_text(encoding="utf-8", errors="replace")
 
