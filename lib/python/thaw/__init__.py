@@ -1,0 +1,26 @@
+"""The client of thaw, the per-machine GPU decompression service. See thaw-python(7)."""
+
+from thaw._buffer import Buffer, Output, Strings
+from thaw._client import Client, decompress
+from thaw._errors import DataError, Error
+from thaw._file import open
+from thaw._native import VERSION as __version__
+from thaw._options import Engine, Format
+
+__all__ = [
+    "Buffer",
+    "Client",
+    "DataError",
+    "Engine",
+    "Error",
+    "Format",
+    "Output",
+    "Strings",
+    "__version__",
+    "decompress",
+    "open",
+]
+
+# Pickles and tracebacks then hold names that will last.
+for _public in (Buffer, Client, DataError, Error, Output, Strings, decompress, open):
+    _public.__module__ = __name__

@@ -1,0 +1,140 @@
+"""GPU memory that the daemon can fill, from NVIDIA's driver. No CUDA toolkit is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+
+from thaw import _native
+from thaw._errors import Error
+
+# From the driver's API.
+_OUT_OF_MEMORY = 2
+_NOT_INITIALIZED = 3
+_PINNED = 1
+_POSIX_FILE_DESCRIPTOR = 1
+_LOCATION_DEVICE = 1
+_READ_WRITE = 3
+_MINIMUM_GRANULARITY = 0
+_NO_FLAGS = c_uint64(0)
+
+
+class _Properties(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location", c_int),
+        ("windows_only", c_void_p),
+        ("flags", c_uint64),
+    )
+
+
+class _Access(ctypes.Structure):
+    _fields_ = (("location_type", c_int), ("location", c_int), ("flags", c_int))
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise Error(f"a CUDA device needs NVIDIA's driver: {error}", _native.E_NO_DEVICE, "NO_DEVICE") from None
+
+
+def _call(function: str, *arguments: object) -> None:
+    result = getattr(_driver(), function)(*arguments)
+    if result == 0:
+        return
+    text = c_char_p()
+    _driver().cuGetErrorString(result, byref(text))
+    message = f"CUDA's {function} failed: {text.value.decode() if text.value else result}"
+    if result == _OUT_OF_MEMORY:
+        raise Error(message, _native.E_NO_MEMORY, "NO_MEMORY")
+    if result == _NOT_INITIALIZED:
+        message += " (a process that was forked after its parent used CUDA cannot use it; spawn it instead)"
+    raise Error(message, _native.E_NO_DEVICE, "NO_DEVICE")
+
+
+def ordinal_of(device: str) -> int:
+    """Takes "cuda:N", or "cuda" for the device of the thread's current context, else the first."""
+    kind, colon, number = device.partition(":")
+    if kind != "cuda" or (colon and not (number.isdecimal() and int(number) < 2**31)):
+        raise ValueError(f"the device cannot be {device!r}; it is cpu, cuda or cuda:N")
+    if colon:
+        return int(number)
+    current = c_int()
+    return current.value if _driver().cuCtxGetDevice(byref(current)) == 0 else 0
+
+
+class Device:
+    """A GPU, through its primary context, which PyTorch, CuPy and JAX use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._context = c_void_p()
+        self._uuid = ctypes.create_string_buffer(16)
+        self._granule = c_size_t()
+        self._properties = _Properties(_PINNED, _POSIX_FILE_DESCRIPTOR, _LOCATION_DEVICE, ordinal)
+        handle = c_int()
+        _call("cuInit", 0)
+        _call("cuDeviceGet", byref(handle), ordinal)
+        _call("cuDeviceGetUuid_v2", self._uuid, handle)
+        _call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
+        _call("cuMemGetAllocationGranularity", byref(self._granule), byref(self._properties), _MINIMUM_GRANULARITY)
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        _call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def synchronize(self) -> None:
+        """A library lets go of an array at once, while the kernels that read it may still be queued."""
+        with self._current():
+            _call("cuCtxSynchronize")
+
+    def create_region(self, connection: _native.Connection, wanted: int) -> _native.Region:
+        size = c_size_t(wanted + -wanted % self._granule.value)
+        handle, address, fd = c_uint64(), c_uint64(), c_int()
+        memory = _Memory()
+        with self._current():
+            _call("cuMemCreate", byref(handle), size, byref(self._properties), _NO_FLAGS)
+            memory.undo.callback(_call, "cuMemRelease", handle)
+            _call("cuMemAddressReserve", byref(address), size, c_size_t(0), c_uint64(0), _NO_FLAGS)
+            memory.undo.callback(_call, "cuMemAddressFree", address, size)
+            _call("cuMemMap", address, size, c_size_t(0), handle, _NO_FLAGS)
+            memory.undo.callback(_call, "cuMemUnmap", address, size)
+            memory.undo.callback(self.synchronize)
+            access = _Access(_LOCATION_DEVICE, self.ordinal, _READ_WRITE)
+            _call("cuMemSetAccess", address, size, byref(access), c_size_t(1))
+            _call("cuMemExportToShareableHandle", byref(fd), handle, _POSIX_FILE_DESCRIPTOR, _NO_FLAGS)
+        try:
+            return _native.import_region(
+                connection, fd.value, size.value, self._uuid.raw, self.ordinal, address.value, memory
+            )
+        finally:
+            os.close(fd.value)
+
+
+class _Memory:
+    """Frees an allocation when its last reference goes."""
+
+    def __init__(self) -> None:
+        self.undo = contextlib.ExitStack()
+        self._owner = os.getpid()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # A process that is ending, or that only inherited it, leaves it to the driver.
+        if not is_finalizing() and self._owner == os.getpid():
+            self.undo.close()
+
+
+get_device = functools.cache(Device)

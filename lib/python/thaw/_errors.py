@@ -1,0 +1,39 @@
+"""libthaw's statuses as exceptions."""
+
+import os
+import shutil
+
+_INPUT_STATUSES = range(100, 200)
+
+_HOW_TO_GET_THAWD = (
+    "This package is only the client. To get thawd, run `./bootstrap && sudo make -C build install` in thaw's source, "
+    "or install the Debian package that `make -C build deb` builds there. "
+    "To use a daemon that runs elsewhere on this machine, such as outside a container, set THAW_SOCKET."
+)
+
+
+class Error(Exception):
+    """A failure of the service. `status` is libthaw's number, and `name` its name, such as "NO_DAEMON"."""
+
+    # Data loaders raise a worker's exception again from its text alone.
+    def __init__(self, message: str, status: int = 0, name: str = "") -> None:
+        super().__init__(message, status, name)
+        self.status = status
+        self.name = name
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class DataError(Error, ValueError):
+    """The input cannot be decoded as given."""
+
+
+def make_error(status: int, constant: str, text: bytes) -> Error:
+    """`constant` is the status's name in C, less THAW_."""
+    name = constant.removeprefix("E_")
+    message = os.fsdecode(text)
+    if name == "NO_DAEMON" and not shutil.which("thawd"):
+        message += ". " + _HOW_TO_GET_THAWD
+    kind = DataError if status in _INPUT_STATUSES or name == "NO_ROOM" else Error
+    return kind(message, status, name)
