@@ -1,4 +1,4 @@
-/* Host bytes that jobs refer to: a client's region, a message's inline input, or a dictionary. */
+/* Bytes that jobs refer to: a client's region, a message's inline input, or a dictionary. */
 #ifndef THAW_MEMORY_H
 #define THAW_MEMORY_H
 
@@ -12,11 +12,19 @@ struct attachment {
     void (*release)(struct attachment *attachment);
 };
 
+/* Device memory that a client has exported. */
+struct exported_memory {
+    int fd;
+    bool is_dma_buf; /* else it is opaque */
+    uint8_t uuid[16];
+};
+
 /* Zero it, then set the first three fields. */
 struct memory {
     uint8_t *base;
     uint64_t size;
     bool pinnable; /* page-aligned and lasting, as regions are */
+    struct import *import; /* if it is device memory; `base` is then only an address, which cannot be accessed */
     struct attachment *_Atomic attachments;
 };
 

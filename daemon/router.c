@@ -1,32 +1,26 @@
 #include "daemon/router.h"
 
-#include "daemon/formats/format.h"
+#include "daemon/choice.h"
 #include "lib/common/bytes.h"
 
-#include <math.h>
+#include <stdlib.h>
 
-#define JOB_OVERHEAD 512          /* what handling any job costs, in bytes decoded */
-#define USUAL_RATIO 4             /* guessed where no header is read */
-#define TINY_COST (32 * KIB)      /* takes about as long as waking a worker and being woken by it */
-#define WORTH_A_DEVICE (16 * MIB) /* below this, an on-demand daemon leaves OpenCL alone */
-#define WORTH_A_LOOK (MIB)        /* reading a header misses the cache, so only jobs with this much room get it */
-#define LARGE_FEED (4 * MIB)
-#define FEEDS_TO_COME 4
-#define DEVICE_UNDER_LOAD (8 * MIB)
-#define SMALL_REQUEST (256 * KIB)
-#define MUCH_FASTER 2
-#define REFUSED QUEUE_COUNT
+#define TINY_COST (32 * KIB) /* takes about as long as waking a worker and being woken by it */
+#define TINY_DICTIONARY MIB  /* a library may copy it at its first use */
+#define MOST_REPLAYS 2       /* so that a job which itself makes devices fail comes to an end */
 
-/* What one request's jobs that leave the choice to us add up to, and where each kind of job goes. */
-struct demand {
-    uint64_t cost, largest, history;
-    bool wants_opencl;
-    unsigned opencl_queue, auto_queue;
+/* What is to become of a job that an engine has finished with. */
+enum fate {
+    COMPLETED,
+    SENT_BACK, /* it reached an engine that is not ready for it */
+    REPLAYED
 };
 
 static void complete(struct router *router, struct share share)
 {
     for (struct job *job = share.jobs; job < share.jobs + share.count; job++) {
+        if (job->status == THAW_E_AGAIN) /* its device failed while it was queued */
+            job->status = THAW_E_DEVICE;
         if (job->state && (!job->feeds || job->status != THAW_OK)) {
             job->state->release(job->state);
             job->state = NULL;
@@ -42,34 +36,77 @@ static void complete(struct router *router, struct share share)
         request->finished(request);
 }
 
-static bool should_replay_on_cpu(const struct job *job)
+/* A feed in the middle of a frame cannot begin again, since its engine's state has moved on. */
+static enum fate fate_of(const struct job *job)
 {
-    return (job->status == THAW_E_DEVICE || job->status == THAW_E_DEVICE_MEMORY) && job->engine == THAW_ENGINE_AUTO &&
-           !job->feeds;
+    if (job->status == THAW_OK || job->feeds_before.state)
+        return COMPLETED;
+    if (job->status == THAW_E_AGAIN || (job->status == THAW_E_NO_CPU_ENGINE && job->engine == THAW_ENGINE_AUTO))
+        return SENT_BACK;
+    if (job->engine_used != THAW_ENGINE_OPENCL || job->replays >= MOST_REPLAYS)
+        return COMPLETED;
+    bool may_succeed = job->status == THAW_E_DEVICE || job->status == THAW_E_NO_MEMORY ||
+                       (job->status == THAW_E_DEVICE_MEMORY && cpu_can_take(job));
+    return may_succeed ? REPLAYED : COMPLETED;
 }
 
-static void replay_on_cpu(struct router *router, struct job *job)
+static void rewind_job(struct router *router, struct job *job, enum fate fate)
 {
     if (job->state)
         job->state->release(job->state);
+    if (job->feeds)
+        *job->feeds = job->feeds_before;
+    free(job->outputs);
     job->state = NULL;
+    job->outputs = NULL;
     job->status = THAW_OK;
-    job->size = job->consumed = job->frames = 0;
+    job->engine_used = THAW_ENGINE_AUTO;
+    job->size = job->detail = job->consumed = job->frames = job->room_wanted = 0;
+    job->output_count = job->size_kind = 0;
     job->started = false;
-    queue_put(&router->queues[CPU_QUEUE], (struct share){ job, 1 });
+    job->replays += fate == REPLAYED;
+    router->metrics->cpu_replays += fate == REPLAYED && cpu_can_take(job);
 }
+
+static void route(struct router *router, struct share share, bool is_new);
 
 static void engine_finished(struct queue *queue, struct share share)
 {
+    struct router *router = queue->owner;
+    if (queue->index == WAITING_QUEUE) {
+        route(router, share, false);
+        return;
+    }
     while (share.count > 0) {
-        uint32_t settled = 0;
-        while (settled < share.count && !should_replay_on_cpu(&share.jobs[settled]))
-            settled++;
-        if (settled > 0)
-            complete(queue->owner, (struct share){ share.jobs, settled });
-        if (settled < share.count)
-            replay_on_cpu(queue->owner, &share.jobs[settled++]);
-        share = (struct share){ share.jobs + settled, share.count - settled };
+        enum fate fate = fate_of(share.jobs);
+        struct share alike = { share.jobs, 1 };
+        while (alike.count < share.count && fate_of(share.jobs + alike.count) == fate)
+            alike.count++;
+        share = (struct share){ share.jobs + alike.count, share.count - alike.count };
+        for (uint32_t i = 0; i < alike.count && fate != COMPLETED; i++)
+            rewind_job(router, &alike.jobs[i], fate);
+        if (fate == COMPLETED)
+            complete(router, alike);
+        else
+            route(router, alike, false);
+    }
+}
+
+/* All are taken before any is routed, since some may have to wait again. */
+void router_look_again(void *owner)
+{
+    struct queue *queue = &((struct router *)owner)->queues[WAITING_QUEUE];
+    struct job *first = NULL, **link = &first;
+    for (struct share share = queue_take(queue, UINT64_MAX); share.count > 0; share = queue_take(queue, UINT64_MAX)) {
+        share.jobs->share_length = share.count;
+        share.jobs->next_share = NULL;
+        *link = share.jobs;
+        link = &share.jobs->next_share;
+    }
+    while (first) {
+        struct share share = { first, first->share_length };
+        first = first->next_share;
+        queue_finish(queue, share);
     }
 }
 
@@ -86,106 +123,57 @@ void router_destroy(struct router *router)
         queue_destroy(&router->queues[i]);
 }
 
-static void assess(struct job *job, struct demand *demand)
+static bool is_tiny(const struct job *job)
 {
-    struct first_frame frame = { 0 };
-    job->state = job->feeds ? job->feeds->state : NULL;
-    if (job->status != THAW_OK)
-        return;
-    if (job->room >= WORTH_A_LOOK && !job->state)
-        frame = formats[format_index_of(job)]->peek(job->input, job->input_size);
-    uint64_t output = min_u64(job->room, max_u64(frame.content_size, job->input_size * USUAL_RATIO));
-    job->cost = JOB_OVERHEAD + output + min_u64(job->input_size, job->room);
-
-    demand->wants_opencl |= job->engine == THAW_ENGINE_OPENCL;
-    if (job->engine == THAW_ENGINE_AUTO) {
-        /* A frame stays on its engine, so a large feed stands for those that will follow it. */
-        uint64_t cost = job->more_input && job->cost >= LARGE_FEED ? FEEDS_TO_COME * job->cost : job->cost;
-        demand->cost += cost;
-        demand->largest = max_u64(demand->largest, cost);
-        demand->history = max_u64(demand->history, frame.history + (job->dictionary ? job->dictionary->size : 0));
-    }
+    return job->request->job_count == 1 && job->cost <= TINY_COST &&
+           (!job->dictionary || job->dictionary->size <= TINY_DICTIONARY);
 }
 
-/* Under load, a device that is much the faster takes all but small requests. The CPU's threads would add little, and
- * would take the cores that the clients and the device's own planning need. */
-static bool takes_the_load(const struct queue *queue, struct forecast device, struct forecast cpu, uint64_t cost)
+/* Only the thread that submits may decode by itself. */
+static void hand_over(struct router *router, struct share share, struct leg leg, bool is_new)
 {
-    return queue->outstanding >= DEVICE_UNDER_LOAD && cost > SMALL_REQUEST &&
-           device.ns_per_cost * MUCH_FASTER < cpu.ns_per_cost;
-}
-
-static void choose_queues(struct router *router, struct demand *demand)
-{
-    if ((demand->wants_opencl || demand->cost >= WORTH_A_DEVICE) && !devices_start(router->devices))
-        demand->opencl_queue = REFUSED;
-    demand->auto_queue = CPU_QUEUE;
-    struct forecast cpu = cpu_pool_forecast(router->cpu, FORMAT_INDEX_zstd, demand->cost, demand->largest);
-    double soonest_for_opencl = INFINITY, soonest_for_auto = INFINITY;
-    for (unsigned i = 0; i < devices_count(router->devices); i++) {
-        struct device_outlook device = devices_outlook(router->devices, i, demand->cost);
-        double finish = device.forecast.finish_time_ns;
-        if (finish < soonest_for_opencl) {
-            soonest_for_opencl = finish;
-            demand->opencl_queue = i;
-        }
-        bool beats_cpu =
-            finish < cpu.finish_time_ns || takes_the_load(&router->queues[i], device.forecast, cpu, demand->cost);
-        if (beats_cpu && !device.is_cpu && demand->history <= device.largest_history && finish < soonest_for_auto) {
-            soonest_for_auto = finish;
-            demand->auto_queue = i;
-        }
-    }
-}
-
-static unsigned queue_for(const struct job *job, const struct demand *demand)
-{
-    if (job->status != THAW_OK)
-        return REFUSED;
-    if (job->feeds && job->state)
-        return job->feeds->queue;
-    if (job->engine == THAW_ENGINE_CPU)
-        return CPU_QUEUE;
-    return job->engine == THAW_ENGINE_OPENCL ? demand->opencl_queue : demand->auto_queue;
-}
-
-static void hand_over(struct router *router, struct share share, unsigned index)
-{
-    if (index == REFUSED) {
-        for (struct job *job = share.jobs; job < share.jobs + share.count; job++)
-            job->status = job->status == THAW_OK ? THAW_E_NO_DEVICE : job->status;
-        complete(router, share);
-        return;
-    }
-    struct queue *queue = &router->queues[index];
     struct job *job = share.jobs;
-    if (job->feeds)
-        job->feeds->queue = index;
-    bool tiny = job->request->job_count == 1 && job->cost <= TINY_COST;
-    if (tiny && index == CPU_QUEUE && cpu_pool_decode_here(router->cpu, job))
+    if (leg.queue == WAITING_QUEUE && atomic_load(&job->request->cancelled))
+        leg.refusal = THAW_E_CANCELLED;
+    if (leg.refusal) {
+        for (; job < share.jobs + share.count; job++)
+            job->status = job->status == THAW_OK ? leg.refusal : job->status;
         complete(router, share);
+        return;
+    }
+    struct queue *queue = &router->queues[leg.queue];
+    if (job->feeds && leg.queue != WAITING_QUEUE)
+        job->feeds->queue = leg.queue;
+    if (is_new && leg.queue == CPU_QUEUE && is_tiny(job) && cpu_pool_decode_here(router->cpu, job))
+        engine_finished(queue, share);
     else
         queue_put(queue, share);
 }
 
+/* The request may be freed as soon as its last share is handed over. */
+static void route(struct router *router, struct share share, bool is_new)
+{
+    struct choice choice = { .cpu = router->cpu, .devices = router->devices, .queues = router->queues };
+    uint64_t version = devices_version(router->devices);
+    bool any_waits = false;
+    choice_weigh(&choice, share, !is_new);
+    while (share.count > 0) {
+        struct leg leg = choice_next(&choice, share);
+        any_waits |= leg.queue == WAITING_QUEUE;
+        hand_over(router, (struct share){ share.jobs, leg.count }, leg, is_new);
+        share = (struct share){ share.jobs + leg.count, share.count - leg.count };
+    }
+    if (any_waits && devices_version(router->devices) != version) /* what it waits for may have come and gone */
+        router_look_again(router);
+}
+
 void router_submit(struct router *router, struct request *request)
 {
-    /* The request may be freed as soon as its last share is handed over. */
-    struct job *jobs = request->jobs;
-    uint32_t count = request->job_count;
-    atomic_store(&request->unfinished, count);
+    atomic_store(&request->unfinished, request->job_count);
     atomic_store(&request->cancelled, false);
-
-    struct demand demand = { 0 };
-    for (uint32_t i = 0; i < count; i++)
-        assess(&jobs[i], &demand);
-    choose_queues(router, &demand);
-    for (uint32_t first = 0, end = 0; first < count; first = end) {
-        unsigned index = queue_for(&jobs[first], &demand);
-        for (end = first + 1; end < count && queue_for(&jobs[end], &demand) == index;)
-            end++;
-        hand_over(router, (struct share){ jobs + first, end - first }, index);
-    }
+    if (request->jobs->feeds)
+        request->jobs->feeds_before = *request->jobs->feeds;
+    route(router, (struct share){ request->jobs, request->job_count }, true);
 }
 
 void router_cancel(struct router *router, struct request *request)

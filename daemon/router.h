@@ -1,4 +1,4 @@
-/* Chooses each job's engine, and finishes a request when its last job does. */
+/* Gives each job to an engine, and again to another if a device fails it. Finishes a request when its last job does. */
 #ifndef THAW_ROUTER_H
 #define THAW_ROUTER_H
 
@@ -16,5 +16,8 @@ void router_init(struct router *router, struct metrics *metrics);
 void router_destroy(struct router *router);
 void router_submit(struct router *router, struct request *request);
 void router_cancel(struct router *router, struct request *request);
+
+/* The devices' listener, whose owner is the router: routes again the jobs that wait for one. */
+void router_look_again(void *owner);
 
 #endif

@@ -11,6 +11,13 @@ struct run_head {
     uint32_t items;
 };
 
+/* A range of the arena that goes to a client's device memory. An item is a byte. */
+struct scatter_row {
+    struct run_head head;
+    uint32_t from, unused;
+    uint64_t to;
+};
+
 enum {
     STREAM_ALIGNMENT = 32,
     ARENA_MARGIN = 8192, /* at its end: kernels load whole sectors and tiles, which may reach past a stream */

@@ -40,6 +40,20 @@ INLINE uint find_top_bit(uint value)
 #endif
 }
 
+INLINE uint reverse_bits(uint value)
+{
+#if NVIDIA_PTX
+    __asm__("brev.b32 %0, %0;" : "+r"(value));
+    return value;
+#else
+    value = (value >> 1 & 0x55555555) | (value & 0x55555555) << 1;
+    value = (value >> 2 & 0x33333333) | (value & 0x33333333) << 2;
+    value = (value >> 4 & 0x0F0F0F0F) | (value & 0x0F0F0F0F) << 4;
+    value = (value >> 8 & 0x00FF00FF) | (value & 0x00FF00FF) << 8;
+    return value >> 16 | value << 16;
+#endif
+}
+
 /* Loads that take no branch. The address must depend on something read since the last barrier, since the compiler
  * is not told that these read memory. */
 INLINE uint load_byte_if(bool wanted, global const uchar *address, uint otherwise)

@@ -1,5 +1,6 @@
 /* The kernels that every device builds at its start. Their upper-case shapes come from daemon/device/tuning.c. */
 #include "cl/common/copy.cl"
+#include "cl/common/scatter.cl"
 #include "cl/lz/chase.cl"
 #include "cl/lz/history.cl"
 #include "cl/lz/walk.cl"

@@ -1,99 +1,146 @@
 #include "daemon/device/devices.h"
 
 #include "daemon/device/diagnosis.h"
-#include "daemon/device/trial.h"
-#include "daemon/device/workers.h"
+#include "daemon/device/imports.h"
+#include "daemon/device/station.h"
 #include "daemon/log.h"
+#include "lib/common/bytes.h"
 #include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define STOP_PATIENCE_NS (SECOND / 2) /* for a start-up that is nearly over */
+#define LONGEST_PAUSE_NS (16 * SECOND) /* between searches */
+
+/* What has become of a device that was found. */
+struct candidate {
+    struct station *station;
+    const char *error; /* why it is wanted and has no station */
+};
 
 struct devices {
     const struct service_settings *settings;
     struct queue *queues;
     struct metrics *metrics;
+    struct device_listener listener;
+    pthread_t scout;
 
-    pthread_mutex_t lock; /* over changes of state */
-    pthread_cond_t started;
     _Atomic enum devices_state state;
-    pthread_t starter;
+    _Atomic uint64_t version;
+    atomic_uint count;
+    struct station *stations[MAX_DEVICES];
 
-    /* The starter's, until the state says that it is done. */
-    json_t *description;
-    unsigned count;
-    struct device *open[MAX_DEVICES];
-    struct workers *workers[MAX_DEVICES];
+    pthread_mutex_t lock; /* over changes to those, and over the rest */
+    pthread_cond_t changed;
+    bool has_searched, is_searching, stopping;
+    unsigned found_count;
+    struct device_info found[MAX_FOUND]; /* past found_count, the scout's */
+    struct candidate candidates[MAX_FOUND];
+    json_t *problems;
 };
 
-struct devices *devices_new(const struct service_settings *settings, struct queue *queues, struct metrics *metrics)
+struct devices *devices_new(const struct service_settings *settings, struct queue *queues, struct metrics *metrics,
+                            struct device_listener listener)
 {
-    struct devices *devices = malloc(sizeof *devices);
-    if (devices)
-        *devices = (struct devices){ .settings = settings,
-                                     .queues = queues,
-                                     .metrics = metrics,
-                                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                                     .started = PTHREAD_COND_INITIALIZER,
-                                     .state = DEVICES_IDLE };
+    struct devices *devices = calloc(1, sizeof *devices);
+    if (!devices)
+        return NULL;
+    devices->settings = settings;
+    devices->queues = queues;
+    devices->metrics = metrics;
+    devices->listener = listener;
+    pthread_mutex_init(&devices->lock, NULL);
+    pthread_cond_init(&devices->changed, NULL);
     return devices;
 }
 
-static const char *put_to_work(struct devices *devices, const struct device_info *info)
+static bool is_switched_off(const struct service_settings *settings)
 {
+    return settings->device_count == 1 && strcmp(settings->devices[0], "none") == 0;
+}
+
+/* Whether the other device makes this one needless. Two platforms may well show the same hardware. */
+static bool stands_in_for(const struct devices *devices, unsigned other, unsigned index)
+{
+    const struct device_info *theirs = &devices->found[other], *own = &devices->found[index];
+    const struct station *station = devices->candidates[other].station;
+    if (!station || station_state(station) == UNAVAILABLE)
+        return false;
+    if (own->type & CL_DEVICE_TYPE_GPU && !(theirs->type & CL_DEVICE_TYPE_GPU))
+        return false;
+    return theirs->platform_id != own->platform_id || (theirs->type ^ own->type) & ~CL_DEVICE_TYPE_DEFAULT;
+}
+
+/* With no spec, the best device that works, and those of its kind on its platform. */
+static bool is_wanted(const struct devices *devices, unsigned index)
+{
+    const struct service_settings *settings = devices->settings;
+    bool wanted = settings->device_count == 0;
+    for (unsigned other = 0; other < devices->found_count; other++)
+        wanted = wanted && !stands_in_for(devices, other, index);
+    for (unsigned i = 0; i < settings->device_count; i++)
+        wanted |= device_matches(&devices->found[index], index, settings->devices[i]);
+    return wanted;
+}
+
+static void station_changed(void *owner);
+
+static const char *put_to_work(struct devices *devices, unsigned index)
+{
+    const struct device_info *info = &devices->found[index];
     struct tuning tuning;
-    const char *error = "its work-groups or its local memory are too small";
     if (!tuning_choose(info->limits, devices->settings, &tuning))
-        return error;
-    struct device *device = device_open(info, &tuning, devices->settings, devices->metrics, &error);
-    if (!device)
-        return error;
-    error = device_try_out(device);
-    struct workers *workers = error ? NULL : workers_start(device, &devices->queues[devices->count]);
-    if (!workers) {
-        device_close(device);
-        return error ? error : "its threads cannot be started";
-    }
-    devices->open[devices->count] = device;
-    devices->workers[devices->count++] = workers;
+        return "its work-groups or its local memory are too small";
+    struct device *device = device_new(info, &tuning, devices->settings, devices->metrics);
+    struct station *station =
+        device ? station_start(device, &devices->queues[devices->count], (struct device_listener){ station_changed, devices }) : NULL;
+    if (!station)
+        return "there is no memory or no thread for it";
+    devices->candidates[index].station = devices->stations[devices->count] = station;
+    devices->count++;
     return NULL;
 }
 
-/* With no spec, the best device that works. */
-static bool is_wanted(const struct devices *devices, const struct device_info *info, unsigned index)
+static unsigned count_stations(const struct devices *devices, enum readiness state)
 {
-    const struct service_settings *settings = devices->settings;
-    bool wanted = settings->device_count == 0 && devices->count == 0;
-    for (unsigned i = 0; i < settings->device_count; i++)
-        wanted |= device_matches(info, index, settings->devices[i]);
-    return wanted && devices->count < MAX_DEVICES;
+    unsigned count = 0;
+    for (unsigned i = 0; i < devices->count; i++)
+        count += station_state(devices->stations[i]) == state;
+    return count;
 }
 
-static json_t *consider(struct devices *devices, const struct device_info *info, unsigned index)
+/* Called with the lock, which it lets go of. A device that takes over from a failed one is started before the state
+ * changes, so that work waits for it. */
+static void review(struct devices *devices)
 {
-    json_t *description = device_describe(info, index);
-    const char *state = "unused";
-    if (is_wanted(devices, info, index)) {
-        const char *error = put_to_work(devices, info);
-        state = error ? "failed" : "ready";
-        log_line(error ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s: %s", info->name, error ? error : "ready");
-        if (error)
-            json_object_set_new(description, "error", json_string(error));
-        else
-            json_object_set_new(description, "literal_store",
-                                json_string(devices->open[devices->count - 1]->literal_store == LITERAL_STORE_CACHED
-                                                ? "cached"
-                                                : "packed"));
+    for (unsigned i = 0; i < devices->found_count && devices->count < MAX_DEVICES && !devices->stopping; i++) {
+        struct candidate *candidate = &devices->candidates[i];
+        const char *error = !candidate->station && is_wanted(devices, i) ? put_to_work(devices, i) : NULL;
+        if (error && error != candidate->error)
+            log_line(LOG_LEVEL_ERROR, "%s: %s", devices->found[i].name, error);
+        candidate->error = error;
     }
-    json_object_set_new(description, "state", json_string(state));
-    return description;
+    unsigned failed = count_stations(devices, UNAVAILABLE);
+    devices->state = count_stations(devices, READY) ? DEVICES_READY : failed < devices->count ? DEVICES_STARTING : DEVICES_NONE;
+    devices->version++;
+    pthread_cond_broadcast(&devices->changed);
+    pthread_mutex_unlock(&devices->lock);
+    devices->listener.changed(devices->listener.owner);
 }
 
-static void note_unmatched_specs(const struct service_settings *settings, const struct device_info *found,
-                                 unsigned count, json_t *problems)
+static void station_changed(void *owner)
 {
+    struct devices *devices = owner;
+    pthread_mutex_lock(&devices->lock);
+    review(devices);
+}
+
+static json_t *find_problems(const struct service_settings *settings, const struct device_info *found, unsigned count)
+{
+    json_t *problems = json_array();
+    if (!is_switched_off(settings))
+        diagnose_devices("", secure_getenv("OCL_ICD_VENDORS"), found, count, problems);
     for (unsigned spec = 0; spec < settings->device_count; spec++) {
         bool matched = false;
         for (unsigned i = 0; i < count; i++)
@@ -102,47 +149,60 @@ static void note_unmatched_specs(const struct service_settings *settings, const 
             add_problem(problems, json_sprintf("the setting device=%s selects no device", settings->devices[spec]),
                         json_string("give gpu, cpu, a device's number or part of its name, or leave the setting out"));
     }
+    return problems;
 }
 
-static void start_all(struct devices *devices)
+/* Called with the lock, which it lets go of meanwhile. */
+static void search(struct devices *devices)
 {
     const struct service_settings *settings = devices->settings;
-    struct device_info found[MAX_FOUND];
-    json_t *listed = json_array(), *problems = json_array();
-    bool switched_off = settings->device_count == 1 && strcmp(settings->devices[0], "none") == 0;
-    unsigned count = switched_off ? 0 : discover_devices(found);
-    for (unsigned i = 0; i < count; i++)
-        json_array_append_new(listed, consider(devices, &found[i], i));
-    if (!switched_off)
-        diagnose_devices("", secure_getenv("OCL_ICD_VENDORS"), found, count, problems);
-    note_unmatched_specs(settings, found, count, problems);
-    for (size_t i = 0; i < json_array_size(problems) && !switched_off; i++)
+    unsigned count = devices->found_count;
+    bool is_first = !devices->has_searched;
+    devices->is_searching = true;
+    pthread_mutex_unlock(&devices->lock);
+    if (!is_switched_off(settings))
+        count = is_first ? discover_devices(devices->found) : discover_late_devices(devices->found, count);
+    json_t *problems = find_problems(settings, devices->found, count);
+    for (size_t i = 0; i < json_array_size(problems) && is_first && !is_switched_off(settings); i++)
         log_line(LOG_LEVEL_WARNING, "%s; see thawctl devices",
                  json_string_value(json_object_get(json_array_get(problems, i), "cause")));
-    devices->description = json_pack("{soso}", "devices", listed, "problems", problems);
-}
 
-static void set_state(struct devices *devices, enum devices_state state)
-{
     pthread_mutex_lock(&devices->lock);
-    devices->state = state;
-    pthread_cond_broadcast(&devices->started);
-    pthread_mutex_unlock(&devices->lock);
+    json_decref(devices->problems);
+    devices->problems = problems;
+    devices->found_count = count;
+    devices->has_searched = true;
+    devices->is_searching = false;
+    review(devices);
+    pthread_mutex_lock(&devices->lock);
 }
 
-static void refuse_queued(struct queue *queue)
+static bool misses_a_device(const struct devices *devices)
 {
-    for (struct share share = queue_take(queue, UINT64_MAX); share.count > 0; share = queue_take(queue, UINT64_MAX))
-        queue_fail(queue, share, THAW_E_NO_DEVICE);
+    bool misses = devices->state == DEVICES_NONE || json_array_size(devices->problems) > 0;
+    for (unsigned i = 0; i < devices->found_count; i++)
+        misses |= devices->candidates[i].error != NULL;
+    return misses && !is_switched_off(devices->settings);
 }
 
-static void *start_then_refuse(void *argument)
+static void *scout(void *argument)
 {
     struct devices *devices = argument;
-    start_all(devices);
-    set_state(devices, devices->count > 0 ? DEVICES_READY : DEVICES_NONE);
-    while (devices->count == 0 && queue_wait(devices->queues, 0) == QUEUE_HAS_WORK)
-        refuse_queued(devices->queues);
+    int64_t pause = SECOND, due = 0;
+    pthread_mutex_lock(&devices->lock);
+    while (!devices->stopping) {
+        struct timespec deadline = to_timespec(due);
+        if (devices->has_searched && !misses_a_device(devices)) {
+            pthread_cond_wait(&devices->changed, &devices->lock);
+        } else if (clock_now() < due) {
+            pthread_cond_clockwait(&devices->changed, &devices->lock, CLOCK_MONOTONIC, &deadline);
+        } else {
+            search(devices);
+            due = clock_now() + pause;
+            pause = (int64_t)min_u64(2 * pause, LONGEST_PAUSE_NS);
+        }
+    }
+    pthread_mutex_unlock(&devices->lock);
     return NULL;
 }
 
@@ -151,37 +211,40 @@ bool devices_start(struct devices *devices)
     if (devices->state != DEVICES_IDLE)
         return true;
     pthread_mutex_lock(&devices->lock);
-    if (devices->state == DEVICES_IDLE && pthread_create(&devices->starter, NULL, start_then_refuse, devices) == 0)
+    if (devices->state == DEVICES_IDLE && pthread_create(&devices->scout, NULL, scout, devices) == 0)
         devices->state = DEVICES_STARTING;
     pthread_mutex_unlock(&devices->lock);
     return devices->state != DEVICES_IDLE;
 }
 
-/* False if the deadline, which may be NULL, comes first. */
-static bool await_start(struct devices *devices, const struct timespec *deadline)
+static bool stop_searching(struct devices *devices, int64_t deadline)
 {
-    int timed_out = 0;
+    const struct timespec until = to_timespec(deadline);
     pthread_mutex_lock(&devices->lock);
-    while (devices->state == DEVICES_STARTING && !timed_out)
-        timed_out = deadline ? pthread_cond_clockwait(&devices->started, &devices->lock, CLOCK_MONOTONIC, deadline)
-                             : pthread_cond_wait(&devices->started, &devices->lock);
+    devices->stopping = true;
+    pthread_cond_broadcast(&devices->changed);
+    while (devices->is_searching && pthread_cond_clockwait(&devices->changed, &devices->lock, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+    bool stopped = !devices->is_searching;
     pthread_mutex_unlock(&devices->lock);
-    return !timed_out;
+    return stopped;
 }
 
 bool devices_stop(struct devices *devices)
 {
-    struct timespec deadline = to_timespec(clock_now() + STOP_PATIENCE_NS);
-    if (!await_start(devices, &deadline))
+    int64_t deadline = clock_now() + STOP_PATIENCE_NS;
+    bool stopped = stop_searching(devices, deadline);
+    for (unsigned i = 0; i < devices->count; i++)
+        stopped = station_wind_down(devices->stations[i], deadline) && stopped;
+    if (!stopped)
         return false;
-    queue_close(devices->queues);
     if (devices->state != DEVICES_IDLE)
-        pthread_join(devices->starter, NULL);
-    for (unsigned i = 0; i < devices->count; i++) {
-        workers_stop(devices->workers[i]);
-        device_close(devices->open[i]);
-    }
-    json_decref(devices->description);
+        pthread_join(devices->scout, NULL);
+    for (unsigned i = 0; i < devices->count; i++) /* all of them first, since a keeper looks at every station */
+        pthread_join(devices->stations[i]->keeper, NULL);
+    for (unsigned i = 0; i < devices->count; i++)
+        station_free(devices->stations[i]);
+    json_decref(devices->problems);
     free(devices);
     return true;
 }
@@ -191,23 +254,123 @@ enum devices_state devices_state(const struct devices *devices)
     return devices->state;
 }
 
-unsigned devices_count(const struct devices *devices)
+uint64_t devices_version(const struct devices *devices)
 {
-    return devices->state == DEVICES_READY ? devices->count : 0;
+    return devices->version;
 }
 
-struct device_outlook devices_outlook(const struct devices *devices, unsigned index, uint64_t cost)
+unsigned devices_count(const struct devices *devices)
 {
-    const struct device *device = devices->open[index];
-    return (struct device_outlook){ .is_cpu = device_is_cpu(device),
-                                    .largest_history = resident_limit(&device->resident),
-                                    .forecast = workers_forecast(devices->workers[index], cost) };
+    return devices->count;
+}
+
+struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t format, uint64_t cost)
+{
+    const struct station *station = devices->stations[index];
+    return (struct device_outlook){ .readiness = station_readiness(station, format),
+                                    .is_cpu = device_is_cpu(station->device),
+                                    .largest_history = resident_limit(&station->device->resident),
+                                    .forecast = workers_forecast(station->workers, format, cost) };
+}
+
+void devices_want(struct devices *devices, unsigned index, size_t format)
+{
+    station_want(devices->stations[index], format);
+}
+
+/* Takes the lock, unless it fails. */
+static bool await_start(struct devices *devices)
+{
+    if (!devices_start(devices))
+        return false;
+    pthread_mutex_lock(&devices->lock);
+    while (devices->state == DEVICES_STARTING || count_stations(devices, PENDING) > 0)
+        pthread_cond_wait(&devices->changed, &devices->lock);
+    return true;
+}
+
+static enum thaw_status find_importer(const struct devices *devices, const struct exported_memory *exported,
+                                      struct device **importer, const char **why)
+{
+    bool any_can = false;
+    for (unsigned i = 0; i < devices->count; i++) {
+        struct device *device = devices->stations[i]->device;
+        bool can = device_can_import(&device->info, exported->is_dma_buf);
+        any_can |= can;
+        if (can && memcmp(device->info.uuid, exported->uuid, sizeof exported->uuid) == 0)
+            *importer = device;
+    }
+    if (*importer)
+        return THAW_OK;
+    if (any_can) {
+        *why = "no OpenCL device in use has this UUID; see thawctl devices";
+        return THAW_E_NO_DEVICE;
+    }
+    *why = exported->is_dma_buf ? "unsupported: no OpenCL device in use has cl_khr_external_memory_dma_buf"
+                                : "unsupported: no OpenCL device in use has cl_khr_external_memory_opaque_fd";
+    return THAW_E_UNSUPPORTED;
+}
+
+enum thaw_status devices_import(struct devices *devices, struct memory *memory, const struct exported_memory *exported,
+                                const char **why)
+{
+    struct device *device = NULL;
+    *why = "the device has failed; see thawctl devices";
+    if (!await_start(devices))
+        return THAW_E_NO_DEVICE;
+    pthread_mutex_unlock(&devices->lock);
+    enum thaw_status status = find_importer(devices, exported, &device, why);
+    if (status != THAW_OK || !device_enter(device))
+        return status != THAW_OK ? status : THAW_E_NO_DEVICE;
+    status = import_memory(device, memory, exported, why);
+    device_leave(device);
+    return status;
+}
+
+unsigned devices_index_of(const struct devices *devices, const struct memory *memory)
+{
+    unsigned index = 0;
+    while (devices->stations[index]->device != memory->import->wrapper.device)
+        index++;
+    return index;
+}
+
+uint64_t devices_stalled_ns(const struct devices *devices)
+{
+    uint64_t longest = 0;
+    for (unsigned i = 0; i < devices->count; i++)
+        longest = max_u64(longest, (uint64_t)station_stalled_ns(devices->stations[i]));
+    return longest;
+}
+
+void devices_add_status(const struct devices *devices, json_t *status)
+{
+    static const char *const state_names[] = {
+        [DEVICES_IDLE] = "idle", [DEVICES_STARTING] = "starting", [DEVICES_READY] = "ready", [DEVICES_NONE] = "none"
+    };
+    json_object_set_new(status, "device_state", json_string(state_names[devices->state]));
+    json_object_set_new(status, "devices_ready", json_integer(count_stations(devices, READY)));
+}
+
+static json_t *describe_candidate(const struct devices *devices, unsigned index)
+{
+    const struct candidate *candidate = &devices->candidates[index];
+    json_t *description = device_describe(&devices->found[index], index);
+    if (candidate->station)
+        station_describe(candidate->station, description);
+    else
+        json_object_update_new(description, json_pack("{ssss*}", "state", candidate->error ? "failed" : "unused", "error", candidate->error));
+    return description;
 }
 
 json_t *devices_describe(struct devices *devices)
 {
-    if (!devices_start(devices))
+    if (!await_start(devices))
         return NULL;
-    await_start(devices, NULL);
-    return json_deep_copy(devices->description);
+    json_t *listed = json_array();
+    for (unsigned i = 0; i < devices->found_count; i++)
+        json_array_append_new(listed, describe_candidate(devices, i));
+    json_t *description = json_pack("{soso}", "devices", listed, "problems", json_deep_copy(devices->problems));
+    pthread_mutex_unlock(&devices->lock);
+    return description;
 }

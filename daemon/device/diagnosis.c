@@ -1,13 +1,12 @@
 #include "daemon/device/diagnosis.h"
 
+#include "daemon/device/late_drivers.h"
 #include "lib/common/bytes.h"
 
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-
-#define DEFAULT_VENDORS "/etc/OpenCL/vendors"
 
 static const struct gpu_vendor {
     enum pci_vendor id;

@@ -1,38 +1,64 @@
 #include "daemon/device/discovery.h"
 
+#include "daemon/device/late_drivers.h"
 #include "lib/common/bytes.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_PLATFORMS 16
+#define EXTENSIONS_TEXT (16 * KIB)
 #define ASK(info, what, field) clGetDeviceInfo((info)->id, what, sizeof(field), &(field), NULL)
 
-/* A field that the driver does not give stays zero. */
-static void read_info(cl_platform_id platform, cl_device_id id, struct device_info *info)
+static handover_call find_call(cl_platform_id platform, const char *name)
+{
+    return (handover_call)clGetExtensionFunctionAddressForPlatform(platform, name);
+}
+
+/* Some drivers name the kinds of descriptor among their extensions, and some only list them when asked. */
+static void read_import_support(struct device_info *info)
+{
+    char extensions[EXTENSIONS_TEXT] = "";
+    cl_uint kinds[16] = { 0 };
+    ASK(info, CL_DEVICE_EXTENSIONS, extensions);
+    info->has_uuid = strstr(extensions, "cl_khr_device_uuid") && ASK(info, CL_DEVICE_UUID_KHR, info->uuid) == CL_SUCCESS;
+    if (!strstr(extensions, "cl_khr_external_memory"))
+        return;
+    info->acquire_import = find_call(info->platform_id, "clEnqueueAcquireExternalMemObjectsKHR");
+    info->release_import = find_call(info->platform_id, "clEnqueueReleaseExternalMemObjectsKHR");
+    if (!info->has_uuid || !info->acquire_import || !info->release_import)
+        return;
+    info->imports_opaque_fd = strstr(extensions, "cl_khr_external_memory_opaque_fd");
+    info->imports_dma_buf = strstr(extensions, "cl_khr_external_memory_dma_buf");
+    ASK(info, CL_DEVICE_EXTERNAL_MEMORY_IMPORT_HANDLE_TYPES_KHR, kinds);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        info->imports_opaque_fd |= kinds[i] == CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR;
+        info->imports_dma_buf |= kinds[i] == CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR;
+    }
+}
+
+/* False if the driver leaves a question unanswered. */
+static bool read_info(cl_platform_id platform, cl_device_id id, struct device_info *info)
 {
     size_t group_size = 0, extents[16] = { 0 };
     cl_ulong local_memory = 0;
     cl_bool little_endian = CL_FALSE;
-    *info = (struct device_info){ .id = id };
-    clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof info->platform, info->platform, NULL);
-    ASK(info, CL_DEVICE_NAME, info->name);
-    ASK(info, CL_DEVICE_VENDOR, info->vendor);
-    ASK(info, CL_DEVICE_VERSION, info->version);
-    ASK(info, CL_DRIVER_VERSION, info->driver);
-    ASK(info, CL_DEVICE_TYPE, info->type);
-    ASK(info, CL_DEVICE_VENDOR_ID, info->vendor_id);
-    ASK(info, CL_DEVICE_MAX_COMPUTE_UNITS, info->compute_units);
-    ASK(info, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory);
-    ASK(info, CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->largest_buffer);
-    ASK(info, CL_DEVICE_LOCAL_MEM_SIZE, local_memory);
-    ASK(info, CL_DEVICE_MAX_WORK_GROUP_SIZE, group_size);
-    ASK(info, CL_DEVICE_MAX_WORK_ITEM_SIZES, extents);
-    ASK(info, CL_DEVICE_ENDIAN_LITTLE, little_endian);
+    *info = (struct device_info){ .id = id, .platform_id = platform };
+    if (clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof info->platform, info->platform, NULL) ||
+        ASK(info, CL_DEVICE_NAME, info->name) || ASK(info, CL_DEVICE_VENDOR, info->vendor) ||
+        ASK(info, CL_DEVICE_VERSION, info->version) || ASK(info, CL_DRIVER_VERSION, info->driver) ||
+        ASK(info, CL_DEVICE_TYPE, info->type) || ASK(info, CL_DEVICE_VENDOR_ID, info->vendor_id) ||
+        ASK(info, CL_DEVICE_MAX_COMPUTE_UNITS, info->compute_units) ||
+        ASK(info, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory) || ASK(info, CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->largest_buffer) ||
+        ASK(info, CL_DEVICE_LOCAL_MEM_SIZE, local_memory) || ASK(info, CL_DEVICE_MAX_WORK_GROUP_SIZE, group_size) ||
+        ASK(info, CL_DEVICE_MAX_WORK_ITEM_SIZES, extents) || ASK(info, CL_DEVICE_ENDIAN_LITTLE, little_endian))
+        return false;
     info->little_endian = little_endian;
     info->limits = (struct device_limits){ .local_memory = local_memory,
                                            .group_size = (uint32_t)min_u64(group_size, extents[0]),
-                                           .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0 };
+                                           .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0,
+ .is_cpu = info->type & CL_DEVICE_TYPE_CPU };
+    read_import_support(info);
+    return true;
 }
 
 static uint64_t merit(const struct device_info *info)
@@ -49,24 +75,52 @@ static void insert_by_merit(struct device_info *found, unsigned count, const str
     found[count] = *info;
 }
 
-unsigned discover_devices(struct device_info found[MAX_FOUND])
+static bool is_known(const struct device_info *found, unsigned count, cl_device_id id)
+{
+    while (count > 0 && found[count - 1].id != id)
+        count--;
+    return count > 0;
+}
+
+/* The first `kept` stay where they are. A device whose driver would not describe it is left for a later look. */
+static unsigned add_devices(struct device_info *found, unsigned kept, unsigned count, cl_platform_id platform)
+{
+    cl_device_id ids[MAX_FOUND];
+    cl_uint id_count = 0;
+    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_FOUND, ids, &id_count) != CL_SUCCESS)
+        return count;
+    for (cl_uint i = 0; i < min_u64(id_count, MAX_FOUND) && count < MAX_FOUND; i++) {
+        struct device_info info;
+        if (!is_known(found, count, ids[i]) && read_info(platform, ids[i], &info))
+            insert_by_merit(found + kept, count++ - kept, &info);
+    }
+    return count;
+}
+
+static unsigned add_loaded_devices(struct device_info *found, unsigned kept)
 {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
-    unsigned count = 0;
+    unsigned count = kept;
     if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
-        return 0;
-    for (cl_uint p = 0; p < min_u64(platform_count, MAX_PLATFORMS); p++) {
-        cl_device_id ids[MAX_FOUND];
-        cl_uint id_count = 0;
-        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_FOUND, ids, &id_count) != CL_SUCCESS)
-            continue;
-        for (cl_uint i = 0; i < id_count && count < MAX_FOUND; i++) {
-            struct device_info info;
-            read_info(platforms[p], ids[i], &info);
-            insert_by_merit(found, count++, &info);
-        }
-    }
+        return count;
+    for (cl_uint i = 0; i < min_u64(platform_count, MAX_PLATFORMS); i++)
+        count = add_devices(found, kept, count, platforms[i]);
+    return count;
+}
+
+unsigned discover_devices(struct device_info found[MAX_FOUND])
+{
+    return add_loaded_devices(found, 0);
+}
+
+unsigned discover_late_devices(struct device_info found[MAX_FOUND], unsigned count)
+{
+    cl_platform_id platforms[MAX_PLATFORMS];
+    unsigned kept = count, platform_count = load_late_drivers(platforms);
+    count = add_loaded_devices(found, kept);
+    for (unsigned i = 0; i < platform_count; i++)
+        count = add_devices(found, kept, count, platforms[i]);
     return count;
 }
 
@@ -86,10 +140,18 @@ bool device_matches(const struct device_info *info, unsigned index, const char *
     return strcasestr(info->name, spec);
 }
 
+/* As in RFC 9562, which is how nvidia-smi and vulkaninfo print them. */
+static json_t *describe_uuid(const uint8_t *uuid)
+{
+    return json_sprintf("%02x%02x%02x%02x-%02x%02x-%02x%02x-%02x%02x-%02x%02x%02x%02x%02x%02x", uuid[0], uuid[1], uuid[2], uuid[3], uuid[4], uuid[5], uuid[6], uuid[7], uuid[8], uuid[9], uuid[10], uuid[11], uuid[12], uuid[13], uuid[14], uuid[15]);
+}
+
 json_t *device_describe(const struct device_info *info, unsigned index)
 {
-    return json_pack("{sisssssssssssssIsIsi}", "index", (int)index, "name", info->name, "vendor", info->vendor,
+    return json_pack("{sisssssssssssssIsIsiso*s[s*s*]}", "index", (int)index, "name", info->name, "vendor", info->vendor,
                      "platform", info->platform, "type", type_name(info), "version", info->version, "driver",
                      info->driver, "memory", (json_int_t)info->memory, "local_memory",
-                     (json_int_t)info->limits.local_memory, "compute_units", (int)info->compute_units);
+                     (json_int_t)info->limits.local_memory, "compute_units", (int)info->compute_units,
+                     "uuid", info->has_uuid ? describe_uuid(info->uuid) : NULL,
+                     "imports", info->imports_opaque_fd ? "opaque-fd" : NULL, info->imports_dma_buf ? "dma-buf" : NULL);
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/device/tuning.h"
 
-#include <CL/cl.h>
+#include <CL/cl_ext.h>
 #include <jansson.h>
 
 enum {
@@ -18,18 +18,28 @@ enum pci_vendor {
     PCI_INTEL = 0x8086
 };
 
+typedef cl_int(CL_API_CALL *handover_call)(cl_command_queue, cl_uint, const cl_mem *, cl_uint, const cl_event *, cl_event *);
+
 struct device_info {
     cl_device_id id;
+    cl_platform_id platform_id;
     char name[INFO_TEXT], vendor[INFO_TEXT], platform[INFO_TEXT], version[INFO_TEXT], driver[INFO_TEXT];
     cl_device_type type;
     cl_uint vendor_id, compute_units;
     cl_ulong memory, largest_buffer;
     struct device_limits limits;
     bool little_endian;
+
+    bool has_uuid, imports_opaque_fd, imports_dma_buf;
+    uint8_t uuid[CL_UUID_SIZE_KHR];
+    handover_call acquire_import, release_import;
 };
 
 /* Best first: GPUs before other devices, and larger ones before smaller. Returns how many there are. */
 unsigned discover_devices(struct device_info found[MAX_FOUND]);
+
+/* Appends the devices that have appeared since, even those of a driver that did not load before. Returns the new count. */
+unsigned discover_late_devices(struct device_info found[MAX_FOUND], unsigned count);
 
 /* The spec is as in struct service_settings; the index is the device's place in what was discovered. */
 bool device_matches(const struct device_info *info, unsigned index, const char *spec);

@@ -2,7 +2,6 @@
 
 #include "cl/common/binding.h"
 #include "daemon/device/transfer.h"
-#include "daemon/log.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
 
@@ -26,46 +25,54 @@ bool executor_set_literal_store(struct executor *executor, enum literal_store st
                          store == LITERAL_STORE_CACHED ? "zstd_literals_cached" : "zstd_literals_packed");
 }
 
+static bool has_kernel(struct executor *executor, enum kernel_id id)
+{
+    bool has = executor->kernels[id] ||
+               (id == KERNEL_ZSTD_LITERALS ? executor_set_literal_store(executor, executor->device->literal_store)
+                                           : create_kernel(executor, id, kernel_name(id)));
+    return executor_check(executor, has ? CL_SUCCESS : CL_INVALID_KERNEL);
+}
+
 struct executor *executor_new(struct device *device)
 {
     struct executor *executor = calloc(1, sizeof *executor);
-    if (!executor)
-        return NULL;
-    executor->device = device;
-    executor->queue = executor->plain_queue = clCreateCommandQueue(device->context, device->info.id, 0, NULL);
-    if (executor->queue && executor_set_literal_store(executor, device->literal_store))
-        return executor;
-    executor_free(executor);
-    return NULL;
+    if (executor)
+        executor->device = device;
+    return executor;
 }
 
 static void release_arena(struct executor *executor)
 {
     if (executor->arena)
         clReleaseMemObject(executor->arena);
-    executor->device->metrics->device_memory -= executor->arena_size;
+    if (executor->has_borrowed)
+        ledger_give(&executor->device->ledger, executor->arena_size);
     executor->arena = NULL;
     executor->arena_size = 0;
+    executor->has_borrowed = false;
 }
 
-void executor_trim(struct executor *executor)
+void executor_disconnect(struct executor *executor)
 {
     release_arena(executor);
     transfer_release_staging(executor);
+    for (enum kernel_id id = 0; id < KERNEL_COUNT; id++) {
+        if (executor->kernels[id])
+            clReleaseKernel(executor->kernels[id]);
+        executor->kernels[id] = NULL;
+    }
+    if (executor->plain_queue)
+        clReleaseCommandQueue(executor->plain_queue);
+    if (executor->profiling_queue)
+        clReleaseCommandQueue(executor->profiling_queue);
+    executor->queue = executor->plain_queue = executor->profiling_queue = NULL;
 }
 
 void executor_free(struct executor *executor)
 {
     if (!executor)
         return;
-    executor_trim(executor);
-    for (enum kernel_id id = 0; id < KERNEL_COUNT; id++)
-        if (executor->kernels[id])
-            clReleaseKernel(executor->kernels[id]);
-    if (executor->plain_queue)
-        clReleaseCommandQueue(executor->plain_queue);
-    if (executor->profiling_queue)
-        clReleaseCommandQueue(executor->profiling_queue);
+    executor_disconnect(executor);
     free(executor->copies.at);
     free(executor->staging.unpacking.at);
     free(executor->timed_commands.at);
@@ -74,28 +81,17 @@ void executor_free(struct executor *executor)
 
 bool executor_check(struct executor *executor, cl_int error)
 {
-    if (error != CL_SUCCESS && executor->status == THAW_OK) {
-        log_line(LOG_LEVEL_ERROR, "%s: OpenCL error %d", executor->device->info.name, error);
-        executor->status = error == CL_MEM_OBJECT_ALLOCATION_FAILURE ? THAW_E_DEVICE_MEMORY : THAW_E_DEVICE;
-    }
+    if (executor->status == THAW_OK)
+        executor->status = device_check(executor->device, error);
     return executor->status == THAW_OK;
 }
 
 cl_event *executor_event_for(struct executor *executor, const char *stage)
 {
-    if (executor->queue != executor->profiling_queue || !VECTOR_RESERVE(executor->timed_commands, 1))
+    if (executor->queue == executor->plain_queue || !VECTOR_RESERVE(executor->timed_commands, 1))
         return NULL;
     VECTOR_NEXT(executor->timed_commands) = (struct timed_command){ .stage = stage };
     return &VECTOR_LAST(executor->timed_commands).event;
-}
-
-/* Freeing device memory stalls every queue, so an arena grows in few, large steps. */
-static uint64_t arena_size_for(uint64_t needed, uint64_t limit)
-{
-    uint64_t size = SMALLEST_ARENA;
-    while (size < needed)
-        size *= 4;
-    return max_u64(min_u64(size, limit), needed);
 }
 
 void executor_time_commands(struct executor *executor)
@@ -108,30 +104,86 @@ void executor_time_commands(struct executor *executor)
         executor->queue = executor->profiling_queue;
 }
 
-void executor_begin(struct executor *executor, const struct batch *batch)
+void executor_prepare(struct executor *executor, const struct batch *batch)
 {
     struct device *device = executor->device;
-    uint64_t needed = batch->binding.arena_size, limit = device_arena_limit(device);
+    cl_int error = CL_SUCCESS;
     executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
     executor->status = THAW_OK;
+    if (!executor->plain_queue)
+        executor->plain_queue = clCreateCommandQueue(device->context, device->info.id, 0, &error);
     executor->queue = executor->plain_queue;
-    for (uint32_t i = 0; i < batch->binding.dispatches.count && executor->status == THAW_OK; i++) {
-        enum kernel_id id = batch->binding.dispatches.at[i].kernel;
-        if (!executor->kernels[id] && !create_kernel(executor, id, kernel_name(id)))
-            executor_check(executor, CL_INVALID_PROGRAM_EXECUTABLE);
-    }
-    if (batch->timed)
+    if (executor_check(executor, error) && batch->timed)
         executor_time_commands(executor);
-    if (executor->arena_size >= needed && executor->arena_size <= max_u64(limit, needed))
+}
+
+/* Freeing device memory stalls every queue, so arenas come in few sizes: far apart, and closer past the usual limit. */
+static uint64_t arena_size_for(const struct device *device, uint64_t needed, uint64_t limit)
+{
+    uint64_t size = SMALLEST_ARENA;
+    while (size < needed)
+        size *= 4;
+    if (needed <= limit)
+        return min_u64(size, limit);
+    return max_u64(min_u64(round_up(needed, size / 16), device_largest_arena(device)), needed);
+}
+
+static bool create_arena(struct executor *executor, uint64_t size)
+{
+    cl_int error = CL_SUCCESS;
+    executor->arena = clCreateBuffer(executor->device->context, CL_MEM_READ_WRITE, size, NULL, &error);
+    executor->arena_size = size;
+    if (!executor_check(executor, error))
+        release_arena(executor);
+    return executor->arena;
+}
+
+/* Resident memory makes way for an arena that does not fit beside it. */
+static bool await_memory(struct executor *executor, uint64_t size)
+{
+    struct device *device = executor->device;
+    if (size + resident_size(&device->resident) > device->ledger.limit &&
+        (size > device->ledger.limit || !resident_evacuate(&device->resident))) {
+        executor->status = device->has_failed ? THAW_E_DEVICE : THAW_E_DEVICE_MEMORY;
+        return false;
+    }
+    ledger_await(&device->ledger, size);
+    return true;
+}
+
+bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_wait)
+{
+    struct device *device = executor->device;
+    uint64_t limit = device_arena_limit(device), size = arena_size_for(device, needed, limit);
+    release_arena(executor);
+    if (executor->status != THAW_OK)
+        return false;
+    struct arena idle = ledger_reuse_arena(&device->ledger, needed, max_u64(size, limit));
+    executor->arena = idle.buffer;
+    executor->arena_size = idle.size;
+    executor->has_borrowed = idle.buffer || (may_wait ? await_memory(executor, size) : ledger_take(&device->ledger, size));
+    return idle.buffer || (executor->has_borrowed && create_arena(executor, size));
+}
+
+/* Drivers allocate at first use, so an arena that has seen an error may have no memory behind it. */
+void executor_return_arena(struct executor *executor)
+{
+    if (executor->has_borrowed && executor->status == THAW_OK) {
+        ledger_keep_arena(&executor->device->ledger, (struct arena){ .buffer = executor->arena, .size = executor->arena_size });
+        executor->arena = NULL;
+        executor->has_borrowed = false;
+    }
+    release_arena(executor);
+}
+
+void executor_begin(struct executor *executor, const struct batch *batch)
+{
+    uint64_t needed = batch->binding.arena_size;
+    executor_prepare(executor, batch);
+    if (executor->arena_size >= needed || executor->status != THAW_OK)
         return;
     release_arena(executor);
-    cl_int error = CL_SUCCESS;
-    uint64_t size = arena_size_for(needed, limit);
-    executor->arena = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, &error);
-    if (executor_check(executor, error)) {
-        executor->arena_size = size;
-        device->metrics->device_memory += size;
-    }
+    create_arena(executor, arena_size_for(executor->device, needed, device_arena_limit(executor->device)));
 }
 
 static void enqueue(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
@@ -150,14 +202,23 @@ static void enqueue(struct executor *executor, const struct dispatch *dispatch, 
                                                         executor_event_for(executor, kernel_name(dispatch->kernel))));
 }
 
+void executor_launch(struct executor *executor, const struct dispatch *dispatches, uint32_t count, cl_mem resident)
+{
+    for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
+        has_kernel(executor, dispatches[i].kernel);
+    pthread_mutex_lock(&executor->device->driver);
+    for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
+        enqueue(executor, &dispatches[i], resident);
+    if (executor->status == THAW_OK)
+        executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->driver);
+}
+
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
-    pthread_mutex_lock(&executor->device->driver);
-    for (uint32_t i = first; i < end && executor->status == THAW_OK; i++)
-        enqueue(executor, &batch->binding.dispatches.at[i], resident);
-    executor_check(executor, clFlush(executor->queue));
-    pthread_mutex_unlock(&executor->device->driver);
+    if (first < end)
+        executor_launch(executor, batch->binding.dispatches.at + first, end - first, resident);
 }
 
 static void record_times(struct executor *executor)
@@ -214,8 +275,8 @@ void executor_await(struct executor *executor, cl_event mark)
 
 enum thaw_status executor_conclude(struct executor *executor)
 {
-    if (executor->status != THAW_OK)
-        clFinish(executor->queue);
+    if (executor->status != THAW_OK && executor->queue)
+        device_drain(executor->queue);
     record_times(executor);
     transfer_unpack(executor);
     return executor->status;

@@ -34,6 +34,7 @@ struct executor {
     cl_kernel kernels[KERNEL_COUNT];
     cl_mem arena;
     uint64_t arena_size;
+    bool has_borrowed; /* its arena, from the ledger */
     struct staging staging;
     VECTOR(struct copy) copies;
 
@@ -42,15 +43,23 @@ struct executor {
     VECTOR(struct timed_command) timed_commands;
 };
 
-/* NULL on failure. */
+/* NULL without memory. It gets its OpenCL objects as it needs them. */
 struct executor *executor_new(struct device *device);
 void executor_free(struct executor *executor);
 bool executor_set_literal_store(struct executor *executor, enum literal_store store);
 
-/* Gives its memory back, until the next batch. */
-void executor_trim(struct executor *executor);
+/* Lets go of its OpenCL objects, until the next batch. */
+void executor_disconnect(struct executor *executor);
 
-/* Starts a new generation, with an arena that is large enough. */
+/* Starts a new generation. */
+void executor_prepare(struct executor *executor, const struct batch *batch);
+
+/* An arena from the device's budget, which has to go back once the queue is empty. False after an error, or if it
+ * would take a wait, for which the caller needs the floor. */
+bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_wait);
+void executor_return_arena(struct executor *executor);
+
+/* For running kernels outside a pipeline: executor_prepare, with an arena of its own that the budget does not count. */
 void executor_begin(struct executor *executor, const struct batch *batch);
 
 /* From now on, adds the time of each command to the device's metrics. Call it while the queue is empty. */
@@ -59,6 +68,9 @@ void executor_time_commands(struct executor *executor);
 /* The binding's dispatches from first up to end. `resident` may be NULL where none of them reads it. */
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident);
+
+/* The same for dispatches that are in no binding. */
+void executor_launch(struct executor *executor, const struct dispatch *dispatches, uint32_t count, cl_mem resident);
 
 /* A mark stands for all that is enqueued so far. Awaiting it, once, sleeps until that is done or has failed. */
 cl_event executor_mark(struct executor *executor);

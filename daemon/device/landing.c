@@ -1,8 +1,12 @@
 #include "daemon/device/landing.h"
 
+#include "daemon/device/imports.h"
 #include "daemon/formats/format.h"
+#include "lib/common/bytes.h"
 
 #include <stdlib.h>
+
+#define READ_BACK_PIECE (4 * MIB)
 
 struct landing_crew {
     struct queue *queue;
@@ -26,13 +30,46 @@ void land_slice(const struct slice *slice)
         format_report_room_needed(job);
 }
 
+static bool passes(const struct landing *landing, const struct host_check *check, const uint8_t *bytes)
+{
+    return formats[landing->slice.format]->planner->check(landing->slice.carry, check, bytes);
+}
+
+/* Output in a client's device memory is read back, a piece at a time. Like a region, it may have been rewritten. */
+static enum thaw_status check_imported(const struct landing *landing, const struct host_check *check)
+{
+    const struct memory *memory = landing->slice.job->output_memory;
+    uint64_t start = (uint64_t)(landing->bytes - memory->base) + check->offset;
+    uint8_t *bytes = malloc(min_u64(check->size, READ_BACK_PIECE) + 1);
+    enum thaw_status status = bytes ? THAW_OK : THAW_E_NO_MEMORY;
+    for (uint32_t done = 0, pieces = 0; status == THAW_OK && (done < check->size || pieces == 0); pieces++) {
+        struct host_check piece = *check;
+        piece.size = (uint32_t)min_u64(check->size - done, READ_BACK_PIECE);
+        piece.begins = check->begins && done == 0;
+        piece.ends = check->ends && done + piece.size == check->size;
+        if (piece.size > 0)
+            status = import_read(memory->import, start + done, piece.size, bytes);
+        if (status == THAW_OK && !passes(landing, &piece, bytes))
+            status = THAW_E_CHECKSUM;
+        done += piece.size;
+    }
+    free(bytes);
+    return status;
+}
+
 void landing_verify(struct landing *landing)
 {
     struct slice *slice = &landing->slice;
+    const struct memory *memory = slice->job->output_memory;
     for (uint32_t i = 0; i < landing->checks.list.count && slice->job->status == THAW_OK; i++) {
         const struct host_check *check = &landing->checks.list.at[i];
-        if (!formats[slice->format]->planner->check(slice->carry, check, landing->bytes + check->offset)) {
-            slice->status = THAW_E_CHECKSUM;
+        enum thaw_status status = THAW_OK;
+        if (memory && memory->import)
+            status = check_imported(landing, check);
+        else if (!passes(landing, check, landing->bytes + check->offset))
+            status = THAW_E_CHECKSUM;
+        if (status != THAW_OK) {
+            slice->status = status;
             slice->produced = check->offset;
             slice->frames = check->frames_before;
             return;

@@ -1,14 +1,16 @@
 #include "daemon/device/pipeline.h"
 
+#include "daemon/device/imports.h"
 #include "daemon/device/transfer.h"
+#include "lib/common/bytes.h"
 
 #include <stdlib.h>
 
 #define SMALLEST_GATED ((uint64_t)8 << 20)
 
-bool pipeline_init(struct pipeline *pipeline, struct device *device, struct settling_order *order)
+bool pipeline_init(struct pipeline *pipeline, struct device *device)
 {
-    *pipeline = (struct pipeline){ .executor = executor_new(device), .batch = batch_new(), .order = order };
+    *pipeline = (struct pipeline){ .executor = executor_new(device), .batch = batch_new() };
     return pipeline->executor && pipeline->batch && VECTOR_RESERVE(pipeline->landings, 1);
 }
 
@@ -21,44 +23,67 @@ void pipeline_destroy(struct pipeline *pipeline)
     free(pipeline->landings.at);
 }
 
+/* Of resident memory: a dictionary, and a history as it is and as this slice may make it. */
+static uint64_t resident_need_of(const struct pipeline *pipeline, const struct job *job)
+{
+    struct resident *resident = &pipeline->executor->device->resident;
+    uint64_t need = 0;
+    if (job->dictionary && job->dictionary != pipeline->last_dictionary)
+        need += job->dictionary->size + PAGE_BYTES;
+    if (job->state)
+        need += resident_history_size(resident, CONTAINER_OF(job->state, struct carry, state));
+    if (job->state || job->feeds)
+        need += min_u64(job->room, pipeline->batch->budget.limit.output) + PAGE_BYTES;
+    return need;
+}
+
+/* All that one batch needs of resident memory has to be there at once, so a job that might not fit waits for the next. */
 struct slice *pipeline_add(struct pipeline *pipeline, struct job *job)
 {
-    if (pipeline->batch->slices.count == 0)
+    if (pipeline->batch->slices.count == 0) {
         pipeline->landings.count = 0;
+        pipeline->resident_need = 0;
+        pipeline->last_dictionary = NULL;
+    }
+    uint64_t need = resident_need_of(pipeline, job), before = pipeline->resident_need;
+    if (need > 0 && before > 0 && before + need > resident_limit(&pipeline->executor->device->resident) / 2)
+        return NULL;
+    pipeline->resident_need += need;
+    pipeline->last_dictionary = job->dictionary ? job->dictionary : pipeline->last_dictionary;
     struct slice *slice = VECTOR_RESERVE(pipeline->landings, 1) ? batch_add(pipeline->batch, job) : NULL;
     if (slice && slice->carry)
         VECTOR_NEXT(pipeline->landings) = (struct landing){ 0 };
     return slice;
 }
 
-static void await_turn(struct settling_order *order, const struct slice *slice)
+static bool take_floor(struct pipeline *pipeline, bool holds_arena)
 {
-    pthread_mutex_lock(&order->lock);
-    while (slice->carry->settled != slice->ticket)
-        pthread_cond_wait(&order->advanced, &order->lock);
-    pthread_mutex_unlock(&order->lock);
+    const struct batch *batch = pipeline->batch;
+    return turns_take_floor(&pipeline->executor->device->turns, batch->slices.at, batch->slices.count, holds_arena);
 }
 
-static void pass_turn(struct settling_order *order, struct carry *carry)
+static void resume_slices(struct pipeline *pipeline)
 {
-    pthread_mutex_lock(&order->lock);
-    carry->settled++;
-    pthread_cond_broadcast(&order->advanced);
-    pthread_mutex_unlock(&order->lock);
+    struct batch *batch = pipeline->batch;
+    struct device *device = pipeline->executor->device;
+    struct resident *resident = &device->resident;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
+        enum thaw_status status =
+            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, &resident->residency);
+        if (status == THAW_E_DEVICE_MEMORY && (resident->met_lost_history || device->has_failed))
+            status = THAW_E_DEVICE;
+        if (status != THAW_OK)
+            slice->status = status;
+    }
 }
 
 void pipeline_resume(struct pipeline *pipeline)
 {
-    struct batch *batch = pipeline->batch;
-    struct residency *residency = &pipeline->executor->device->resident.residency;
-    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
-        if (slice->carry)
-            await_turn(pipeline->order, slice);
-        enum thaw_status status =
-            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, residency);
-        if (status != THAW_OK)
-            slice->status = status;
-    }
+    struct device *device = pipeline->executor->device;
+    take_floor(pipeline, false);
+    resident_begin(&device->resident, 0);
+    resume_slices(pipeline);
+    turns_leave_floor(&device->turns);
 }
 
 /* A small batch is over before its turn would come. */
@@ -71,7 +96,6 @@ static void upload_and_begin(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
     const struct batch *batch = pipeline->batch;
-    executor_begin(executor, batch);
     if (takes_turns(batch))
         gate_enter(&executor->device->uploads);
     transfer_upload(executor, batch, false);
@@ -82,26 +106,52 @@ static void upload_and_begin(struct pipeline *pipeline)
         gate_leave(&executor->device->uploads);
 }
 
-/* The entropy stages need nothing of earlier batches, so they are under way while those finish. */
+static void dispatch_the_rest(struct pipeline *pipeline, cl_mem resident)
+{
+    struct executor *executor = pipeline->executor;
+    const struct batch *batch = pipeline->batch;
+    transfer_upload(executor, batch, true);
+    executor_dispatch(executor, batch, batch->binding.first_late, batch->binding.dispatches.count, resident);
+    transfer_read_reports(executor, batch);
+    executor_wait(executor);
+}
+
+/* A batch that got no arena at first, or had to give it up, begins here. */
+static void go_on_with_the_floor(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    struct device *device = executor->device;
+    while (!take_floor(pipeline, executor->arena)) {
+        executor_wait(executor);
+        executor_return_arena(executor);
+    }
+    if (!executor->arena && executor_borrow_arena(executor, pipeline->batch->binding.arena_size, true))
+        upload_and_begin(pipeline);
+    resident_begin(&device->resident, executor->arena_size);
+    resume_slices(pipeline);
+    if (device->has_failed) /* resident memory may be gone */
+        executor->status = THAW_E_DEVICE;
+    cl_mem resident = resident_hold(&device->resident);
+    turns_leave_floor(&device->turns);
+    dispatch_the_rest(pipeline, resident);
+    resident_let_go(&device->resident);
+}
+
+/* The entropy stages need nothing of earlier batches, so they are under way while those finish. A batch of whole
+ * frames without dictionaries needs nothing of them at all. */
 static enum thaw_status decode(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
-    struct batch *batch = pipeline->batch;
-    struct resident *resident = &executor->device->resident;
-    enum thaw_status status = batch_seal(batch, executor->device->shapes);
-    const struct binding *binding = &batch->binding;
-    bool launches = status == THAW_OK && binding->dispatches.count > 0;
-    if (launches)
+    executor_prepare(executor, pipeline->batch);
+    if (executor_borrow_arena(executor, pipeline->batch->binding.arena_size, false))
         upload_and_begin(pipeline);
-    pipeline_resume(pipeline);
-    if (launches) {
-        transfer_upload(executor, batch, true);
-        executor_dispatch(executor, batch, binding->first_late, binding->dispatches.count, resident_hold(resident));
-        transfer_read_reports(executor, batch);
-        status = executor_wait(executor);
-        resident_let_go(resident);
+    if (executor->arena && pipeline->landings.count == 0 && pipeline->resident_need == 0) {
+        resume_slices(pipeline);
+        dispatch_the_rest(pipeline, NULL);
+    } else {
+        go_on_with_the_floor(pipeline);
     }
-    return status;
+    return executor->status;
 }
 
 static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice, uint8_t *output)
@@ -110,7 +160,7 @@ static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice,
     const struct planner *planner = pipeline->batch->planners[slice->format];
     struct ranges *deliveries = &pipeline->deliveries[slice->format];
     const struct job *job = slice->job;
-    if (slice->produced == 0)
+    if (slice->produced == 0 && (slice->piece_count == 0 || slice->status != THAW_OK))
         return true;
     if (slice->piece_count == 0)
         return ranges_add(deliveries, (struct range){ job->output_memory, output,
@@ -126,6 +176,12 @@ static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice,
     return added;
 }
 
+/* Imported memory has to be imported again after the device has had a new context. */
+static bool can_reach(const struct memory *output, const struct batch *batch)
+{
+    return !output || !output->import || batch->binding.dispatches.count == 0 || wrapper_buffer(&output->import->wrapper, true);
+}
+
 /* Only what a frame's verdict vouches for is delivered, so no stale byte of the arena reaches a client. */
 static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_status batch_status,
                    struct landing *landing)
@@ -135,6 +191,8 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
     uint8_t *output = job->output + (carry ? carry->delivered : 0);
     if (batch_status != THAW_OK)
         slice->status = batch_status;
+    else if (slice->status != THAW_E_AGAIN && !can_reach(job->output_memory, pipeline->batch))
+        slice->status = THAW_E_DEVICE;
     else
         formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
                                                 pipeline->executor->generation, carry ? &landing->checks : NULL);
@@ -144,15 +202,18 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
         slice->status = THAW_E_NO_MEMORY;
         slice->produced = 0;
     }
-    if (!carry)
+    if (!carry) {
+        if (job->state) /* settling found that the job goes on */
+            job->state->format = slice->format;
         return;
+    }
     landing->bytes = output;
     if (slice->produced == 0 && slice->status != THAW_OK)
         landing->checks.list.count = 0;
     carry->delivered = slice->last ? 0 : carry->delivered + slice->produced;
     if (slice->status != THAW_OK)
         atomic_store(&carry->failed, true);
-    pass_turn(pipeline->order, carry);
+    turns_pass(&pipeline->executor->device->turns, carry);
 }
 
 static enum thaw_status deliver(struct pipeline *pipeline)
@@ -202,5 +263,12 @@ void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
 
 void pipeline_run(struct pipeline *pipeline)
 {
-    pipeline_conclude(pipeline, decode(pipeline));
+    enum thaw_status status = batch_seal(pipeline->batch, pipeline->executor->device->shapes);
+    if (status == THAW_OK && pipeline->batch->binding.dispatches.count > 0) {
+        pipeline_conclude(pipeline, decode(pipeline));
+        executor_return_arena(pipeline->executor);
+    } else {
+        pipeline_resume(pipeline);
+        pipeline_conclude(pipeline, status);
+    }
 }

@@ -5,27 +5,17 @@
 #include "daemon/device/executor.h"
 #include "daemon/device/landing.h"
 
-/* Over every carry's count of settled slices. */
-struct settling_order {
-    pthread_mutex_t lock;
-    pthread_cond_t advanced;
-};
-
-#define SETTLING_ORDER_INITIALIZER                                                                                     \
-    {                                                                                                                  \
-        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER                                                            \
-    }
-
 /* One batch in flight, with all that it reuses from one batch to the next. */
 struct pipeline {
     struct executor *executor;
     struct batch *batch;
-    struct settling_order *order;
+    uint64_t resident_need; /* about what its slices will ask for */
+    const struct memory *last_dictionary;
     struct ranges deliveries[FORMAT_COUNT]; /* with offsets in the arena */
     VECTOR(struct landing) landings; /* one for each slice with a carry, in order; their checks are the caller's */
 };
 
-bool pipeline_init(struct pipeline *pipeline, struct device *device, struct settling_order *order);
+bool pipeline_init(struct pipeline *pipeline, struct device *device);
 void pipeline_destroy(struct pipeline *pipeline);
 
 /* Adds a slice to the batch, as batch_add does. */

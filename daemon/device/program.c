@@ -1,5 +1,6 @@
 #include "daemon/device/program.h"
 
+#include "daemon/formats/format.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
 
@@ -30,6 +31,33 @@ static uint64_t cache_key(const struct device_info *info, const char *source, co
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         key = XXH64(parts[i], strlen(parts[i]), key);
     return key;
+}
+
+enum program_id program_of_format(size_t format)
+{
+    switch (formats[format]->id) {
+    case THAW_FORMAT_OPENZL:
+        return PROGRAM_OPENZL;
+    case THAW_FORMAT_LZ4:
+    case THAW_FORMAT_LZ4_BLOCK:
+        return PROGRAM_LZ4;
+    case THAW_FORMAT_SNAPPY:
+    case THAW_FORMAT_SNAPPY_FRAMED:
+        return PROGRAM_SNAPPY;
+    case THAW_FORMAT_GZIP:
+    case THAW_FORMAT_ZLIB:
+    case THAW_FORMAT_DEFLATE:
+        return PROGRAM_DEFLATE;
+    default:
+        return PROGRAM_CORE;
+    }
+}
+
+/* An OpenZL graph may hold LZ4 blocks. */
+uint32_t programs_for_format(size_t format)
+{
+    enum program_id own = program_of_format(format);
+    return 1u << PROGRAM_CORE | 1u << own | (own == PROGRAM_OPENZL ? 1u << PROGRAM_LZ4 : 0);
 }
 
 static unsigned char *read_binary(const char *path, size_t *size)
@@ -133,13 +161,29 @@ static cl_program compile_program(cl_context context, const struct device_info *
     return NULL;
 }
 
+static void cache_path(char *path, const struct device_info *info, enum program_id id, const char *options,
+                       const char *cache_directory)
+{
+    snprintf(path, PATH_MAX, "%s/%016" PRIx64 ".program", cache_directory, cache_key(info, sources[id], options));
+}
+
+void program_discard_cached(const struct device_info *info, enum program_id id, const char *options,
+                            const char *cache_directory)
+{
+    char path[PATH_MAX];
+    if (!cache_directory)
+        return;
+    cache_path(path, info, id, options, cache_directory);
+    unlink(path);
+}
+
 cl_program program_build(cl_context context, const struct device_info *info, enum program_id id, const char *options,
                          const char *cache_directory)
 {
     if (!cache_directory)
         return compile_program(context, info, sources[id], options);
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%016" PRIx64 ".program", cache_directory, cache_key(info, sources[id], options));
+    cache_path(path, info, id, options, cache_directory);
     cl_program program = load_program(context, info, options, path);
     log_line(LOG_LEVEL_INFO, "%s: %s (%s)", info->name,
              program ? "kernels loaded from the cache" : "building the kernels", program_name(id));

@@ -3,200 +3,260 @@
 #include "daemon/device/device.h"
 #include "daemon/formats/lz_runs.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <stdlib.h>
 
-#define PAGE_BYTES ((uint64_t)1 << LZ_PAGE_BITS)
 #define FIRST_PAGES 64
+#define WELL_USED 4 /* a buffer is, while a quarter of it is in use */
 
-/* The pages of one dictionary or history. */
+/* A holding is released on any thread, without the floor. One that is listed is then freed by the next to have it. */
+enum custody {
+    UNLISTED,
+    LISTED,
+    RELEASED
+};
+
+/* One dictionary or history. */
 struct holding {
     struct attachment attachment;
     struct resident *resident;
+    struct link link;
+    _Atomic enum custody custody;
+    bool is_history, is_lost;
+    uint32_t size; /* in pages, wherever they are */
     VECTOR(uint32_t) pages;
+    uint8_t *saved; /* a history's bytes, while it has no pages */
+    uint64_t session;
+    int64_t used_at;
 };
 
-struct dictionary_upload {
-    struct resident *resident;
-    uint32_t content_at;
-};
+#define HOLDING_AT(place) CONTAINER_OF(place, struct holding, link)
 
-/* With the lock held. */
-static bool replace_buffer(struct resident *resident, uint32_t page_count)
+static void free_holding(struct holding *holding)
 {
-    struct device *device = resident->device;
-    uint64_t old_size = resident_size(resident);
-    cl_mem buffer = NULL;
-    cl_int error = CL_SUCCESS;
-    if (page_count > 0 && !resident->queue)
-        resident->queue = clCreateCommandQueue(device->context, device->info.id, 0, &error);
-    if (page_count > 0 && error == CL_SUCCESS)
-        buffer = clCreateBuffer(device->context, CL_MEM_READ_WRITE, page_count * PAGE_BYTES, NULL, &error);
-    if (error != CL_SUCCESS)
-        return false;
-
-    pthread_rwlock_wrlock(&resident->in_use);
-    /* Drivers allocate at first use, so a buffer with nothing to inherit is used too, and fails here if it must. */
-    if (buffer && old_size > 0)
-        error = clEnqueueCopyBuffer(resident->queue, resident->buffer, buffer, 0, 0, old_size, 0, NULL, NULL);
-    else if (buffer)
-        error =
-            clEnqueueWriteBuffer(resident->queue, buffer, CL_TRUE, 0, sizeof page_count, &page_count, 0, NULL, NULL);
-    if (buffer && error == CL_SUCCESS)
-        error = clFinish(resident->queue);
-    cl_mem dropped = error == CL_SUCCESS ? resident->buffer : buffer;
-    if (error == CL_SUCCESS) {
-        resident->buffer = buffer;
-        resident->page_count = page_count;
-        device->metrics->device_memory += resident_size(resident) - old_size;
-    }
-    pthread_rwlock_unlock(&resident->in_use);
-    if (dropped)
-        clReleaseMemObject(dropped);
-    return error == CL_SUCCESS;
-}
-
-static bool grow(struct resident *resident, uint32_t missing)
-{
-    uint32_t old_count = resident->page_count;
-    if (missing > resident->page_limit - old_count)
-        return false;
-    uint32_t count = (uint32_t)min_u64(max_u64(2 * (uint64_t)old_count + missing, FIRST_PAGES), resident->page_limit);
-    if (!VECTOR_RESERVE(resident->free_pages, count) || !replace_buffer(resident, count))
-        return false;
-    while (count > old_count)
-        VECTOR_NEXT(resident->free_pages) = --count;
-    return true;
-}
-
-static bool extend_holding(struct holding *holding, uint32_t count)
-{
-    struct resident *resident = holding->resident;
-    if (count <= holding->pages.count)
-        return true;
-    uint32_t more = count - holding->pages.count;
-    pthread_mutex_lock(&resident->lock);
-    bool granted = VECTOR_RESERVE(holding->pages, more) &&
-                   (resident->free_pages.count >= more || grow(resident, more - resident->free_pages.count));
-    while (granted && holding->pages.count < count)
-        VECTOR_NEXT(holding->pages) = resident->free_pages.at[--resident->free_pages.count];
-    pthread_mutex_unlock(&resident->lock);
-    return granted;
+    free(holding->saved);
+    free(holding->pages.at);
+    free(holding);
 }
 
 static void release_holding(struct attachment *attachment)
 {
     struct holding *holding = CONTAINER_OF(attachment, struct holding, attachment);
     struct resident *resident = holding->resident;
-    pthread_mutex_lock(&resident->lock);
-    while (holding->pages.count > 0)
-        VECTOR_NEXT(resident->free_pages) = holding->pages.at[--holding->pages.count];
-    pthread_mutex_unlock(&resident->lock);
-    free(holding->pages.at);
-    free(holding);
+    if (atomic_exchange(&holding->custody, RELEASED) == UNLISTED)
+        free_holding(holding);
+    else
+        resident->any_released = true;
 }
 
-static struct holding *new_holding(struct resident *resident)
+static struct attachment *new_holding(const struct memory *dictionary, void *resident)
 {
     struct holding *holding = malloc(sizeof *holding);
-    if (holding)
-        *holding = (struct holding){ .attachment.release = release_holding, .resident = resident };
-    return holding;
-}
-
-static bool write_pages(const struct holding *holding, const uint8_t *bytes, uint64_t size)
-{
-    struct resident *resident = holding->resident;
-    cl_mem buffer = resident_hold(resident);
-    cl_int error = CL_SUCCESS;
-    for (uint64_t at = 0; at < size && error == CL_SUCCESS; at += PAGE_BYTES)
-        error = clEnqueueWriteBuffer(resident->queue, buffer, CL_FALSE, holding->pages.at[at / PAGE_BYTES] * PAGE_BYTES,
-                                     min_u64(PAGE_BYTES, size - at), bytes + at, 0, NULL, NULL);
-    bool finished = clFinish(resident->queue) == CL_SUCCESS;
-    resident_let_go(resident);
-    return finished && error == CL_SUCCESS;
-}
-
-static struct attachment *upload_dictionary(const struct memory *dictionary, void *context)
-{
-    const struct dictionary_upload *upload = context;
-    uint64_t size = dictionary->size - upload->content_at;
-    struct holding *holding = new_holding(upload->resident);
     if (!holding)
         return NULL;
-    if (extend_holding(holding, lz_pages_for(size)) &&
-        write_pages(holding, dictionary->base + upload->content_at, size))
-        return &holding->attachment;
-    release_holding(&holding->attachment);
-    return NULL;
+    *holding = (struct holding){ .attachment.release = release_holding, .resident = resident, .is_history = !dictionary };
+    list_init(&holding->link);
+    return &holding->attachment;
+}
+
+/* Takes its pages. It may be freed before this returns. */
+static void unlist(struct holding *holding)
+{
+    while (holding->pages.count > 0)
+        VECTOR_NEXT(holding->resident->pages.free) = holding->pages.at[--holding->pages.count];
+    list_remove(&holding->link);
+    if (atomic_exchange(&holding->custody, UNLISTED) == RELEASED)
+        free_holding(holding);
+}
+
+static void reap(struct resident *resident)
+{
+    if (!atomic_exchange(&resident->any_released, false))
+        return;
+    for (struct link *link = resident->holdings.next, *next; link != &resident->holdings; link = next) {
+        next = link->next;
+        if (HOLDING_AT(link)->custody == RELEASED)
+            unlist(HOLDING_AT(link));
+    }
+}
+
+static bool evict(struct holding *holding)
+{
+    struct pages *pages = &holding->resident->pages;
+    uint64_t size = holding->pages.count * PAGE_BYTES;
+    pages_await_batches(pages);
+    if (holding->is_history && holding->custody != RELEASED) {
+        uint8_t *saved = malloc(size);
+        if (!saved || !pages_read(pages, holding->pages.at, saved, size)) {
+            free(saved);
+            return false;
+        }
+        holding->saved = saved;
+    }
+    unlist(holding);
+    return true;
+}
+
+static bool make_room(struct resident *resident, uint32_t wanted)
+{
+    struct pages *pages = &resident->pages;
+    uint64_t ceiling = min_u64(resident->page_limit, (pages->device->ledger.limit - resident->arena_size) / PAGE_BYTES);
+    if (wanted > pages->free.count && pages->count < ceiling) {
+        uint64_t doubled = max_u64(2 * (uint64_t)pages->count + wanted - pages->free.count, FIRST_PAGES);
+        pages_grow(pages, (uint32_t)min_u64(doubled, ceiling), resident->arena_size);
+        resident->needed_at = resident->now;
+    }
+    while (wanted > pages->free.count && !list_is_empty(&resident->holdings) && !pages->device->has_failed) {
+        struct holding *oldest = HOLDING_AT(resident->holdings.next);
+        if (oldest->session == resident->session || !evict(oldest))
+            return false;
+    }
+    return wanted <= pages->free.count;
+}
+
+static void touch(struct holding *holding)
+{
+    struct resident *resident = holding->resident;
+    resident->touched_pages += holding->session == resident->session ? 0 : holding->pages.count;
+    holding->session = resident->session;
+    holding->used_at = resident->now;
+    holding->custody = LISTED;
+    list_remove(&holding->link);
+    list_append(&resident->holdings, &holding->link);
+}
+
+/* Gives it at least this many pages. If it had none, the bytes go into them. */
+static const uint32_t *bring_in(struct holding *holding, uint32_t count, const uint8_t *bytes, uint64_t size)
+{
+    struct resident *resident = holding->resident;
+    struct pages *pages = &resident->pages;
+    uint32_t had = holding->pages.count, more = count > had ? count - had : 0;
+    if (pages->device->has_failed || count > resident->page_limit)
+        return NULL;
+    touch(holding);
+    bool granted = VECTOR_RESERVE(holding->pages, more) && make_room(resident, more);
+    while (granted && holding->pages.count < count)
+        VECTOR_NEXT(holding->pages) = pages->free.at[--pages->free.count];
+    granted = granted && (had > 0 || size == 0 || pages_write(pages, holding->pages.at, bytes, size));
+    if (had == 0 && (!granted || count == 0))
+        unlist(holding);
+    resident->touched_pages += granted ? more : 0;
+    if (resident->touched_pages * WELL_USED >= pages->count || pages->count <= FIRST_PAGES)
+        resident->needed_at = resident->now;
+    return granted ? holding->pages.at : NULL; /* NOLINT(clang-analyzer-unix.Malloc): its owner has not released it */
 }
 
 static const uint32_t *dictionary_pages(struct residency *residency, struct memory *dictionary, uint32_t content_at)
 {
-    struct dictionary_upload upload = { CONTAINER_OF(residency, struct resident, residency), content_at };
-    struct attachment *attachment = memory_attachment(dictionary, upload.resident, upload_dictionary, &upload);
-    return attachment ? CONTAINER_OF(attachment, struct holding, attachment)->pages.at : NULL;
+    struct resident *resident = CONTAINER_OF(residency, struct resident, residency);
+    const char *key = (const char *)resident + (content_at > 0); /* a format takes all of it, or all but its header */
+    struct attachment *attachment = memory_attachment(dictionary, key, new_holding, resident);
+    uint64_t size = dictionary->size - content_at;
+    resident->met_lost_history = false;
+    if (!attachment)
+        return NULL;
+    return bring_in(CONTAINER_OF(attachment, struct holding, attachment), lz_pages_for(size),
+                    dictionary->base + content_at, size);
 }
 
 static const uint32_t *history_pages(struct residency *residency, struct carry *carry, uint32_t count)
 {
-    struct holding *holding = carry->history ? CONTAINER_OF(carry->history, struct holding, attachment)
-                                             : new_holding(CONTAINER_OF(residency, struct resident, residency));
-    if (!holding)
+    struct resident *resident = CONTAINER_OF(residency, struct resident, residency);
+    struct attachment *attachment = carry->history ? carry->history : new_holding(NULL, resident);
+    struct holding *holding = attachment ? CONTAINER_OF(attachment, struct holding, attachment) : NULL;
+    resident->met_lost_history = holding && holding->is_lost;
+    if (!holding || holding->is_lost)
         return NULL;
-    carry->history = &holding->attachment;
-    return extend_holding(holding, count) ? holding->pages.at : NULL;
+    const uint32_t *numbers = bring_in(holding, (uint32_t)max_u64(count, holding->size), holding->saved,
+                                       holding->saved ? holding->size * PAGE_BYTES : 0);
+    if (numbers) {
+        free(holding->saved);
+        holding->saved = NULL;
+    }
+    pthread_mutex_lock(&resident->sizes_lock);
+    carry->history = attachment;
+    holding->size = numbers ? holding->pages.count : holding->size;
+    pthread_mutex_unlock(&resident->sizes_lock);
+    return numbers;
 }
 
 void resident_init(struct resident *resident, struct device *device, uint64_t limit)
 {
     *resident = (struct resident){ .residency = { dictionary_pages, history_pages },
-                                   .device = device,
-                                   .page_limit = (uint32_t)(limit / PAGE_BYTES) };
-    /* Under load some batch always holds the buffer, so growth has to go first or it would wait for ever. */
-    pthread_rwlockattr_t writers_first;
-    pthread_rwlockattr_init(&writers_first);
-    pthread_rwlockattr_setkind_np(&writers_first, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&resident->in_use, &writers_first);
-    pthread_rwlockattr_destroy(&writers_first);
-    pthread_mutex_init(&resident->lock, NULL);
+                                   .pages = { .device = device, .in_use = PTHREAD_RWLOCK_INITIALIZER },
+                                   .page_limit = (uint32_t)(limit / PAGE_BYTES),
+                                   .sizes_lock = PTHREAD_MUTEX_INITIALIZER };
+    list_init(&resident->holdings);
 }
 
 void resident_destroy(struct resident *resident)
 {
-    replace_buffer(resident, 0);
-    if (resident->queue)
-        clReleaseCommandQueue(resident->queue);
-    free(resident->free_pages.at);
-    pthread_rwlock_destroy(&resident->in_use);
-    pthread_mutex_destroy(&resident->lock);
+    free(resident->pages.free.at);
+}
+
+void resident_begin(struct resident *resident, uint64_t arena_size)
+{
+    resident->session++;
+    resident->arena_size = arena_size;
+    resident->now = clock_now();
+    resident->touched_pages = 0;
+    reap(resident);
 }
 
 cl_mem resident_hold(struct resident *resident)
 {
-    pthread_rwlock_rdlock(&resident->in_use);
-    return resident->buffer;
+    pthread_rwlock_rdlock(&resident->pages.in_use);
+    return resident->pages.buffer;
 }
 
 void resident_let_go(struct resident *resident)
 {
-    pthread_rwlock_unlock(&resident->in_use);
+    pthread_rwlock_unlock(&resident->pages.in_use);
 }
 
-void resident_trim(struct resident *resident)
+bool resident_evacuate(struct resident *resident)
 {
-    pthread_mutex_lock(&resident->lock);
-    if (resident->buffer && resident->free_pages.count == resident->page_count && replace_buffer(resident, 0))
-        resident->free_pages.count = 0;
-    pthread_mutex_unlock(&resident->lock);
+    while (!list_is_empty(&resident->holdings))
+        if (resident->pages.device->has_failed || !evict(HOLDING_AT(resident->holdings.next)))
+            return false;
+    pages_drop(&resident->pages);
+    return true;
+}
+
+void resident_trim(struct resident *resident, int64_t time)
+{
+    uint64_t recent_pages = 0;
+    reap(resident);
+    for (struct link *link = resident->holdings.next; link != &resident->holdings; link = link->next)
+        recent_pages += HOLDING_AT(link)->used_at >= time ? HOLDING_AT(link)->pages.count : 0;
+    if (resident->needed_at < time && recent_pages * WELL_USED < resident->pages.count)
+        resident_evacuate(resident);
+}
+
+void resident_forget(struct resident *resident)
+{
+    while (!list_is_empty(&resident->holdings)) {
+        HOLDING_AT(resident->holdings.next)->is_lost = HOLDING_AT(resident->holdings.next)->is_history;
+        unlist(HOLDING_AT(resident->holdings.next));
+    }
+    pages_drop(&resident->pages);
 }
 
 uint64_t resident_size(const struct resident *resident)
 {
-    return resident->page_count * PAGE_BYTES;
+    return resident->pages.count * PAGE_BYTES;
 }
 
 uint64_t resident_limit(const struct resident *resident)
 {
     return resident->page_limit * PAGE_BYTES;
+}
+
+uint64_t resident_history_size(struct resident *resident, const struct carry *carry)
+{
+    pthread_mutex_lock(&resident->sizes_lock);
+    uint64_t pages = carry->history ? CONTAINER_OF(carry->history, struct holding, attachment)->size : 0;
+    pthread_mutex_unlock(&resident->sizes_lock);
+    return pages * PAGE_BYTES;
 }

@@ -1,41 +1,55 @@
 /* Device memory that outlasts batches: dictionaries and frames' histories.
  *
- * One dispatch serves every client, and OpenCL 1.2 has no pointers between buffers, so all of it is one buffer.
- * It is handed out in pages, which neither fragment nor move when a history grows. Thread-safe. */
+ * It works as a cache. What has gone unused for longest makes way when room is short, and everything does once it
+ * stands idle. A history then waits in host memory; a dictionary is there anyway. Unless it says otherwise, a call
+ * needs the floor (turns.h). */
 #ifndef THAW_RESIDENT_H
 #define THAW_RESIDENT_H
 
+#include "daemon/device/pages.h"
 #include "daemon/formats/planner.h"
+#include "lib/list.h"
 
-#include <CL/cl.h>
-#include <pthread.h>
-
-struct device;
+#include <stdatomic.h>
 
 struct resident {
     struct residency residency;
-    struct device *device;
+    struct pages pages;
     uint32_t page_limit;
+    struct link holdings; /* those that have pages, least recently used first */
+    atomic_bool any_released;
+    pthread_mutex_t sizes_lock; /* over each carry's history and its size, which planning reads */
+    int64_t needed_at;          /* when the buffer was last no larger than it had to be */
 
-    pthread_mutex_t lock;    /* over the rest; taken before in_use */
-    pthread_rwlock_t in_use; /* read while commands that name the buffer are in flight, written to replace it */
-    cl_command_queue queue;
-    cl_mem buffer;
-    _Atomic uint32_t page_count;
-    VECTOR(uint32_t) free_pages;
+    /* Of the batch that is resuming. */
+    uint64_t session, arena_size;
+    int64_t now;
+    uint32_t touched_pages;
+    bool met_lost_history; /* the last refusal was for bytes that went down with a context */
 };
 
 void resident_init(struct resident *resident, struct device *device, uint64_t limit);
 void resident_destroy(struct resident *resident);
 
-/* The buffer, or NULL if there is none, until resident_let_go. Ask for no pages in between. */
+/* Before a batch with an arena of this size asks for pages. Those that it gets stay until its kernels are done. */
+void resident_begin(struct resident *resident, uint64_t arena_size);
+
+/* The buffer, or NULL if there is none. It stays until resident_let_go, which needs no floor. */
 cl_mem resident_hold(struct resident *resident);
 void resident_let_go(struct resident *resident);
 
-/* Gives the buffer back to the device if no page is in use. */
-void resident_trim(struct resident *resident);
+/* Moves everything to the host, and gives the buffer back. False if there is no memory for that. */
+bool resident_evacuate(struct resident *resident);
 
+/* Evacuates if little of the buffer has been used since this time. */
+void resident_trim(struct resident *resident, int64_t time);
+
+/* The context is going, and takes the histories on the device with it. */
+void resident_forget(struct resident *resident);
+
+/* These need no floor. */
 uint64_t resident_size(const struct resident *resident);
 uint64_t resident_limit(const struct resident *resident);
+uint64_t resident_history_size(struct resident *resident, const struct carry *carry);
 
 #endif

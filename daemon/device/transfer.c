@@ -1,9 +1,9 @@
 #include "daemon/device/transfer.h"
 
 #include "cl/common/binding.h"
+#include "daemon/device/scatter.h"
 #include "lib/common/bytes.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Transfers start one at a time, some 4 µs each. Below this size, copying through staging moves more. */
@@ -11,41 +11,17 @@
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 
-struct pin {
-    struct attachment attachment;
-    cl_mem wrapper; /* NULL if the driver refused */
-};
-
-static void release_pin(struct attachment *attachment)
+static bool is_imported(const struct range *range)
 {
-    struct pin *pin = CONTAINER_OF(attachment, struct pin, attachment);
-    if (pin->wrapper)
-        clReleaseMemObject(pin->wrapper);
-    free(pin);
-}
-
-/* The wrapper is never mapped nor given to a kernel: it only makes the driver lock the pages. */
-static struct attachment *make_pin(const struct memory *memory, void *device)
-{
-    struct pin *pin = malloc(sizeof *pin);
-    if (!pin)
-        return NULL;
-    *pin = (struct pin){ .attachment.release = release_pin,
-                         .wrapper = clCreateBuffer(((struct device *)device)->context, CL_MEM_USE_HOST_PTR,
-                                                   memory->size, memory->base, NULL) };
-    return &pin->attachment;
+    return range->memory && range->memory->import;
 }
 
 static bool goes_direct(struct executor *executor, const struct range *range)
 {
     if (range->size < SMALLEST_DIRECT)
         return false;
-    if (device_is_cpu(executor->device))
-        return true;
-    if (!range->memory || !range->memory->pinnable)
-        return false;
-    struct attachment *pin = memory_attachment(range->memory, executor->device, make_pin, executor->device);
-    return pin && CONTAINER_OF(pin, struct pin, attachment)->wrapper;
+    return device_is_cpu(executor->device) ||
+           (range->memory && range->memory->pinnable && pin_memory(executor->device, range->memory));
 }
 
 void transfer_release_staging(struct executor *executor)
@@ -53,7 +29,7 @@ void transfer_release_staging(struct executor *executor)
     struct staging *staging = &executor->staging;
     if (staging->bytes) {
         clEnqueueUnmapMemObject(executor->queue, staging->buffer, staging->bytes, 0, NULL, NULL);
-        clFinish(executor->queue);
+        device_drain(executor->queue);
     }
     if (staging->buffer)
         clReleaseMemObject(staging->buffer);
@@ -124,8 +100,8 @@ void transfer_unpack(struct executor *executor)
 static uint32_t staged_together(struct executor *executor, const struct range *ranges, uint32_t count)
 {
     uint32_t n = 0;
-    while (n < count && !goes_direct(executor, &ranges[n]) &&
-           (n == 0 || ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
+    while (n < count && !is_imported(&ranges[n]) && !goes_direct(executor, &ranges[n]) &&
+           (n == 0 || (uint64_t)ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
         n++;
     return n;
 }
@@ -181,7 +157,7 @@ static void move_ranges(struct executor *executor, arena_offset stream, const st
                         bool is_upload)
 {
     for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
-        moved += move_some(executor, stream, ranges + moved, count - moved, is_upload);
+        moved += is_imported(ranges + moved) ? scatter_to_import(executor, stream, ranges + moved, count - moved) : move_some(executor, stream, ranges + moved, count - moved, is_upload);
 }
 
 /* With its padding, so that tables which follow one another go in one transfer. */
@@ -192,6 +168,12 @@ static void upload_table(struct executor *executor, arena_offset offset, const v
     if (bytes && size > 0)
         memcpy(bytes, table, size);
     add_copy(executor, (struct copy){ bytes, offset.bytes, padded, true });
+}
+
+void transfer_upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
+{
+    upload_table(executor, offset, table, size);
+    enqueue_copies(executor);
 }
 
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late)

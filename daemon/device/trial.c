@@ -1,6 +1,8 @@
 #include "daemon/device/trial.h"
 
 #include "daemon/device/pipeline.h"
+#include "daemon/device/program.h"
+#include "daemon/device/scatter.h"
 #include "daemon/device/transfer.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
@@ -8,22 +10,23 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <zstd.h>
 
 #define SAMPLE_SIZE (132 * KIB) /* two blocks */
 #define TIMED_COPIES 512
 #define TIMED_ROUNDS 4
+#define MOST_SLICES 64
 
 struct trial {
     struct pipeline pipeline;
     struct request request;
-    uint8_t plain[SAMPLE_SIZE], decoded[SAMPLE_SIZE], frame[ZSTD_COMPRESSBOUND(SAMPLE_SIZE)];
+    uint8_t plain[SAMPLE_SIZE], decoded[SAMPLE_SIZE], frame[2 * SAMPLE_SIZE];
     size_t frame_size;
+    const struct format *format;
     struct job jobs[TIMED_COPIES];
 };
 
 /* Skewed bytes for the Huffman codes, and copies from near and far for the sequences. */
-static bool make_sample(struct trial *trial)
+static void make_sample(struct trial *trial)
 {
     uint32_t random = 1;
     for (size_t at = 0; at < SAMPLE_SIZE;) {
@@ -34,39 +37,90 @@ static bool make_sample(struct trial *trial)
         if (at < SAMPLE_SIZE)
             trial->plain[at++] = (uint8_t)(random >> 10 & random >> 18);
     }
-    ZSTD_CCtx *context = ZSTD_createCCtx();
-    if (!context)
-        return false;
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-    trial->frame_size = ZSTD_compress2(context, trial->frame, sizeof trial->frame, trial->plain, SAMPLE_SIZE);
-    ZSTD_freeCCtx(context);
-    return !ZSTD_isError(trial->frame_size);
 }
 
-static void plan_copies(struct trial *trial, enum execution_path path, uint32_t copies)
+static bool encode_sample(struct trial *trial, const struct format *format)
 {
-    struct pipeline *pipeline = &trial->pipeline;
-    batch_begin(pipeline->batch, &(struct service_settings){ .execution = path },
-                device_arena_limit(pipeline->executor->device));
-    for (uint32_t i = 0; i < copies && !budget_is_spent(&pipeline->batch->budget, false); i++) {
-        trial->jobs[i] = (struct job){ .request = &trial->request,
+    trial->format = format;
+    trial->frame_size = format->encode(trial->plain, SAMPLE_SIZE, trial->frame, sizeof trial->frame);
+    return trial->frame_size > 0;
+}
+
+static void end_job(struct job *job)
+{
+    if (job->state)
+        job->state->release(job->state);
+    free(job->outputs);
+    *job = (struct job){ 0 };
+}
+
+static struct job *new_job(struct trial *trial, uint32_t index)
+{
+    end_job(&trial->jobs[index]);
+    trial->jobs[index] = (struct job){ .request = &trial->request,
                                        .input = trial->frame,
                                        .input_size = trial->frame_size,
                                        .output = trial->decoded,
                                        .room = SAMPLE_SIZE,
-                                       .max_window = MAX_WINDOW };
-        pipeline_add(pipeline, &trial->jobs[i]);
+                                       .max_window = MAX_WINDOW,
+                                       .format = (uint8_t)trial->format->id };
+    return &trial->jobs[index];
+}
+
+static void begin_batch(struct trial *trial, enum execution_path path)
+{
+    batch_begin(trial->pipeline.batch, &(struct service_settings){ .execution = path },
+                device_arena_limit(trial->pipeline.executor->device));
+}
+
+/* Returns whether the job has more. */
+static bool run_slice(struct trial *trial, struct job *job, enum execution_path path)
+{
+    struct pipeline *pipeline = &trial->pipeline;
+    begin_batch(trial, path);
+    const struct slice *slice = pipeline_add(pipeline, job);
+    if (!slice)
+        return false;
+    pipeline_run(pipeline);
+    if (slice->carry) {
+        landing_verify(pipeline->landings.at);
+        free(pipeline->landings.at->checks.list.at);
+        slice->carry->landed++;
+        slice = &pipeline->landings.at->slice;
     }
+    land_slice(slice);
+    return !slice->last && job->status == THAW_OK;
 }
 
 static bool decodes_right(struct trial *trial, enum execution_path path)
 {
+    struct job *job = new_job(trial, 0);
     memset(trial->decoded, 0, SAMPLE_SIZE);
-    plan_copies(trial, path, 1);
-    pipeline_run(&trial->pipeline);
-    const struct batch *batch = trial->pipeline.batch;
-    return batch->slices.count == 1 && batch->slices.at->status == THAW_OK &&
-           batch->slices.at->produced == SAMPLE_SIZE && memcmp(trial->decoded, trial->plain, SAMPLE_SIZE) == 0;
+    for (unsigned slices = 0; slices < MOST_SLICES && run_slice(trial, job, path); slices++)
+        continue;
+    return job->status == THAW_OK && job->size == SAMPLE_SIZE && memcmp(trial->decoded, trial->plain, SAMPLE_SIZE) == 0;
+}
+
+/* Into a buffer of its own, since a client's memory is not there to be tried on. */
+static bool scatters_right(struct trial *trial)
+{
+    struct executor *executor = trial->pipeline.executor;
+    struct memory memory = { .base = trial->decoded };
+    const struct range ranges[] = { { &memory, trial->decoded + 1, 2, 40001 }, { &memory, trial->decoded + 50003, 7, 2 } };
+    memset(trial->decoded, 0, SAMPLE_SIZE);
+    cl_mem target = clCreateBuffer(executor->device->context, CL_MEM_COPY_HOST_PTR, SAMPLE_SIZE, trial->decoded, NULL);
+    if (!target)
+        return false;
+    executor_begin(executor, trial->pipeline.batch);
+    transfer_upload_table(executor, (arena_offset){ 0 }, trial->plain, SAMPLE_SIZE);
+    scatter_ranges(executor, target, (arena_offset){ 0 }, ranges, COUNT_OF(ranges));
+    bool right = executor_wait(executor) == THAW_OK &&
+                 executor_check(executor, clEnqueueReadBuffer(executor->queue, target, CL_TRUE, 0, SAMPLE_SIZE, trial->decoded, 0, NULL, NULL));
+    clReleaseMemObject(target);
+    for (const struct range *range = ranges; range < ranges + COUNT_OF(ranges); range++)
+        right = right && range->host[-1] == 0 && range->host[range->size] == 0 &&
+                memcmp(range->host, trial->plain + range->offset, range->size) == 0;
+    return right;
 }
 
 static uint64_t time_literals(struct trial *trial, enum literal_store store)
@@ -82,7 +136,7 @@ static uint64_t time_literals(struct trial *trial, enum literal_store store)
             break;
         uint64_t start = clock_now();
         executor_dispatch(executor, trial->pipeline.batch, index, index + 1, NULL);
-        if (executor_check(executor, clFinish(executor->queue)))
+        if (executor_check(executor, device_drain(executor->queue)))
             best = min_u64(best, clock_now() - start);
     }
     return best;
@@ -91,12 +145,15 @@ static uint64_t time_literals(struct trial *trial, enum literal_store store)
 static bool choose_literal_store(struct trial *trial, struct device *device)
 {
     struct executor *executor = trial->pipeline.executor;
-    plan_copies(trial, EXECUTION_WALK, TIMED_COPIES);
+    begin_batch(trial, EXECUTION_WALK);
+    for (uint32_t i = 0; i < TIMED_COPIES && pipeline_add(&trial->pipeline, new_job(trial, i)); i++)
+        continue;
     if (batch_seal(trial->pipeline.batch, device->shapes) != THAW_OK)
         return false;
     executor_begin(executor, trial->pipeline.batch);
     transfer_upload(executor, trial->pipeline.batch, false);
-    executor_wait(executor);
+    if (executor_wait(executor) != THAW_OK)
+        return false;
     uint64_t packed = time_literals(trial, LITERAL_STORE_PACKED), cached = time_literals(trial, LITERAL_STORE_CACHED);
     log_line(LOG_LEVEL_DEBUG, "%s: literals take %.3f ms packed and %.3f ms cached", device->info.name,
              (double)packed / 1e6, (double)cached / 1e6);
@@ -104,31 +161,37 @@ static bool choose_literal_store(struct trial *trial, struct device *device)
     return executor_wait(executor) == THAW_OK && executor_set_literal_store(executor, device->literal_store);
 }
 
-static const char *run_trial(struct trial *trial, struct device *device)
+static const char *run_trial(struct trial *trial, struct device *device, enum program_id program)
 {
-    if (!make_sample(trial))
-        return "out of memory";
-    /* A CPU has no coalescing to gain from, and would spend its start-up on the comparison. */
-    if (device->settings->literal_store == LITERAL_STORE_AUTO && !device_is_cpu(device) &&
-        !choose_literal_store(trial, device))
-        return "it cannot run the kernels";
-    if (!decodes_right(trial, EXECUTION_WALK) || !decodes_right(trial, EXECUTION_CHASE))
-        return "it failed the known-answer test";
-    return NULL;
+    static const char wrong[] = "it failed the known-answer test";
+    make_sample(trial);
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        if (program_of_format(i) != program || !formats[i]->encode)
+            continue;
+        if (!encode_sample(trial, formats[i]))
+            return "out of memory";
+        /* A CPU has no coalescing to gain from, and would spend its start-up on the comparison. */
+        if (i == FORMAT_INDEX_zstd && device->settings->literal_store == LITERAL_STORE_AUTO && !device_is_cpu(device) &&
+            !choose_literal_store(trial, device))
+            return "it cannot run the kernels";
+        if (!decodes_right(trial, EXECUTION_WALK) || !decodes_right(trial, EXECUTION_CHASE))
+            return wrong;
+    }
+    bool imports = device->info.imports_opaque_fd || device->info.imports_dma_buf;
+    return program == PROGRAM_CORE && imports && !scatters_right(trial) ? wrong : NULL;
 }
 
-const char *device_try_out(struct device *device)
+const char *device_try_program(struct device *device, enum program_id program)
 {
-    struct settling_order order = SETTLING_ORDER_INITIALIZER;
+    if (!device_program(device, program))
+        return BUILD_FAILURE;
     struct trial *trial = calloc(1, sizeof *trial);
     if (!trial)
         return "out of memory";
-    const char *error =
-        pipeline_init(&trial->pipeline, device, &order) ? run_trial(trial, device) : "it gives no command queue";
+    const char *error = pipeline_init(&trial->pipeline, device) ? run_trial(trial, device, program) : "out of memory";
     pipeline_destroy(&trial->pipeline);
     for (size_t i = 0; i < TIMED_COPIES; i++)
-        if (trial->jobs[i].state)
-            trial->jobs[i].state->release(trial->jobs[i].state);
+        end_job(&trial->jobs[i]);
     free(trial);
     return error;
 }

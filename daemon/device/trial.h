@@ -1,11 +1,17 @@
-/* A device's first work: known answers on every path, before it gets a client's. */
+/* A program's first work: known answers on every path, before it gets a client's. */
 #ifndef THAW_TRIAL_H
 #define THAW_TRIAL_H
 
 #include "daemon/device/device.h"
 
-/* Where the settings leave it open, also times both ways of storing literals and keeps the faster.
- * Returns NULL, or a static string that says what went wrong. */
-const char *device_try_out(struct device *device);
+/* Builds the program if need be, and decodes a sample in each of its formats. Other batches may be running, except for
+ * the core program: there, where the settings leave it open, it also times both ways of storing literals and keeps the
+ * faster. Returns NULL, or a static string that says what went wrong. */
+const char *device_try_program(struct device *device, enum program_id program);
+
+static inline const char *device_try_out(struct device *device)
+{
+    return device_try_program(device, PROGRAM_CORE);
+}
 
 #endif

@@ -13,12 +13,15 @@
 #define MOST_LOCAL_MEMORY (48 * KIB) /* CPUs offer far more, and gain nothing from it */
 
 #define FEWEST_LANES 32
+#define CPU_LOOP 65535 /* Rusticl silently ends a longer one */
+#define GPU_LOOP (1 << 19)
 
 /* What the kernels, and their lists, know of a tuning. */
 #define SHAPE_LIST(X)                                                                                                  \
     X(WIDE_LANES, wide_lanes)                                                                                          \
     X(NARROW_LANES, narrow_lanes)                                                                                      \
     X(LOCAL_MEMORY, local_memory)                                                                                      \
+    X(LONGEST_LOOP, longest_loop) \
     X(LZ_LANES, lz_lanes)                                                                                              \
     X(LZ_BYTES_PER_LANE, lz_bytes_per_lane)                                                                            \
     X(LZ_LOADS, lz_loads)                                                                                              \
@@ -47,6 +50,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
         .wide_lanes = power_of_two_within(256, lanes),
         .narrow_lanes = FEWEST_LANES,
         .local_memory = (uint32_t)min_u64(local, MOST_LOCAL_MEMORY),
+        .longest_loop = limits.is_cpu ? CPU_LOOP : GPU_LOOP,
         .lz_lanes = power_of_two_within(128, min_u64(lanes, local / LZ_LANE_BYTES)),
         .lz_bytes_per_lane = 16,
         .lz_loads = 4,

@@ -10,7 +10,7 @@
 struct device_limits {
     uint64_t local_memory;
     uint32_t group_size;
-    bool has_ptx;
+    bool has_ptx, is_cpu;
 };
 
 /* The least that thaw asks of any device. */
@@ -19,6 +19,7 @@ struct device_limits {
 struct tuning {
     uint32_t wide_lanes, narrow_lanes;
     uint32_t local_memory; /* that a kernel may declare */
+    uint32_t longest_loop; /* a serial one stops after this many turns, and goes on in a later dispatch */
     uint32_t lz_lanes, lz_bytes_per_lane, lz_loads;
     uint32_t literal_lanes, literal_blocks;
     uint32_t sequence_lanes, sequence_blocks, sequence_burst;

@@ -13,6 +13,14 @@ struct workers *workers_start(struct device *device, struct queue *queue);
 /* Closes the queue, and joins them. */
 void workers_stop(struct workers *workers);
 
-struct forecast workers_forecast(const struct workers *workers, uint64_t cost);
+/* Lets go of their OpenCL objects, while none of them has entered the device. */
+void workers_disconnect(struct workers *workers);
+
+struct forecast workers_forecast(const struct workers *workers, size_t format, uint64_t cost);
+
+/* How long the oldest batch has been on the device. */
+int64_t workers_longest_wait(const struct workers *workers, int64_t now);
+
+uint64_t workers_batches(const struct workers *workers);
 
 #endif

@@ -57,6 +57,8 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     };
     batch->slices.count = 0;
     batch->timed = false;
+    batch->missing_formats = 0;
+    batch->binding.dispatches.count = 0;
     plan_clear(&batch->plan);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         batch->planners[i]->pieces.count = 0;
@@ -93,6 +95,9 @@ struct slice *batch_add(struct batch *batch, struct job *job)
 
     if (atomic_load(&job->request->cancelled) || (carry && atomic_load(&carry->failed))) {
         slice->status = THAW_E_CANCELLED; /* an earlier slice's fault lands first, and stands */
+        slice->last = true;
+    } else if (batch->missing_formats >> format & 1) {
+        slice->status = THAW_E_AGAIN;
         slice->last = true;
     } else {
         formats[format]->planner->add(batch->planners[format], &batch->budget, slice);

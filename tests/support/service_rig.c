@@ -15,6 +15,7 @@ struct service *service_for_test(struct service_settings *settings)
 {
     log_set_level(LOG_LEVEL_WARNING);
     settings->cache_directory = shared_program_cache();
+    settings->start_devices_lazily = true; /* so that only the programs which the test needs are built */
     struct service *service = service_start(settings);
     assert_non_null(service);
     json_t *description = service_devices(service);

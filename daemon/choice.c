@@ -1,0 +1,205 @@
+#include "daemon/choice.h"
+
+#include "lib/common/bytes.h"
+#include "lib/common/clock.h"
+
+#include <math.h>
+
+#define JOB_OVERHEAD 512          /* what handling any job costs, in bytes decoded */
+#define USUAL_RATIO 4             /* guessed where no header is read */
+#define WORTH_A_DEVICE (16 * MIB) /* below this, an on-demand daemon leaves OpenCL alone, and nothing is built */
+#define WORTH_A_LOOK (256 * KIB)  /* reading a header misses the cache, so only jobs with this much room get it */
+#define LARGE_FEED (4 * MIB)
+#define FEEDS_TO_COME 4
+#define DEVICE_UNDER_LOAD (8 * MIB)
+#define SMALL_REQUEST (256 * KIB)
+#define MUCH_FASTER 2
+#define LEG_COST (16 * MIB) /* a request is spread over several devices in parts of this size */
+
+/* A job that a GPU would work through serially for this long, and at not much more than a core's speed, would only hold
+ * up its batch. */
+#define LONG_SERIAL_NS (5 * MILLISECOND)
+#define SERIAL_COST_PER_NS 4
+#define SERIAL 0x80 /* in routed_format */
+
+enum way {
+    TO_NOWHERE,
+    TO_ITS_ENGINE, /* which has its stream's frame, or its output's memory */
+    TO_THE_CPU,
+    TO_A_DEVICE,
+    TO_THE_SOONER
+};
+
+static bool is_imported(const struct job *job)
+{
+    return job->output_memory && job->output_memory->import;
+}
+
+static size_t format_of(const struct job *job)
+{
+    return job->routed_format & ~SERIAL;
+}
+
+bool cpu_can_take(const struct job *job)
+{
+    return job->engine == THAW_ENGINE_AUTO && !is_imported(job) && !formats[format_index_of(job)]->device_only;
+}
+
+static enum way way_of(const struct job *job)
+{
+    if (job->status != THAW_OK)
+        return TO_NOWHERE;
+    if (job->state || is_imported(job))
+        return TO_ITS_ENGINE;
+    if (job->engine == THAW_ENGINE_CPU)
+        return TO_THE_CPU;
+    if (job->engine == THAW_ENGINE_OPENCL || formats[format_of(job)]->device_only)
+        return TO_A_DEVICE;
+    return job->replays > 0 || job->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
+}
+
+static void weigh(struct choice *choice, struct job *job, struct first_frame frame)
+{
+    uint64_t output = min_u64(job->room, max_u64(frame.content_size, job->input_size * USUAL_RATIO));
+    job->cost = JOB_OVERHEAD + output + (job->feeds ? min_u64(job->input_size, job->room) : job->input_size);
+
+    /* A frame stays on its engine, so a large feed stands for those that will follow it. */
+    uint64_t times = job->more_input && job->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
+    if (frame.serial_ns * times >= LONG_SERIAL_NS && frame.serial_ns >= job->cost / SERIAL_COST_PER_NS)
+        job->routed_format |= SERIAL;
+    if (way_of(job) != TO_THE_SOONER)
+        return;
+    struct demand *demand = &choice->demands[format_of(job)];
+    demand->cost += times * job->cost;
+    demand->largest = max_u64(demand->largest, times * job->cost);
+    demand->serial_ns = max_u64(demand->serial_ns, times * frame.serial_ns);
+    demand->history = max_u64(demand->history, frame.history + (job->dictionary ? job->dictionary->size : 0));
+}
+
+void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
+{
+    const struct job *before = NULL;
+    for (struct job *job = share.jobs; job < share.jobs + share.count; job++) {
+        job->state = job->feeds ? job->feeds->state : NULL;
+        if (job->status != THAW_OK)
+            continue;
+        bool looks = look_at_all || !before || job->format != before->format || job->room >= WORTH_A_LOOK;
+        job->routed_format = (uint8_t)(looks ? format_index_of(job) : format_of(before));
+        weigh(choice, job,
+              looks && !job->state ? formats[format_of(job)]->peek(job->input, job->input_size) : (struct first_frame){ 0 });
+        before = job;
+    }
+}
+
+/* Under load, a device that is much the faster takes all but small requests. The CPU's threads would add little, and
+ * would take the cores that the clients and the device's own planning need. */
+static bool takes_the_load(const struct queue *queue, struct forecast device, struct forecast cpu, uint64_t cost)
+{
+    return queue->outstanding >= DEVICE_UNDER_LOAD && cost > SMALL_REQUEST &&
+           device.ns_per_cost * MUCH_FASTER < cpu.ns_per_cost;
+}
+
+static bool suits(const struct device_outlook *device, const struct demand *demand)
+{
+    return !device->is_cpu && demand->history <= device->largest_history;
+}
+
+static bool a_gpu_is_sooner(const struct choice *choice, size_t format)
+{
+    const struct demand *demand = &choice->demands[format];
+    struct forecast cpu = cpu_pool_forecast(choice->cpu, format, demand->cost, demand->largest);
+    bool is_sooner = false;
+    if (demand->cost >= WORTH_A_DEVICE)
+        devices_start(choice->devices);
+    for (unsigned i = 0; i < devices_count(choice->devices); i++) {
+        struct device_outlook device = devices_outlook(choice->devices, i, format, demand->cost);
+        if (!suits(&device, demand))
+            continue;
+        if (device.readiness == READY)
+            is_sooner |= device.forecast.finish_time_ns + (double)demand->serial_ns < cpu.finish_time_ns ||
+                         takes_the_load(&choice->queues[i], device.forecast, cpu, demand->cost);
+        else if (demand->cost >= WORTH_A_DEVICE)
+            devices_want(choice->devices, i, format);
+    }
+    return is_sooner;
+}
+
+/* Of the devices from `first` up to `end`, and only those that suit the demand if there is one. */
+static struct leg soonest_device(const struct choice *choice, size_t format, uint64_t cost, unsigned first, unsigned end,
+                                 const struct demand *demand)
+{
+    struct leg leg = { .refusal = THAW_E_NO_DEVICE };
+    double soonest = INFINITY;
+    for (unsigned i = first; i < end; i++) {
+        struct device_outlook device = devices_outlook(choice->devices, i, format, cost);
+        if (demand && !suits(&device, demand))
+            continue;
+        if (device.readiness != READY)
+            devices_want(choice->devices, i, format);
+        if (device.readiness == READY && device.forecast.finish_time_ns < soonest) {
+            soonest = device.forecast.finish_time_ns;
+            leg = (struct leg){ .queue = i };
+        } else if (device.readiness == PENDING && leg.refusal) {
+            leg = (struct leg){ .queue = WAITING_QUEUE };
+        }
+    }
+    return leg;
+}
+
+static struct leg to_its_engine(const struct choice *choice, const struct job *job, uint64_t cost)
+{
+    unsigned index = job->state ? job->feeds->queue : devices_index_of(choice->devices, job->output_memory);
+    if (is_imported(job) && (job->engine == THAW_ENGINE_CPU || index != devices_index_of(choice->devices, job->output_memory)))
+        return (struct leg){ .refusal = THAW_E_UNSUPPORTED };
+    if (index == CPU_QUEUE)
+        return (struct leg){ .queue = CPU_QUEUE };
+    struct leg leg = soonest_device(choice, format_of(job), cost, index, index + 1, NULL);
+    return leg.refusal && job->state ? (struct leg){ .refusal = THAW_E_DEVICE } : leg;
+}
+
+static struct leg to_a_device(const struct choice *choice, size_t format, uint64_t cost)
+{
+    bool is_starting = devices_start(choice->devices) && devices_state(choice->devices) == DEVICES_STARTING;
+    struct leg leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), NULL);
+    return leg.refusal && is_starting ? (struct leg){ .queue = WAITING_QUEUE } : leg;
+}
+
+static struct leg to_the_sooner(struct choice *choice, size_t format, uint64_t cost)
+{
+    struct demand *demand = &choice->demands[format];
+    if (!demand->is_decided)
+        demand->goes_to_a_gpu = a_gpu_is_sooner(choice, format);
+    demand->is_decided = true;
+    struct leg leg = { .queue = CPU_QUEUE };
+    if (demand->goes_to_a_gpu)
+        leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), demand);
+    return leg.refusal || leg.queue == WAITING_QUEUE ? (struct leg){ .queue = CPU_QUEUE } : leg;
+}
+
+static bool goes_with(const struct job *job, const struct job *first, enum way way)
+{
+    return way_of(job) == way && (way == TO_NOWHERE || way == TO_THE_CPU || format_of(job) == format_of(first)) &&
+           (way != TO_ITS_ENGINE || (job->output_memory == first->output_memory && job->engine == first->engine));
+}
+
+struct leg choice_next(struct choice *choice, struct share rest)
+{
+    const struct job *first = rest.jobs;
+    enum way way = way_of(first);
+    uint64_t cost = first->cost, most = devices_count(choice->devices) > 1 ? LEG_COST : UINT64_MAX;
+    uint32_t count = 1;
+    while (count < rest.count && cost < most && goes_with(first + count, first, way))
+        cost += first[count++].cost;
+
+    struct leg leg = { .queue = CPU_QUEUE };
+    if (way == TO_NOWHERE)
+        leg.refusal = THAW_E_INVALID;
+    else if (way == TO_ITS_ENGINE)
+        leg = to_its_engine(choice, first, cost);
+    else if (way == TO_A_DEVICE)
+        leg = to_a_device(choice, format_of(first), cost);
+    else if (way == TO_THE_SOONER)
+        leg = to_the_sooner(choice, format_of(first), cost);
+    leg.count = count;
+    return leg;
+}
