@@ -88,7 +88,9 @@ kernel_programs = \
 kernels = $(kernel_programs) \
 	cl/common/binding.h \
 	cl/common/copy.cl \
+	cl/common/crc.h \
 	cl/common/kernel.h \
+	cl/common/scatter.cl \
 	cl/common/shared.h \
 	cl/common/vendor.h \
 	cl/common/xxh64.h \
@@ -121,6 +123,7 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
 libdaemon_a_SOURCES = $(parse_size) \
+	daemon/choice.c daemon/choice.h \
 	daemon/config_file.c daemon/config_file.h \
 	daemon/explain.c daemon/explain.h \
 	daemon/histogram.h \
@@ -144,14 +147,22 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/device/executor.c daemon/device/executor.h \
 	daemon/device/gate.h \
 	daemon/device/gather.c daemon/device/gather.h \
+	daemon/device/imports.c daemon/device/imports.h \
 	daemon/device/landing.c daemon/device/landing.h \
+	daemon/device/late_drivers.c daemon/device/late_drivers.h \
+	daemon/device/ledger.c daemon/device/ledger.h \
+	daemon/device/pages.c daemon/device/pages.h \
 	daemon/device/pipeline.c daemon/device/pipeline.h \
 	daemon/device/program.c daemon/device/program.h \
 	daemon/device/resident.c daemon/device/resident.h \
+	daemon/device/scatter.c daemon/device/scatter.h \
+	daemon/device/station.c daemon/device/station.h \
 	daemon/device/transfer.c daemon/device/transfer.h \
 	daemon/device/trial.c daemon/device/trial.h \
 	daemon/device/tuning.c daemon/device/tuning.h \
+	daemon/device/turns.c daemon/device/turns.h \
 	daemon/device/workers.c daemon/device/workers.h \
+	daemon/device/wrappers.c daemon/device/wrappers.h \
 	daemon/engine/bind.c daemon/engine/bind.h \
 	daemon/engine/kernels.c daemon/engine/kernels.h \
 	daemon/engine/layout.c daemon/engine/layout.h \
@@ -175,17 +186,22 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/decode.c daemon/server/decode.h \
 	daemon/server/dictionaries.c daemon/server/dictionaries.h \
 	daemon/server/dispatch.c daemon/server/dispatch.h \
+	daemon/server/lane.c daemon/server/lane.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/operation.c daemon/server/operation.h \
+	daemon/server/pacing.c daemon/server/pacing.h \
 	daemon/server/queries.c daemon/server/queries.h \
 	daemon/server/queue.c daemon/server/queue.h \
+	daemon/server/quota.c daemon/server/quota.h \
 	daemon/server/regions.c daemon/server/regions.h \
+	daemon/server/replay.c daemon/server/replay.h \
 	daemon/server/reply.c daemon/server/reply.h \
 	daemon/server/resource.c daemon/server/resource.h \
 	daemon/server/server.c daemon/server/server.h \
 	daemon/server/settings.h \
 	daemon/server/streams.c daemon/server/streams.h \
 	daemon/server/transport.c daemon/server/transport.h \
+	daemon/server/user.c daemon/server/user.h \
 	daemon/formats/deflate/formats.h \
 	daemon/formats/openzl/formats.h \
 	daemon/formats/zstd/blocks.c \
@@ -219,6 +235,27 @@ thaw_SOURCES = \
 	lib/cli/thaw/thread.h
 thaw_LDADD = libcli.a libclient.la
 
+# thawcat is thaw by another name.
+noinst_SCRIPTS = thawcat
+CLEANFILES += thawcat
+
+thawcat:
+	$(AM_V_GEN)ln -sf thaw$(EXEEXT) $@
+
+install-exec-hook:
+	ln -sf thaw$(EXEEXT) '$(DESTDIR)$(bindir)/thawcat'
+
+completiondir = $(datadir)/bash-completion/completions
+
+install-data-hook:
+if HAVE_LOWDOWN
+	ln -sf thaw.1 '$(DESTDIR)$(man1dir)/thawcat.1'
+endif
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(bindir)/thawcat' '$(DESTDIR)$(man1dir)/thawcat.1'
+	for name in thaw thawcat thawctl; do rm -f '$(DESTDIR)$(completiondir)'/$$name; done
+
 libworkload_a_SOURCES = \
 	lib/cli/thawctl/workload.c lib/cli/thawctl/workload.h \
 	lib/cli/thawctl/workload_formats.c lib/cli/thawctl/workload_formats.h \
@@ -238,7 +275,31 @@ thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS
 # ---- The Python package, which pip builds
 
 python_package = \
-	lib/python/test-requirements.txt
+	lib/python/LICENSE \
+	lib/python/native/batch.c lib/python/native/batch.h \
+	lib/python/native/connection.c lib/python/native/connection.h \
+	lib/python/native/dlpack.c lib/python/native/dlpack.h \
+	lib/python/native/item.c lib/python/native/item.h \
+	lib/python/native/memory.c lib/python/native/memory.h \
+	lib/python/native/module.c \
+	lib/python/native/native.h \
+	lib/python/native/stream.c lib/python/native/stream.h \
+	lib/python/native/view.c lib/python/native/view.h \
+	lib/python/pyproject.toml \
+	lib/python/setup.py \
+	lib/python/test-requirements.txt \
+	lib/python/thaw/__init__.py \
+	lib/python/thaw/_buffer.py \
+	lib/python/thaw/_client.py \
+	lib/python/thaw/_cuda.py \
+	lib/python/thaw/_errors.py \
+	lib/python/thaw/_file.py \
+	lib/python/thaw/_native.pyi \
+	lib/python/thaw/_options.py \
+	lib/python/thaw/_pool.py \
+	lib/python/thaw/_session.py \
+	lib/python/thaw/py.typed \
+	lib/python/thaw/zarr.py
 
 EXTRA_DIST += $(python_package)
 
@@ -350,6 +411,8 @@ python_tests = \
 	tests/service/test_in_flight.py \
 	tests/service/test_library_interface.py \
 	tests/service/test_protocol.py \
+	tests/service/test_python_install.py \
+	tests/service/test_python_sharing.py \
 	tests/service/test_regions.py \
 	tests/service/test_startup.py \
 	tests/service/test_thaw.py \
@@ -359,12 +422,19 @@ python_tests = \
 	tests/service/test_wire_streams.py
 
 EXTRA_DIST += \
+	tests/bench/fairness.py \
+	tests/bench/openzl_workloads.py \
 	tests/bench/table \
 	tests/fuzz/run \
 	tests/service/cli_support.py \
+	tests/service/floods.py \
 	tests/service/harness.py \
+	tests/service/python_support.py \
 	tests/service/specimens.py \
 	tests/service/wire.py \
+	tests/support/openzl_columns.py \
+	tests/support/openzl_frames.py \
+	tests/support/openzl_graphs.py \
 	tests/system/boot \
 	tests/system/guest \
 	tests/system/install \
@@ -385,6 +455,7 @@ not_tidied = tests/bench/nvcomp_rig.c
 endif
 
 check_PROGRAMS = $(c_tests) tests/bench/on_device
+
 TESTS = $(c_tests) $(python_tests)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = python3
@@ -452,4 +523,4 @@ tidy:
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: python-packages deb check-install check-soak check-fuzz check-boot missing-cmocka tidy
+.PHONY: check-oclgrind check-portability python-packages deb check-install check-soak check-fuzz check-boot missing-cmocka tidy
