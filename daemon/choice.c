@@ -86,7 +86,8 @@ void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
         bool looks = look_at_all || !before || job->format != before->format || job->room >= WORTH_A_LOOK;
         job->routed_format = (uint8_t)(looks ? format_index_of(job) : format_of(before));
         weigh(choice, job,
-              looks && !job->state ? formats[format_of(job)]->peek(job->input, job->input_size) : (struct first_frame){ 0 });
+              looks && !job->state ? formats[format_of(job)]->peek(job->input, job->input_size)
+                                   : (struct first_frame){ 0 });
         before = job;
     }
 }
@@ -125,8 +126,8 @@ static bool a_gpu_is_sooner(const struct choice *choice, size_t format)
 }
 
 /* Of the devices from `first` up to `end`, and only those that suit the demand if there is one. */
-static struct leg soonest_device(const struct choice *choice, size_t format, uint64_t cost, unsigned first, unsigned end,
-                                 const struct demand *demand)
+static struct leg soonest_device(const struct choice *choice, size_t format, uint64_t cost, unsigned first,
+                                 unsigned end, const struct demand *demand)
 {
     struct leg leg = { .refusal = THAW_E_NO_DEVICE };
     double soonest = INFINITY;
@@ -149,7 +150,8 @@ static struct leg soonest_device(const struct choice *choice, size_t format, uin
 static struct leg to_its_engine(const struct choice *choice, const struct job *job, uint64_t cost)
 {
     unsigned index = job->state ? job->feeds->queue : devices_index_of(choice->devices, job->output_memory);
-    if (is_imported(job) && (job->engine == THAW_ENGINE_CPU || index != devices_index_of(choice->devices, job->output_memory)))
+    if (is_imported(job) &&
+        (job->engine == THAW_ENGINE_CPU || index != devices_index_of(choice->devices, job->output_memory)))
         return (struct leg){ .refusal = THAW_E_UNSUPPORTED };
     if (index == CPU_QUEUE)
         return (struct leg){ .queue = CPU_QUEUE };

@@ -23,7 +23,7 @@ struct exported_memory {
 struct memory {
     uint8_t *base;
     uint64_t size;
-    bool pinnable; /* page-aligned and lasting, as regions are */
+    bool pinnable;         /* page-aligned and lasting, as regions are */
     struct import *import; /* if it is device memory; `base` is then only an address, which cannot be accessed */
     struct attachment *_Atomic attachments;
 };

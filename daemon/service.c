@@ -7,6 +7,7 @@
 #include "lib/common/clock.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct service {
     const struct service_settings *settings;
@@ -24,7 +25,8 @@ struct service *service_start(const struct service_settings *settings)
     metrics_init(&service->metrics);
     router_init(router, &service->metrics);
     router->cpu = cpu_pool_start(&router->queues[CPU_QUEUE], settings->cpu_threads);
-    router->devices = devices_new(settings, router->queues, &service->metrics);
+    router->devices =
+        devices_new(settings, router->queues, &service->metrics, (struct device_listener){ router_look_again, router });
     if (!router->cpu || !router->devices) {
         service_stop(service);
         return NULL;
@@ -67,11 +69,8 @@ void service_cancel(struct service *service, struct request *request)
 
 json_t *service_status(struct service *service)
 {
-    static const char *const state_names[] = {
-        [DEVICES_IDLE] = "idle", [DEVICES_STARTING] = "starting", [DEVICES_READY] = "ready", [DEVICES_NONE] = "none"
-    };
     json_t *status = metrics_describe(&service->metrics);
-    json_object_set_new(status, "device_state", json_string(state_names[devices_state(service->router.devices)]));
+    devices_add_status(service->router.devices, status);
     return status;
 }
 
@@ -93,13 +92,12 @@ json_t *service_explain(struct service *service, struct job *job)
 enum thaw_status service_import(struct service *service, struct memory *memory, int fd,
                                 const struct thaw_wire_device_region *region, const char **why)
 {
-    (void)service, (void)memory, (void)fd, (void)region;
-    *why = "no device imports memory";
-    return THAW_E_UNSUPPORTED;
+    struct exported_memory exported = { .fd = fd, .is_dma_buf = region->region.kind == THAW_WIRE_REGION_DMA_BUF };
+    memcpy(exported.uuid, region->device_uuid, sizeof exported.uuid);
+    return devices_import(service->router.devices, memory, &exported, why);
 }
 
 uint64_t service_stalled_ns(struct service *service)
 {
-    (void)service;
-    return 0;
+    return devices_stalled_ns(service->router.devices);
 }

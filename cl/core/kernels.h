@@ -8,7 +8,7 @@
 
 #define CORE_KERNELS(X)                                                                                                \
     X(COPY_STREAM, copy_stream, WIDE_LANES, COPY_TILE)                                                                 \
-    X(SCATTER_RANGES, scatter_ranges, WIDE_LANES, COPY_TILE) \
+    X(SCATTER_RANGES, scatter_ranges, WIDE_LANES, COPY_TILE)                                                           \
     X(ZSTD_SEQUENCES, zstd_sequences, SEQUENCE_LANES, SEQUENCE_BLOCKS)                                                 \
     X(ZSTD_LITERALS, zstd_literals, LITERAL_LANES, LITERAL_BLOCKS)                                                     \
     X(ZSTD_PLACE, zstd_place, NARROW_LANES, 1)                                                                         \

@@ -199,6 +199,7 @@ uint64_t device_largest_arena(const struct device *device)
 
 uint64_t device_arena_limit(const struct device *device)
 {
-    uint64_t budget = device->memory_budget, left = budget - max_u64(resident_size(&device->resident), budget / SIXTEENTHS);
+    uint64_t budget = device->memory_budget,
+             left = budget - max_u64(resident_size(&device->resident), budget / SIXTEENTHS);
     return within_one_buffer(device, min_u64(left / device->batches_in_flight, budget / QUARTERS));
 }

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STOP_PATIENCE_NS (SECOND / 2) /* for a start-up that is nearly over */
+#define STOP_PATIENCE_NS (SECOND / 2)  /* for a start-up that is nearly over */
 #define LONGEST_PAUSE_NS (16 * SECOND) /* between searches */
 
 /* What has become of a device that was found. */
@@ -93,8 +93,9 @@ static const char *put_to_work(struct devices *devices, unsigned index)
     if (!tuning_choose(info->limits, devices->settings, &tuning))
         return "its work-groups or its local memory are too small";
     struct device *device = device_new(info, &tuning, devices->settings, devices->metrics);
-    struct station *station =
-        device ? station_start(device, &devices->queues[devices->count], (struct device_listener){ station_changed, devices }) : NULL;
+    struct station *station = device ? station_start(device, &devices->queues[devices->count],
+                                                     (struct device_listener){ station_changed, devices })
+                                     : NULL;
     if (!station)
         return "there is no memory or no thread for it";
     devices->candidates[index].station = devices->stations[devices->count] = station;
@@ -122,7 +123,9 @@ static void review(struct devices *devices)
         candidate->error = error;
     }
     unsigned failed = count_stations(devices, UNAVAILABLE);
-    devices->state = count_stations(devices, READY) ? DEVICES_READY : failed < devices->count ? DEVICES_STARTING : DEVICES_NONE;
+    devices->state = count_stations(devices, READY) ? DEVICES_READY
+                     : failed < devices->count      ? DEVICES_STARTING
+                                                    : DEVICES_NONE;
     devices->version++;
     pthread_cond_broadcast(&devices->changed);
     pthread_mutex_unlock(&devices->lock);
@@ -223,7 +226,8 @@ static bool stop_searching(struct devices *devices, int64_t deadline)
     pthread_mutex_lock(&devices->lock);
     devices->stopping = true;
     pthread_cond_broadcast(&devices->changed);
-    while (devices->is_searching && pthread_cond_clockwait(&devices->changed, &devices->lock, CLOCK_MONOTONIC, &until) == 0)
+    while (devices->is_searching &&
+           pthread_cond_clockwait(&devices->changed, &devices->lock, CLOCK_MONOTONIC, &until) == 0)
         continue;
     bool stopped = !devices->is_searching;
     pthread_mutex_unlock(&devices->lock);
@@ -359,7 +363,8 @@ static json_t *describe_candidate(const struct devices *devices, unsigned index)
     if (candidate->station)
         station_describe(candidate->station, description);
     else
-        json_object_update_new(description, json_pack("{ssss*}", "state", candidate->error ? "failed" : "unused", "error", candidate->error));
+        json_object_update_new(description, json_pack("{ssss*}", "state", candidate->error ? "failed" : "unused",
+                                                      "error", candidate->error));
     return description;
 }
 

@@ -20,7 +20,8 @@ static void read_import_support(struct device_info *info)
     char extensions[EXTENSIONS_TEXT] = "";
     cl_uint kinds[16] = { 0 };
     ASK(info, CL_DEVICE_EXTENSIONS, extensions);
-    info->has_uuid = strstr(extensions, "cl_khr_device_uuid") && ASK(info, CL_DEVICE_UUID_KHR, info->uuid) == CL_SUCCESS;
+    info->has_uuid =
+        strstr(extensions, "cl_khr_device_uuid") && ASK(info, CL_DEVICE_UUID_KHR, info->uuid) == CL_SUCCESS;
     if (!strstr(extensions, "cl_khr_external_memory"))
         return;
     info->acquire_import = find_call(info->platform_id, "clEnqueueAcquireExternalMemObjectsKHR");
@@ -48,7 +49,8 @@ static bool read_info(cl_platform_id platform, cl_device_id id, struct device_in
         ASK(info, CL_DEVICE_VERSION, info->version) || ASK(info, CL_DRIVER_VERSION, info->driver) ||
         ASK(info, CL_DEVICE_TYPE, info->type) || ASK(info, CL_DEVICE_VENDOR_ID, info->vendor_id) ||
         ASK(info, CL_DEVICE_MAX_COMPUTE_UNITS, info->compute_units) ||
-        ASK(info, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory) || ASK(info, CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->largest_buffer) ||
+        ASK(info, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory) ||
+        ASK(info, CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->largest_buffer) ||
         ASK(info, CL_DEVICE_LOCAL_MEM_SIZE, local_memory) || ASK(info, CL_DEVICE_MAX_WORK_GROUP_SIZE, group_size) ||
         ASK(info, CL_DEVICE_MAX_WORK_ITEM_SIZES, extents) || ASK(info, CL_DEVICE_ENDIAN_LITTLE, little_endian))
         return false;
@@ -56,7 +58,7 @@ static bool read_info(cl_platform_id platform, cl_device_id id, struct device_in
     info->limits = (struct device_limits){ .local_memory = local_memory,
                                            .group_size = (uint32_t)min_u64(group_size, extents[0]),
                                            .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0,
- .is_cpu = info->type & CL_DEVICE_TYPE_CPU };
+                                           .is_cpu = info->type & CL_DEVICE_TYPE_CPU };
     read_import_support(info);
     return true;
 }
@@ -143,15 +145,17 @@ bool device_matches(const struct device_info *info, unsigned index, const char *
 /* As in RFC 9562, which is how nvidia-smi and vulkaninfo print them. */
 static json_t *describe_uuid(const uint8_t *uuid)
 {
-    return json_sprintf("%02x%02x%02x%02x-%02x%02x-%02x%02x-%02x%02x-%02x%02x%02x%02x%02x%02x", uuid[0], uuid[1], uuid[2], uuid[3], uuid[4], uuid[5], uuid[6], uuid[7], uuid[8], uuid[9], uuid[10], uuid[11], uuid[12], uuid[13], uuid[14], uuid[15]);
+    return json_sprintf("%02x%02x%02x%02x-%02x%02x-%02x%02x-%02x%02x-%02x%02x%02x%02x%02x%02x", uuid[0], uuid[1],
+                        uuid[2], uuid[3], uuid[4], uuid[5], uuid[6], uuid[7], uuid[8], uuid[9], uuid[10], uuid[11],
+                        uuid[12], uuid[13], uuid[14], uuid[15]);
 }
 
 json_t *device_describe(const struct device_info *info, unsigned index)
 {
-    return json_pack("{sisssssssssssssIsIsiso*s[s*s*]}", "index", (int)index, "name", info->name, "vendor", info->vendor,
-                     "platform", info->platform, "type", type_name(info), "version", info->version, "driver",
-                     info->driver, "memory", (json_int_t)info->memory, "local_memory",
-                     (json_int_t)info->limits.local_memory, "compute_units", (int)info->compute_units,
-                     "uuid", info->has_uuid ? describe_uuid(info->uuid) : NULL,
-                     "imports", info->imports_opaque_fd ? "opaque-fd" : NULL, info->imports_dma_buf ? "dma-buf" : NULL);
+    return json_pack("{sisssssssssssssIsIsiso*s[s*s*]}", "index", (int)index, "name", info->name, "vendor",
+                     info->vendor, "platform", info->platform, "type", type_name(info), "version", info->version,
+                     "driver", info->driver, "memory", (json_int_t)info->memory, "local_memory",
+                     (json_int_t)info->limits.local_memory, "compute_units", (int)info->compute_units, "uuid",
+                     info->has_uuid ? describe_uuid(info->uuid) : NULL, "imports",
+                     info->imports_opaque_fd ? "opaque-fd" : NULL, info->imports_dma_buf ? "dma-buf" : NULL);
 }

@@ -18,7 +18,8 @@ enum pci_vendor {
     PCI_INTEL = 0x8086
 };
 
-typedef cl_int(CL_API_CALL *handover_call)(cl_command_queue, cl_uint, const cl_mem *, cl_uint, const cl_event *, cl_event *);
+typedef cl_int(CL_API_CALL *handover_call)(cl_command_queue, cl_uint, const cl_mem *, cl_uint, const cl_event *,
+                                           cl_event *);
 
 struct device_info {
     cl_device_id id;
@@ -38,7 +39,8 @@ struct device_info {
 /* Best first: GPUs before other devices, and larger ones before smaller. Returns how many there are. */
 unsigned discover_devices(struct device_info found[MAX_FOUND]);
 
-/* Appends the devices that have appeared since, even those of a driver that did not load before. Returns the new count. */
+/* Appends the devices that have appeared since, even those of a driver that did not load before. Returns the new count.
+ */
 unsigned discover_late_devices(struct device_info found[MAX_FOUND], unsigned count);
 
 /* The spec is as in struct service_settings; the index is the device's place in what was discovered. */

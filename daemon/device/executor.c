@@ -161,7 +161,8 @@ bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_
     struct arena idle = ledger_reuse_arena(&device->ledger, needed, max_u64(size, limit));
     executor->arena = idle.buffer;
     executor->arena_size = idle.size;
-    executor->has_borrowed = idle.buffer || (may_wait ? await_memory(executor, size) : ledger_take(&device->ledger, size));
+    executor->has_borrowed =
+        idle.buffer || (may_wait ? await_memory(executor, size) : ledger_take(&device->ledger, size));
     return idle.buffer || (executor->has_borrowed && create_arena(executor, size));
 }
 
@@ -169,7 +170,8 @@ bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_
 void executor_return_arena(struct executor *executor)
 {
     if (executor->has_borrowed && executor->status == THAW_OK) {
-        ledger_keep_arena(&executor->device->ledger, (struct arena){ .buffer = executor->arena, .size = executor->arena_size });
+        ledger_keep_arena(&executor->device->ledger,
+                          (struct arena){ .buffer = executor->arena, .size = executor->arena_size });
         executor->arena = NULL;
         executor->has_borrowed = false;
     }

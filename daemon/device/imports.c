@@ -27,10 +27,9 @@ static cl_mem make_buffer(const struct wrapper *wrapper)
     int fd = fcntl(import->fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return NULL;
-    const cl_mem_properties properties[] = {
-        import->is_dma_buf ? CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR : CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR,
-        (cl_mem_properties)fd, 0
-    };
+    const cl_mem_properties properties[] = { import->is_dma_buf ? CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR
+                                                                : CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR,
+                                             (cl_mem_properties)fd, 0 };
     cl_mem buffer = clCreateBufferWithProperties(wrapper->device->context, properties, CL_MEM_READ_WRITE,
                                                  wrapper->memory->size, NULL, NULL);
     if (!buffer)

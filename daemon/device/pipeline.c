@@ -37,7 +37,8 @@ static uint64_t resident_need_of(const struct pipeline *pipeline, const struct j
     return need;
 }
 
-/* All that one batch needs of resident memory has to be there at once, so a job that might not fit waits for the next. */
+/* All that one batch needs of resident memory has to be there at once, so a job that might not fit waits for the next.
+ */
 struct slice *pipeline_add(struct pipeline *pipeline, struct job *job)
 {
     if (pipeline->batch->slices.count == 0) {
@@ -179,7 +180,8 @@ static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice,
 /* Imported memory has to be imported again after the device has had a new context. */
 static bool can_reach(const struct memory *output, const struct batch *batch)
 {
-    return !output || !output->import || batch->binding.dispatches.count == 0 || wrapper_buffer(&output->import->wrapper, true);
+    return !output || !output->import || batch->binding.dispatches.count == 0 ||
+           wrapper_buffer(&output->import->wrapper, true);
 }
 
 /* Only what a frame's verdict vouches for is delivered, so no stale byte of the arena reaches a client. */

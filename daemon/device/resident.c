@@ -26,7 +26,9 @@ struct holding {
     bool is_history, is_lost;
     uint32_t size; /* in pages, wherever they are */
     VECTOR(uint32_t) pages;
-    uint8_t *saved; /* a history's bytes, while it has no pages */
+    uint8_t *saved;      /* a history's bytes, while it has no pages */
+    uint32_t content_at; /* formats differ in how much of a dictionary they use, and each gets a holding */
+    struct holding *sibling;
     uint64_t session;
     int64_t used_at;
 };
@@ -42,12 +44,15 @@ static void free_holding(struct holding *holding)
 
 static void release_holding(struct attachment *attachment)
 {
-    struct holding *holding = CONTAINER_OF(attachment, struct holding, attachment);
-    struct resident *resident = holding->resident;
-    if (atomic_exchange(&holding->custody, RELEASED) == UNLISTED)
-        free_holding(holding);
-    else
-        resident->any_released = true;
+    for (struct holding *holding = CONTAINER_OF(attachment, struct holding, attachment), *next; holding;
+         holding = next) {
+        struct resident *resident = holding->resident;
+        next = holding->sibling;
+        if (atomic_exchange(&holding->custody, RELEASED) == UNLISTED)
+            free_holding(holding);
+        else
+            resident->any_released = true;
+    }
 }
 
 static struct attachment *new_holding(const struct memory *dictionary, void *resident)
@@ -55,7 +60,8 @@ static struct attachment *new_holding(const struct memory *dictionary, void *res
     struct holding *holding = malloc(sizeof *holding);
     if (!holding)
         return NULL;
-    *holding = (struct holding){ .attachment.release = release_holding, .resident = resident, .is_history = !dictionary };
+    *holding =
+        (struct holding){ .attachment.release = release_holding, .resident = resident, .is_history = !dictionary };
     list_init(&holding->link);
     return &holding->attachment;
 }
@@ -147,17 +153,27 @@ static const uint32_t *bring_in(struct holding *holding, uint32_t count, const u
     return granted ? holding->pages.at : NULL; /* NOLINT(clang-analyzer-unix.Malloc): its owner has not released it */
 }
 
+static struct holding *holding_of(struct resident *resident, struct memory *dictionary, uint32_t content_at)
+{
+    struct attachment *attachment = memory_attachment(dictionary, resident, new_holding, resident);
+    struct holding *holding = attachment ? CONTAINER_OF(attachment, struct holding, attachment) : NULL;
+    for (; holding && holding->content_at != content_at; holding = holding->sibling) {
+        attachment = holding->sibling ? NULL : new_holding(dictionary, resident);
+        if (attachment) {
+            holding->sibling = CONTAINER_OF(attachment, struct holding, attachment);
+            holding->sibling->content_at = content_at;
+        }
+    }
+    return holding;
+}
+
 static const uint32_t *dictionary_pages(struct residency *residency, struct memory *dictionary, uint32_t content_at)
 {
     struct resident *resident = CONTAINER_OF(residency, struct resident, residency);
-    const char *key = (const char *)resident + (content_at > 0); /* a format takes all of it, or all but its header */
-    struct attachment *attachment = memory_attachment(dictionary, key, new_holding, resident);
+    struct holding *holding = holding_of(resident, dictionary, content_at);
     uint64_t size = dictionary->size - content_at;
     resident->met_lost_history = false;
-    if (!attachment)
-        return NULL;
-    return bring_in(CONTAINER_OF(attachment, struct holding, attachment), lz_pages_for(size),
-                    dictionary->base + content_at, size);
+    return holding ? bring_in(holding, lz_pages_for(size), dictionary->base + content_at, size) : NULL;
 }
 
 static const uint32_t *history_pages(struct residency *residency, struct carry *carry, uint32_t count)

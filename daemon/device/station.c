@@ -2,6 +2,7 @@
 
 #include "daemon/device/program.h"
 #include "daemon/device/trial.h"
+#include "daemon/formats/format.h"
 #include "daemon/log.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
@@ -246,9 +247,9 @@ void station_describe(const struct station *station, json_t *description)
     for (enum program_id id = 0; id < PROGRAM_COUNT; id++)
         json_object_set_new(programs, program_name(id), json_string(program_states[station->programs[id].readiness]));
     const char *literal_store = station->device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed";
-    json_object_update_new(description,
-                           json_pack("{ssss*ss*sosIsI}", "state", device_states[state], "error",
-                                     state == UNAVAILABLE ? station->programs[PROGRAM_CORE].error : NULL, "literal_store",
-                                     state == READY ? literal_store : NULL, "programs", programs, "batches",
-                                     (json_int_t)workers_batches(station->workers), "failures", (json_int_t)station->failures));
+    json_object_update_new(description, json_pack("{ssss*ss*sosIsI}", "state", device_states[state], "error",
+                                                  state == UNAVAILABLE ? station->programs[PROGRAM_CORE].error : NULL,
+                                                  "literal_store", state == READY ? literal_store : NULL, "programs",
+                                                  programs, "batches", (json_int_t)workers_batches(station->workers),
+                                                  "failures", (json_int_t)station->failures));
 }

@@ -157,7 +157,8 @@ static void move_ranges(struct executor *executor, arena_offset stream, const st
                         bool is_upload)
 {
     for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
-        moved += is_imported(ranges + moved) ? scatter_to_import(executor, stream, ranges + moved, count - moved) : move_some(executor, stream, ranges + moved, count - moved, is_upload);
+        moved += is_imported(ranges + moved) ? scatter_to_import(executor, stream, ranges + moved, count - moved)
+                                             : move_some(executor, stream, ranges + moved, count - moved, is_upload);
 }
 
 /* With its padding, so that tables which follow one another go in one transfer. */

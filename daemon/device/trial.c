@@ -106,7 +106,8 @@ static bool scatters_right(struct trial *trial)
 {
     struct executor *executor = trial->pipeline.executor;
     struct memory memory = { .base = trial->decoded };
-    const struct range ranges[] = { { &memory, trial->decoded + 1, 2, 40001 }, { &memory, trial->decoded + 50003, 7, 2 } };
+    const struct range ranges[] = { { &memory, trial->decoded + 1, 2, 40001 },
+                                    { &memory, trial->decoded + 50003, 7, 2 } };
     memset(trial->decoded, 0, SAMPLE_SIZE);
     cl_mem target = clCreateBuffer(executor->device->context, CL_MEM_COPY_HOST_PTR, SAMPLE_SIZE, trial->decoded, NULL);
     if (!target)
@@ -115,7 +116,8 @@ static bool scatters_right(struct trial *trial)
     transfer_upload_table(executor, (arena_offset){ 0 }, trial->plain, SAMPLE_SIZE);
     scatter_ranges(executor, target, (arena_offset){ 0 }, ranges, COUNT_OF(ranges));
     bool right = executor_wait(executor) == THAW_OK &&
-                 executor_check(executor, clEnqueueReadBuffer(executor->queue, target, CL_TRUE, 0, SAMPLE_SIZE, trial->decoded, 0, NULL, NULL));
+                 executor_check(executor, clEnqueueReadBuffer(executor->queue, target, CL_TRUE, 0, SAMPLE_SIZE,
+                                                              trial->decoded, 0, NULL, NULL));
     clReleaseMemObject(target);
     for (const struct range *range = ranges; range < ranges + COUNT_OF(ranges); range++)
         right = right && range->host[-1] == 0 && range->host[range->size] == 0 &&

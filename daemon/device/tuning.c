@@ -21,7 +21,7 @@
     X(WIDE_LANES, wide_lanes)                                                                                          \
     X(NARROW_LANES, narrow_lanes)                                                                                      \
     X(LOCAL_MEMORY, local_memory)                                                                                      \
-    X(LONGEST_LOOP, longest_loop) \
+    X(LONGEST_LOOP, longest_loop)                                                                                      \
     X(LZ_LANES, lz_lanes)                                                                                              \
     X(LZ_BYTES_PER_LANE, lz_bytes_per_lane)                                                                            \
     X(LZ_LOADS, lz_loads)                                                                                              \

@@ -84,7 +84,8 @@ static double first_ns_per_cost(const struct workers *workers)
 
 static double measured(const struct measurement *measurement, double otherwise, int64_t now)
 {
-    return measurement->taken_at && now - measurement->taken_at < MEASUREMENT_LIFE_NS ? measurement->average : otherwise;
+    return measurement->taken_at && now - measurement->taken_at < MEASUREMENT_LIFE_NS ? measurement->average
+                                                                                      : otherwise;
 }
 
 /* One slow batch, such as one that had to pin or allocate, must not keep work from the device. */
@@ -221,8 +222,8 @@ struct workers *workers_start(struct device *device, struct queue *queue)
     for (unsigned i = 0; complete && i < device->batches_in_flight; i++) {
         struct worker *worker = &workers->each[i];
         worker->workers = workers;
-        complete = worker->running = pipeline_init(&worker->pipeline, device) &&
-                                     pthread_create(&worker->thread, NULL, work, worker) == 0;
+        complete = worker->running =
+            pipeline_init(&worker->pipeline, device) && pthread_create(&worker->thread, NULL, work, worker) == 0;
     }
     workers->abandoned = !complete;
     pthread_mutex_unlock(&workers->starting);
@@ -258,7 +259,8 @@ int64_t workers_longest_wait(const struct workers *workers, int64_t now)
 struct forecast workers_forecast(const struct workers *workers, size_t format, uint64_t cost)
 {
     int64_t now = clock_now(), wait = workers_longest_wait(workers, now);
-    double first = first_ns_per_cost(workers), ns_per_cost = measured(&workers->formats_ns_per_cost[format], first, now);
+    double first = first_ns_per_cost(workers),
+           ns_per_cost = measured(&workers->formats_ns_per_cost[format], first, now);
     double before_it = (double)workers->queue->outstanding * measured(&workers->ns_per_cost, first, now) +
                        measured(&workers->latency_ns, FIRST_LATENCY_NS, now);
     if (wait > OVERDUE_NS)

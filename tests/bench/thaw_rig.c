@@ -30,7 +30,6 @@ struct thaw_rig {
     bool timing_stages;
     struct outcome outcome;
 
-    struct settling_order order;
     struct pipeline pipelines[MOST_BATCHES];
     unsigned count; /* in use in this round */
 };
@@ -87,7 +86,7 @@ static void plan_round(struct thaw_rig *rig)
     size_t next = next_unfinished(rig, 0);
     for (rig->count = 0; next < rig->frames->workload->frame_count && rig->count < MOST_BATCHES; rig->count++) {
         struct pipeline *pipeline = &rig->pipelines[rig->count];
-        require(pipeline->batch || pipeline_init(pipeline, rig->device, &rig->order), "an executor");
+        require(pipeline->batch || pipeline_init(pipeline, rig->device), "an executor");
         next = plan_batch(rig, pipeline, next);
         arena_bytes += pipeline->batch->binding.arena_size;
         rig->outcome.dispatches += pipeline->batch->binding.dispatches.count;
@@ -253,7 +252,6 @@ struct rig *thaw_rig_open(struct device *device, const struct frames *frames, un
         .jobs = allocate(workload->frame_count, sizeof *rig->jobs),
         .finished = allocate(workload->frame_count, sizeof *rig->finished),
         .wanted_batches = batches,
-        .order = SETTLING_ORDER_INITIALIZER,
     };
     return &rig->rig;
 }
