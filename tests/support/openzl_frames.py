@@ -74,7 +74,7 @@ def compress(columns: Sequence[Column], graph: Callable[[zl.Compressor], zl.Grap
 def keep_graphs_that_expand(compressor: zl.Compressor) -> None:
     """Otherwise the encoder stores such a chunk, and most small ones would test no codec.
 
-    The package does not name that parameter, number 12 (2 is off), but reads it from a serialized compressor, which is CBOR.
+    The package has no name for parameter 12, but reads it from the CBOR of a serialized compressor. 2 is off.
     """
     model = zl.Compressor()
     model.set_parameter(zl.CParam.MinStreamSize, -1)

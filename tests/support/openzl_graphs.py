@@ -198,7 +198,8 @@ class RandomGraph:
             choices = joint_nodes(random, [column for _, column in taken])
         else:
             choices = NODES[first.type](random, first)
-        name, parameters = random.choice([choice for choice in choices if state.is_node_supported(self.node(choice[0]))])
+        supported = [choice for choice in choices if state.is_node_supported(self.node(choice[0]))]
+        name, parameters = random.choice(supported)
         self.steps.append(name)
         edges = [edge for edge, _ in taken]
         if name == "dispatchN_byTag":

@@ -8,6 +8,6 @@
 
 bool show_status(thaw_client *client, const struct options *options);
 bool show_devices(thaw_client *client, const struct options *options);
-bool explain_files(thaw_client *client, const struct options *options);
+bool show_metrics(thaw_client *client, const struct options *options);
 
 #endif

@@ -18,9 +18,15 @@ static const char usage[] =
     "\n"
     "  status                     what the daemon has done, and what it holds\n"
     "  devices                    its OpenCL devices; the cause and the fix of each problem\n"
-    "  explain [-D DICT] FILE...  the streams, waves and dispatches that would decode each FILE\n"
+    "  metrics                    its counters, as Prometheus text\n"
+    "  explain FILE...            the outputs, streams, waves and dispatches of each FILE's decoding\n"
     "  bench [OPTION]... FILE     compress FILE, and time its decoding by the daemon and by a library\n"
     "  bench --compressed FILE... time the decoding of these files; the original of a.zl is a\n"
+    "\n"
+    "Options of explain:\n"
+    "  -D DICT                    the files' dictionary\n"
+    "  --format NAME              their format, as for thaw (auto)\n"
+    "  --dot                      draw the graph and its waves, for Graphviz\n"
     "\n"
     "Options of bench:\n"
     "  --format NAME              zstd (the default), lz4, lz4-block, snappy, deflate, zlib, gzip or bgzf;\n"
@@ -51,6 +57,7 @@ static const struct {
 } commands[] = {
     [COMMAND_STATUS] = { "status", "no file", 0, 0 },
     [COMMAND_DEVICES] = { "devices", "no file", 0, 0 },
+    [COMMAND_METRICS] = { "metrics", "no file", 0, 0 },
     [COMMAND_EXPLAIN] = { "explain", "one or more files", 1, INT_MAX },
     [COMMAND_BENCH] = { "bench", "one file, or with --compressed one or more", 1, 1 },
 };
@@ -59,8 +66,9 @@ enum {
     OPTION_SOCKET = 256,
     OPTION_JSON,
     OPTION_VERSION,
-    OPTION_TOTAL, /* this and the rest are bench's */
+    OPTION_DOT,
     OPTION_FORMAT,
+    OPTION_TOTAL, /* this and the rest are bench's */
     OPTION_COMPRESSED,
     OPTION_ENGINE,
     OPTION_CLIENTS,
@@ -83,6 +91,7 @@ static const struct option long_options[] = {
     { "help", no_argument, NULL, 'h' },
     { "version", no_argument, NULL, OPTION_VERSION },
     { "total", required_argument, NULL, OPTION_TOTAL },
+    { "dot", no_argument, NULL, OPTION_DOT },
     { "format", required_argument, NULL, OPTION_FORMAT },
     { "compressed", no_argument, NULL, OPTION_COMPRESSED },
     { "frame-size", required_argument, NULL, OPTION_FRAME_SIZE },
@@ -113,11 +122,12 @@ static bool parse_level(const char *text, const struct library *library, int *le
 }
 
 /* What depends on the format, which may come last on the line. */
-static bool conclude_bench_options(struct bench_options *bench)
+static bool conclude_bench_options(struct bench_options *bench, const char *format)
 {
     struct workload_spec *spec = &bench->workload;
+    spec->format = workload_format_named(format ? format : bench->ready_made ? "auto" : "zstd");
     if (!spec->format)
-        spec->format = workload_format_named(bench->ready_made ? "auto" : "zstd");
+        return complain("unknown format '%s': --help lists them", format);
     if (bench->ready_made)
         return !bench->maker_option || complain("--%s does not go with --compressed", bench->maker_option);
     if (!spec->format->library)
@@ -147,9 +157,6 @@ static bool apply_bench_option(int option, const char *name, struct bench_option
     if (option >= OPTION_FRAME_SIZE)
         bench->maker_option = name;
     switch (option) {
-    case OPTION_FORMAT:
-        bench->workload.format = workload_format_named(optarg);
-        return bench->workload.format || complain("unknown format '%s': --help lists them", optarg);
     case OPTION_TOTAL:
         return parse_amount(name, optarg, 1, LARGEST_TOTAL, &bench->workload.total);
     case OPTION_FRAME_SIZE:
@@ -193,6 +200,12 @@ static bool apply_option(int option, char **argv, struct options *options)
     case OPTION_JSON:
         options->json = true;
         return true;
+    case OPTION_DOT:
+        options->dot = true;
+        return true;
+    case OPTION_FORMAT:
+        options->format_name = optarg;
+        return true;
     case 'D':
         options->dictionary = optarg;
         return true;
@@ -210,7 +223,7 @@ static bool apply_option(int option, char **argv, struct options *options)
 static bool parse_command(int count, char **words, struct options *options)
 {
     if (count == 0)
-        return complain("name a command: status, devices, explain or bench; see thawctl --help");
+        return complain("name a command: status, devices, metrics, explain or bench; see thawctl --help");
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(words[0], commands[i].name) != 0)
             continue;
@@ -221,7 +234,7 @@ static bool parse_command(int count, char **words, struct options *options)
         return (options->file_count >= commands[i].least_files && options->file_count <= most_files) ||
                complain("%s takes %s", commands[i].name, commands[i].operands);
     }
-    return complain("unknown command '%s': choose status, devices, explain or bench", words[0]);
+    return complain("unknown command '%s': choose status, devices, metrics, explain or bench", words[0]);
 }
 
 bool parse_options(int argc, char **argv, struct options *options)
@@ -249,7 +262,13 @@ bool parse_options(int argc, char **argv, struct options *options)
         return false;
     if (bench_option && options->command != COMMAND_BENCH)
         return complain("--%s is an option of bench alone", bench_option);
-    if (options->dictionary && options->command != COMMAND_EXPLAIN)
-        return complain("-D is an option of explain alone");
-    return conclude_bench_options(&options->bench);
+    if ((options->dictionary || options->dot) && options->command != COMMAND_EXPLAIN)
+        return complain("%s is an option of explain alone", options->dot ? "--dot" : "-D");
+    if (options->json && (options->dot || options->command == COMMAND_METRICS))
+        return complain("--json does not go with %s", options->dot ? "--dot" : "metrics");
+    if (options->command == COMMAND_BENCH)
+        return conclude_bench_options(&options->bench, options->format_name);
+    if (options->format_name && options->command != COMMAND_EXPLAIN)
+        return complain("--format is an option of explain and bench alone");
+    return !options->format_name || parse_format(options->format_name, &options->format);
 }

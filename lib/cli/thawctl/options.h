@@ -8,6 +8,7 @@
 enum command {
     COMMAND_STATUS,
     COMMAND_DEVICES,
+    COMMAND_METRICS,
     COMMAND_EXPLAIN,
     COMMAND_BENCH
 };
@@ -29,8 +30,9 @@ struct options {
     enum command command;
     char **files;
     int file_count;
-    const char *socket, *dictionary;
-    bool json;
+    const char *socket, *dictionary, *format_name;
+    uint32_t format; /* of explain's files */
+    bool json, dot;
     struct bench_options bench;
 };
 

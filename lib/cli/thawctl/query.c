@@ -53,6 +53,23 @@ const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+void print_field(const char *before, const json_t *object, const char *key)
+{
+    fputs(before, stdout);
+    print_escaped(stdout, text_at(object, key));
+}
+
+size_t length_at(const json_t *object, const char *key)
+{
+    return json_array_size(json_object_get(object, key));
+}
+
+void print_each(const json_t *object, const char *key, void (*print)(const json_t *element))
+{
+    for (size_t i = 0; i < length_at(object, key); i++)
+        print(json_array_get(json_object_get(object, key), i));
+}
+
 json_t *json_file_name(const char *name)
 {
     json_t *string = json_string(name);

@@ -16,6 +16,11 @@ json_t *query_plan(thaw_client *client, const char *path, const struct contents 
 long long integer_at(const json_t *object, const char *key);
 double number_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);
+size_t length_at(const json_t *object, const char *key);
+
+/* A text field, escaped; and each element of an array. */
+void print_field(const char *before, const json_t *object, const char *key);
+void print_each(const json_t *object, const char *key, void (*print)(const json_t *element));
 
 /* A new string; escaped only if the name is not UTF-8, which JSON cannot hold. */
 json_t *json_file_name(const char *name);
