@@ -40,6 +40,11 @@ const char *engine_name(uint32_t engine)
     return engine < ENGINE_COUNT ? engines[engine] : "unknown";
 }
 
+const char *format_name(uint32_t format)
+{
+    return format < COUNT_OF(formats) ? formats[format] : "unknown";
+}
+
 bool parse_engine(const char *text, uint32_t *engine)
 {
     return find_name(engines, COUNT_OF(engines), text, engine) ||

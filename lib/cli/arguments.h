@@ -12,6 +12,9 @@ enum {
 /* engine is an enum thaw_engine. */
 const char *engine_name(uint32_t engine);
 
+/* format is an enum thaw_format. */
+const char *format_name(uint32_t format);
+
 bool parse_engine(const char *text, uint32_t *engine);
 bool parse_format(const char *text, uint32_t *format);
 

@@ -12,6 +12,8 @@
 #include <wctype.h>
 
 static const char *program_name;
+static bool silent;
+static int status_width;
 
 void messages_start(const char *program)
 {
@@ -44,8 +46,25 @@ void print_escaped(FILE *stream, const char *text)
     }
 }
 
+void silence_complaints(void)
+{
+    silent = true;
+}
+
+void show_status_line(const char *text)
+{
+    if (status_width == 0 && !*text)
+        return;
+    fprintf(stderr, "\r%-*s%s", status_width, text, *text ? "" : "\r");
+    fflush(stderr);
+    status_width = (int)strlen(text);
+}
+
 bool complain(const char *format, ...)
 {
+    if (silent)
+        return false;
+    show_status_line("");
     char *text;
     va_list arguments;
     va_start(arguments, format);
@@ -76,6 +95,8 @@ void describe_failure(char cause[CAUSE_SIZE], int status)
         hint = "; name it with -D";
     else if (status == THAW_E_NO_DEVICE)
         hint = "; `thawctl devices` says why";
+    else if (status == THAW_E_NO_CPU_ENGINE)
+        hint = "; use --engine auto or opencl";
     snprintf(cause, CAUSE_SIZE, "%s%s", thaw_last_error(), hint);
 }
 

@@ -19,6 +19,12 @@ void print_escaped(FILE *stream, const char *text);
 /* One escaped line on standard error. It returns false, so that a failing function can end with it. */
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* From now on, complaints are not shown. */
+void silence_complaints(void);
+
+/* Rewrites the terminal's last line, which a complaint wipes. The text is plain ASCII; "" wipes it too. */
+void show_status_line(const char *text);
+
 /* Explains the '?' or ':' that getopt_long has just returned. Its option string must start with ':'. */
 bool complain_of_option(int result, char *const *argv);
 

@@ -189,7 +189,7 @@ struct piece *channel_take_empty(struct channel *channel)
     struct buffer *buffer = channel->stopped ? NULL : free_buffer(channel);
     if (buffer) {
         buffer->busy = true;
-        buffer->piece.size = 0;
+        buffer->piece.start = buffer->piece.size = 0;
         buffer->piece.last = false;
     }
     pthread_mutex_unlock(&channel->lock);

@@ -14,7 +14,7 @@ struct channel;
 struct piece {
     uint8_t *data;
     size_t capacity;
-    size_t size; /* set by the filling thread, as is last */
+    size_t start, size; /* the bytes from start up to size count. The filling thread sets these, and last. */
     bool last;
 };
 

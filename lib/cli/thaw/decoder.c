@@ -1,7 +1,9 @@
 #include "lib/cli/thaw/decoder.h"
 
+#include "lib/cli/connect.h"
 #include "lib/cli/contents.h"
 #include "lib/cli/thaw/channel.h"
+#include "lib/cli/thaw/resume.h"
 #include "lib/cli/thaw/thread.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
@@ -33,23 +35,10 @@ struct transfer {
     struct channel *compressed, *decoded;
     const struct input *input;
     const struct output *output;
-    struct outcome *outcome;
-    uint64_t input_size; /* 0: not known */
-    int stop_fd;         /* wakes a reader that waits on a pipe */
-    int read_error;
+    struct feeder *feeder;
+    int stop_fd; /* wakes a reader that waits on a pipe */
+    int read_error, write_error;
 };
-
-static bool fail_with_errno(struct outcome *outcome, int error)
-{
-    snprintf(outcome->cause, CAUSE_SIZE, "%s", strerror(error));
-    return false;
-}
-
-static bool fail_with_status(struct outcome *outcome, int status)
-{
-    describe_failure(outcome->cause, status);
-    return false;
-}
 
 /* A deadline of 0 is none. False if it passes or the transfer stops. */
 static bool await_input(const struct transfer *transfer, int64_t deadline)
@@ -88,7 +77,7 @@ static void *read_pieces(void *argument)
         total += piece->size;
         last = piece->last;
         if (piece->size == piece->capacity)
-            channel_expect(transfer->compressed, max_u64(total, transfer->input_size));
+            channel_expect(transfer->compressed, max_u64(total, transfer->feeder->input_size));
         channel_send(transfer->compressed, piece);
     }
     return NULL;
@@ -101,55 +90,14 @@ static void *write_pieces(void *argument)
     bool last = false;
     for (struct piece *piece; !last && !error && (piece = channel_receive(transfer->decoded));) {
         if (transfer->output)
-            error = output_write(transfer->output, piece->data, piece->size);
+            error = output_write(transfer->output, piece->data + piece->start, piece->size - piece->start);
         last = piece->last;
         channel_give_back(transfer->decoded, piece);
     }
-    transfer->outcome->write_error = error;
+    transfer->write_error = error;
     channel_stop(transfer->decoded);
     channel_stop(transfer->compressed);
     return NULL;
-}
-
-static void count_progress(struct transfer *transfer, const struct thaw_progress *progress, size_t room)
-{
-    struct outcome *outcome = transfer->outcome;
-    outcome->consumed += progress->consumed;
-    outcome->produced += progress->produced;
-    if (progress->produced || progress->frames)
-        outcome->engines |= 1u << progress->engine;
-
-    /* More room is of use if this was well filled, or if larger input is on its way. */
-    if (progress->produced > room / (2 * ROOM_PER_BYTE) && outcome->consumed) {
-        uint64_t unread = transfer->input_size - min_u64(transfer->input_size, outcome->consumed);
-        double to_come = (double)unread * (double)outcome->produced / (double)outcome->consumed;
-        channel_expect(transfer->decoded, outcome->produced + (uint64_t)(to_come < 0x1p62 ? to_come : 0x1p62));
-    }
-}
-
-/* Feeds one piece until the daemon has taken all of it and has nothing more to give. */
-static bool decode_piece(struct transfer *transfer, thaw_stream *stream, const struct piece *piece)
-{
-    uint32_t flags = piece->last ? THAW_STREAM_END : 0;
-    for (size_t done = 0;;) {
-        struct piece *room = channel_take_empty(transfer->decoded);
-        if (!room)
-            return false;
-        struct thaw_progress progress = { .struct_size = sizeof(progress) };
-        int status = thaw_stream_decode(stream, piece->data + done, piece->size - done, room->data, room->capacity,
-                                        flags, &progress);
-        bool finished = progress.flags & THAW_PROGRESS_FINISHED;
-        count_progress(transfer, &progress, room->capacity);
-        room->size = progress.produced;
-        room->last = finished || status != THAW_OK;
-        channel_send(transfer->decoded, room);
-
-        if (status != THAW_OK)
-            return fail_with_status(transfer->outcome, status);
-        done += progress.consumed;
-        if (piece->last ? finished : done == piece->size && !(progress.flags & THAW_PROGRESS_MORE_OUTPUT))
-            return true;
-    }
 }
 
 static void send_end(struct channel *channel)
@@ -161,15 +109,13 @@ static void send_end(struct channel *channel)
     }
 }
 
-static bool decode_pieces(struct transfer *transfer, thaw_stream *stream)
+static bool decode_pieces(struct transfer *transfer)
 {
     for (struct piece *piece; (piece = channel_receive(transfer->compressed));) {
         bool last = piece->last;
-        if (last && transfer->read_error) {
-            send_end(transfer->decoded);
-            return fail_with_errno(transfer->outcome, transfer->read_error);
-        }
-        if (!decode_piece(transfer, stream, piece))
+        if (last && transfer->read_error)
+            return fail_with_errno(transfer->feeder->outcome, transfer->read_error);
+        if (!feeder_take(transfer->feeder, piece->data, piece->size, last))
             return false;
         if (last)
             return true;
@@ -178,19 +124,21 @@ static bool decode_pieces(struct transfer *transfer, thaw_stream *stream)
     return false;
 }
 
-static bool run_threads(struct transfer *transfer, thaw_stream *stream)
+static bool run_threads(struct transfer *transfer)
 {
+    struct outcome *outcome = transfer->feeder->outcome;
     pthread_t reader, writer;
     int error = start_thread(&reader, read_pieces, transfer);
     if (error)
-        return fail_with_errno(transfer->outcome, error);
+        return fail_with_errno(outcome, error);
 
     bool decoded = false;
     error = start_thread(&writer, write_pieces, transfer);
     if (error) {
-        fail_with_errno(transfer->outcome, error);
+        fail_with_errno(outcome, error);
     } else {
-        decoded = decode_pieces(transfer, stream);
+        decoded = decode_pieces(transfer);
+        send_end(transfer->decoded);
         pthread_join(writer, NULL);
     }
     channel_stop(transfer->compressed);
@@ -199,7 +147,27 @@ static bool run_threads(struct transfer *transfer, thaw_stream *stream)
 
     channel_reset(transfer->compressed);
     channel_reset(transfer->decoded);
-    return decoded && !transfer->outcome->write_error;
+    outcome->write_error = transfer->write_error;
+    return decoded && !outcome->write_error;
+}
+
+/* From where the input stands to its end, or to a fault. */
+static bool run_pass(struct feeder *feeder, const struct input *input, const struct output *output)
+{
+    struct transfer transfer = {
+        .compressed = feeder->decoder->compressed,
+        .decoded = feeder->decoder->decoded,
+        .input = input,
+        .output = output,
+        .feeder = feeder,
+        .stop_fd = eventfd(0, EFD_CLOEXEC),
+    };
+    if (transfer.stop_fd < 0)
+        return fail_with_errno(feeder->outcome, errno);
+    bool decoded = run_threads(&transfer);
+    close(transfer.stop_fd);
+    feeder_close(feeder);
+    return decoded;
 }
 
 /* A byte to spare lets the reader see the end of a small file within its first piece. */
@@ -231,37 +199,39 @@ static void widen_pipe(int fd, const struct stat *status)
         fcntl(fd, F_SETPIPE_SZ, (int)MIB);
 }
 
+/* Without -d, the caller may be tar or a script that means to compress, and must not get its own input back. */
+static bool may_pass_through(const struct options *options, const struct output *output)
+{
+    if (!output || options->pass_through != CHOICE_DEFAULT)
+        return output && options->pass_through == CHOICE_YES;
+    return options->force && options->decompress && output->fd == STDOUT_FILENO;
+}
+
 bool decode_stream(struct decoder *decoder, const struct input *input, const struct output *output,
                    struct outcome *outcome)
 {
-    thaw_stream *stream;
     size_t first = first_piece_size(&input->status);
     int status = prepare_channel(decoder->client, first, LARGEST_PIECE, &decoder->compressed);
     if (status == THAW_OK)
         status =
             prepare_channel(decoder->client, first * ROOM_PER_BYTE, LARGEST_PIECE * ROOM_PER_BYTE, &decoder->decoded);
-    if (status == THAW_OK)
-        status = thaw_stream_open(decoder->client, decoder->params, &stream);
     if (status != THAW_OK)
-        return fail_with_status(outcome, status);
+        return fail_with_status(outcome, decoder->options, status, &input->head);
 
     widen_pipe(input->fd, &input->status);
     if (output)
         widen_pipe(output->fd, &output->existing);
-    struct transfer transfer = {
-        .compressed = decoder->compressed,
-        .decoded = decoder->decoded,
-        .input = input,
-        .output = output,
-        .outcome = outcome,
-        .input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0,
-        .stop_fd = eventfd(0, EFD_CLOEXEC),
-    };
-    bool decoded = transfer.stop_fd < 0 ? fail_with_errno(outcome, errno) : run_threads(&transfer, stream);
-    if (transfer.stop_fd >= 0)
-        close(transfer.stop_fd);
-    thaw_stream_close(stream);
-    return decoded;
+    struct feeder feeder = { .decoder = decoder,
+                             .outcome = outcome,
+                             .input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0,
+                             .may_pass_through = may_pass_through(decoder->options, output) };
+    decoder->progress.file_size = feeder.input_size;
+    struct resumption resumption = { 0 };
+    resume_prepare(&resumption, input);
+    while (!run_pass(&feeder, input, output))
+        if (!resume(&resumption, &feeder, input))
+            return false;
+    return true;
 }
 
 bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t room, const struct output *output,
@@ -273,14 +243,15 @@ bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t r
         return fail_with_errno(outcome, error);
 
     struct thaw_result result = { .struct_size = sizeof(result) };
-    int status = thaw_decode(decoder->client, contents.data, contents.size, decoder->params, room, &result);
+    int status = thaw_decode(decoder->client, contents.data, contents.size, &decoder->params, room, &result);
+    struct head head = head_of(contents.data, contents.size);
     free(contents.data);
     if (status == THAW_E_NO_ROOM) {
         snprintf(outcome->cause, CAUSE_SIZE, "%s (--size %" PRIu64 ")", thaw_strerror(status), room);
         return false;
     }
     if (status != THAW_OK)
-        return fail_with_status(outcome, status);
+        return fail_with_status(outcome, decoder->options, status, &head);
 
     *outcome = (struct outcome){ .consumed = contents.size, .produced = result.size, .engines = 1u << result.engine };
     if (output)
@@ -289,8 +260,24 @@ bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t r
     return !outcome->write_error;
 }
 
+bool decoder_connect(struct decoder *decoder)
+{
+    const struct options *options = decoder->options;
+    if (decoder->ready)
+        return true;
+    if (!decoder->client)
+        decoder->client = connect_to_daemon(options->socket, THAW_START_DAEMON);
+    decoder->params = options->params;
+    decoder->ready =
+        decoder->client &&
+        (options->reference ? load_reference_file(decoder->client, options->reference, &decoder->params)
+                            : load_dictionary_file(decoder->client, options->dictionary, &decoder->params));
+    return decoder->ready;
+}
+
 void decoder_release(struct decoder *decoder)
 {
     channel_destroy(decoder->compressed);
     channel_destroy(decoder->decoded);
+    thaw_disconnect(decoder->client);
 }

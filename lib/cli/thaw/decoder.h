@@ -3,7 +3,9 @@
 #define THAW_CLI_THAW_DECODER_H
 
 #include "lib/cli/message.h"
+#include "lib/cli/thaw/magic.h"
 #include "lib/cli/thaw/output.h"
+#include "lib/cli/thaw/progress.h"
 
 #include <thaw/thaw.h>
 
@@ -11,22 +13,30 @@ struct input {
     const char *name;
     int fd;
     struct stat status;
+    struct head head; /* of a named regular file */
 };
 
-/* Set the first two and zero the rest. */
+/* Set the options and zero the rest. */
 struct decoder {
+    const struct options *options;
     thaw_client *client;
-    const struct thaw_params *params;
+    bool ready;
+    struct thaw_params params; /* the options', with their dictionary */
+    struct progress progress;
     struct channel *compressed, *decoded;
 };
 
 /* Zero it first. */
 struct outcome {
-    uint64_t consumed, produced;
+    uint64_t consumed, produced, frames;
     unsigned engines;       /* bit n: engine n decoded some of it */
+    int status;             /* of a failure that libthaw reported */
     int write_error;        /* an errno */
-    char cause[CAUSE_SIZE]; /* of any other failure */
+    char cause[CAUSE_SIZE]; /* of any failure but that */
 };
+
+/* Reaches the daemon and loads the dictionary, unless that is done. Complains when it fails. */
+bool decoder_connect(struct decoder *decoder);
 
 /* With output NULL, both only verify. The bytes before a fault in a stream are written. */
 bool decode_stream(struct decoder *decoder, const struct input *input, const struct output *output,
@@ -34,7 +44,6 @@ bool decode_stream(struct decoder *decoder, const struct input *input, const str
 bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t room, const struct output *output,
                   struct outcome *outcome);
 
-/* Frees the buffers; the client stays the caller's. */
 void decoder_release(struct decoder *decoder);
 
 #endif

@@ -1,211 +1,105 @@
 #include "lib/cli/thaw/files.h"
 
-#include "lib/common/bytes.h"
+#include "lib/cli/thaw/batch.h"
+#include "lib/cli/thaw/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <fts.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-static const struct {
-    const char *compressed, *decoded;
-} suffixes[] = { { ".zst", "" }, { ".zstd", "" }, { ".tzst", ".tar" } };
-
-struct work {
-    const struct options *options;
-    struct decoder *decoder;
-    const struct output *joint_output; /* that all inputs share, if they do */
+/* While the daemon decodes one batch, the other is written out and filled again. */
+struct rota {
+    struct work *work;
+    struct batch *filling, *submitted; /* NULL if files are not batched */
+    bool all_decoded;
 };
 
-static bool is_standard_stream(const char *path)
+static void note(struct rota *rota, bool decoded)
 {
-    return strcmp(path, "-") == 0;
+    rota->all_decoded &= decoded;
+    progress_end_file(&rota->work->decoder->progress);
 }
 
-/* subject is what failed for it: the input, or the program as a whole if NULL. */
-static bool complain_of_output(const char *subject, const struct output *output, int error)
+static void rotate(struct rota *rota)
 {
-    if (error == EPIPE) { /* the reader has had enough, which is no news to anyone */
-        raise(SIGPIPE);
-        _exit(EXIT_FAILURE);
+    struct batch *older = rota->submitted;
+    batch_submit(rota->filling);
+    for (size_t i = 0, count = batch_wait(older); i < count; i++)
+        note(rota, deliver_file(rota->work, batch_input(older, i), batch_result(older, i)));
+    batch_clear(older);
+    rota->submitted = rota->filling;
+    rota->filling = older;
+}
+
+static void drain(struct rota *rota)
+{
+    if (rota->filling && rota->submitted) {
+        rotate(rota);
+        rotate(rota);
     }
-    const char *separator = subject ? ": " : "";
-    subject = subject ? subject : "";
-    if (error == EEXIST)
-        return complain("%s%s%s already exists; -f replaces it", subject, separator, output->name);
-    return complain("%s%scannot write %s: %s", subject, separator, output->name, strerror(error));
 }
 
-static void report(const struct input *input, const struct outcome *outcome)
+static void take(struct rota *rota, const char *path)
 {
-    bool opencl = outcome->engines & 1u << THAW_ENGINE_OPENCL, cpu = outcome->engines & 1u << THAW_ENGINE_CPU;
-    print_escaped(stderr, input->name);
-    fprintf(stderr, ": %" PRIu64 " -> %" PRIu64 " bytes%s%s\n", outcome->consumed, outcome->produced,
-            opencl ? ", opencl" : "", cpu ? ", cpu" : "");
-}
-
-static bool complain_of_overwriting(const struct input *input)
-{
-    return complain("%s: the output would overwrite this input", input->name);
-}
-
-static bool decode_into(const struct work *work, const struct input *input, const struct output *output)
-{
-    if (output && output_is(output, &input->status))
-        return complain_of_overwriting(input);
-
-    const struct options *options = work->options;
-    struct outcome outcome = { 0 };
-    bool decoded = options->has_size ? decode_whole(work->decoder, input, options->size, output, &outcome)
-                                     : decode_stream(work->decoder, input, output, &outcome);
-    if (output && outcome.write_error)
-        return complain_of_output(input->name, output, outcome.write_error);
-    if (!decoded)
-        return complain("%s: %s", input->name, outcome.cause);
-    if (options->verbose)
-        report(input, &outcome);
-    return true;
-}
-
-static bool decode_to_path(const struct work *work, const struct input *input, const char *path)
-{
-    struct output output;
-    int error = output_open(&output, path, work->options->force);
-    if (error == EEXIST && output_is(&output, &input->status))
-        return complain_of_overwriting(input);
-    if (error)
-        return complain_of_output(input->name, &output, error);
-    if (!decode_into(work, input, &output)) {
-        output_discard(&output);
-        return false;
+    if (!rota->filling || !rota->submitted || is_standard_stream(path) || !batch_add(rota->filling, path)) {
+        drain(rota);
+        note(rota, decode_file(rota->work, path));
+    } else if (batch_is_full(rota->filling)) {
+        rotate(rota);
     }
-
-    bool is_named_file = input->fd != STDIN_FILENO && S_ISREG(input->status.st_mode);
-    error = output_commit(&output, is_named_file ? &input->status : NULL);
-    if (error)
-        return complain_of_output(input->name, &output, error);
-    if (work->options->remove_source && is_named_file && output.is_new_file && unlink(input->name) != 0)
-        return complain("%s: cannot remove it: %s", input->name, strerror(errno));
-    return true;
 }
 
-/* The name has been opened, so it is shorter than PATH_MAX, and no suffix grows. */
-static bool name_output(const char *name, char path[PATH_MAX])
+static bool decode_each(struct work *work, const struct inputs *inputs)
 {
-    const char *suffix = strrchr(name, '.');
-    if (!suffix || suffix == name || suffix[-1] == '/')
-        return false;
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        if (strcmp(suffix, suffixes[i].compressed) == 0) {
-            snprintf(path, PATH_MAX, "%.*s%s", (int)(suffix - name), name, suffixes[i].decoded);
-            if (is_standard_stream(path))
-                snprintf(path, PATH_MAX, "./-");
+    const struct options *options = work->decoder->options;
+    struct rota rota = { .work = work, .all_decoded = true };
+    if (inputs->count > 1 && !options->has_size && !options->stored_name) {
+        rota.filling = batch_create(work->decoder->client, &work->decoder->params);
+        rota.submitted = batch_create(work->decoder->client, &work->decoder->params);
+    }
+    for (size_t i = 0; i < inputs->count; i++)
+        take(&rota, inputs->names[i]);
+    drain(&rota);
+    batch_destroy(rota.filling);
+    batch_destroy(rota.submitted);
+    thawlib_table_clear(&work->sole_copies);
+    show_status_line("");
+    return rota.all_decoded;
+}
+
+static bool writes_standard_output(const struct options *options, const struct inputs *inputs)
+{
+    if (options->test || options->output)
+        return !options->test && is_standard_stream(options->output);
+    for (size_t i = 0; i < inputs->count; i++)
+        if (is_standard_stream(inputs->names[i]))
             return true;
-        }
-    }
     return false;
 }
 
-static bool decode_input(const struct work *work, struct input *input)
+/* What reads a pipe, such as less or tar -v, is likely to be using the terminal too. */
+static bool wants_progress(const struct options *options, const struct inputs *inputs)
 {
-    const struct options *options = work->options;
-    if (fstat(input->fd, &input->status) != 0)
-        return complain("%s: %s", input->name, strerror(errno));
-    if (S_ISDIR(input->status.st_mode))
-        return complain("%s: is a directory; -r decompresses the files under it", input->name);
-    if (!options->force && isatty(input->fd))
-        return complain("%s: is a terminal; name a file, or see thaw --help", input->name);
-
-    if (options->test || work->joint_output)
-        return decode_into(work, input, work->joint_output);
-    if (options->output || input->fd == STDIN_FILENO)
-        return decode_to_path(work, input, options->output ? options->output : "-");
-    char path[PATH_MAX];
-    if (!name_output(input->name, path))
-        return complain("%s: unknown suffix (not .zst or .tzst); name the output with -o, or use -c", input->name);
-    return decode_to_path(work, input, path);
+    if (options->progress != CHOICE_DEFAULT || options->quiet || !isatty(STDERR_FILENO))
+        return options->progress == CHOICE_YES;
+    struct stat output;
+    return !writes_standard_output(options, inputs) || (!isatty(STDOUT_FILENO) && fstat(STDOUT_FILENO, &output) == 0 &&
+                                                        !S_ISFIFO(output.st_mode) && !S_ISSOCK(output.st_mode));
 }
 
-static bool decode_file(const struct work *work, const char *path)
+bool decode_files(struct decoder *decoder, const struct inputs *inputs, bool all_found)
 {
-    struct input input = { .name = path, .fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC) };
-    if (input.fd < 0)
-        return complain("%s: %s", path, strerror(errno));
-    bool decoded = decode_input(work, &input);
-    close(input.fd);
-    return decoded;
-}
-
-static int compare_names(const FTSENT **a, const FTSENT **b)
-{
-    return strcmp((*a)->fts_name, (*b)->fts_name);
-}
-
-/* The joint output, while it is written, may lie in the very tree that is being read. */
-static bool is_being_written(const struct work *work, const struct stat *file)
-{
-    struct stat written;
-    return work->joint_output && work->joint_output->is_new_file && fstat(work->joint_output->fd, &written) == 0 &&
-           written.st_dev == file->st_dev && written.st_ino == file->st_ino;
-}
-
-/* fts lists a directory before it visits any of it, so outputs are not met as inputs.
- * Links, devices and pipes below the root are passed over. */
-static bool decode_tree(const struct work *work, char *root)
-{
-    FTS *tree = fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, compare_names);
-    if (!tree)
-        return complain("%s: %s", root, strerror(errno));
-    bool all_decoded = true;
-    for (FTSENT *entry; (errno = 0, entry = fts_read(tree));) {
-        if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS)
-            all_decoded = complain("%s: %s", entry->fts_path, strerror(entry->fts_errno));
-        else if (entry->fts_info == FTS_F && !is_being_written(work, entry->fts_statp))
-            all_decoded &= decode_file(work, entry->fts_path);
-    }
-    if (errno)
-        all_decoded = complain("%s: %s", root, strerror(errno));
-    fts_close(tree);
-    return all_decoded;
-}
-
-static bool is_tree(const struct options *options, const char *path)
-{
-    struct stat status;
-    return options->recursive && !is_standard_stream(path) && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-static bool decode_each(const struct work *work)
-{
-    bool all_decoded = true;
-    for (int i = 0; i < work->options->file_count; i++) {
-        char *path = work->options->files[i];
-        if (is_standard_stream(path))
-            all_decoded &= decode_input(work, &(struct input){ .name = "standard input", .fd = STDIN_FILENO });
-        else
-            all_decoded &= is_tree(work->options, path) ? decode_tree(work, path) : decode_file(work, path);
-    }
-    return all_decoded;
-}
-
-bool decode_files(const struct options *options, struct decoder *decoder)
-{
-    struct work work = { .options = options, .decoder = decoder };
-    bool several = options->file_count > 1 || is_tree(options, options->files[0]);
-    if (options->test || !options->output || !several)
-        return decode_each(&work);
+    const struct options *options = decoder->options;
+    struct work work = { .decoder = decoder };
+    if (wants_progress(options, inputs))
+        progress_start(&decoder->progress, inputs->count, options->progress == CHOICE_YES);
+    if (options->test || !options->output || (!inputs->several && all_found))
+        return decode_each(&work, inputs) && all_found;
 
     struct output output;
-    int error = output_open(&output, options->output, options->force);
+    int error = output_open(&output, options->output, options);
     if (error)
         return complain_of_output(NULL, &output, error);
     work.joint_output = &output;
-    if (!decode_each(&work)) {
+    if (!decode_each(&work, inputs) || !all_found) {
         output_discard(&output);
         return false;
     }

@@ -1,24 +1,28 @@
 /* thaw(1): decompresses files and pipes through the daemon. */
 #include "lib/cli/connect.h"
 #include "lib/cli/thaw/files.h"
+#include "lib/cli/thaw/list.h"
 
 #include <stdlib.h>
+
+static bool run(const struct options *options)
+{
+    struct decoder decoder = { .options = options };
+    struct inputs inputs;
+    output_handle_signals();
+    bool all_found = inputs_gather(options, &inputs);
+    bool succeeded = options->list ? list_files(&decoder, &inputs) && all_found
+                                   : decoder_connect(&decoder) && decode_files(&decoder, &inputs, all_found);
+    decoder_release(&decoder);
+    inputs_free(&inputs);
+    return succeeded;
+}
 
 int main(int argc, char **argv)
 {
     messages_start("thaw");
     struct options options;
-    if (!parse_options(argc, argv, &options))
-        return EXIT_FAILURE;
-    thaw_client *client = connect_to_daemon(options.socket, THAW_START_DAEMON);
-    if (!client)
-        return EXIT_FAILURE;
-    output_handle_signals();
-
-    struct decoder decoder = { .client = client, .params = &options.params };
-    bool succeeded =
-        load_dictionary_file(client, options.dictionary, &options.params) && decode_files(&options, &decoder);
-    decoder_release(&decoder);
-    thaw_disconnect(client);
+    bool succeeded = parse_options(argc, argv, &options) && occupy_standard_descriptors() && run(&options);
+    free((void *)options.file_lists);
     return exit_status(succeeded);
 }

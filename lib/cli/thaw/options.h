@@ -3,22 +3,41 @@
 #define THAW_CLI_THAW_OPTIONS_H
 
 #include <stdbool.h>
+#include <string.h>
 #include <thaw/thaw.h>
 
-/* The strings are those of argv. */
+enum choice {
+    CHOICE_DEFAULT,
+    CHOICE_YES,
+    CHOICE_NO
+};
+
+/* The strings are those of argv. "-" is standard input, or standard output. */
 struct options {
-    char **files; /* at least one; "-" is standard input */
+    char **files;
     int file_count;
-    const char *output; /* "-" is standard output; NULL: each input names its own */
-    const char *dictionary;
+    const char **file_lists; /* the caller frees the array */
+    int file_list_count;
+
+    const char *output; /* NULL: each input names its own */
+    const char *flat_directory, *mirror_directory;
+    const char *suffix; /* besides the usual ones */
+    const char *dictionary, *reference;
     const char *socket;
     struct thaw_params params;
     uint64_t size;
     bool has_size;
-    bool force, recursive, test, remove_source, verbose;
+    enum choice pass_through, sparse, progress;
+    bool decompress; /* -d was given, so the caller does not take us for a compressor */
+    bool force, recursive, test, list, remove_source, stored_name, synchronous, verbose, quiet;
 };
 
 /* Exits after --help and --version; complains of a bad command line. */
 bool parse_options(int argc, char **argv, struct options *options);
+
+static inline bool is_standard_stream(const char *path)
+{
+    return strcmp(path, "-") == 0;
+}
 
 #endif

@@ -5,11 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define HOLE_SIZE (4 * KIB)
 
 static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM };
 static sigset_t fatal_set;
@@ -52,11 +55,6 @@ void output_handle_signals(void)
     default_mode = 0666 & ~mask;
 }
 
-static bool same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 bool output_is(const struct output *output, const struct stat *file)
 {
     return S_ISREG(output->existing.st_mode) && same_file(&output->existing, file);
@@ -85,10 +83,9 @@ static bool leads_to_standard_output(const struct stat *name, const struct stat 
     return S_ISLNK(name->st_mode) && fstat(STDOUT_FILENO, &standard) == 0 && same_file(&standard, target);
 }
 
-int output_open(struct output *output, const char *path, bool may_replace)
+static int open_path(struct output *output, const char *path)
 {
-    *output = (struct output){ .name = path, .fd = STDOUT_FILENO, .may_replace = may_replace };
-    if (strcmp(path, "-") == 0) {
+    if (is_standard_stream(path)) {
         output->name = "standard output";
         return fstat(STDOUT_FILENO, &output->existing) ? errno : 0;
     }
@@ -104,18 +101,73 @@ int output_open(struct output *output, const char *path, bool may_replace)
             return output->fd < 0 ? errno : 0;
         }
     }
-    return may_replace ? create_temporary(output) : EEXIST;
+    return output->may_replace ? create_temporary(output) : EEXIST;
+}
+
+/* Skipping leaves zeros only at the end of a regular file, and appending ignores it. */
+static bool can_have_holes(const struct output *output)
+{
+    return S_ISREG(output->existing.st_mode) && !(fcntl(output->fd, F_GETFL) & O_APPEND) &&
+           lseek(output->fd, 0, SEEK_CUR) >= output->existing.st_size;
+}
+
+int output_open(struct output *output, const char *path, const struct options *options)
+{
+    *output = (struct output){
+        .name = path, .fd = STDOUT_FILENO, .may_replace = options->force, .synchronous = options->synchronous
+    };
+    int error = open_path(output, path);
+    if (!error)
+        output->sparse = output->is_new_file ? options->sparse != CHOICE_NO
+                                             : options->sparse == CHOICE_YES && can_have_holes(output);
+    return error;
+}
+
+static int write_all(int fd, const uint8_t *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes + done, size - done));
+        if (written < 0 && errno == EAGAIN) /* whoever shares the pipe has made it non-blocking */
+            poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
+        else if (written < 0)
+            return errno;
+        else
+            done += written;
+    }
+    return 0;
+}
+
+static bool is_hole(const uint8_t *bytes, size_t size)
+{
+    return size >= HOLE_SIZE && bytes[0] == 0 && memcmp(bytes, bytes + 1, HOLE_SIZE - 1) == 0;
+}
+
+static int skip(int fd, size_t size, bool is_last)
+{
+    off_t end = lseek(fd, (off_t)size, SEEK_CUR);
+    return end < 0 || (is_last && ftruncate(fd, end) != 0) ? errno : 0;
+}
+
+static int write_sparsely(int fd, const uint8_t *bytes, size_t size)
+{
+    int error = 0;
+    size_t to_first_block = -(uint64_t)lseek(fd, 0, SEEK_CUR) % HOLE_SIZE;
+    for (size_t at = 0, end = to_first_block; at < size && !error; at = end) {
+        while (end < size && !is_hole(bytes + end, size - end))
+            end = min_u64(end + HOLE_SIZE, size);
+        error = write_all(fd, bytes + at, end - at);
+        for (at = end; is_hole(bytes + end, size - end);)
+            end += HOLE_SIZE;
+        if (!error && end > at)
+            error = skip(fd, end - at, end == size);
+    }
+    return error;
 }
 
 int output_write(const struct output *output, const void *bytes, size_t size)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(output->fd, (const char *)bytes + done, size - done));
-        if (written < 0)
-            return errno;
-        done += written;
-    }
-    return 0;
+    return output->sparse && size > HOLE_SIZE ? write_sparsely(output->fd, bytes, size)
+                                              : write_all(output->fd, bytes, size);
 }
 
 /* Some file systems keep none of these, and the data is good all the same. */
@@ -149,7 +201,11 @@ int output_commit(struct output *output, const struct stat *source)
         copy_attributes(output->fd, source);
     else
         fchmod(output->fd, default_mode);
-    int error = close(output->fd) ? errno : take_name(output);
+    int error = output->synchronous && fsync(output->fd) != 0 ? errno : 0;
+    if (close(output->fd) != 0 && !error)
+        error = errno;
+    if (!error)
+        error = take_name(output);
     if (error)
         remove_temporary();
     temporary_exists = false;

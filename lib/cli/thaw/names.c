@@ -1,0 +1,126 @@
+#include "lib/cli/thaw/names.h"
+
+#include "lib/common/bytes.h"
+
+#include <errno.h>
+#include <strings.h>
+#include <unistd.h>
+
+/* RFC 1952, 2.3. */
+enum {
+    GZIP_FLAGS_AT = 3,
+    GZIP_TIME_AT = 4,
+    GZIP_FIXED_BYTES = 10,
+    GZIP_HAS_EXTRA = 1 << 2,
+    GZIP_HAS_NAME = 1 << 3
+};
+
+struct suffix {
+    const char *compressed, *decoded;
+};
+
+static const struct suffix suffixes[] = {
+    { ".zst", "" }, { ".zstd", "" },   { ".tzst", ".tar" }, { ".zl", "" },      { ".lz4", "" },     { ".tlz4", ".tar" },
+    { ".sz", "" },  { ".snappy", "" }, { ".gz", "" },       { ".bgz", "" },     { ".tgz", ".tar" }, { ".taz", ".tar" },
+    { ".z", "" },   { ".zz", "" },     { ".zlib", "" },     { ".deflate", "" },
+};
+
+static bool replace_suffix(const char *name, struct suffix suffix, char base[NAME_MAX + 1])
+{
+    size_t length = strlen(name), cut = strlen(suffix.compressed);
+    if (length <= cut || strcasecmp(name + length - cut, suffix.compressed) != 0)
+        return false;
+    snprintf(base, NAME_MAX + 1, "%.*s%s", (int)(length - cut), name, suffix.decoded);
+    return true;
+}
+
+static bool name_by_suffix(const struct options *options, const char *name, char base[NAME_MAX + 1])
+{
+    if (options->suffix && replace_suffix(name, (struct suffix){ options->suffix, "" }, base))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++)
+        if (replace_suffix(name, suffixes[i], base))
+            return true;
+    return false;
+}
+
+/* The stored name is a stranger's, so only its last part counts. */
+static void take_stored_name(struct input *input, char base[NAME_MAX + 1])
+{
+    uint8_t header[GZIP_FIXED_BYTES + sizeof(uint16_t)];
+    if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
+        return;
+    uint64_t time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t)), name_at = GZIP_FIXED_BYTES;
+    if (time != 0)
+        input->status.st_mtim = (struct timespec){ .tv_sec = (time_t)time };
+    if (header[GZIP_FLAGS_AT] & GZIP_HAS_EXTRA)
+        name_at += sizeof(uint16_t) + read_le(header + GZIP_FIXED_BYTES, sizeof(uint16_t));
+    char stored[PATH_MAX];
+    ssize_t size = header[GZIP_FLAGS_AT] & GZIP_HAS_NAME ? pread(input->fd, stored, sizeof stored, (off_t)name_at) : 0;
+    if (size <= 0 || !memchr(stored, '\0', size))
+        return;
+    const char *name = basename(stored);
+    if (*name && strlen(name) <= NAME_MAX && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+        memcpy(base, name, strlen(name) + 1);
+}
+
+static bool climbs(const char *path)
+{
+    return strncmp(path, "../", 3) == 0 || strstr(path, "/../");
+}
+
+/* Each takes the mode of the source's directory that it stands for. The source's path starts at `mirrored`. */
+static bool make_directories(const char *source, char path[PATH_MAX], size_t mirrored)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        char original[PATH_MAX];
+        struct stat status;
+        size_t end = slash - path;
+        snprintf(original, sizeof original, "%.*s", end > mirrored ? (int)(end - mirrored) : 0, source);
+        mode_t mode = stat(original, &status) == 0 ? (status.st_mode & ACCESSPERMS) | S_IRWXU : ACCESSPERMS;
+        *slash = '\0';
+        if (mkdir(path, mode) != 0 && errno != EEXIST)
+            return complain("%s: cannot create %s: %s", source, path, strerror(errno));
+        *slash = '/';
+    }
+    return true;
+}
+
+static bool has_directory(char path[PATH_MAX])
+{
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    bool exists = access(path, F_OK) == 0;
+    *slash = '/';
+    return exists;
+}
+
+static bool place(const struct options *options, const char *name, const char *base, char path[PATH_MAX])
+{
+    const char *root = options->mirror_directory ? options->mirror_directory : options->flat_directory;
+    bool keeps_path = options->mirror_directory || !root;
+    int directory_length = keeps_path ? (int)(basename(name) - name) : 0;
+    if (options->mirror_directory && climbs(name))
+        return complain("%s: a path with .. has no place under %s", name, root);
+    if (!root && directory_length == 0 && is_standard_stream(base))
+        root = ".";
+    if (snprintf(path, PATH_MAX, "%s%s%.*s%s", root ? root : "", root ? "/" : "", directory_length, name, base) >=
+        PATH_MAX)
+        return complain("%s: %s", name, strerror(ENAMETOOLONG));
+    return !options->mirror_directory || has_directory(path) ||
+           make_directories(name, path, strlen(options->mirror_directory) + 1);
+}
+
+bool name_output(const struct options *options, struct input *input, char path[PATH_MAX])
+{
+    char base[NAME_MAX + 1];
+    if (!name_by_suffix(options, basename(input->name), base)) {
+        const char *remark = kind_of(&input->head).remark;
+        return complain(
+            "%s: unknown suffix%s", input->name,
+            *remark ? remark : " (not .zst, .tzst, .zl, .lz4, .sz, .gz or .tgz); name the output with -o, or use -c");
+    }
+    if (options->stored_name)
+        take_stored_name(input, base);
+    return place(options, input->name, base, path);
+}
