@@ -2,13 +2,14 @@
 #ifndef THAW_CL_LZ_RECORDS_H
 #define THAW_CL_LZ_RECORDS_H
 
-#include "cl/common/shared.h"
+#include "cl/common/binding.h"
 
 enum {
-    LZ_SPAN_BITS = 17,               /* a span yields at most 128 KiB */
-    LZ_SEQUENCE_BYTES = 8,           /* see cl/lz/sequence.h */
-    LZ_WIDE_BYTES = 4,               /* more for each sequence of a span with wide offsets */
-    LZ_NARROW_LIMIT = (1 << 29) - 1, /* offsets below this need no such thing */
+    LZ_SPAN_BITS = 17,                 /* a span yields at most 128 KiB */
+    LZ_SEQUENCE_BYTES = 8,             /* see cl/lz/sequence.h */
+    LZ_WIDE_BYTES = 4,                 /* more for each sequence of a span with wide offsets */
+    LZ_NARROW_LIMIT = (1 << 29) - 1,   /* offsets below this need no such thing */
+    LZ_MOST_SCATTERED = (1 << 14) - 1, /* literals in one record of that kind */
     LZ_CHASE_TILE = 4096,
     LZ_CELL_BYTES = 4,
 
@@ -47,6 +48,14 @@ struct lz_progress {
     uint32_t fault;
 };
 
+INLINE uint32_t lz_status_after_execution(struct lz_progress progress, uint32_t generation)
+{
+    uint32_t status = verdict_status(progress.verdict, generation);
+    if (status != THAW_OK)
+        return status;
+    return progress.spans_left || progress.tiles_left ? THAW_E_DEVICE : progress.fault;
+}
+
 /* The tiles that a frame's part of this size has to count down. */
 INLINE uint32_t lz_tiles_of(GLOBAL const struct lz_frame *frame, uint32_t size)
 {
@@ -56,7 +65,8 @@ INLINE uint32_t lz_tiles_of(GLOBAL const struct lz_frame *frame, uint32_t size)
 
 enum lz_span_flag {
     LZ_ONE_LITERAL = 1 << 0, /* all the literals are the first */
-    LZ_WIDE_OFFSETS = 1 << 1
+    LZ_WIDE_OFFSETS = 1 << 1,
+    LZ_SCATTERED_LITERALS = 1 << 2 /* they lie apart, and each record says where; the span leaves none */
 };
 
 /* Sequences, then any literals that they leave. Written by the format's kernels, with arena offsets. */

@@ -50,4 +50,25 @@ INLINE struct lz_sequence lz_unpack(uint2 record)
     return sequence;
 }
 
+/* With LZ_SCATTERED_LITERALS, a record has where it ends less one, as above; 14 bits that count its literals; 17 that
+ * say where they are, from the span's; and 16 of offset. Without literals, the whole second word is the offset.
+ * Without a match, the offset is 1. */
+INLINE uint2 lz_pack_scattered(uint end, uint source, uint literal_count, uint offset)
+{
+    return (uint2)((end - 1) + (literal_count << LZ_SPAN_BITS) + (source << 31),
+                   literal_count ? (source >> 1) + (offset << 16) : offset);
+}
+
+/* Where a sequence's literals are, from the span's. */
+struct lz_literals {
+    uint source, count;
+};
+
+INLINE struct lz_literals lz_scattered_literals(uint2 record)
+{
+    struct lz_literals literals = { funnel_right(record.y, record.x, 31) & LZ_SPAN_MASK,
+                                    record.x >> LZ_SPAN_BITS & LZ_MOST_SCATTERED };
+    return literals;
+}
+
 #endif

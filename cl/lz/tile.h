@@ -104,8 +104,12 @@ INLINE void describe_sequence(const struct execution *execution, const struct lz
     if (index > span->sequence_count || before.end >= end)
         return;
 
-    uint match_at = before.end + own.literals_end - before.literals_end, offset = 0;
-    uint literal_shift = before.literals_end + base - before.end;
+    struct lz_literals literals = { before.literals_end, own.literals_end - before.literals_end };
+    if (span->flags & LZ_SCATTERED_LITERALS) {
+        literals = lz_scattered_literals(records.own);
+        own.offset = literals.count ? records.own.y >> 16 : records.own.y;
+    }
+    uint match_at = before.end + literals.count, literal_shift = literals.source + base - before.end, offset = 0;
     if (index == span->sequence_count) {
         own.end = match_at = span->size;
     } else {

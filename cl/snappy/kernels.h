@@ -2,6 +2,9 @@
 #ifndef THAW_CL_SNAPPY_KERNELS_H
 #define THAW_CL_SNAPPY_KERNELS_H
 
-#define SNAPPY_KERNELS(X)
+#define SNAPPY_KERNELS(X)                                                                                              \
+    X(SNAPPY_PARSE, snappy_parse, LZ_LANES, 1)                                                                         \
+    X(SNAPPY_PLACE, snappy_place, NARROW_LANES, 1)                                                                     \
+    X(SNAPPY_CHECK, snappy_check, NARROW_LANES, 1)
 
 #endif

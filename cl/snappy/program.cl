@@ -1,1 +1,39 @@
-/* The kernels that are built when a batch first needs one of them. */
+/* Snappy's kernels, which are built when a batch first needs one of them. */
+#include "cl/common/crc.h"
+#include "cl/snappy/rules.h"
+#include "cl/snappy/tokens.h"
+#include "cl/tokens/check.h"
+#include "cl/tokens/parse.h"
+#include "cl/tokens/place.h"
+
+KERNEL(snappy_parse, LZ_LANES)
+{
+    local struct parse_memory memory;
+    parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);
+}
+
+KERNEL(snappy_place, NARROW_LANES)
+{
+    local struct extent extents[NARROW_LANES];
+    place_slice(arena, THIS_RUN(struct place_run), generation, extents);
+}
+
+KERNEL(snappy_check, NARROW_LANES)
+{
+    local uint table[CRC_TABLE_WORDS], total;
+    struct check_run run = THIS_RUN(struct check_run);
+    struct token_check check = IN_ARENA(const struct token_check, run.checks)[GROUP_IN(run)];
+    struct checked_bytes bytes = bytes_of_check(arena, run, generation, check);
+    struct summed summed = summed_range(arena, bytes.at, bytes.size);
+    crc_fill_table(CRC_32C, table, LANE);
+    if (LANE == 0)
+        total = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    atomic_xor(&total, crc_share(CRC_32C, summed, table, LANE));
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (LANE == 0)
+        report_check(arena, run, generation, GROUP_IN(run),
+                     snappy_masked(crc_finish(CRC_32C, summed, total)) == check.expected);
+}

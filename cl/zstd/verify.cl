@@ -9,14 +9,6 @@ struct verify_run {
     uint results;
 };
 
-INLINE uint status_after_execution(struct lz_progress progress, uint generation)
-{
-    uint status = verdict_status(progress.verdict, generation);
-    if (status != THAW_OK)
-        return status;
-    return progress.spans_left || progress.tiles_left ? THAW_E_DEVICE : progress.fault;
-}
-
 KERNEL(zstd_verify, NARROW_LANES)
 {
     local ulong accumulators[NARROW_LANES];
@@ -24,7 +16,7 @@ KERNEL(zstd_verify, NARROW_LANES)
     uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH_LANES, index = min(wanted, run.head.items - 1);
     global const struct zstd_frame *frame = IN_ARENA(const struct zstd_frame, run.frames) + index;
     struct lz_progress progress = IN_ARENA(const struct lz_progress, run.progress)[index];
-    uint status = status_after_execution(progress, generation);
+    uint status = lz_status_after_execution(progress, generation);
     bool hashed = index == wanted && status == THAW_OK && frame->verify;
     if (hashed)
         accumulators[LANE] = xxh_accumulate(arena, progress.out, progress.size, LANE % XXH_LANES);

@@ -19,7 +19,7 @@ struct format {
     enum thaw_format id;
     const char *name;
 
-    /* Whether the bytes begin with its magic number, or with as much of it as they hold. */
+    /* Whether the bytes begin with its magic number, or with as much of it as they hold. NULL if it has none. */
     bool (*recognises)(const uint8_t *bytes, uint64_t size);
     struct first_frame (*peek)(const uint8_t *bytes, uint64_t size);
 
@@ -33,8 +33,10 @@ struct format {
     bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
+#define TOKEN_FORMATS(X) X(lz4) X(lz4_block) X(snappy) X(snappy_framed)
+
 /* Each is a NAME_format, and has a cpu_decode_NAME. */
-#define FORMAT_LIST(X) X(zstd) OPENZL_FORMATS(X) DEFLATE_FORMATS(X)
+#define FORMAT_LIST(X) X(zstd) OPENZL_FORMATS(X) TOKEN_FORMATS(X) DEFLATE_FORMATS(X)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,
@@ -45,7 +47,8 @@ enum {
 
 extern const struct format *const formats[FORMAT_COUNT];
 
-/* The index of the job's format. Input that none recognises goes to the first, which says what is wrong with it. */
+/* The index of the job's format. Input that none recognises goes to the first, which says what is wrong with it.
+ * A stream keeps the format of its first frame. */
 size_t format_index_of(const struct job *job);
 
 /* Gives an item that ran out of room the size that it needs, or the fault that hides that size. */

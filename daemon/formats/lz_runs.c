@@ -51,7 +51,7 @@ void lz_choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_
         return;
     }
     bool is_long = bound > budget->walk_limit || frame->span_count > MOST_WALKED_SPANS;
-    bool cells_fit = budget->used.memory + chase_memory_for(bound) <= budget->limit.memory;
+    bool cells_fit = budget->used.memory + chase_memory_for(bound) <= budget_most_memory(budget);
     frame->chased = budget->execution == EXECUTION_AUTO ? is_long && cells_fit : budget->execution == EXECUTION_CHASE;
     if (frame->chased)
         budget->used.memory += chase_memory_for(bound);

@@ -29,6 +29,12 @@ void lz_free(struct lz_tables *tables);
 /* Room for one more frame. */
 bool lz_reserve(struct lz_tables *tables);
 
+/* The end of what budget_is_spent lets a frame that is under way have. */
+static inline uint64_t budget_most_memory(const struct budget *budget)
+{
+    return budget->limit.memory + budget->limit.memory / 8;
+}
+
 /* Whether a frame's part that has grown to this size is chased, and takes cells. The budget is charged for them. */
 void lz_choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_bound, uint32_t bound);
 

@@ -1,0 +1,193 @@
+/* Turns a block of tokens into spans and sequence records. One work-group takes the block a tile at a time.
+ *
+ * Where a token starts depends on all those before it. So each lane first works backwards through its chunk of the
+ * tile, and notes for every byte where parsing would leave the chunk if a token started there. One lane then hops
+ * from chunk to chunk along those exits, and gives each lane its true entry. That takes the same time whatever the
+ * bytes are, which guessing an entry and waiting for the guesses to agree would not. Last, each lane reads its own
+ * tokens twice: to count them, and, after a scan, to write their records. Literals stay where they are. */
+#ifndef THAW_CL_TOKENS_PARSE_H
+#define THAW_CL_TOKENS_PARSE_H
+
+#include "cl/tokens/serial.h"
+
+enum {
+    TOKEN_TILE = LZ_LANES * TOKEN_CHUNK,
+    TOKEN_QUADS = (TOKEN_TILE + TOKEN_PADDING) / 16,
+    NO_ENTRY = 0xFFFF,
+    SCAN_ROW = 8
+};
+
+struct parse_run {
+    struct run_head head; /* an item is a block */
+    uint blocks, input, results_in;
+    uint results, spans, records;
+    uint round;
+};
+
+struct parse_memory {
+    uint4 quads[TOKEN_QUADS];
+    uint2 sums[LZ_LANES], row_sums[LZ_LANES / SCAN_ROW]; /* of records and of bytes */
+    uchar exits[TOKEN_TILE]; /* from the chunk's start; one inside the chunk is a token that guess_next gave up on */
+    ushort entries[LZ_LANES];
+    uint2 taken; /* the same sums, up to the first token that the tile cannot take */
+    uint stop;   /* where that starts */
+    struct parser parser;
+};
+
+INLINE void load_tile(local struct parse_memory *memory, global const uint4 *quads, uint length)
+{
+    for (uint i = LANE; i < TOKEN_QUADS; i += LZ_LANES)
+        memory->quads[i] = i * 16 < length ? quads[i] : (uint4)0;
+    memory->entries[LANE] = NO_ENTRY;
+}
+
+INLINE void find_exits(local struct parse_memory *memory, uint length)
+{
+    local const uchar *chunk = (local const uchar *)memory->quads + LANE * TOKEN_CHUNK;
+    local uchar *exits = memory->exits + LANE * TOKEN_CHUNK;
+    uint later = ((local const uint *)chunk)[TOKEN_CHUNK / 4];
+    for (uint words = LANE * TOKEN_CHUNK < length ? TOKEN_CHUNK / 4 : 0; words > 0; words--) {
+        uint word = ((local const uint *)chunk)[words - 1];
+#pragma unroll
+        for (uint n = 4; n > 0; n--) {
+            uint at = 4 * (words - 1) + n - 1, following = n == 4 ? later : funnel_right(later, word, 8 * n);
+            uint next = guess_next(chunk, at, word >> 8 * (n - 1) & 0xFF, following);
+            exits[at] = next < TOKEN_CHUNK ? exits[next] : next < TOKEN_FAR ? next : at;
+        }
+        later = word;
+    }
+}
+
+INLINE void find_entries(local struct parse_memory *memory, uint at, uint length)
+{
+    while (at < length) {
+        uint chunk = at / TOKEN_CHUNK, start = chunk * TOKEN_CHUNK, end = min(start + TOKEN_CHUNK, length);
+        memory->entries[chunk] = at;
+        at = start + memory->exits[at];
+        while (at < end) {
+            at = read_token((local const uchar *)memory->quads, at, start + TOKEN_CHUNK, length).next;
+            at = at < end ? start + memory->exits[at] : at;
+        }
+    }
+}
+
+INLINE uint2 count_tokens(local const struct parse_memory *memory, uint length)
+{
+    uint2 sum = 0;
+    uint chunk_end = (LANE + 1) * TOKEN_CHUNK;
+    for (uint at = memory->entries[LANE]; at < chunk_end;) {
+        struct token token = read_token((local const uchar *)memory->quads, at, chunk_end, length);
+        if (token.next >= length)
+            break;
+        sum += (uint2)(1, token.literal_count + token.match);
+        at = token.next;
+    }
+    return sum;
+}
+
+INLINE void scan_row(local struct parse_memory *memory, uint row)
+{
+    uint2 sum = 0;
+#pragma unroll
+    for (uint i = row * SCAN_ROW; i < (row + 1) * SCAN_ROW; i++) {
+        uint2 own = memory->sums[i];
+        memory->sums[i] = sum;
+        sum += own;
+    }
+    memory->row_sums[row] = sum;
+}
+
+/* The last token that starts in a tile never ends inside it, so exactly one lane comes to a stop. */
+INLINE void write_records(local struct parse_memory *memory, struct site site, uint start, uint length)
+{
+    global uchar *arena = site.arena;
+    struct parser parser = memory->parser;
+    global uint2 *records = IN_ARENA(uint2, site.records) + parser.records;
+    uint2 sum = memory->sums[LANE], most = (uint2)(site.block->record_quota - parser.records, room_in_span(&parser));
+    for (uint row = 0; row < LANE / SCAN_ROW; row++)
+        sum += memory->row_sums[row];
+
+    uint chunk_end = (LANE + 1) * TOKEN_CHUNK;
+    for (uint at = sum.x <= most.x && sum.y <= most.y ? memory->entries[LANE] : NO_ENTRY; at < chunk_end;) {
+        struct token token = read_token((local const uchar *)memory->quads, at, chunk_end, length);
+        uint size = sum.y + token.literal_count + token.match;
+        if (token.next >= length || size > most.y || sum.x == most.x) {
+            memory->taken = sum;
+            memory->stop = at;
+            break;
+        }
+        records[sum.x] =
+            lz_pack_scattered(parser.size - parser.span_position + size, start - parser.span_input + token.literals_at,
+                              token.literal_count, token.offset);
+        sum = (uint2)(sum.x + 1, size);
+        at = token.next;
+    }
+}
+
+INLINE void pass_tile(local struct parse_memory *memory, struct site site, uint start)
+{
+    struct parser parser = memory->parser;
+    parser.at = start + memory->stop;
+    parser.records += memory->taken.x;
+    parser.size += memory->taken.y;
+    parse_serially(&parser, site);
+    memory->parser = parser;
+}
+
+INLINE void parse_tile(local struct parse_memory *memory, struct site site)
+{
+    global uchar *arena = site.arena;
+    uint first = memory->parser.at % 16, start = memory->parser.at - first;
+    uint length = min(memory->parser.input_end - start, (uint)TOKEN_TILE);
+    load_tile(memory, IN_ARENA(const uint4, start), length);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    find_exits(memory, length);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    find_entries(memory, first, LANE == 0 ? length : 0);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    memory->sums[LANE] = count_tokens(memory, length);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (LANE < LZ_LANES / SCAN_ROW)
+        scan_row(memory, LANE);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    write_records(memory, site, start, length);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (LANE == 0)
+        pass_tile(memory, site, start);
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE void parse_block(global uchar *arena, struct parse_run run, uint generation, local struct parse_memory *memory)
+{
+    global const struct token_block *block = IN_ARENA(const struct token_block, run.blocks) + GROUP_IN(run);
+    global struct token_result *result = IN_ARENA(struct token_result, run.results) + GROUP_IN(run);
+    struct site site = { arena, block, run.input + block->at, run.records + block->first_record * LZ_SEQUENCE_BYTES,
+                         run.spans + block->first_span * (uint)sizeof(struct lz_span) };
+    bool takes_part = LANE == 0 && (run.round == 0 || result->verdict == make_verdict(generation, UNFINISHED));
+    if (LANE == 0)
+        memory->parser.wants_tile = false;
+    if (takes_part) {
+        struct token_result so_far = { .state = block->state };
+        if (run.round > 0)
+            so_far = *result;
+        struct parser parser = begin_round(site, so_far);
+        parse_serially(&parser, site);
+        memory->parser = parser;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    while (memory->parser.wants_tile)
+        parse_tile(memory, site);
+    if (takes_part) {
+        struct parser parser = memory->parser;
+        *result = end_round(&parser, site, generation);
+    }
+}
+
+#endif

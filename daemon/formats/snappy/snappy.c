@@ -1,0 +1,64 @@
+/* Raw Snappy, and its framing format. */
+#include "daemon/formats/snappy/snappy.h"
+
+#include "cl/snappy/rules.h"
+#include "daemon/formats/tokens/planner.h"
+#include "lib/common/bytes.h"
+#include "lib/common/snappy_headers.h"
+
+#include <endian.h>
+#include <isa-l/crc.h>
+#include <snappy-c.h>
+#include <string.h>
+
+uint32_t snappy_checksum(const uint8_t *bytes, size_t size)
+{
+    return snappy_masked(~crc32_iscsi((uint8_t *)bytes, (int)size, ~0u));
+}
+
+TOKEN_HEADER_FUNCTIONS(raw, THAW_FORMAT_SNAPPY)
+TOKEN_HEADER_FUNCTIONS(framed, THAW_FORMAT_SNAPPY_FRAMED)
+
+static size_t encode_raw(const uint8_t *plain, size_t size, uint8_t *block, size_t room)
+{
+    return snappy_compress((const char *)plain, size, (char *)block, &room) == SNAPPY_OK ? room : 0;
+}
+
+static size_t encode_framed(const uint8_t *plain, size_t size, uint8_t *frame, size_t room)
+{
+    size_t end = SNAPPY_IDENTIFIER_BYTES;
+    if (room < end)
+        return 0;
+    memcpy(frame, SNAPPY_IDENTIFIER, end);
+    for (size_t at = 0; at < size; at += SNAPPY_LARGEST_CHUNK) {
+        uint32_t header[2];
+        size_t length = min_u64(size - at, SNAPPY_LARGEST_CHUNK), start = end + sizeof header;
+        size_t encoded = start < room ? encode_raw(plain + at, length, frame + start, room - start) : 0;
+        if (encoded == 0)
+            return 0;
+        header[0] = htole32((uint32_t)(SNAPPY_CHECKSUM_BYTES + encoded) << 8);
+        header[1] = htole32(snappy_checksum(plain + at, length));
+        memcpy(frame + end, header, sizeof header);
+        end = start + encoded;
+    }
+    return end;
+}
+
+const struct format snappy_format = {
+    .id = THAW_FORMAT_SNAPPY,
+    .name = "snappy",
+    .peek = peek_raw,
+    .measure = measure_raw,
+    .encode = encode_raw,
+    .planner = &token_planner_class,
+};
+
+const struct format snappy_framed_format = {
+    .id = THAW_FORMAT_SNAPPY_FRAMED,
+    .name = "snappy-framed",
+    .recognises = snappy_recognises,
+    .peek = peek_framed,
+    .measure = measure_framed,
+    .encode = encode_framed,
+    .planner = &token_planner_class,
+};

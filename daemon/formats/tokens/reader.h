@@ -1,0 +1,49 @@
+/* Takes the units of LZ4 or Snappy from a job's input. Both engines read through it, so that they refuse alike. */
+#ifndef THAW_TOKEN_READER_H
+#define THAW_TOKEN_READER_H
+
+#include "daemon/formats/format.h"
+#include "daemon/formats/units.h"
+#include "lib/common/token_frames.h"
+
+/* Its owner frees partial.bytes. */
+struct token_reader {
+    enum thaw_format format;
+    struct token_cursor cursor;
+    uint64_t left_to_skip;
+    struct partial_unit partial;
+};
+
+struct token_reader token_reader_for(enum thaw_format format, const struct job *job);
+
+/* The next unit, or TOKEN_INPUT_END if the job has no more for now. All but blocks are consumed; a block is read again
+ * until the caller passes it. Sets the job's detail if it refuses a frame. */
+enum thaw_status token_reader_next(struct token_reader *reader, struct job *job, struct token_unit *header,
+                                   struct unit *unit);
+
+static inline bool token_reader_is_between_frames(const struct token_reader *reader)
+{
+    return reader->cursor.phase == TOKEN_BETWEEN_FRAMES && reader->left_to_skip == 0 && reader->partial.size == 0;
+}
+
+/* Snappy has none. */
+static inline struct memory *token_dictionary_of(const struct token_reader *reader, const struct job *job)
+{
+    return token_format_is_lz4(reader->format) ? job->dictionary : NULL;
+}
+
+struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size);
+
+/* Defines peek_NAME and measure_NAME, for a struct format. */
+#define TOKEN_HEADER_FUNCTIONS(name, id)                                                                               \
+    static struct first_frame peek_##name(const uint8_t *bytes, uint64_t size)                                         \
+    {                                                                                                                  \
+        return token_peek(id, bytes, size);                                                                            \
+    }                                                                                                                  \
+    static enum thaw_status measure_##name(const uint8_t *bytes, uint64_t size, uint64_t *decoded,                     \
+                                           enum thaw_size_kind *kind)                                                  \
+    {                                                                                                                  \
+        return token_measure(id, bytes, size, decoded, kind);                                                          \
+    }
+
+#endif

@@ -1,0 +1,135 @@
+/* The streams and runs that decode all of a batch's blocks in one format. Each operand list matches its kernel's row.
+ */
+#include "daemon/formats/tokens/planner.h"
+
+#include "daemon/formats/streams.h"
+#include "lib/common/bytes.h"
+
+#include <stdlib.h>
+
+struct transforms {
+    struct transform parse, place, check;
+};
+
+static const struct transforms *transforms_of(enum thaw_format format)
+{
+    static const struct transforms lz4 = { { "parse", KERNEL_LZ4_PARSE, NULL },
+                                           { "place", KERNEL_LZ4_PLACE, NULL },
+                                           { "check", KERNEL_LZ4_CHECK, NULL } };
+    static const struct transforms snappy = { { "parse", KERNEL_SNAPPY_PARSE, NULL },
+                                              { "place", KERNEL_SNAPPY_PLACE, NULL },
+                                              { "check", KERNEL_SNAPPY_CHECK, NULL } };
+    return token_format_is_lz4(format) ? &lz4 : &snappy;
+}
+
+static struct planner *create(void)
+{
+    struct token_planner *planner = calloc(1, sizeof *planner);
+    return planner ? &planner->planner : NULL;
+}
+
+static void clear(struct planner *base)
+{
+    struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
+    uploads_clear(&planner->input);
+    lz_clear(&planner->lz);
+    planner->blocks.count = planner->slices.count = planner->checks.count = planner->parts.count = 0;
+    planner->records = planner->spans = planner->rounds = planner->output_bytes = 0;
+    planner->has_pieces = false;
+}
+
+static void destroy(struct planner *base)
+{
+    struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
+    uploads_free(&planner->input);
+    lz_free(&planner->lz);
+    free(planner->blocks.at);
+    free(planner->slices.at);
+    free(planner->checks.at);
+    free(planner->parts.at);
+    free(planner->results.at);
+    free(planner->progress.at);
+    free(planner->verdicts.at);
+    free(planner);
+}
+
+/* No header lies deeper than a block's length tells. */
+static void prefetch(const uint8_t *input, uint64_t size)
+{
+    (void)input;
+    (void)size;
+}
+
+void token_add_parsing(struct plan *plan, enum thaw_format format, const struct token_streams *streams, uint32_t blocks,
+                       uint32_t slices, uint32_t rounds)
+{
+    const struct transforms *transforms = transforms_of(format);
+    struct token_streams s = *streams;
+    for (uint32_t round = 0; round < rounds; round++)
+        plan_add_run(plan, (struct run){ &transforms->parse, WHOLE_BATCH, blocks, 1, .parameters = { round } },
+                     STREAMS(s.blocks, s.lz.input, s.results), STREAMS(s.results, s.lz.spans, s.lz.sequences));
+    plan_add_run(plan, (struct run){ .transform = &transforms->place, .items = slices },
+                 STREAMS(s.slices, s.blocks, s.lz.frames, s.results, s.lz.spans),
+                 STREAMS(s.lz.spans, s.lz.progress, s.lz.output));
+}
+
+static void report(struct plan *plan, stream_index stream, void *into)
+{
+    if (plan->incomplete)
+        return;
+    plan_stream(plan, stream)->kind = STREAM_DESTINATION;
+    plan_stream(plan, stream)->report = into;
+}
+
+static void add_checks(struct token_planner *planner, struct plan *plan, const struct lz_streams *lz)
+{
+    uint32_t count = planner->checks.count;
+    stream_index checks = ADD_TABLE(plan, "checks", planner->checks, false);
+    stream_index verdicts = add_scratch(plan, "verdicts", shape_of_table(sizeof(uint32_t), count));
+    report(plan, verdicts, planner->verdicts.at);
+    plan_add_run(plan, (struct run){ .transform = &transforms_of(planner->format)->check, .items = count },
+                 STREAMS(checks, lz->input, lz->progress, lz->output), STREAMS(verdicts));
+}
+
+static void seal(struct planner *base, struct plan *plan)
+{
+    struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
+    uint32_t block_count = planner->blocks.count;
+    if (block_count == 0)
+        return;
+    plan->incomplete |= !VECTOR_RESERVE(planner->results, planner->has_pieces ? block_count : 0) ||
+                        !VECTOR_RESERVE(planner->progress, planner->lz.frames.count) ||
+                        !VECTOR_RESERVE(planner->verdicts, planner->checks.count);
+
+    struct token_streams streams;
+    struct lz_streams *lz = &streams.lz;
+    lz->input = lz->literals = uploads_add_stream(&planner->input, plan);
+    streams.blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
+    streams.slices = ADD_TABLE(plan, "slices", planner->slices, true);
+    streams.results = add_scratch(plan, "parsed blocks", shape_of_table(sizeof(struct token_result), block_count));
+    lz->sequences =
+        add_scratch(plan, "sequences", (struct shape){ THAW_OUTPUT_STRUCT, LZ_SEQUENCE_BYTES, planner->records, true });
+    lz_add_streams(&planner->lz, plan, planner->spans, lz);
+    lz->output = base->output = plan_deliver(
+        plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
+    report(plan, lz->progress, planner->progress.at);
+    if (planner->has_pieces)
+        report(plan, streams.results, planner->results.at);
+
+    token_add_parsing(plan, planner->format, &streams, block_count, planner->slices.count, planner->rounds);
+    lz_add_runs(&planner->lz, plan, lz);
+    if (planner->checks.count > 0)
+        add_checks(planner, plan, lz);
+}
+
+const struct planner_class token_planner_class = {
+    .create = create,
+    .destroy = destroy,
+    .clear = clear,
+    .prefetch = prefetch,
+    .add = token_add_slice,
+    .seal = seal,
+    .resume = token_resume,
+    .settle = token_settle,
+    .check = token_verify,
+};
