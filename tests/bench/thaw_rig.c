@@ -173,7 +173,7 @@ static void conclude(struct thaw_rig *rig, struct pipeline *pipeline)
 
 static void run_round(struct thaw_rig *rig)
 {
-    bool waits[MOST_BATCHES];
+    bool waits[MOST_BATCHES] = { 0 };
     plan_round(rig);
     for (unsigned i = 0; i < rig->count; i++) {
         struct pipeline *pipeline = &rig->pipelines[i];

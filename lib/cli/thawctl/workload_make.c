@@ -139,10 +139,11 @@ static const char *compress_slots(struct workload *workload)
     compression.slot_room = FRAMING_ROOM + compression.pieces_per_slot * compression.piece_room + FRAMING_ROOM;
     compression.piece_sizes = calloc(workload->slot_count * compression.pieces_per_slot, sizeof(size_t));
     workload->compressed = malloc(workload->slot_count * compression.slot_room);
-    if (compression.piece_sizes && workload->compressed)
-        compress_on_all_cores(&compression, workload->slot_count * compression.pieces_per_slot);
-    else
-        compression.error = no_memory;
+    if (!compression.piece_sizes || !workload->compressed) {
+        free(compression.piece_sizes);
+        return no_memory;
+    }
+    compress_on_all_cores(&compression, workload->slot_count * compression.pieces_per_slot);
     for (size_t slot = 0; !compression.error && slot < workload->slot_count; slot++)
         if (!join_pieces(&compression, slot))
             compression.error = refused;
