@@ -28,11 +28,14 @@ pkgconfig_DATA = lib/thaw.pc
 libcommon_la_SOURCES = \
 	lib/common/bytes.h \
 	lib/common/clock.h \
+	lib/common/lz4_headers.c lib/common/lz4_headers.h \
 	lib/common/measure.c lib/common/measure.h \
 	lib/common/openzl_headers.c lib/common/openzl_headers.h \
 	lib/common/openzl_reader.h \
+	lib/common/snappy_headers.c lib/common/snappy_headers.h \
 	lib/common/status_text.c lib/common/status_text.h \
 	lib/common/table.c lib/common/table.h \
+	lib/common/token_frames.c lib/common/token_frames.h \
 	lib/common/zstd_headers.c lib/common/zstd_headers.h
 
 libclient_la_SOURCES = \
@@ -108,8 +111,18 @@ kernels = $(kernel_programs) \
 	cl/lz/tile.h \
 	cl/lz/walk.cl \
 	cl/lz4/kernels.h \
+	cl/lz4/tokens.h \
+	cl/lz4/xxh32.h \
 	cl/openzl/kernels.h \
 	cl/snappy/kernels.h \
+	cl/snappy/rules.h \
+	cl/snappy/tokens.h \
+	cl/tokens/check.h \
+	cl/tokens/parse.h \
+	cl/tokens/place.h \
+	cl/tokens/serial.h \
+	cl/tokens/tables.h \
+	cl/tokens/token.h \
 	cl/zstd/codes.h \
 	cl/zstd/literals.cl \
 	cl/zstd/place.cl \
@@ -139,6 +152,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/settings.h \
 	daemon/cpu/decoder.h \
 	daemon/cpu/pool.c daemon/cpu/pool.h \
+	daemon/cpu/token_decoder.c \
 	daemon/cpu/zstd_decoder.c \
 	daemon/device/device.c daemon/device/device.h \
 	daemon/device/devices.c daemon/device/devices.h \
@@ -203,7 +217,15 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
 	daemon/formats/deflate/formats.h \
+	daemon/formats/lz4/lz4.c \
 	daemon/formats/openzl/formats.h \
+	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
+	daemon/formats/tokens/blocks.c \
+	daemon/formats/tokens/frames.c \
+	daemon/formats/tokens/planner.h \
+	daemon/formats/tokens/reader.c daemon/formats/tokens/reader.h \
+	daemon/formats/tokens/results.c \
+	daemon/formats/tokens/runs.c \
 	daemon/formats/zstd/blocks.c \
 	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
 	daemon/formats/zstd/frames.c \
@@ -226,13 +248,24 @@ libcli_a_SOURCES = $(parse_size) \
 	lib/cli/message.c lib/cli/message.h
 
 thaw_SOURCES = \
+	lib/cli/thaw/batch.c lib/cli/thaw/batch.h \
 	lib/cli/thaw/channel.c lib/cli/thaw/channel.h \
 	lib/cli/thaw/decoder.c lib/cli/thaw/decoder.h \
+	lib/cli/thaw/feeder.c lib/cli/thaw/feeder.h \
+	lib/cli/thaw/file.c lib/cli/thaw/file.h \
 	lib/cli/thaw/files.c lib/cli/thaw/files.h \
+	lib/cli/thaw/frames.c lib/cli/thaw/frames.h \
+	lib/cli/thaw/inputs.c lib/cli/thaw/inputs.h \
+	lib/cli/thaw/list.c lib/cli/thaw/list.h \
+	lib/cli/thaw/magic.c lib/cli/thaw/magic.h \
 	lib/cli/thaw/main.c \
+	lib/cli/thaw/names.c lib/cli/thaw/names.h \
 	lib/cli/thaw/options.c lib/cli/thaw/options.h \
 	lib/cli/thaw/output.c lib/cli/thaw/output.h \
-	lib/cli/thaw/thread.h
+	lib/cli/thaw/progress.c lib/cli/thaw/progress.h \
+	lib/cli/thaw/resume.c lib/cli/thaw/resume.h \
+	lib/cli/thaw/thread.h \
+	lib/cli/thaw/usage.c lib/cli/thaw/usage.h
 thaw_LDADD = libcli.a libclient.la
 
 # thawcat is thaw by another name.
@@ -246,8 +279,13 @@ install-exec-hook:
 	ln -sf thaw$(EXEEXT) '$(DESTDIR)$(bindir)/thawcat'
 
 completiondir = $(datadir)/bash-completion/completions
+EXTRA_DIST += lib/cli/thaw/completion.bash
 
 install-data-hook:
+	$(MKDIR_P) '$(DESTDIR)$(completiondir)'
+	$(INSTALL_DATA) $(srcdir)/lib/cli/thaw/completion.bash '$(DESTDIR)$(completiondir)/thaw'
+	ln -sf thaw '$(DESTDIR)$(completiondir)/thawcat'
+	ln -sf thaw '$(DESTDIR)$(completiondir)/thawctl'
 if HAVE_LOWDOWN
 	ln -sf thaw.1 '$(DESTDIR)$(man1dir)/thawcat.1'
 endif
@@ -265,6 +303,8 @@ thawctl_SOURCES = \
 	lib/cli/thawctl/bench.c lib/cli/thawctl/bench.h \
 	lib/cli/thawctl/bench_table.c lib/cli/thawctl/bench_table.h \
 	lib/cli/thawctl/crew.c lib/cli/thawctl/crew.h \
+	lib/cli/thawctl/dot.c lib/cli/thawctl/dot.h \
+	lib/cli/thawctl/explain.c lib/cli/thawctl/explain.h \
 	lib/cli/thawctl/inspect.c lib/cli/thawctl/inspect.h \
 	lib/cli/thawctl/main.c \
 	lib/cli/thawctl/options.c lib/cli/thawctl/options.h \
@@ -424,6 +464,7 @@ python_tests = \
 EXTRA_DIST += \
 	tests/bench/fairness.py \
 	tests/bench/openzl_workloads.py \
+	tests/bench/small_files \
 	tests/bench/table \
 	tests/fuzz/run \
 	tests/service/cli_support.py \
