@@ -1,1 +1,3 @@
-/* The kernels that are built when a batch first needs one of them. */
+/* The kernels of gzip, zlib and raw Deflate. */
+#include "cl/deflate/parse.cl"
+#include "cl/deflate/sum.cl"

@@ -1,5 +1,6 @@
 #include "lib/common/measure.h"
 
+#include "lib/common/gzip_headers.h"
 #include "lib/common/lz4_headers.h"
 #include "lib/common/openzl_headers.h"
 #include "lib/common/snappy_headers.h"
@@ -13,6 +14,8 @@ static enum thaw_format detect(const uint8_t *bytes, uint64_t size)
         return THAW_FORMAT_ZSTD;
     if (lz4_recognises(bytes + at, size - at))
         return THAW_FORMAT_LZ4;
+    if (gzip_recognises(bytes, size))
+        return THAW_FORMAT_GZIP;
     if (snappy_recognises(bytes, size))
         return THAW_FORMAT_SNAPPY_FRAMED;
     return openzl_recognises(bytes, size) ? THAW_FORMAT_OPENZL : THAW_FORMAT_ZSTD;
@@ -35,6 +38,8 @@ enum thaw_status measure_frames(enum thaw_format format, const uint8_t *bytes, u
     case THAW_FORMAT_SNAPPY:
     case THAW_FORMAT_SNAPPY_FRAMED:
         return token_measure(format, bytes, size, decoded, kind);
+    case THAW_FORMAT_GZIP:
+        return gzip_measure(bytes, size, decoded, kind);
     default:
         return THAW_OK;
     }

@@ -2,6 +2,6 @@
 #ifndef THAW_DEFLATE_FORMATS_H
 #define THAW_DEFLATE_FORMATS_H
 
-#define DEFLATE_FORMATS(X)
+#define DEFLATE_FORMATS(X) X(gzip) X(zlib) X(deflate)
 
 #endif

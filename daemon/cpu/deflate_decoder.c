@@ -1,0 +1,247 @@
+/* gzip, zlib and raw Deflate on the CPU. zlib decodes a body in steps; libdeflate, at twice the speed, one that is all
+ * there. */
+#include "daemon/cpu/decoder.h"
+#include "daemon/formats/deflate/wrapper.h"
+#include "lib/common/bytes.h"
+
+#include <libdeflate.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#define STEP (256 * KIB)         /* its output is still in the cache when it is summed */
+#define SHORT_MEMBER (128 * KIB) /* of input; after one, the next is taken to be short too */
+#define LIBRARY_BYTES (64 * KIB)
+
+struct deflate_decoder {
+    struct decoder_state state;
+    struct libdeflate_decompressor *at_once;
+    z_stream in_steps;
+    struct wrapper wrapper;
+    bool takes_steps;    /* zlib has begun this body */
+    bool output_pending; /* zlib filled the last buffer that it was given */
+    bool last_was_short;
+};
+
+/* One turn. The copy holds the job's input from copy_at to copy_end. */
+struct turn {
+    struct deflate_decoder *decoder;
+    struct job *job;
+    uint8_t *copy;
+    uint64_t copy_at, copy_end;
+    uint64_t budget;
+    uint32_t members;
+    bool wants_room;
+};
+
+static void release_decoder(struct decoder_state *state)
+{
+    struct deflate_decoder *decoder = CONTAINER_OF(state, struct deflate_decoder, state);
+    libdeflate_free_decompressor(decoder->at_once);
+    inflateEnd(&decoder->in_steps);
+    free(decoder);
+}
+
+static struct deflate_decoder *new_decoder(void)
+{
+    struct deflate_decoder *decoder = calloc(1, sizeof *decoder);
+    if (!decoder)
+        return NULL;
+    decoder->state = (struct decoder_state){ .release = release_decoder, .held = LIBRARY_BYTES };
+    decoder->at_once = libdeflate_alloc_decompressor();
+    if (decoder->at_once && inflateInit2(&decoder->in_steps, -MAX_WBITS) == Z_OK)
+        return decoder;
+    release_decoder(&decoder->state);
+    return NULL;
+}
+
+static struct deflate_decoder *take_decoder(struct decoder_state **spare, const struct job *job,
+                                            enum thaw_format format)
+{
+    struct deflate_decoder *decoder = *spare ? CONTAINER_OF(*spare, struct deflate_decoder, state) : new_decoder();
+    *spare = NULL;
+    if (decoder) {
+        decoder->wrapper = wrapper_begin(format, job);
+        decoder->takes_steps = decoder->output_pending = decoder->last_was_short = false;
+    }
+    return decoder;
+}
+
+static void give_up_decoder(struct decoder_state **spare, struct job *job)
+{
+    if (*spare)
+        release_decoder(job->state);
+    else
+        *spare = job->state;
+    job->state = NULL;
+}
+
+static uint8_t *next_input(const struct turn *turn)
+{
+    return turn->copy + (turn->job->consumed - turn->copy_at);
+}
+
+static uint64_t copied_left(const struct turn *turn)
+{
+    return turn->copy_end - turn->job->consumed;
+}
+
+/* No more than the room can use, or a stream with little room would copy the same input over and over. */
+static void copy_input(struct turn *turn)
+{
+    const struct job *job = turn->job;
+    uint64_t room = job->room - job->size, useful = min_u64(room + room / 8 + 4 * KIB, CPU_INPUT_COPY);
+    uint64_t size = min_u64(job->input_size - job->consumed, useful);
+    if (copied_left(turn) > min_u64(SHORT_MEMBER, size / 2))
+        return;
+    memcpy(turn->copy, job->input + job->consumed, size);
+    turn->copy_at = job->consumed;
+    turn->copy_end = job->consumed + size;
+}
+
+static void add_output(struct turn *turn, size_t size)
+{
+    struct job *job = turn->job;
+    struct wrapper *wrapper = &turn->decoder->wrapper;
+    struct member_sum *sum = &wrapper->sum;
+    const uint8_t *bytes = job->output + job->size;
+    if (size > 0 && checksum_is_wanted(wrapper->format, job))
+        sum->checksum = wrapper->format == THAW_FORMAT_GZIP
+                            ? libdeflate_crc32(sum->size ? sum->checksum : 0, bytes, size)
+                            : libdeflate_adler32(sum->size ? sum->checksum : 1, bytes, size);
+    sum->size += size;
+    job->size += size;
+}
+
+static void end_body(struct turn *turn, uint64_t body_size)
+{
+    struct deflate_decoder *decoder = turn->decoder;
+    decoder->takes_steps = decoder->output_pending = false;
+    decoder->last_was_short = body_size <= SHORT_MEMBER;
+    wrapper_end_body(&decoder->wrapper, &turn->members);
+}
+
+/* libdeflate takes no dictionary, and lets some invalid symbols through, which only a checksum would catch. If it
+ * fails, zlib starts again and says why. */
+static bool decode_at_once(struct turn *turn)
+{
+    struct deflate_decoder *decoder = turn->decoder;
+    struct job *job = turn->job;
+    bool has_the_rest = turn->copy_end == job->input_size && !job->more_input;
+    bool seems_whole = has_the_rest || decoder->last_was_short;
+    size_t consumed, produced;
+    if (!seems_whole || decoder->wrapper.format == THAW_FORMAT_DEFLATE || decoder->wrapper.uses_dictionary ||
+        libdeflate_deflate_decompress_ex(decoder->at_once, next_input(turn), copied_left(turn), job->output + job->size,
+                                         min_u64(job->room - job->size, turn->budget), &consumed,
+                                         &produced) != LIBDEFLATE_SUCCESS)
+        return false;
+    job->consumed += consumed;
+    add_output(turn, produced);
+    end_body(turn, consumed);
+    return true;
+}
+
+static enum thaw_status begin_steps(struct deflate_decoder *decoder, const struct memory *dictionary)
+{
+    decoder->takes_steps = true;
+    inflateReset(&decoder->in_steps);
+    if (!decoder->wrapper.uses_dictionary || dictionary->size == 0)
+        return THAW_OK;
+    uint32_t at = dictionary_window_at(dictionary);
+    int result = inflateSetDictionary(&decoder->in_steps, dictionary->base + at, (uInt)(dictionary->size - at));
+    return result == Z_OK ? THAW_OK : THAW_E_NO_MEMORY;
+}
+
+static enum thaw_status status_of(int result, const z_stream *stream)
+{
+    if (result == Z_DATA_ERROR)
+        return stream->msg && strstr(stream->msg, "too far back") ? THAW_E_OFFSET : THAW_E_CORRUPT;
+    return result == Z_MEM_ERROR ? THAW_E_NO_MEMORY : THAW_OK;
+}
+
+/* A body may end once its room is full. An item then goes on with one byte to catch an overflow, and a stream with
+ * none. */
+static enum thaw_status take_step(struct turn *turn)
+{
+    struct deflate_decoder *decoder = turn->decoder;
+    struct job *job = turn->job;
+    z_stream *stream = &decoder->in_steps;
+    uint8_t overflow;
+    uInt room = (uInt)min_u64(min_u64(job->room - job->size, turn->budget), STEP), given = room ? room : !job->feeds;
+    stream->next_in = next_input(turn);
+    stream->avail_in = (uInt)copied_left(turn);
+    stream->next_out = room ? job->output + job->size : &overflow;
+    stream->avail_out = given;
+    int result = inflate(stream, Z_NO_FLUSH);
+    stream->next_out = NULL;
+    job->consumed = turn->copy_end - stream->avail_in;
+    if (given - stream->avail_out > room)
+        return THAW_E_NO_ROOM;
+
+    add_output(turn, given - stream->avail_out);
+    decoder->output_pending = stream->avail_out == 0;
+    turn->wants_room = given == 0 && result == Z_BUF_ERROR;
+    if (result == Z_STREAM_END)
+        end_body(turn, stream->total_in);
+    return status_of(result, stream);
+}
+
+static enum thaw_status decode_some(struct turn *turn)
+{
+    struct deflate_decoder *decoder = turn->decoder;
+    copy_input(turn);
+    if (decoder->wrapper.phase != IN_BODY)
+        return wrapper_read(&decoder->wrapper, turn->job, next_input(turn), copied_left(turn), &turn->members);
+    if (decoder->takes_steps)
+        return take_step(turn);
+    return decode_at_once(turn) ? THAW_OK : begin_steps(decoder, turn->job->dictionary);
+}
+
+static bool has_work(const struct turn *turn)
+{
+    const struct job *job = turn->job;
+    return job->status == THAW_OK && !turn->wants_room &&
+           (job->consumed < job->input_size || turn->decoder->output_pending);
+}
+
+static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t budget, size_t format)
+{
+    struct decoder_state **spare = &workspace->spares[format];
+    struct deflate_decoder *decoder = job->state ? CONTAINER_OF(job->state, struct deflate_decoder, state)
+                                                 : take_decoder(spare, job, formats[format]->id);
+    if (!decoder) {
+        job->status = THAW_E_NO_MEMORY;
+        return true;
+    }
+    job->state = &decoder->state;
+    struct turn turn = { decoder, job, workspace->input, job->consumed, job->consumed, .budget = budget };
+    for (uint64_t end = job->consumed + job->size + budget; has_work(&turn) && job->consumed + job->size < end;)
+        job->status = decode_some(&turn);
+    job->frames += turn.members;
+    if (has_work(&turn))
+        return false;
+
+    job->room_wanted = turn.wants_room;
+    if (job->status == THAW_OK && !turn.wants_room)
+        job->status = wrapper_end_of_input(&decoder->wrapper, job);
+    if (job->feeds)
+        job->feeds->past_first_frame = decoder->wrapper.past_first_member;
+    if (job->status != THAW_OK || wrapper_is_between_members(&decoder->wrapper, job))
+        give_up_decoder(spare, job);
+    return true;
+}
+
+bool cpu_decode_gzip(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    return decode(workspace, job, budget, FORMAT_INDEX_gzip);
+}
+
+bool cpu_decode_zlib(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    return decode(workspace, job, budget, FORMAT_INDEX_zlib);
+}
+
+bool cpu_decode_deflate(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+{
+    return decode(workspace, job, budget, FORMAT_INDEX_deflate);
+}

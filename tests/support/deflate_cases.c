@@ -1,0 +1,158 @@
+#include "tests/support/deflate_cases.h"
+
+#include "daemon/log.h"
+
+#define SPARE_ROOM 1000
+
+static struct engine_under_test *current;
+
+static int start(void **state)
+{
+    log_set_level(LOG_LEVEL_WARNING);
+    current->service =
+        current->engine == THAW_ENGINE_CPU ? service_start(&current->settings) : service_for_test(&current->settings);
+    *state = current;
+    return current->service ? 0 : -1;
+}
+
+static int stop(void **state)
+{
+    (void)state;
+    return service_stop(current->service) ? 0 : -1;
+}
+
+int run_for_engines(const struct CMUnitTest *tests, size_t test_count, struct engine_under_test *engines, size_t count)
+{
+    int failures = 0;
+    for (current = engines; current < engines + count; current++) {
+        print_message("%s\n", current->name);
+        failures += _cmocka_run_group_tests(current->name, tests, test_count, start, stop);
+    }
+    return failures;
+}
+
+struct deflate_case *cases_add(struct deflate_cases *cases, struct deflate_case added)
+{
+    if (!VECTOR_RESERVE(cases->list, 1))
+        abort();
+    added.name = added.name ? added.name : "case";
+    added.members = added.members ? added.members : 1;
+    VECTOR_NEXT(cases->list) = added;
+    return &VECTOR_LAST(cases->list);
+}
+
+struct deflate_case *cases_add_compressed(struct deflate_cases *cases, struct sample plain,
+                                          struct deflate_coding coding)
+{
+    return cases_add(cases, (struct deflate_case){
+                                .format = coding.format, .input = deflate_compress(plain, coding), .plain = plain });
+}
+
+static struct job *add_job(struct order *order, const struct deflate_case *of, struct sample input, uint64_t room,
+                           enum thaw_engine engine)
+{
+    struct job *job = order_add(order, input, room);
+    job->format = of->format;
+    job->engine = engine;
+    job->flags = of->flags;
+    job->dictionary = of->dictionary;
+    return job;
+}
+
+/* zlib has one status for every fault in a block. */
+static void check_status(const struct deflate_case *of, uint32_t index, enum thaw_status status,
+                         enum thaw_engine engine)
+{
+    bool in_block = of->status == THAW_E_BLOCK || of->status == THAW_E_HUFFMAN_CODE || of->status == THAW_E_SEQUENCES;
+    enum thaw_status expected = in_block && engine == THAW_ENGINE_CPU ? THAW_E_CORRUPT : of->status;
+    if (status != expected)
+        fail_msg("%s (%u): status %d, not %d", of->name, index, status, expected);
+}
+
+static void check_with_zlib(const struct deflate_case *of, uint32_t index)
+{
+    struct sample plain = { zeroed(of->plain.size + SPARE_ROOM, 1), of->plain.size + SPARE_ROOM };
+    struct sample dictionary = of->dictionary ? (struct sample){ of->dictionary->base, of->dictionary->size } : plain;
+    if (deflate_reference(of->format, of->input, of->dictionary ? &dictionary : NULL, &plain) !=
+        (of->status == THAW_OK))
+        fail_msg("%s (%u): zlib disagrees", of->name, index);
+    free(plain.data);
+}
+
+void cases_check_as_items(const struct deflate_cases *cases, const struct engine_under_test *engine)
+{
+    struct order order = { 0 };
+    for (uint32_t i = 0; i < cases->list.count; i++) {
+        const struct deflate_case *of = &cases->list.at[i];
+        add_job(&order, of, of->input, of->plain.size + (i % 2 || of->status ? SPARE_ROOM : 0), engine->engine);
+        if (!(of->flags & THAW_NO_CHECK))
+            check_with_zlib(of, i);
+    }
+    order_run(&order, engine->service);
+    for (uint32_t i = 0; i < cases->list.count; i++) {
+        const struct deflate_case *of = &cases->list.at[i];
+        const struct job *job = &order.jobs.at[i];
+        check_status(of, i, job->status, engine->engine);
+        assert_int_equal(job->engine_used, engine->engine);
+        assert_int_equal(job->size, of->status == THAW_OK ? of->plain.size : 0);
+        assert_same_bytes(job->output, of->plain.data, job->size, i);
+        if (of->status == THAW_OK)
+            assert_int_equal(job->frames, of->members);
+    }
+    order_free(&order);
+}
+
+static void check_as_stream(const struct deflate_case *of, uint32_t index, const struct engine_under_test *engine,
+                            size_t largest_feed)
+{
+    struct feed_context feeds = { 0 };
+    uint64_t random = index, consumed = 0, produced = 0, members = 0, wanted = 0;
+    enum thaw_status status = THAW_OK;
+    for (bool finished = false; !finished && status == THAW_OK;) {
+        size_t most = sample_random(&random) % 4 ? largest_feed : min_u64(largest_feed, 9);
+        struct sample piece = { of->input.data + consumed,
+                                min_u64(sample_random(&random) % (most + 1), of->input.size - consumed) };
+        uint64_t room = wanted + sample_random(&random) % (sample_random(&random) % 4 ? 8 * largest_feed + 300 : 100);
+        struct order order = { 0 };
+        struct job *job = add_job(&order, of, piece, room, engine->engine);
+        job->feeds = &feeds;
+        job->more_input = consumed + piece.size < of->input.size || sample_random(&random) % 2;
+        order_run(&order, engine->service);
+
+        assert_in_range(job->size, 0, of->plain.size - produced);
+        assert_same_bytes(job->output, of->plain.data + produced, job->size, index);
+        status = job->status;
+        if (status == THAW_OK && job->room_wanted == 0)
+            assert_int_equal(job->consumed, piece.size);
+        else if (status == THAW_OK)
+            assert_true(job->size > 0 || job->room_wanted > room);
+        consumed += job->consumed;
+        produced += job->size;
+        members += job->frames;
+        wanted = job->room_wanted;
+        finished = !job->more_input && wanted == 0;
+        order_free(&order);
+    }
+    check_status(of, index, status, engine->engine);
+    assert_null(feeds.state);
+    if (status == THAW_OK || status == THAW_E_TRAILING_DATA) {
+        assert_int_equal(produced, of->plain.size);
+        assert_int_equal(members, of->members);
+    }
+}
+
+void cases_check_as_streams(const struct deflate_cases *cases, const struct engine_under_test *engine,
+                            size_t largest_feed)
+{
+    for (uint32_t i = 0; i < cases->list.count; i++)
+        check_as_stream(&cases->list.at[i], i, engine, largest_feed);
+}
+
+void cases_free(struct deflate_cases *cases)
+{
+    for (uint32_t i = 0; i < cases->list.count; i++) {
+        free(cases->list.at[i].input.data);
+        free(cases->list.at[i].plain.data);
+    }
+    free(cases->list.at);
+}
