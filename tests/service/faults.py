@@ -1,0 +1,135 @@
+"""Runs thawd with tests/faults preloaded, and has what the tests that do so share."""
+
+import ctypes
+import mmap
+import os
+import struct
+import tempfile
+import unittest
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import Daemon, program, wait_until
+from wire import DEVICES, MIB, OPENCL, Client, Progress, Reply, Result, Status, Type, decode, feed, hello, params, span
+
+NOTHING, A_CALL, AN_ALLOCATION = range(3)
+OUT_OF_DEVICE_MEMORY = 4  # CL_MEM_OBJECT_ALLOCATION_FAILURE
+OPAQUE_FD, DMA_BUF = 1, 2
+FEATURE_DEVICE_REGIONS = 2
+INPUT, OUTPUT = 1, 2  # the regions of a Session
+BUILD_PATIENCE = 600.0
+
+# Builds only the programs that a test needs, and spares a CPU that passes for a GPU the timing of its kernels.
+FRUGAL = ("--on-demand", "--idle-exit=0", "--literal-store=packed")
+
+
+class Control(ctypes.Structure):
+    """struct control of tests/faults/faults.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("armed", "dead_devices", "error", "as_gpu", "imports")),
+        *((name, ctypes.c_char * 64)
+          for name in ("failing", "hanging", "unbuildable", "slow_to_build", "skipped", "last_failed")),
+        *((name, ctypes.c_uint64)
+          for name in ("hangs", "objects", "buffer_bytes", "most_buffer_bytes", "unacquired_uses", "site_count")),
+        ("sites", ctypes.c_uint64 * 4096),
+    )
+
+
+class Faults:
+    """A context manager. Give `env` to a daemon, and steer it through `control`."""
+
+    def __init__(self, **settings: Any) -> None:
+        self._file = tempfile.NamedTemporaryFile(prefix="thaw-faults-")  # noqa: SIM115
+        self._file.truncate(ctypes.sizeof(Control))
+        self.control = Control.from_buffer(mmap.mmap(self._file.fileno(), ctypes.sizeof(Control)))
+        for name, value in settings.items():
+            setattr(self.control, name, value)
+        library = next(path for path in (program("faults.so"), program(".libs/faults.so")) if Path(path).exists())
+        self.env = {"LD_PRELOAD": library, "THAW_FAULTS": self._file.name,
+                    "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
+
+    def __enter__(self) -> "Faults":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+
+def uuid_of(device: int) -> bytes:
+    """With `imports` set."""
+    return b"thaw-test-uuid-%d" % device
+
+
+def device_region(number: int, size: int, uuid: bytes = uuid_of(0), kind: int = OPAQUE_FD) -> bytes:
+    return struct.pack("<IIQ16s", number, kind, size, uuid)
+
+
+def await_devices(daemon: Daemon) -> list[dict[str, Any]]:
+    with Client(daemon.socket) as client:
+        client.socket.settimeout(BUILD_PATIENCE)
+        devices: list[dict[str, Any]] = client.ask(DEVICES)["devices"]
+    return devices
+
+
+class Session(Client):
+    """A client with an input and an output region, whose requests lay their ranges out back to back."""
+
+    def __init__(self, daemon: Daemon, size: int = 16 * MIB) -> None:
+        super().__init__(daemon.socket, greet=False)
+        self.socket.settimeout(BUILD_PATIENCE)
+        self.call(Type.HELLO, hello(features=FEATURE_DEVICE_REGIONS))
+        self.input, self.output = self.share(INPUT, size), self.share(OUTPUT, size)
+
+    def submit(self, frames: Sequence[tuple[bytes, bytes]], options: bytes = params(engine=OPENCL),
+               region: int = OUTPUT, gap: int = 0) -> int:
+        """Each frame comes with its content. Returns the tag."""
+        items, read, written = [], 0, gap
+        for frame, content in frames:
+            self.input[read:read + len(frame)] = frame
+            items.append(span(INPUT, read, len(frame)) + span(region, written, len(content)) + options)
+            read, written = read + len(frame), written + len(content) + gap
+        self.output[:written] = bytes(written)
+        return self.send(Type.DECODE, decode(items))
+
+    def conclude(self, frames: Sequence[tuple[bytes, bytes]], reply: Reply | None = None) -> list[Result]:
+        """Whatever is said to have been decoded must be exact."""
+        results, at = (reply or self.receive()).results, 0
+        for result, (_, content) in zip(results, frames, strict=True):
+            if result.status == Status.OK and (result.size != len(content) or self.output[at:at + len(content)] != content):
+                raise AssertionError(f"wrong bytes at {at}: {result}")
+            at += len(content)
+        return results
+
+    def outcomes(self, frames: Sequence[tuple[bytes, bytes]], options: bytes = params(engine=OPENCL)) -> set[Any]:
+        """The distinct pairs of status and engine."""
+        self.submit(frames, options)
+        return {(Status(result.status), result.engine) for result in self.conclude(frames)}
+
+    def feed(self, stream: int, piece: bytes, flags: int = 0) -> tuple[Progress, bytes]:
+        progress = self.call(Type.FEED, feed(stream, piece, span(OUTPUT, 0, len(self.output)), flags)).progress
+        return progress, self.output[:progress.produced]
+
+
+class FaultTest(unittest.TestCase):
+    """Its daemon must stop cleanly, and have released every OpenCL object by then."""
+
+    def start(self, *args: str, env: dict[str, str] | None = None, **settings: Any) -> Daemon:
+        faults = self.enterContext(Faults(**settings))
+        self.control = faults.control
+        self.addCleanup(lambda: self.assertEqual((faults.control.objects, faults.control.unacquired_uses), (0, 0)))
+        self.daemon = self.enterContext(Daemon(*FRUGAL, *args, env={**faults.env, **(env or {})}))
+        self.addCleanup(self.end_faults)
+        return self.daemon
+
+    def end_faults(self) -> None:
+        self.control.armed = self.control.dead_devices = 0
+        self.control.failing = self.control.hanging = self.control.slow_to_build = b""
+        await_devices(self.daemon)
+
+    def session(self, size: int = 16 * MIB) -> Session:
+        return self.enterContext(Session(self.daemon, size))
+
+    def await_status(self, **wanted: Any) -> None:
+        wait_until(lambda: wanted.items() <= self.daemon.status().items(), f"a status with {wanted}")
