@@ -17,7 +17,7 @@
 #define LEG_COST (16 * MIB) /* a request is spread over several devices in parts of this size */
 
 /* A job that a GPU would work through serially for this long, and at not much more than a core's speed, would only hold
- * up its batch. */
+ * up its batch. A feed may be the start of such a frame, however short it is. */
 #define LONG_SERIAL_NS (5 * MILLISECOND)
 #define SERIAL_COST_PER_NS 4
 #define SERIAL 0x80 /* in routed_format */
@@ -65,7 +65,7 @@ static void weigh(struct choice *choice, struct job *job, struct first_frame fra
 
     /* A frame stays on its engine, so a large feed stands for those that will follow it. */
     uint64_t times = job->more_input && job->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
-    if (frame.serial_ns * times >= LONG_SERIAL_NS && frame.serial_ns >= job->cost / SERIAL_COST_PER_NS)
+    if ((job->more_input || frame.serial_ns >= LONG_SERIAL_NS) && frame.serial_ns >= job->cost / SERIAL_COST_PER_NS)
         job->routed_format |= SERIAL;
     if (way_of(job) != TO_THE_SOONER)
         return;

@@ -55,6 +55,7 @@ static bool read_info(cl_platform_id platform, cl_device_id id, struct device_in
         ASK(info, CL_DEVICE_MAX_WORK_ITEM_SIZES, extents) || ASK(info, CL_DEVICE_ENDIAN_LITTLE, little_endian))
         return false;
     info->little_endian = little_endian;
+    info->is_pocl = strcmp(info->platform, "Portable Computing Language") == 0;
     info->limits = (struct device_limits){ .local_memory = local_memory,
                                            .group_size = (uint32_t)min_u64(group_size, extents[0]),
                                            .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0,

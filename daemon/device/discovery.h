@@ -29,7 +29,7 @@ struct device_info {
     cl_uint vendor_id, compute_units;
     cl_ulong memory, largest_buffer;
     struct device_limits limits;
-    bool little_endian;
+    bool little_endian, is_pocl;
 
     bool has_uuid, imports_opaque_fd, imports_dma_buf;
     uint8_t uuid[CL_UUID_SIZE_KHR];

@@ -204,10 +204,25 @@ static void enqueue(struct executor *executor, const struct dispatch *dispatch, 
                                                         executor_event_for(executor, kernel_name(dispatch->kernel))));
 }
 
+/* PoCL 3.1 miscounts the users of a kernel's code, and aborts, if the kernel starts with a wider grid while it still
+ * runs elsewhere in the process. One dispatch keeps all its cores busy anyway. */
+static void run_apart(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+{
+#define UNLOCKED(...) PTHREAD_MUTEX_INITIALIZER,
+    static pthread_mutex_t running[KERNEL_COUNT] = { KERNEL_LIST(UNLOCKED) };
+    pthread_mutex_lock(&running[dispatch->kernel]);
+    enqueue(executor, dispatch, resident);
+    executor_check(executor, device_drain(executor->queue));
+    pthread_mutex_unlock(&running[dispatch->kernel]);
+}
+
 void executor_launch(struct executor *executor, const struct dispatch *dispatches, uint32_t count, cl_mem resident)
 {
     for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
-        has_kernel(executor, dispatches[i].kernel);
+        if (has_kernel(executor, dispatches[i].kernel) && executor->device->info.is_pocl)
+            run_apart(executor, &dispatches[i], resident);
+    if (executor->device->info.is_pocl)
+        return;
     pthread_mutex_lock(&executor->device->driver);
     for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
         enqueue(executor, &dispatches[i], resident);
