@@ -3,11 +3,13 @@
 
 import json
 import os
+import random
 import statistics
 import subprocess
 import unittest
 from typing import Any
 
+import wire
 from cli_support import SharedDaemonTest, ToolTest, compress, run, sample
 from harness import PATIENCE, Daemon, program, wait_until
 
@@ -40,6 +42,12 @@ class Status(JsonTest):
         for part in (f"pid {self.daemon.pid},", "0 by opencl, 3 by cpu, 1 failed", "585.9 KiB out"):
             self.assertIn(part, text)
 
+    def test_status_shows_what_clients_hold(self) -> None:
+        with wire.Client(self.daemon.socket) as client, client.share(1, 2048 * KIB):
+            self.assertEqual(client.call(wire.Type.LOAD, wire.load(1, DATA[:3 * KIB])).status, 0)
+            self.assertRegex(self.text("status"), r"users 1, refusals for a limit 0\n"
+                             r"held +regions 1 \(2 MiB\), dictionaries 1 \(3 KiB\), streams 0 ")
+
     def test_bad_command_lines(self) -> None:
         for arguments, cause in {
             (): "name a command", ("frob",): "unknown command 'frob'", ("status", "x"): "status takes no file",
@@ -48,6 +56,16 @@ class Status(JsonTest):
             ("bench", "a", "--clients", "0"): "--clients takes a number from 1 to 1000, not '0'",
             ("bench", "a", "--level", "23"): "--level takes a number", ("bench", "a", "--total"): "needs a value",
             ("bench", "a", "--engine", "cpu,"): "unknown engine ''",
+            ("metrics", "--json"): "--json does not go with metrics", ("status", "--dot"): "--dot is an option of",
+            ("explain", "a", "--dot", "--json"): "--json does not go with --dot",
+            ("status", "--format", "lz4"): "--format is an option of explain and bench",
+            ("explain", "a", "--format", "bgzf"): "unknown format 'bgzf'",
+            ("bench", "a", "--format", "xz"): "unknown format 'xz'",
+            ("bench", "a", "--format", "openzl"): "--format openzl needs --compressed",
+            ("bench", "a", "--level", "13", "--format", "gzip"): "--level takes a number from 1 to 12",
+            ("bench", "a", "--format", "snappy", "--checksum"): "--format snappy has no checksum",
+            ("bench", "a", "--format", "lz4", "--dictionary", "1K"): "--dictionary needs --format zstd",
+            ("bench", "a", "--compressed", "--level", "1"): "--level does not go with --compressed",
         }.items():
             self.assert_fails(self.thawctl(*arguments), cause)
 
@@ -58,6 +76,19 @@ class Status(JsonTest):
     def test_a_failed_write_is_reported(self) -> None:
         with open("/dev/full", "wb") as full:
             self.assert_fails(self.thawctl("status", stdout=full), "cannot write standard output: No space left")
+
+
+class Metrics(JsonTest):
+    def test_the_daemon_s_counts_as_prometheus_text(self) -> None:
+        self.assert_quiet(self.thaw("-t", "--format", "zstd", input=FRAME * 3))
+        lines = self.text("metrics").splitlines()
+        self.assertIn("# TYPE thaw_frames_total counter", lines)
+        self.assertIn('thaw_frames_total{format="zstd",engine="cpu"} 3', lines)
+
+    def test_no_daemon_is_started_for_it(self) -> None:
+        environment = {k: v for k, v in os.environ.items() if k != "THAW_SOCKET"} | {"XDG_RUNTIME_DIR": self.folder}
+        self.assert_fails(run([program("thawctl"), "metrics"], env=environment), "no thaw daemon")
+        self.assertEqual(self.listing(), [])
 
 
 class Bench(JsonTest):
@@ -107,10 +138,49 @@ class Bench(JsonTest):
                             "--runs", "1", "--no-peers")
         self.assertEqual(report["results"][0]["frames"]["cpu"], 4800)
 
+    def test_each_format_beside_its_library(self) -> None:
+        for name, library, level in (("lz4", "liblz4", 1), ("lz4-block", "liblz4", 1), ("snappy", "libsnappy", 1),
+                                     *((name, "libdeflate", 6) for name in ("deflate", "zlib", "gzip", "bgzf"))):
+            with self.subTest(name):
+                before = self.daemon.status()["bytes"]
+                report = self.bench("--format", name, "--total", "500K", "--frame-size", "150K", "--runs", "1")
+                workload, after = report["workload"], self.daemon.status()["bytes"]
+                self.assertEqual((workload["format"], workload["level"], workload["frames"]), (name, level, 4))
+                self.assertEqual((report["library"]["name"], report["results"][-1]["decoder"]), (library, library))
+                self.assertEqual((after["in"] - before["in"], after["out"] - before["out"]),
+                                 (2 * workload["compressed_bytes"], 1000 * KIB))
+                self.assertLess(workload["compressed_bytes"], 400 * KIB)
+
+    def test_frames_of_several_pieces_that_do_not_shrink(self) -> None:
+        self.write("noise", random.Random(1).randbytes(4500 * KIB))
+        for name, overhead, slack in (("lz4", 7 + 2 * 4 + 8, 0), ("bgzf", 71 * (26 + 5) + 28, 1000)):
+            report = self.ask("bench", "noise", "--format", name, "--checksum", "--total", "4500K", "--runs", "1",
+                              "--frame-size", "1G", "--level", "1")
+            self.assertAlmostEqual(report["workload"]["compressed_bytes"], 4500 * KIB + overhead, delta=slack)
+
+    def test_ready_made_frames_take_turns(self) -> None:
+        for name, plain in (("a", DATA), ("b.c", DATA[:1000])):
+            self.write(name, plain)
+            self.write(f"{name}.zst", compress(plain))
+        report = self.ask("bench", "--compressed", "a.zst", "b.c.zst", "--total", "500K", "--runs", "1")
+        self.assertEqual((report["workload"]["frames"], report["workload"]["bytes"]), (5, 3 * len(DATA) + 2000))
+        self.assertEqual([(row["decoder"], row["bytes"]) for row in report["results"]], [("thaw", 602_000)])
+        report = self.ask("bench", "--compressed", "a.zst", "b.c.zst", "--total", "1", "--format", "zstd")
+        self.assertEqual([(row["decoder"], row["bytes"]) for row in report["results"][:2]],
+                         [("thaw", 201_000), ("libzstd", 201_000)])
+
+    def test_ready_made_frames_need_their_true_originals(self) -> None:
+        for name in ("a.zst", "bare", "wrong.zst"):
+            self.write(name, FRAME)
+        self.write("wrong", DATA[:-1] + b"!")
+        for name, cause in (("a.zst", "a: No such file"), ("bare", "bare: it has no suffix"),
+                            (".", "not a regular file"), ("wrong.zst", "frame 0: the decoded bytes are wrong")):
+            self.assert_fails(self.thawctl("bench", "--compressed", name, "--total", "1"), cause)
+
     def test_the_table(self) -> None:
         self.write("data", DATA)
         text = self.text("bench", "data", "--total", "1M", "--clients", "2", "--runs", "1")
-        self.assertRegex(text, r"frames +16 of 64 KiB, 1 MiB in all; level 3, ratio [2-4]\.\d\d, no checksums")
+        self.assertRegex(text, r"frames +16 of 64 KiB, 1 MiB in all; zstd level 3, ratio [2-4]\.\d\d, no checksums")
         self.assertRegex(text, r"device +none\nhost +cores \d+, libzstd 1\.\d+\.\d+")
         self.assertRegex(text, r"\nthaw +auto +2( +\d+\.\d+){4}  cpu\nlibzstd +1( +\d+\.\d+){3}\n")
 
