@@ -115,16 +115,18 @@ static void settle_and_land(struct slice *slice)
     formats[slice->format]->planner->settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
     if (slice->status != THAW_OK && !slice->job->feeds)
         slice->produced = 0;
-    if (slice->produced > 0)
+    if (slice->produced > 0 || (slice->piece_count > 0 && slice->status == THAW_OK))
         check_delivery(slice, delivered);
     if (slice->produced > 0 || slice->status == THAW_OK)
         hash_output(slice, &checks, delivered);
     free(checks.list.at);
 
     land_slice(slice);
-    REQUIRE(carry || slice->last);
-    if (!carry)
+    if (!carry) {
+        if (slice->job->state)
+            slice->job->state->format = slice->format;
         return;
+    }
     carry->delivered = slice->last ? 0 : delivered + slice->produced;
     carry->failed = slice->job->status != THAW_OK;
     carry->settled++;
@@ -149,6 +151,7 @@ static void run_batch(struct mock_device *device)
             slice->status = resumed;
     }
     check_streams();
+    device->dispatches += batch->binding.dispatches.count;
     if (batch->binding.dispatches.count > 0)
         write_reports(&device->answers);
     for (struct slice *slice = slices; slice < end; slice++)

@@ -15,6 +15,7 @@ struct mock_device {
     struct bytes answers; /* the reports' bytes, in order; after them come zeros, which are verdicts of success */
     bool resident_is_full;
     unsigned batches_left; /* before it cancels the jobs, so that no input is slow */
+    unsigned dispatches;   /* so far */
 };
 
 /* Returns when all the jobs have finished. Their states are the caller's to release. */

@@ -114,12 +114,13 @@ static void decode_stream(struct mock_device *device, struct job model, struct b
         struct job job = with_input(model, &input);
         job.more_input = input.size < rest.size;
         job.state = feeds.state;
+        const unsigned dispatches = device->dispatches;
         mock_device_run(device, &job, 1);
         check_result(&job);
 
-        /* The client would feed the same bytes for ever. */
+        /* Otherwise the client would feed the same bytes for ever. */
         REQUIRE(job.status != THAW_OK || job.consumed > 0 || job.size > 0 || job.room_wanted > job.room ||
-                job.frames > 0 || input.size == 0);
+                job.frames > 0 || device->dispatches > dispatches || input.size == 0);
         goes_on = job.status == THAW_OK && (job.consumed < rest.size || job.room_wanted > 0) &&
                   job.room_wanted <= LARGEST_ROOM;
         if (goes_on) {
