@@ -28,6 +28,7 @@ pkgconfig_DATA = lib/thaw.pc
 libcommon_la_SOURCES = \
 	lib/common/bytes.h \
 	lib/common/clock.h \
+	lib/common/gzip_headers.c lib/common/gzip_headers.h \
 	lib/common/lz4_headers.c lib/common/lz4_headers.h \
 	lib/common/measure.c lib/common/measure.h \
 	lib/common/openzl_headers.c lib/common/openzl_headers.h \
@@ -98,7 +99,14 @@ kernels = $(kernel_programs) \
 	cl/common/vendor.h \
 	cl/common/xxh64.h \
 	cl/core/kernels.h \
+	cl/deflate/block_header.h \
+	cl/deflate/codes.h \
 	cl/deflate/kernels.h \
+	cl/deflate/leader.h \
+	cl/deflate/parse.cl \
+	cl/deflate/stretch.h \
+	cl/deflate/sum.cl \
+	cl/deflate/tables.h \
 	cl/entropy/backward_bits.h \
 	cl/entropy/fse.h \
 	cl/entropy/fse_counts.h \
@@ -151,6 +159,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/service.c daemon/service.h \
 	daemon/settings.h \
 	daemon/cpu/decoder.h \
+	daemon/cpu/deflate_decoder.c \
 	daemon/cpu/pool.c daemon/cpu/pool.h \
 	daemon/cpu/token_decoder.c \
 	daemon/cpu/zstd_decoder.c \
@@ -216,7 +225,14 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/streams.c daemon/server/streams.h \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
+	daemon/formats/deflate/deflate.c \
 	daemon/formats/deflate/formats.h \
+	daemon/formats/deflate/guess.c \
+	daemon/formats/deflate/members.c \
+	daemon/formats/deflate/planner.h \
+	daemon/formats/deflate/results.c \
+	daemon/formats/deflate/runs.c \
+	daemon/formats/deflate/wrapper.c daemon/formats/deflate/wrapper.h \
 	daemon/formats/lz4/lz4.c \
 	daemon/formats/openzl/formats.h \
 	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
@@ -411,6 +427,8 @@ deb: dist
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES = \
 	tests/support/check.h \
+	tests/support/deflate_cases.c tests/support/deflate_cases.h \
+	tests/support/deflate_streams.c tests/support/deflate_streams.h \
 	tests/support/device_rig.c tests/support/device_rig.h \
 	tests/support/encoders.c tests/support/encoders.h \
 	tests/support/fixture.c tests/support/fixture.h \
@@ -424,6 +442,8 @@ LDADD = libsupport.a libworkload.a libdaemon.a libclient.la $(CMOCKA_LIBS) $(dae
 
 c_tests = \
 	tests/kernel/test_bad_frames \
+	tests/kernel/test_deflate_bad_streams \
+	tests/kernel/test_deflate_round_trips \
 	tests/kernel/test_device_resources \
 	tests/kernel/test_entropy \
 	tests/kernel/test_execution \
@@ -437,6 +457,7 @@ c_tests = \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
 	tests/unit/test_diagnosis \
+	tests/unit/test_gzip_headers \
 	tests/unit/test_layout \
 	tests/unit/test_queue \
 	tests/unit/test_ranges \
@@ -448,6 +469,8 @@ c_tests = \
 
 python_tests = \
 	tests/service/test_batching.py \
+	tests/service/test_benchmark.py \
+	tests/service/test_device_regions.py \
 	tests/service/test_in_flight.py \
 	tests/service/test_library_interface.py \
 	tests/service/test_protocol.py \
@@ -468,6 +491,7 @@ EXTRA_DIST += \
 	tests/bench/table \
 	tests/fuzz/run \
 	tests/service/cli_support.py \
+	tests/service/faults.py \
 	tests/service/floods.py \
 	tests/service/harness.py \
 	tests/service/python_support.py \
@@ -496,6 +520,26 @@ not_tidied = tests/bench/nvcomp_rig.c
 endif
 
 check_PROGRAMS = $(c_tests) tests/bench/on_device
+
+check_PROGRAMS += device_region
+device_region_SOURCES = \
+	tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h \
+	tests/bench/device_region/main.c
+device_region_LDADD = libworkload.a libcli.a libclient.la $(CODEC_LIBS) -ldl -lm
+
+# Preloaded into thawd, to fail its calls. It comes before a sanitizer's runtime, and so is built without CFLAGS.
+faults_sources = \
+	tests/faults/calls.c \
+	tests/faults/disguise.c \
+	tests/faults/faults.h \
+	tests/faults/opencl.h \
+	tests/faults/sites.c
+EXTRA_DIST += $(faults_sources)
+check_SCRIPTS = faults.so
+CLEANFILES += faults.so
+
+faults.so: $(faults_sources)
+	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -O1 -g -fPIC -shared $(srcdir)/tests/faults/*.c -ldl -o $@
 
 TESTS = $(c_tests) $(python_tests)
 TEST_EXTENSIONS = .py
