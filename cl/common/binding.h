@@ -18,6 +18,26 @@ struct scatter_row {
     uint64_t to;
 };
 
+/* Ends a row's inputs where their number varies from run to run. */
+struct stream_table {
+    uint32_t at, count; /* of its listed_streams */
+};
+
+struct listed_stream {
+    uint32_t at, width;
+    uint32_t bytes_before; /* of the streams listed before it */
+};
+
+/* Rows are aligned to 32 bits only. */
+struct wide_parameter {
+    uint32_t low, high;
+};
+
+INLINE uint64_t wide_value(struct wide_parameter parameter)
+{
+    return (uint64_t)parameter.high << 32 | parameter.low;
+}
+
 enum {
     STREAM_ALIGNMENT = 32,
     ARENA_MARGIN = 8192, /* at its end: kernels load whole sectors and tiles, which may reach past a stream */

@@ -11,13 +11,21 @@
  * ones apart from the rest, so that each kind lies together. */
 enum {
     EARLY_TIME = 0,
-    LATE_TIME = 2,
-    FIRST_WAVE_TIME = 4
+    LATE_TIME = 1,
+    FIRST_WAVE_TIME = 2
 };
 
-struct event {
-    uint32_t time;
+#define MOST_HOLES_TRIED 256
+
+struct life {
+    uint32_t birth, death; /* death may be NEVER */
     stream_index stream;
+};
+
+/* Streams with the same life lie together, and are placed and freed as one: thousands of streams make few cohorts. */
+struct cohort {
+    uint32_t death;
+    uint64_t start, end;
 };
 
 struct hole {
@@ -30,29 +38,36 @@ struct space {
     size_t count;
 };
 
-static int by_time(const void *left, const void *right)
+static int compare(uint32_t a, uint32_t b)
 {
-    const struct event *a = left, *b = right;
-    if (a->time != b->time)
-        return a->time < b->time ? -1 : 1;
-    return (a->stream.n > b->stream.n) - (a->stream.n < b->stream.n);
+    return (a > b) - (a < b);
 }
 
-static size_t list_events(const struct plan *plan, struct event *events)
+/* Stored streams keep their order, so that neighbours are uploaded in one transfer. */
+static int by_birth(const void *left, const void *right)
+{
+    const struct life *a = left, *b = right;
+    int order = compare(a->birth, b->birth);
+    if (order == 0 && a->birth >= FIRST_WAVE_TIME)
+        order = compare(a->death, b->death);
+    return order ? order : compare(a->stream.n, b->stream.n);
+}
+
+static size_t list_lives(const struct plan *plan, struct life *lives)
 {
     size_t count = 0;
     for (stream_index index = { 0 }; index.n < plan->streams.count; index.n++) {
         const struct stream *stream = plan_stream(plan, index);
         if (stream->first_wave == NEVER)
             continue;
-        uint32_t birth = FIRST_WAVE_TIME + 2 * stream->first_wave;
+        uint32_t birth = FIRST_WAVE_TIME + stream->first_wave;
         if (stream->kind == STREAM_STORED)
             birth = stream->late ? LATE_TIME : EARLY_TIME;
-        events[count++] = (struct event){ birth, index };
-        if (stream->kind != STREAM_DESTINATION)
-            events[count++] = (struct event){ FIRST_WAVE_TIME + 2 * stream->last_wave + 1, index };
+        lives[count++] =
+            (struct life){ birth, stream->kind == STREAM_DESTINATION ? NEVER : FIRST_WAVE_TIME + stream->last_wave,
+                           index };
     }
-    qsort(events, count, sizeof *events, by_time);
+    qsort(lives, count, sizeof *lives, by_birth);
     return count;
 }
 
@@ -66,7 +81,7 @@ static uint64_t take(struct space *space, uint64_t size)
 {
     struct hole *hole = space->holes;
     while (hole->end - hole->start < size)
-        hole++;
+        hole = hole - space->holes < MOST_HOLES_TRIED ? hole + 1 : space->holes + space->count - 1;
     uint64_t start = hole->start;
     hole->start += size;
     if (hole->start == hole->end)
@@ -77,8 +92,8 @@ static uint64_t take(struct space *space, uint64_t size)
 static void give_back(struct space *space, struct hole freed)
 {
     struct hole *hole = space->holes;
-    while (hole->end < freed.start)
-        hole++;
+    for (size_t count = space->count; count > 1; count -= count / 2)
+        hole += hole[count / 2 - 1].end < freed.start ? count / 2 : 0;
     if (hole->end == freed.start) {
         hole->end = freed.end;
         if (hole[1].start == freed.end) {
@@ -93,38 +108,70 @@ static void give_back(struct space *space, struct hole freed)
     }
 }
 
-static void place_roots(struct plan *plan, const struct event *events, size_t count, struct hole *holes)
+static uint64_t footprint(const struct plan *plan, const struct life *life)
+{
+    return round_up(max_u64(shape_bytes(plan_stream(plan, life->stream)->shape), 1), STREAM_ALIGNMENT);
+}
+
+/* Places the streams from *next on that share its life. */
+static struct cohort place_cohort(struct plan *plan, const struct life **next, const struct life *end,
+                                  struct space *space)
+{
+    const struct life *first = *next, *life = first;
+    uint64_t size = 0;
+    for (; life < end && life->birth == first->birth && life->death == first->death; life++)
+        size += footprint(plan, life);
+    struct cohort cohort = { .death = first->death, .start = take(space, size) };
+    for (cohort.end = cohort.start; *next < life; cohort.end += footprint(plan, (*next)++))
+        plan_stream(plan, (*next)->stream)->offset = (arena_offset){ (uint32_t)cohort.end };
+    plan->size = max_u64(plan->size, cohort.end);
+    return cohort;
+}
+
+/* Returns how many are left. */
+static size_t bury(struct cohort *living, size_t count, uint32_t now, struct space *space)
+{
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (living[i].death < now)
+            give_back(space, (struct hole){ living[i].start, living[i].end });
+        else
+            living[left++] = living[i];
+    }
+    return left;
+}
+
+static void place_roots(struct plan *plan, const struct life *lives, size_t count, struct cohort *living,
+                        struct hole *holes)
 {
     struct space space = { holes, 1 };
+    size_t living_count = 0;
     holes[0] = (struct hole){ 0, UINT64_MAX };
     plan->size = 0;
-    for (const struct event *event = events; event < events + count && plan->size <= LARGEST_STREAM; event++) {
-        struct stream *stream = plan_stream(plan, event->stream);
-        uint64_t size = round_up(max_u64(shape_bytes(stream->shape), 1), STREAM_ALIGNMENT);
-        if (event->time % 2) {
-            give_back(&space, (struct hole){ stream->offset.bytes, stream->offset.bytes + size });
-        } else {
-            uint64_t start = take(&space, size);
-            stream->offset = (arena_offset){ (uint32_t)start };
-            plan->size = max_u64(plan->size, start + size);
-        }
+    for (const struct life *next = lives; next < lives + count;) {
+        if (next > lives && next->birth != next[-1].birth)
+            living_count = bury(living, living_count, next->birth, &space);
+        living[living_count++] = place_cohort(plan, &next, lives + count, &space);
     }
 }
 
 enum thaw_status lay_out_plan(struct plan *plan)
 {
-    struct event *events = malloc((2 * (size_t)plan->streams.count + 1) * sizeof *events);
-    struct hole *holes = calloc((size_t)plan->streams.count + 2, sizeof *holes);
+    size_t most = (size_t)plan->streams.count + 2;
+    struct life *lives = malloc(most * sizeof *lives);
+    struct cohort *living = malloc(most * sizeof *living);
+    struct hole *holes = malloc(most * sizeof *holes);
     enum thaw_status status = THAW_E_NO_MEMORY;
-    if (events && holes) {
-        place_roots(plan, events, list_events(plan, events), holes);
+    if (lives && living && holes) {
+        place_roots(plan, lives, list_lives(plan, lives), living, holes);
         for (uint32_t i = 0; i < plan->streams.count; i++) {
             struct stream *stream = &plan->streams.at[i];
             stream->offset.bytes = plan_stream(plan, stream->root)->offset.bytes + (uint32_t)stream->offset_in_root;
         }
         status = plan->size <= LARGEST_STREAM ? THAW_OK : THAW_E_LIMIT;
     }
-    free(events);
+    free(lives);
+    free(living);
     free(holes);
     return status;
 }

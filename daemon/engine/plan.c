@@ -3,6 +3,7 @@
 #include "daemon/engine/shape.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 void plan_clear(struct plan *plan)
 {
@@ -55,6 +56,17 @@ run_index plan_add_run(struct plan *plan, struct run run, struct stream_list inp
         VECTOR_NEXT(plan->operands) = outputs.at[i];
     VECTOR_NEXT(plan->runs) = run;
     return index;
+}
+
+void plan_hoist_runs(struct plan *plan, run_index first)
+{
+    uint32_t count = plan->runs.count - first.n;
+    if (!VECTOR_RESERVE(plan->runs, count)) {
+        plan->incomplete = true;
+        return;
+    }
+    memmove(plan->runs.at + count, plan->runs.at, plan->runs.count * sizeof(struct run));
+    memcpy(plan->runs.at, plan->runs.at + plan->runs.count, count * sizeof(struct run));
 }
 
 static enum thaw_status shape_copy(struct plan *plan, struct run *run)

@@ -76,7 +76,7 @@ struct transform {
 };
 
 enum {
-    MAX_PARAMETERS = 4
+    MAX_PARAMETERS = 9
 };
 
 struct run {
@@ -84,6 +84,8 @@ struct run {
     owner_index owner;
     uint32_t items; /* what an item is depends on the kernel; a run with none launches nothing */
     uint32_t parameter_count, parameters[MAX_PARAMETERS];
+    uint32_t listed;  /* how many of its last inputs are bound as one stream_table, so that their number may vary */
+    const char *name; /* if it is not the transform's */
 
     uint32_t first_operand, input_count, output_count; /* set by plan_add_run */
     uint32_t wave;                                     /* from scheduling; NEVER if it launches nothing */
@@ -114,6 +116,9 @@ void plan_free(struct plan *plan);
 owner_index plan_add_owner(struct plan *plan);
 stream_index plan_add_stream(struct plan *plan, struct stream stream);
 run_index plan_add_run(struct plan *plan, struct run run, struct stream_list inputs, struct stream_list outputs);
+
+/* Puts the runs from `first` on before the others, for a planner that learns only at its end what has to come first. */
+void plan_hoist_runs(struct plan *plan, run_index first);
 
 /* The destination that holds a final output: the stream itself if a kernel writes it, or else a copy. */
 stream_index plan_deliver(struct plan *plan, stream_index output);

@@ -1,0 +1,80 @@
+/* Little-endian loads at any place in the arena. Those of words may read a few bytes on either side. */
+#ifndef THAW_CL_UNALIGNED_H
+#define THAW_CL_UNALIGNED_H
+
+#include "cl/common/kernel.h"
+
+enum {
+    QUAD_BYTES = 16
+};
+
+/* Element `index` of a stream whose width is 1, 2, 4 or 8. */
+INLINE ulong load_number(global const uchar *arena, uint stream, uint index, uint width)
+{
+    uint at = stream + index * width;
+    if (stream & (width - 1)) {
+        ulong value = 0;
+        for (uint i = width; i-- > 0;)
+            value = value << 8 | arena[at + i];
+        return value;
+    }
+    return width == 1   ? arena[at]
+           : width == 2 ? *IN_ARENA(const ushort, at)
+           : width == 4 ? *IN_ARENA(const uint, at)
+                        : *IN_ARENA(const ulong, at);
+}
+
+/* The stream is aligned. */
+INLINE void store_number(global uchar *arena, uint stream, uint index, uint width, ulong value)
+{
+    if (width == 1)
+        arena[stream + index] = value;
+    else if (width == 2)
+        IN_ARENA(ushort, stream)[index] = value;
+    else if (width == 4)
+        IN_ARENA(uint, stream)[index] = value;
+    else
+        IN_ARENA(ulong, stream)[index] = value;
+}
+
+INLINE uint load_word(global const uchar *arena, uint at)
+{
+    global const uint *words = IN_ARENA(const uint, at & ~3u);
+    return funnel_right(words[1], words[0], 8 * at);
+}
+
+INLINE uint2 load_pair(global const uchar *arena, uint at)
+{
+    global const uint *words = IN_ARENA(const uint, at & ~3u);
+    return (uint2)(funnel_right(words[1], words[0], 8 * at), funnel_right(words[2], words[1], 8 * at));
+}
+
+INLINE uint4 load_quad(global const uchar *arena, uint at)
+{
+    if (at % QUAD_BYTES == 0)
+        return *IN_ARENA(const uint4, at);
+    return (uint4)(load_pair(arena, at), load_pair(arena, at + 8));
+}
+
+/* Stores the first `size` bytes of a quad, or all of it, at an aligned place. */
+INLINE void store_quad(global uchar *arena, uint at, uint4 quad, uint size)
+{
+    if (size >= QUAD_BYTES) {
+        *IN_ARENA(uint4, at) = quad;
+        return;
+    }
+    for (uint i = 0; i < size; i++)
+        arena[at + i] = (i < 4 ? quad.x : i < 8 ? quad.y : i < 12 ? quad.z : quad.w) >> i % 4 * 8;
+}
+
+/* A field of up to 64 bits that starts, with its lowest, at this bit of a stream. */
+INLINE ulong load_bits(global const uchar *arena, uint stream, ulong first, uint count)
+{
+    uint at = stream + (uint)(first / 8), shift = at % 4 * 8 + (uint)first % 8;
+    global const uint *words = IN_ARENA(const uint, at & ~3u);
+    uint middle = shift + count > 32 ? words[1] : 0, high = shift + count > 64 ? words[2] : 0;
+    ulong field = upsample(funnel_right(high, middle, shift), funnel_right(middle, words[0], shift));
+    return count == 0 ? 0 : field & ~0ul >> (64 - count);
+}
+
+#endif
