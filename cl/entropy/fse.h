@@ -39,8 +39,8 @@ INLINE uint fse_first_state(struct backward_bits *bits, uint log)
     return (1u << log) + bits_take(bits, log);
 }
 
-/* Uses up the counts. */
-INLINE void fse_build(local ushort *table, local short *counts, uint symbols, uint log)
+/* Gives each state its symbol. */
+INLINE void fse_spread(local ushort *table, local const short *counts, uint symbols, uint log)
 {
     uint size = 1u << log, common = size;
     for (uint symbol = 0; symbol < symbols; symbol++)
@@ -58,11 +58,22 @@ INLINE void fse_build(local ushort *table, local short *counts, uint symbols, ui
         table[position] = next_symbol - 1;
         left--;
     }
+}
 
-    for (uint state = 0; state < size; state++) {
-        uint symbol = table[state], x = abs(counts[symbol]);
-        counts[symbol] = x + 1;
-        table[state] = fse_entry(x, symbol);
+INLINE uint fse_next_x(local short *counts, uint symbol)
+{
+    uint x = abs(counts[symbol]);
+    counts[symbol] = x + 1;
+    return x;
+}
+
+/* Uses up the counts. */
+INLINE void fse_build(local ushort *table, local short *counts, uint symbols, uint log)
+{
+    fse_spread(table, counts, symbols, log);
+    for (uint state = 0; state < 1u << log; state++) {
+        uint symbol = table[state];
+        table[state] = fse_entry(fse_next_x(counts, symbol), symbol);
     }
 }
 

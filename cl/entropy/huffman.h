@@ -31,27 +31,40 @@ INLINE void huffman_set_weight(local struct huffman_code *code, uint symbol, uin
     code->rank[symbol] = code->of_weight[weight]++;
 }
 
-/* Adds the last symbol, whose weight is whatever completes the code. */
-INLINE void huffman_complete(local struct huffman_code *code, uint given, uint log_limit)
+/* The entries that the symbols so far take in a table. */
+INLINE uint huffman_slots(local const struct huffman_code *code)
 {
-    uint entries = 0;
+    uint slots = 0;
     for (uint weight = 1; weight < HUFFMAN_WEIGHTS; weight++)
-        entries += code->of_weight[weight] << (weight - 1);
-    if (entries == 0 || entries >= 1u << log_limit)
-        return;
-    uint log = highest_bit(entries) + 1, missing = (1u << log) - entries;
-    if (popcount(missing) != 1)
-        return;
-    huffman_set_weight(code, given, highest_bit(missing) + 1);
-    if (code->of_weight[1] < 2)
+        slots += code->of_weight[weight] << (weight - 1);
+    return slots;
+}
+
+/* Once every symbol has its weight. Sets the log if they make a complete code of two symbols or more. */
+INLINE void huffman_arrange(local struct huffman_code *code, uint symbols, uint log_limit)
+{
+    uint slots = huffman_slots(code), log = highest_bit(slots | 1);
+    if (popcount(slots) != 1 || log > log_limit || code->of_weight[log + 1] > 0)
         return;
     for (uint weight = 1, first = 0; weight <= log; weight++) {
         uint count = code->of_weight[weight];
         code->of_weight[weight] = first;
         first += count << (weight - 1);
     }
-    code->symbols = given + 1;
+    code->symbols = symbols;
     code->log = log;
+}
+
+/* Adds the last symbol, whose weight is whatever completes the code. */
+INLINE void huffman_complete(local struct huffman_code *code, uint given, uint log_limit)
+{
+    uint slots = huffman_slots(code);
+    if (slots == 0 || slots >= 1u << log_limit)
+        return;
+    uint missing = (2u << highest_bit(slots)) - slots;
+    huffman_set_weight(code, given, highest_bit(missing) + 1);
+    if (code->of_weight[1] >= 2)
+        huffman_arrange(code, given + 1, log_limit);
 }
 
 /* Several lanes share the symbols. Each symbol's entries are aligned to their number. */

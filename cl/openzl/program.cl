@@ -1,1 +1,14 @@
-/* The kernels that are built when a batch first needs one of them. */
+/* OpenZL's kernels, which are built when a batch first needs one of them. */
+#include "cl/openzl/bits.cl"
+#include "cl/openzl/checksum.cl"
+#include "cl/openzl/dispatch.cl"
+#include "cl/openzl/entropy.cl"
+#include "cl/openzl/field_lz.cl"
+#include "cl/openzl/floats.cl"
+#include "cl/openzl/gates.cl"
+#include "cl/openzl/numbers.cl"
+#include "cl/openzl/pivco.cl"
+#include "cl/openzl/records.cl"
+#include "cl/openzl/scan.cl"
+#include "cl/openzl/sequences.cl"
+#include "cl/openzl/strings.cl"

@@ -1,0 +1,68 @@
+/* Finds where each tagged segment lies once its sources are joined, as a counting sort would: one lane counts each
+ * tile's tags, a scan over the counts, tag by tag, gives each tile its cursors, and the lane goes through it again. */
+#include "cl/openzl/node.h"
+
+/* The parameters of both kernels. */
+struct tagging {
+    uint tag_width, tag_count, source_count, tile;
+    uint size_width; /* 0: each segment counts as 1 */
+};
+
+INLINE uint segment_size(global const uchar *arena, uint sizes, struct tagging tagging, uint index)
+{
+    return tagging.size_width ? convert_uint_sat(load_number(arena, sizes, index, tagging.size_width)) : 1;
+}
+
+struct count_tags_run {
+    struct run_head head; /* an item is a tile */
+    uint fault, tags, sizes;
+    uint counts; /* for each source, for each tile */
+    uint codec;
+    struct tagging tagging;
+};
+
+KERNEL(openzl_count_tags, WIDE_LANES)
+{
+    struct count_tags_run run = THIS_RUN(struct count_tags_run);
+    struct tagging tagging = run.tagging;
+    FOR_EACH_IN_TILE (tile, run, WIDE_LANES) {
+        global uint *counts = WORDS(run.counts) + tile;
+        for (uint source = 0; source < tagging.source_count; source++)
+            counts[source * run.head.items] = 0;
+        for (uint i = tile * tagging.tile; i < min((tile + 1) * tagging.tile, tagging.tag_count); i++) {
+            uint tag = load_number(arena, run.tags, i, tagging.tag_width), slot = tag * run.head.items;
+            if (tag < tagging.source_count)
+                counts[slot] = add_sat(counts[slot], segment_size(arena, run.sizes, tagging, i));
+            else
+                FAIL(run);
+        }
+    }
+}
+
+struct rank_tags_run {
+    struct run_head head; /* an item is a tile */
+    uint fault, tags, sizes, source_starts, cursors_in;
+    uint cursors, places;
+    uint codec;
+    struct tagging tagging;
+};
+
+KERNEL(openzl_rank_tags, WIDE_LANES)
+{
+    struct rank_tags_run run = THIS_RUN(struct rank_tags_run);
+    struct tagging tagging = run.tagging;
+    FOR_EACH_IN_TILE (tile, run, WIDE_LANES) {
+        global uint *cursors = WORDS(run.cursors) + tile;
+        uint misplaced = 0; /* a source starts elsewhere unless those before it are used up */
+        for (uint source = 0; tile == 0 && source < tagging.source_count; source++)
+            misplaced |= cursors[source * run.head.items] ^ WORDS(run.source_starts)[source];
+        if (misplaced)
+            FAIL(run);
+        for (uint i = tile * tagging.tile; i < min((tile + 1) * tagging.tile, tagging.tag_count); i++) {
+            uint slot = (uint)load_number(arena, run.tags, i, tagging.tag_width) * run.head.items,
+                 place = cursors[slot];
+            cursors[slot] = place + segment_size(arena, run.sizes, tagging, i);
+            WORDS(run.places)[i] = place;
+        }
+    }
+}
