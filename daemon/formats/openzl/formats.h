@@ -2,6 +2,6 @@
 #ifndef THAW_OPENZL_FORMATS_H
 #define THAW_OPENZL_FORMATS_H
 
-#define OPENZL_FORMATS(X)
+#define OPENZL_FORMATS(X) X(openzl)
 
 #endif

@@ -1,0 +1,194 @@
+#include "daemon/formats/openzl/chunk.h"
+
+#include "cl/common/binding.h"
+
+#define ROW_BYTES 64
+
+struct planner_mark planner_mark(const struct openzl_planner *planner)
+{
+    const struct plan *plan = planner->planner.plan;
+    return (struct planner_mark){ .streams = plan->streams.count,
+                                  .runs = plan->runs.count,
+                                  .operands = plan->operands.count,
+                                  .owners = plan->owners.count,
+                                  .tables = planner->tables.count,
+                                  .questions = planner->questions.count,
+                                  .chunks = planner->chunk_count,
+                                  .answer_bytes = planner->answer_bytes,
+                                  .pieces = planner->planner.pieces.count,
+                                  .embedded = embedded_mark(&planner->embedded) };
+}
+
+void planner_rewind(struct openzl_planner *planner, const struct planner_mark *mark)
+{
+    struct plan *plan = planner->planner.plan;
+    plan->streams.count = mark->streams;
+    plan->runs.count = mark->runs;
+    plan->operands.count = mark->operands;
+    plan->owners.count = mark->owners;
+    planner->tables.count = mark->tables;
+    planner->questions.count = mark->questions;
+    planner->chunk_count = mark->chunks;
+    planner->answer_bytes = mark->answer_bytes;
+    planner->planner.pieces.count = mark->pieces;
+    embedded_rewind(&planner->embedded, &mark->embedded);
+}
+
+uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark)
+{
+    const struct plan *plan = planner->planner.plan;
+    return (uint64_t)(plan->streams.count - mark->streams) * STREAM_ALIGNMENT +
+           (uint64_t)(plan->runs.count - mark->runs) * ROW_BYTES +
+           (uint64_t)(plan->operands.count - mark->operands) * sizeof(struct listed_stream) +
+           (planner->tables.count - mark->tables) + (planner->embedded.memory - mark->embedded.memory);
+}
+
+/* A stored stream joins the plan only when something needs it. */
+static const struct value *value_of(struct chunk *chunk, struct graph_stream *stream)
+{
+    if (stream->producer == STORED && !stream->value.known) {
+        struct node node = whole_chunk(chunk, "stored");
+        stream_index input = chunk->planner->streams.input;
+        stream->value = (struct value){ .type = THAW_OUTPUT_SERIAL,
+                                        .width = 1,
+                                        .count = stream->size,
+                                        .size = stream->size,
+                                        .bytes = part_of(&node, input, chunk->input_at + stream->at, stream->size),
+                                        .root = input,
+                                        .known = true,
+                                        .host = chunk->bytes + stream->at,
+                                        .input_at = chunk->input_at + stream->at,
+                                        .stored = true };
+    }
+    return &stream->value;
+}
+
+static struct input_rule rule_for(const struct codec *codec, uint32_t input)
+{
+    return input < MOST_FIXED_INPUTS && codec->fixed[input].exists ? codec->fixed[input] : codec->variable;
+}
+
+/* False if the node cannot be planned yet. It asks for what the host has to read even while other inputs wait. */
+static bool take_inputs(struct node *node, const struct graph_node *source, struct value *inputs)
+{
+    bool ready = true;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        struct input_rule rule = rule_for(source->codec, i);
+        struct value *input = &inputs[i];
+        *input = *value_of(node->chunk, graph_input(&node->chunk->planner->graph, source, i));
+        ready &= input->known;
+        if (!input->known ||
+            !require_shape(node, input->type == rule.type && (rule.width == ANY_NUMBER || input->width == rule.width)))
+            continue;
+        if (rule.on_host && !input->host)
+            input->host = answer_to(node, ASK_INPUT, input->size);
+        if (rule.on_host && !input->host)
+            tell(node, input->bytes, input->size, ask(node, ASK_INPUT, input->size));
+    }
+    return ready && !node->waits && node->chunk->status == THAW_OK;
+}
+
+static void plan_node(struct chunk *chunk, uint32_t index)
+{
+    struct graph *graph = &chunk->planner->graph;
+    const struct graph_node *source = &graph->nodes.at[index];
+    struct node node = { .chunk = chunk,
+                         .name = source->codec->name,
+                         .id = source->id,
+                         .index = index,
+                         .header = { .bytes = chunk->bytes + source->header_at, .size = source->header_size },
+                         .in = graph->values.at,
+                         .out = graph->values.at + source->input_count,
+                         .input_count = source->input_count,
+                         .output_count = source->output_count,
+                         .dictionary = source->dictionary,
+                         .joined = source->joined };
+    uint32_t runs_before = chunk->plan->runs.count, depth = 0;
+    if (!take_inputs(&node, source, graph->values.at))
+        return;
+    source->codec->plan(&node);
+    for (uint32_t i = 0; i < node.input_count; i++)
+        depth = (uint32_t)max_u64(depth, node.in[i].depth);
+    bool launches = chunk->plan->runs.count > runs_before;
+    if (node.waits || !require(&node, depth + launches <= DEEPEST_GRAPH, THAW_E_TOO_DEEP))
+        return;
+    if (!launches)
+        add_aliasing_run(&node);
+    for (uint32_t i = 0; i < node.output_count; i++) {
+        node.out[i].known = true;
+        node.out[i].depth = (uint16_t)(depth + launches);
+        graph->streams.at[graph->targets.at[source->first_target + i]].value = node.out[i];
+    }
+}
+
+/* An alias follows its parent, so a stream that others will be moved into is made first, the outermost first of all. */
+static void plan_wanted_nodes(struct chunk *chunk)
+{
+    struct graph *graph = &chunk->planner->graph;
+    for (uint32_t i = 0; i < graph->streams.count; i++)
+        graph->streams.at[i].value.known = false;
+    for (uint32_t index = graph->nodes.count; index-- > 0;) {
+        struct graph_node *source = &graph->nodes.at[index];
+        struct node node = whole_chunk(chunk, source->codec->name);
+        if (source->wanted && source->codec->joins)
+            source->joined = new_scratch(&node, 1, 0);
+    }
+    for (uint32_t index = 0; index < graph->nodes.count && chunk->status == THAW_OK; index++)
+        if (graph->nodes.at[index].wanted)
+            plan_node(chunk, index);
+}
+
+static void want_producers(struct graph *graph, const struct graph_node *node, bool only_for_host)
+{
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        uint32_t producer = graph_input(graph, node, i)->producer;
+        if (producer != STORED && (!only_for_host || rule_for(node->codec, i).on_host))
+            graph->nodes.at[producer].wanted = true;
+    }
+}
+
+/* Narrows the wanted nodes to those that ask, and all that their questions depend on. */
+static void want_only_answers(struct openzl_planner *planner, uint32_t first_question)
+{
+    struct graph *graph = &planner->graph;
+    const struct question *first = planner->questions.at + first_question,
+                          *question = planner->questions.at + planner->questions.count;
+    for (uint32_t index = 0; index < graph->nodes.count; index++)
+        graph->nodes.at[index].wanted = false;
+    for (uint32_t index = graph->nodes.count; index-- > 0;) {
+        struct graph_node *node = &graph->nodes.at[index];
+        bool asks = question > first && question[-1].node == index;
+        question -= asks;
+        node->wanted |= asks;
+        if (node->wanted)
+            want_producers(graph, node, asks && question->kind == ASK_INPUT);
+    }
+}
+
+void plan_chunk(struct chunk *chunk)
+{
+    struct openzl_planner *planner = chunk->planner;
+    struct node node = whole_chunk(chunk, "fault");
+    if (!graph_read(&planner->graph, chunk))
+        return;
+    chunk->owner = plan_add_owner(chunk->plan);
+    chunk->index = planner->chunk_count++;
+    chunk->fault = part_of(&node, planner->streams.faults, chunk->index * sizeof(uint32_t), sizeof(uint32_t));
+    if (!require(&node,
+                 embedded_upload(&planner->embedded, chunk->memory, chunk->bytes, (uint32_t)chunk->header.size,
+                                 &chunk->input_at),
+                 THAW_E_NO_MEMORY))
+        return;
+
+    struct planner_mark mark = planner_mark(planner);
+    plan_wanted_nodes(chunk);
+    if (chunk->waits && chunk->status == THAW_OK) {
+        want_only_answers(planner, mark.questions);
+        planner_rewind(planner, &mark);
+        chunk->scratch = 0;
+        plan_wanted_nodes(chunk);
+    }
+    for (uint32_t i = 0; i < chunk->frame->output_count; i++)
+        value_of(chunk, &planner->graph.streams.at[planner->graph.streams.count - 1 - i]);
+    require(&node, true, THAW_OK);
+}

@@ -1,0 +1,73 @@
+#include "daemon/formats/openzl/execution.h"
+
+#include "daemon/formats/openzl/planner.h"
+#include "daemon/formats/openzl/sums.h"
+
+static bool is_chased(const struct node *node, uint32_t size)
+{
+    const struct budget *budget = node->chunk->budget;
+    return budget->execution == EXECUTION_AUTO ? size > budget->walk_limit : budget->execution == EXECUTION_CHASE;
+}
+
+void execute_spans(const struct node *node, struct written_spans written, struct value *output)
+{
+    bool chased = is_chased(node, output->size);
+    struct lz_streams streams = { .spans = written.spans,
+                                  .input = written.literals,
+                                  .literals = written.literals,
+                                  .sequences = written.records,
+                                  .output = output->bytes };
+    streams.frames = new_scratch(node, sizeof(struct lz_frame), 1);
+    streams.progress = new_scratch(node, sizeof(struct lz_progress), 1);
+    struct lz_work work = { .pages = streams.frames, /* no page is ever looked up */
+                            .chased = new_scratch(node, sizeof(struct lz_share), 1),
+                            .walked_frames = !chased,
+                            .chased_frames = chased,
+                            .chased_spans = written.count,
+                            .chase_tiles = (uint32_t)divide_up(output->size, LZ_CHASE_TILE) };
+    if (!charge_scratch(node, LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t), chased ? work.chase_tiles : 0))
+        return;
+    launch(node, KERNEL_OPENZL_START_LZ, 1, STREAMS(written.spans, written.records),
+           STREAMS(streams.frames, work.chased, streams.progress, output->bytes),
+           PARAMETERS(output->size, written.count, chased));
+    lz_add_execution(node->chunk->plan, &streams, work);
+    launch(node, KERNEL_OPENZL_END_LZ, 1, STREAMS(streams.progress, output->bytes), STREAMS(output->bytes),
+           NO_PARAMETERS);
+    output->movable = false;
+}
+
+static stream_index rank_sequences(const struct node *node, const struct sequence_arrays *arrays)
+{
+    const struct value *literals = &arrays->literal_lengths, *matches = &arrays->match_lengths;
+    struct value marks = new_value(node, THAW_OUTPUT_NUMERIC, 1, literals->count);
+    launch(node, KERNEL_OPENZL_MARK_SEQUENCES, marks.count, STREAMS(literals->bytes, matches->bytes),
+           STREAMS(marks.bytes), PARAMETERS(literals->width, matches->width));
+    return running_sums(node, &marks, or_less(sizes_totalling(marks.count))).bytes;
+}
+
+void execute_arrays(const struct node *node, const struct sequence_arrays *arrays, struct value *output)
+{
+    uint32_t count = arrays->offsets.count, span_count = (uint32_t)divide_up(output->size, OPENZL_SPAN);
+    if (!require_shape(node, arrays->literals.size <= output->size && arrays->literal_lengths.count == count &&
+                                 arrays->match_lengths.count == count))
+        return;
+    stream_index literal_sums =
+        running_sums(node, &arrays->literal_lengths, or_less(sizes_totalling(arrays->literals.size))).bytes;
+    stream_index match_sums =
+        running_sums(node, &arrays->match_lengths, sizes_totalling(output->size - arrays->literals.size)).bytes;
+    stream_index ranks = arrays->never_empty ? literal_sums : rank_sequences(node, arrays);
+    struct written_spans written = { .literals = arrays->literals.bytes, .count = span_count };
+    written.spans = new_scratch(node, sizeof(struct lz_span), span_count);
+    written.records = new_scratch(node, output->size < LZ_NARROW_LIMIT ? LZ_SEQUENCE_BYTES : 2 * LZ_SEQUENCE_BYTES,
+                                  (uint64_t)count + span_count);
+
+    struct stream_list inputs =
+        STREAMS(literal_sums, match_sums, ranks, arrays->offsets.bytes, written.literals, written.spans);
+    struct stream_list outputs = STREAMS(written.spans, written.records);
+    struct parameters parameters =
+        PARAMETERS(count, output->size, arrays->offsets.width, !arrays->never_empty, arrays->checks_offsets);
+    launch(node, KERNEL_OPENZL_SPANS, span_count, inputs, outputs, parameters);
+    launch(node, KERNEL_OPENZL_RECORDS, count, inputs, outputs, parameters);
+    if (span_count > 0)
+        execute_spans(node, written, output);
+}

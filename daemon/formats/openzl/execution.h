@@ -1,0 +1,26 @@
+/* Brings a codec's LZ77 sequences to the execution kernels that all formats share. */
+#ifndef THAW_OPENZL_EXECUTION_H
+#define THAW_OPENZL_EXECUTION_H
+
+#include "daemon/formats/openzl/node.h"
+
+/* Arrays of one count and any widths, in bytes. Literals that they leave come last. */
+struct sequence_arrays {
+    struct value literals, literal_lengths, match_lengths, offsets;
+    bool never_empty;    /* no sequence has both lengths 0 */
+    bool checks_offsets; /* even where there is no match */
+};
+
+/* The output has its size already, which the sequences must fill. */
+void execute_arrays(const struct node *node, const struct sequence_arrays *arrays, struct value *output);
+
+/* What a codec's own kernels have written (cl/lz/records.h). Unless they leave a fault, the spans are safe to
+ * execute and fill the output, which is not empty. */
+struct written_spans {
+    stream_index spans, records, literals;
+    uint32_t count;
+};
+
+void execute_spans(const struct node *node, struct written_spans written, struct value *output);
+
+#endif

@@ -1,0 +1,111 @@
+/* The streams and runs that all the chunks of a batch share. */
+#include "daemon/formats/openzl/planner.h"
+
+#include "daemon/formats/streams.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct transform verdicts = { "verdicts", KERNEL_OPENZL_VERDICTS, NULL };
+
+static struct planner *create(void)
+{
+    struct openzl_planner *planner = calloc(1, sizeof *planner);
+    if (planner && embedded_init(&planner->embedded))
+        return &planner->planner;
+    free(planner);
+    return NULL;
+}
+
+static void clear(struct planner *base)
+{
+    struct openzl_planner *planner = CONTAINER_OF(base, struct openzl_planner, planner);
+    embedded_clear(&planner->embedded);
+    planner->tables.count = planner->parts.count = planner->questions.count = 0;
+    planner->chunk_count = planner->answer_bytes = 0;
+    planner->has_streams = false;
+}
+
+static void destroy(struct planner *base)
+{
+    struct openzl_planner *planner = CONTAINER_OF(base, struct openzl_planner, planner);
+    embedded_free(&planner->embedded);
+    graph_free(&planner->graph);
+    free(planner->tables.at);
+    free(planner->parts.at);
+    free(planner->questions.at);
+    free(planner->faults.at);
+    free(planner->verdicts.at);
+    free(planner->answers.at);
+    free(planner);
+}
+
+static void prefetch(const uint8_t *input, uint64_t size)
+{
+    __builtin_prefetch(input + size - 1); /* the checksums */
+}
+
+static stream_index add_empty(struct plan *plan, const char *name, enum stream_kind kind)
+{
+    return plan_add_stream(plan, (struct stream){ .name = name, .kind = kind, .shape = shape_of_bytes(0) });
+}
+
+bool openzl_open_streams(struct openzl_planner *planner)
+{
+    struct plan *plan = planner->planner.plan;
+    if (!planner->has_streams) {
+        planner->streams.input = uploads_add_stream(&planner->embedded.zstd->input, plan);
+        planner->streams.tables = add_empty(plan, "tables", STREAM_STORED);
+        planner->streams.faults = add_empty(plan, "faults", STREAM_STORED);
+        planner->streams.secret = plan_add_stream(plan, (struct stream){ .name = "secret",
+                                                                         .kind = STREAM_STORED,
+                                                                         .shape = shape_of_bytes(sizeof XXH3_kSecret),
+                                                                         .table = XXH3_kSecret });
+        planner->streams.answers = add_empty(plan, "answers", STREAM_DESTINATION);
+        planner->streams.nothing = add_empty(plan, "nothing", STREAM_DESTINATION);
+        planner->embedded.output = add_empty(plan, "embedded output", STREAM_SCRATCH);
+    }
+    planner->has_streams = true;
+    return !plan->incomplete;
+}
+
+static struct stream *resize(struct plan *plan, stream_index index, uint64_t bytes)
+{
+    plan_stream(plan, index)->shape = shape_of_bytes(bytes);
+    return plan_stream(plan, index);
+}
+
+static void seal(struct planner *base, struct plan *plan)
+{
+    struct openzl_planner *planner = CONTAINER_OF(base, struct openzl_planner, planner);
+    uint32_t chunks = planner->chunk_count;
+    if (chunks == 0)
+        return;
+    plan->incomplete |= !VECTOR_RESERVE(planner->faults, chunks) || !VECTOR_RESERVE(planner->verdicts, chunks) ||
+                        !VECTOR_RESERVE(planner->answers, planner->answer_bytes + 1);
+    if (plan->incomplete)
+        return;
+    stream_index faults = planner->streams.faults;
+    resize(plan, faults, chunks * sizeof(uint32_t))->table = memset(planner->faults.at, 0, chunks * sizeof(uint32_t));
+    resize(plan, planner->streams.tables, planner->tables.count)->table = planner->tables.at;
+    resize(plan, planner->streams.answers, planner->answer_bytes)->report = planner->answers.at;
+    embedded_seal(&planner->embedded, plan, planner->streams.input, faults);
+    stream_index reported =
+        plan_add_stream(plan, (struct stream){ .name = "verdicts",
+                                               .kind = STREAM_DESTINATION,
+                                               .shape = shape_of_table(sizeof(struct openzl_verdict), chunks),
+                                               .report = planner->verdicts.at });
+    plan_add_run(plan, (struct run){ .transform = &verdicts, .items = chunks }, STREAMS(faults),
+                 STREAMS(faults, reported));
+}
+
+const struct planner_class openzl_planner_class = {
+    .create = create,
+    .destroy = destroy,
+    .clear = clear,
+    .prefetch = prefetch,
+    .add = openzl_add_slice,
+    .seal = seal,
+    .resume = openzl_resume,
+    .settle = openzl_settle,
+};

@@ -1,0 +1,52 @@
+#include "daemon/formats/openzl/sums.h"
+
+#include "daemon/formats/openzl/planner.h"
+
+struct tile_sums {
+    stream_index stream;
+    uint32_t count, scan_at;
+};
+
+static struct tile_sums sum_tiles(const struct node *node, const struct value *input, struct openzl_scan scan)
+{
+    stream_index tables = node->chunk->planner->streams.tables;
+    scan.width = input->width;
+    struct tile_sums tiles = { .count = (uint32_t)divide_up(input->count, OPENZL_TILE),
+                               .scan_at = add_to_tables(node, &scan, sizeof scan) };
+    tiles.stream = new_scratch(node, sizeof(uint64_t), tiles.count + 1);
+    launch(node, KERNEL_OPENZL_SUM_TILES, input->count, STREAMS(tables, input->bytes), STREAMS(tiles.stream),
+           PARAMETERS(tiles.scan_at));
+    launch(node, KERNEL_OPENZL_SCAN_TILES, 1, STREAMS(tables, tiles.stream), STREAMS(tiles.stream),
+           PARAMETERS(tiles.scan_at, tiles.count));
+    return tiles;
+}
+
+struct value running_sums(const struct node *node, const struct value *input, struct openzl_scan scan)
+{
+    struct tile_sums tiles = sum_tiles(node, input, scan);
+    struct value sums = new_value(node, THAW_OUTPUT_NUMERIC, scan.sum_width, (uint64_t)input->count + 1);
+    launch(node, KERNEL_OPENZL_RUNNING_SUMS, sums.count,
+           STREAMS(node->chunk->planner->streams.tables, input->bytes, tiles.stream), STREAMS(sums.bytes),
+           PARAMETERS(tiles.scan_at));
+    return sums;
+}
+
+void check_total(const struct node *node, const struct value *input, struct openzl_scan scan)
+{
+    sum_tiles(node, input, scan);
+}
+
+bool learn_total(struct node *node, const struct value *input, struct openzl_scan scan, uint64_t *total)
+{
+    const uint8_t *answer = answer_to(node, ASK_SIZES, sizeof *total);
+    if (answer) {
+        *total = read_le(answer, sizeof *total);
+        return require(node, *total <= INT64_MAX, THAW_E_SIZE_OVERFLOW);
+    }
+    scan.least = 0;
+    scan.most = UINT64_MAX;
+    struct tile_sums tiles = sum_tiles(node, input, scan);
+    tell(node, part_of(node, tiles.stream, tiles.count * sizeof *total, sizeof *total), sizeof *total,
+         ask(node, ASK_SIZES, sizeof *total));
+    return false;
+}
