@@ -93,9 +93,11 @@ kernels = $(kernel_programs) \
 	cl/common/binding.h \
 	cl/common/copy.cl \
 	cl/common/crc.h \
+	cl/common/group_scan.h \
 	cl/common/kernel.h \
 	cl/common/scatter.cl \
 	cl/common/shared.h \
+	cl/common/unaligned.h \
 	cl/common/vendor.h \
 	cl/common/xxh64.h \
 	cl/core/kernels.h \
@@ -110,7 +112,9 @@ kernels = $(kernel_programs) \
 	cl/entropy/backward_bits.h \
 	cl/entropy/fse.h \
 	cl/entropy/fse_counts.h \
+	cl/entropy/fse_wide.h \
 	cl/entropy/huffman.h \
+	cl/entropy/huffman_wide.h \
 	cl/lz/chase.cl \
 	cl/lz/history.cl \
 	cl/lz/records.h \
@@ -121,7 +125,22 @@ kernels = $(kernel_programs) \
 	cl/lz4/kernels.h \
 	cl/lz4/tokens.h \
 	cl/lz4/xxh32.h \
+	cl/openzl/bits.cl \
+	cl/openzl/checksum.cl \
+	cl/openzl/dispatch.cl \
+	cl/openzl/entropy.cl \
+	cl/openzl/field_lz.cl \
+	cl/openzl/floats.cl \
+	cl/openzl/gates.cl \
 	cl/openzl/kernels.h \
+	cl/openzl/node.h \
+	cl/openzl/numbers.cl \
+	cl/openzl/pivco.cl \
+	cl/openzl/records.cl \
+	cl/openzl/scan.cl \
+	cl/openzl/sequences.cl \
+	cl/openzl/strings.cl \
+	cl/openzl/tables.h \
 	cl/snappy/kernels.h \
 	cl/snappy/rules.h \
 	cl/snappy/tokens.h \
@@ -234,7 +253,24 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/deflate/runs.c \
 	daemon/formats/deflate/wrapper.c daemon/formats/deflate/wrapper.h \
 	daemon/formats/lz4/lz4.c \
+	daemon/formats/openzl/answers.c daemon/formats/openzl/answers.h \
+	daemon/formats/openzl/bundle.c daemon/formats/openzl/bundle.h \
+	daemon/formats/openzl/checksums.c daemon/formats/openzl/checksums.h \
+	daemon/formats/openzl/chunk.c daemon/formats/openzl/chunk.h \
+	daemon/formats/openzl/codecs.c daemon/formats/openzl/codecs.h \
+	daemon/formats/openzl/embedded.c daemon/formats/openzl/embedded.h \
+	daemon/formats/openzl/execution.c daemon/formats/openzl/execution.h \
 	daemon/formats/openzl/formats.h \
+	daemon/formats/openzl/frames.c \
+	daemon/formats/openzl/graph.c daemon/formats/openzl/graph.h \
+	daemon/formats/openzl/held.c daemon/formats/openzl/held.h \
+	daemon/formats/openzl/node.c daemon/formats/openzl/node.h \
+	daemon/formats/openzl/openzl.c \
+	daemon/formats/openzl/outputs.c daemon/formats/openzl/outputs.h \
+	daemon/formats/openzl/planner.h \
+	daemon/formats/openzl/results.c \
+	daemon/formats/openzl/runs.c \
+	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
 	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
 	daemon/formats/tokens/blocks.c \
 	daemon/formats/tokens/frames.c \
@@ -248,7 +284,16 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/zstd/planner.h \
 	daemon/formats/zstd/results.c \
 	daemon/formats/zstd/runs.c \
-	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
+	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h \
+	daemon/formats/openzl/codecs/bits.c \
+	daemon/formats/openzl/codecs/conversions.c \
+	daemon/formats/openzl/codecs/entropy.c \
+	daemon/formats/openzl/codecs/lz.c \
+	daemon/formats/openzl/codecs/numbers.c \
+	daemon/formats/openzl/codecs/partition.c \
+	daemon/formats/openzl/codecs/records.c \
+	daemon/formats/openzl/codecs/segments.c daemon/formats/openzl/codecs/segments.h \
+	daemon/formats/openzl/codecs/strings.c
 nodist_libdaemon_a_SOURCES = kernels.c
 daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
 
@@ -367,6 +412,7 @@ manuals = \
 	man/thaw-design.7.md \
 	man/thaw-performance.7.md \
 	man/thaw-protocol.7.md \
+	man/thaw-python.7.md \
 	man/thaw.1.md \
 	man/thawctl.1.md \
 	man/thawd.8.md
@@ -486,6 +532,7 @@ python_tests = \
 
 EXTRA_DIST += \
 	tests/bench/fairness.py \
+	tests/bench/from_python.py \
 	tests/bench/openzl_workloads.py \
 	tests/bench/small_files \
 	tests/bench/table \
