@@ -83,8 +83,10 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
                        local const uchar *lengths, uint symbols)
 {
     local uint *counts = code->limits, *next = code->shifts;
+#pragma unroll 4
     for (uint length = 0; length <= LONGEST_CODE; length++)
         counts[length] = 0;
+#pragma unroll 4
     for (uint symbol = 0; symbol < symbols; symbol++)
         counts[lengths[symbol]]++;
     if (alphabet != CODE_LENGTHS && counts[1] < 2 && counts[0] + counts[1] == symbols) {
@@ -93,6 +95,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
 
     uint limit = 0;
+#pragma unroll 4
     for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
         next[length] = first;
         first += counts[length];
@@ -100,6 +103,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
     if (limit != 1u << LONGEST_CODE)
         return false;
+#pragma unroll 4
     for (uint symbol = 0; symbol < symbols; symbol++) {
         uint length = lengths[symbol];
         if (length)
@@ -107,6 +111,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
 
     limit = 0;
+#pragma unroll 4
     for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
         code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
         first += counts[length];

@@ -31,7 +31,7 @@ INLINE void save_checkpoint(global uchar *arena, struct parse_run run, uint inde
         IN_ARENA(uint, run.checkpoints)[index * words + word] = ((local const uint *)&parser->block)[word];
 }
 
-INLINE void begin_part(struct parse_run run, global const struct deflate_part *part,
+INLINE void begin_part(global const uchar *arena, struct parse_run run, global const struct deflate_part *part,
                        global const struct lz_frame *frame, local struct parser *parser)
 {
     uint in = run.input + part->in;
@@ -46,7 +46,9 @@ INLINE void begin_part(struct parse_run run, global const struct deflate_part *p
     parser->room = part->capacity;
     parser->spans = run.spans + frame->first_span * sizeof span;
     parser->span = span;
-    parser->round.new_codes = parser->block.kind == DEFLATE_CODED_BLOCK;
+    parser->round.new_codes =
+        part->checkpoint != DEFLATE_NO_CHECKPOINT &&
+        IN_ARENA(const struct deflate_checkpoint, run.checkpoints_in)[part->checkpoint].kind == DEFLATE_CODED_BLOCK;
 }
 
 /* The spans that were not needed are empty. */
@@ -154,10 +156,12 @@ KERNEL(deflate_parse, DEFLATE_LANES)
     global const struct deflate_part *part = IN_ARENA(const struct deflate_part, run.parts) + GROUP_IN(run);
     global const struct lz_frame *frame = IN_ARENA(const struct lz_frame, run.frames) + GROUP_IN(run);
     load_checkpoint(arena, run, part->checkpoint, &parser);
+    if (LANE == 0)
+        begin_part(arena, run, part, frame, &parser);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (LANE == 0)
-        begin_part(run, part, frame, &parser);
+    /* A barrier comes right before the first lane's turn. NVIDIA's assembler would join it to another such turn before
+     * the loop, and then let the other lanes pass the barrier without it. */
     for (;;) {
         if (LANE == 0)
             order_round(arena, &parser);

@@ -35,39 +35,59 @@ INLINE uint peek_stretch(const struct stretch *stretch, uint at)
     return funnel_right(word[1], word[0], at);
 }
 
-/* Adds to the tally. With `writes`, a constant, the tally is the span's, and says where things go.
- * What lies past the limit can decide nothing: a code that ends within it is that code whatever follows. */
+/* A literal, or a length with its distance. */
+struct symbol {
+    uint bits, entry;
+    uint distance_bits, last_entry; /* the distance's entry, or else the first again */
+    uint end;
+};
+
+INLINE struct symbol read_symbol(const struct stretch *stretch, uint at)
+{
+    struct symbol symbol = { .bits = peek_stretch(stretch, at) };
+    symbol.last_entry = symbol.entry = look_up_literal(stretch->codes, symbol.bits);
+    symbol.end = at + entry_bits(symbol.entry);
+    if (symbol.entry & ENTRY_MATCH) {
+        symbol.distance_bits = peek_stretch(stretch, symbol.end);
+        symbol.last_entry = look_up_distance(stretch->codes, symbol.distance_bits);
+        symbol.end += entry_bits(symbol.last_entry);
+    }
+    return symbol;
+}
+
+/* With `writes`, a constant, the tally is the span's, and says where things go. */
+INLINE void take_symbol(struct symbol symbol, struct tally *tally, bool writes, struct span_scratch scratch)
+{
+    bool is_match = symbol.entry & ENTRY_MATCH;
+    uint value = entry_value(symbol.entry, symbol.bits);
+    tally->size += is_match ? value : 1;
+    struct lz_sequence sequence = { tally->size, tally->literals,
+                                    entry_value(symbol.last_entry, symbol.distance_bits) };
+    if (writes && is_match)
+        scratch.records[tally->sequences] = lz_pack(sequence);
+    if (writes && !is_match)
+        scratch.literals[tally->literals] = value;
+    tally->sequences += is_match;
+    tally->literals += !is_match;
+}
+
+/* What lies past the limit can decide nothing: a code that ends within it is that code whatever follows. */
 INLINE struct stretch_end walk_stretch(const struct stretch *stretch, uint at, struct tally *tally, bool writes,
                                        struct span_scratch scratch)
 {
-    while (at < stretch->end) {
-        uint bits = peek_stretch(stretch, at), entry = look_up_literal(stretch->codes, bits);
-        uint next = at + entry_bits(entry), last_entry = entry, distance_bits = 0;
-        if (entry & ENTRY_MATCH) {
-            distance_bits = peek_stretch(stretch, next);
-            last_entry = look_up_distance(stretch->codes, distance_bits);
-            next += entry_bits(last_entry);
-        }
-        if (next > stretch->limit || last_entry & ENTRY_STOP) {
-            uint stop = next > stretch->limit ? THAW_E_TRUNCATED : entry_base(last_entry);
-            return (struct stretch_end){ stop == THAW_OK ? next : at, stop };
-        }
-        at = next;
+    struct symbol symbol;
+    do {
+        symbol = read_symbol(stretch, at);
+        if (symbol.end > stretch->limit || symbol.last_entry & ENTRY_STOP)
+            break;
+        take_symbol(symbol, tally, writes, scratch);
+        at = symbol.end;
+    } while (at < stretch->end);
 
-        if (entry & ENTRY_MATCH) {
-            tally->size += entry_value(entry, bits);
-            struct lz_sequence sequence = { tally->size, tally->literals, entry_value(last_entry, distance_bits) };
-            if (writes)
-                scratch.records[tally->sequences] = lz_pack(sequence);
-            tally->sequences++;
-        } else {
-            if (writes)
-                scratch.literals[tally->literals] = entry_base(entry);
-            tally->literals++;
-            tally->size++;
-        }
-    }
-    return (struct stretch_end){ at, NO_STOP };
+    if (at >= stretch->end)
+        return (struct stretch_end){ at, NO_STOP };
+    uint stop = symbol.end > stretch->limit ? THAW_E_TRUNCATED : entry_base(symbol.last_entry);
+    return (struct stretch_end){ stop == THAW_OK ? symbol.end : at, stop };
 }
 
 #endif
