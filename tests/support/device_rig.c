@@ -7,7 +7,13 @@
 #include <limits.h>
 #include <stdio.h>
 
-const char *shared_program_cache(void)
+uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 0) : otherwise;
+}
+
+static const char *shared_program_cache(void)
 {
     static char path[PATH_MAX];
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
@@ -17,6 +23,15 @@ const char *shared_program_cache(void)
     return path;
 }
 
+void adapt_settings(struct service_settings *settings)
+{
+    settings->cache_directory = shared_program_cache();
+    if (!settings->group_size)
+        settings->group_size = (unsigned)number_from("THAW_TEST_GROUP_SIZE", 0);
+    if (!settings->local_memory)
+        settings->local_memory = number_from("THAW_TEST_LOCAL_MEMORY", 0);
+}
+
 int rig_open(void **state)
 {
     static struct device_info found[MAX_FOUND];
@@ -24,7 +39,7 @@ int rig_open(void **state)
     struct tuning tuning;
     const char *error = NULL;
     log_set_level(LOG_LEVEL_WARNING);
-    rig->settings.cache_directory = shared_program_cache();
+    adapt_settings(&rig->settings);
     metrics_init(&rig->metrics);
     assert_int_not_equal(discover_devices(found), 0);
     print_message("device: %s\n", found->name);

@@ -21,8 +21,11 @@ struct rig {
     uint32_t job_count;
 };
 
-/* Where thawd keeps built programs, so that all tests share them. */
-const char *shared_program_cache(void);
+uint64_t number_from(const char *variable, uint64_t otherwise);
+
+/* Sets the cache that thawd uses, so that all tests share built programs; and the shapes that THAW_TEST_GROUP_SIZE and
+ * THAW_TEST_LOCAL_MEMORY ask for, unless the test has chosen its own. */
+void adapt_settings(struct service_settings *settings);
 
 /* For a cmocka group, whose state is the rig. */
 int rig_open(void **state);

@@ -14,7 +14,7 @@ enum {
 struct service *service_for_test(struct service_settings *settings)
 {
     log_set_level(LOG_LEVEL_WARNING);
-    settings->cache_directory = shared_program_cache();
+    adapt_settings(settings);
     settings->start_devices_lazily = true; /* so that only the programs which the test needs are built */
     struct service *service = service_start(settings);
     assert_non_null(service);
