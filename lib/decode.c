@@ -65,7 +65,7 @@ static uint64_t times(uint64_t size, unsigned factor)
 
 static uint64_t first_room(const struct estimate *estimate, size_t input_size)
 {
-    if (estimate->kind == THAW_SIZE_EXACT)
+    if (estimate->kind == THAW_SIZE_EXACT || (estimate->kind == THAW_SIZE_UNKNOWN && estimate->size > input_size))
         return estimate->size;
     uint64_t guess = max_u64(times(input_size, GUESSED_RATIO), SMALLEST_GUESS);
     return estimate->kind == THAW_SIZE_BOUND ? min_u64(guess, estimate->size) : guess;

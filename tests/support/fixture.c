@@ -171,7 +171,7 @@ int setup_cpu(void **state)
     return setup_engine(state, THAW_ENGINE_CPU);
 }
 
-static int setup_opencl(void **state)
+int setup_opencl(void **state)
 {
     return setup_engine(state, THAW_ENGINE_OPENCL);
 }

@@ -31,11 +31,13 @@ struct fixture {
  * daemon's KEY=VALUE settings, ended by NULL. */
 int setup_directory(void **state);
 int setup_cpu(void **state);
+int setup_opencl(void **state);
 
 /* Fails unless the daemon exits cleanly and every descriptor and region is gone. */
 int teardown(void **state);
 
 #define CPU_TEST(test) cmocka_unit_test_setup_teardown(test, setup_cpu, teardown)
+#define OPENCL_TEST(test) cmocka_unit_test_setup_teardown(test, setup_opencl, teardown)
 #define CPU_TEST_WITH(test, ...)                                                                                       \
     cmocka_unit_test_prestate_setup_teardown(test, setup_cpu, teardown, ((const char *[]){ __VA_ARGS__, NULL }))
 

@@ -12,7 +12,6 @@
 #define FULL_ROOM (32 * MIB)
 #define GUESSED_RATIO 16
 #define GUESSED_EXTRA (4 * KIB)
-#define GZIP_SIZE_BYTES 4
 
 enum {
     MOST_FILES = 2048,
@@ -49,27 +48,17 @@ void batch_destroy(struct batch *batch)
     free(batch);
 }
 
-/* The size in a gzip file's trailer is its last member's, so it is no more than a good guess. */
-static uint64_t guess_room(const uint8_t *bytes, size_t size, const struct head *head)
-{
-    if (kind_of(head).format == THAW_FORMAT_GZIP && size >= GZIP_SIZE_BYTES) {
-        uint64_t declared = read_le(bytes + size - GZIP_SIZE_BYTES, GZIP_SIZE_BYTES);
-        if (declared >= size)
-            return declared;
-    }
-    return min_u64(size * GUESSED_RATIO + GUESSED_EXTRA, LARGEST_ROOM);
-}
-
 /* Past LARGEST_ROOM if the file has no place in a batch. */
-static uint64_t room_for(const struct batch *batch, const uint8_t *bytes, size_t size, const struct head *head)
+static uint64_t room_for(const struct batch *batch, const uint8_t *bytes, size_t size)
 {
     uint64_t room;
     uint32_t kind;
     if (thaw_decoded_size(bytes, size, batch->params->format, &room, &kind) != THAW_OK)
         return UINT64_MAX;
-    if (kind == THAW_SIZE_EXACT)
+    if (kind == THAW_SIZE_EXACT || (kind == THAW_SIZE_UNKNOWN && room >= size))
         return room;
-    return min_u64(kind == THAW_SIZE_BOUND ? room : UINT64_MAX, guess_room(bytes, size, head));
+    uint64_t guess = min_u64(size * GUESSED_RATIO + GUESSED_EXTRA, LARGEST_ROOM);
+    return kind == THAW_SIZE_BOUND ? min_u64(room, guess) : guess;
 }
 
 static bool is_small(const struct stat *file)
@@ -99,7 +88,7 @@ bool batch_add(struct batch *batch, const char *path)
         return false;
     size_t size = input->status.st_size;
     input->head = head_of(bytes, size);
-    uint64_t room = room_for(batch, bytes, size, &input->head);
+    uint64_t room = room_for(batch, bytes, size);
     if (room > LARGEST_ROOM)
         return false;
     batch->items[batch->count++] = (struct thaw_item){ .struct_size = sizeof(struct thaw_item),

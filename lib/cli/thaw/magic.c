@@ -1,7 +1,10 @@
 #include "lib/cli/thaw/magic.h"
 
 #include "lib/common/bytes.h"
+#include "lib/common/gzip_headers.h"
+#include "lib/common/lz4_headers.h"
 #include "lib/common/openzl_headers.h"
+#include "lib/common/snappy_headers.h"
 #include "lib/common/zstd_headers.h"
 
 #include <string.h>
@@ -15,11 +18,7 @@ static const struct {
     const char *magic;
     size_t size;
     struct kind kind;
-} kinds[] = {
-    { MAGIC("\x04\x22\x4d\x18"), { .format = THAW_FORMAT_LZ4 } },
-    { MAGIC("\x02\x21\x4c\x18"), { .format = THAW_FORMAT_LZ4 } },
-    { MAGIC("\xff\x06\x00\x00sN"), { .format = THAW_FORMAT_SNAPPY_FRAMED } },
-    { MAGIC("\x1f\x8b"), { .format = THAW_FORMAT_GZIP } },
+} others[] = {
     { MAGIC("\xfd\x37zXZ\x00"), { NOT_DECODED("xz"), .never_plain = true } },
     { MAGIC("\x5d\x00\x00"), { NOT_DECODED("lzma"), .never_plain = true } },
     { MAGIC("BZh"), { NOT_DECODED("bzip2") } },
@@ -56,23 +55,26 @@ struct head head_of_file(int fd)
     return head;
 }
 
-static struct kind find_kind(const struct head *head)
+static enum thaw_format format_of(const struct head *head)
 {
     struct zstd_frame_header frame;
-    if (head->size >= ZSTD_MAGIC_BYTES &&
-        zstd_read_frame_header(head->bytes, head->size, &frame) != THAW_E_UNKNOWN_FORMAT)
-        return (struct kind){ .format = THAW_FORMAT_ZSTD };
-    if (head->size >= sizeof(uint32_t) && openzl_recognises(head->bytes, head->size))
-        return (struct kind){ .format = THAW_FORMAT_OPENZL };
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (head->size >= kinds[i].size && memcmp(head->bytes, kinds[i].magic, kinds[i].size) == 0)
-            return kinds[i].kind;
-    return (struct kind){ 0 };
+    if (head->size >= GZIP_MAGIC_BYTES && gzip_recognises(head->bytes, head->size))
+        return THAW_FORMAT_GZIP;
+    if (head->size < sizeof(uint32_t))
+        return THAW_FORMAT_AUTO;
+    if (zstd_read_frame_header(head->bytes, head->size, &frame) != THAW_E_UNKNOWN_FORMAT)
+        return THAW_FORMAT_ZSTD;
+    if (lz4_recognises(head->bytes, head->size))
+        return THAW_FORMAT_LZ4;
+    if (snappy_recognises(head->bytes, head->size))
+        return THAW_FORMAT_SNAPPY_FRAMED;
+    return openzl_recognises(head->bytes, head->size) ? THAW_FORMAT_OPENZL : THAW_FORMAT_AUTO;
 }
 
 struct kind kind_of(const struct head *head)
 {
-    struct kind kind = find_kind(head);
-    kind.remark = kind.remark ? kind.remark : "";
-    return kind;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (head->size >= others[i].size && memcmp(head->bytes, others[i].magic, others[i].size) == 0)
+            return others[i].kind;
+    return (struct kind){ .format = format_of(head), .remark = "" };
 }

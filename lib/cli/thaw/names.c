@@ -1,18 +1,14 @@
 #include "lib/cli/thaw/names.h"
 
 #include "lib/common/bytes.h"
+#include "lib/common/gzip_headers.h"
 
 #include <errno.h>
 #include <strings.h>
 #include <unistd.h>
 
-/* RFC 1952, 2.3. */
 enum {
-    GZIP_FLAGS_AT = 3,
-    GZIP_TIME_AT = 4,
-    GZIP_FIXED_BYTES = 10,
-    GZIP_HAS_EXTRA = 1 << 2,
-    GZIP_HAS_NAME = 1 << 3
+    GZIP_TIME_AT = 4
 };
 
 struct suffix {
@@ -47,14 +43,14 @@ static bool name_by_suffix(const struct options *options, const char *name, char
 /* The stored name is a stranger's, so only its last part counts. */
 static void take_stored_name(struct input *input, char base[NAME_MAX + 1])
 {
-    uint8_t header[GZIP_FIXED_BYTES + sizeof(uint16_t)];
+    uint8_t header[GZIP_FIXED_HEADER_BYTES + sizeof(uint16_t)];
     if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
         return;
-    uint64_t time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t)), name_at = GZIP_FIXED_BYTES;
+    uint64_t time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t)), name_at = GZIP_FIXED_HEADER_BYTES;
     if (time != 0)
         input->status.st_mtim = (struct timespec){ .tv_sec = (time_t)time };
     if (header[GZIP_FLAGS_AT] & GZIP_HAS_EXTRA)
-        name_at += sizeof(uint16_t) + read_le(header + GZIP_FIXED_BYTES, sizeof(uint16_t));
+        name_at += sizeof(uint16_t) + read_le(header + GZIP_FIXED_HEADER_BYTES, sizeof(uint16_t));
     char stored[PATH_MAX];
     ssize_t size = header[GZIP_FLAGS_AT] & GZIP_HAS_NAME ? pread(input->fd, stored, sizeof stored, (off_t)name_at) : 0;
     if (size <= 0 || !memchr(stored, '\0', size))
