@@ -5,7 +5,7 @@
 #include "cl/tokens/parse.h"
 #include "cl/tokens/place.h"
 
-KERNEL(lz4_parse, LZ_LANES)
+KERNEL(lz4_parse, TOKEN_LANES)
 {
     local struct parse_memory memory;
     parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);

@@ -10,6 +10,7 @@ enum {
     LENGTH_GOES_ON = 255,
     SHORTEST_MATCH = 4,
     LAST_LITERALS = 5, /* at least, in a block that has a match */
+    LINE_BYTES = 4 * sizeof(uint4),
     LONGEST_LENGTH = 0x7FFFFFFF
 };
 
@@ -50,11 +51,17 @@ INLINE uint guess_next(local const uchar *chunk, uint at, uint tag, uint followi
     return next;
 }
 
-/* A length can take megabytes, so it is passed a cache line at a time where that is possible. */
+INLINE bool is_all_ones(global const uint4 *line)
+{
+    uint4 all_of = line[0] & line[1] & line[2] & line[3];
+    return (all_of.x & all_of.y & all_of.z & all_of.w) == ~0u;
+}
+
+/* A length can take megabytes, so it is passed a line at a time where that is possible. */
 INLINE uint take_length(struct token_state *state, global const uchar *arena, uint at, uint end)
 {
-    bool is_line = at % sizeof(long8) == 0 && end - at >= sizeof(long8) && all(*IN_ARENA(const long8, at) == -1);
-    uint count = is_line ? sizeof(long8) : 1, byte = arena[at];
+    bool is_line = at % LINE_BYTES == 0 && end - at >= LINE_BYTES && is_all_ones(IN_ARENA(const uint4, at));
+    uint count = is_line ? LINE_BYTES : 1, byte = arena[at];
     state->field += count * byte;
     if (state->field > LONGEST_LENGTH) {
         state->phase = TOKEN_BROKEN;

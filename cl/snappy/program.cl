@@ -6,7 +6,7 @@
 #include "cl/tokens/parse.h"
 #include "cl/tokens/place.h"
 
-KERNEL(snappy_parse, LZ_LANES)
+KERNEL(snappy_parse, TOKEN_LANES)
 {
     local struct parse_memory memory;
     parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);

@@ -1,20 +1,24 @@
 /* Turns a block of tokens into spans and sequence records. One work-group takes the block a tile at a time.
  *
  * Where a token starts depends on all those before it. So each lane first works backwards through its chunk of the
- * tile, and notes for every byte where parsing would leave the chunk if a token started there. One lane then hops
- * from chunk to chunk along those exits, and gives each lane its true entry. That takes the same time whatever the
- * bytes are, which guessing an entry and waiting for the guesses to agree would not. Last, each lane reads its own
- * tokens twice: to count them, and, after a scan, to write their records. Literals stay where they are. */
+ * tile, and notes for every byte where parsing would leave the chunk if a token started there. Hopping from chunk to
+ * chunk along those exits then gives each lane its true entry. That takes a bounded time whatever the bytes are, which
+ * guessing an entry and waiting for the guesses to agree would not. Last, each lane reads its own tokens twice: to
+ * count them, and, after a scan, to write their records. Literals stay where they are. */
 #ifndef THAW_CL_TOKENS_PARSE_H
 #define THAW_CL_TOKENS_PARSE_H
 
+#include "cl/tokens/lanes.h"
 #include "cl/tokens/serial.h"
 
 enum {
-    TOKEN_TILE = LZ_LANES * TOKEN_CHUNK,
+    TOKEN_TILE = TOKEN_LANES * TOKEN_CHUNK,
     TOKEN_QUADS = (TOKEN_TILE + TOKEN_PADDING) / 16,
+    QUADS_PER_LANE = (TOKEN_QUADS + TOKEN_LANES - 1) / TOKEN_LANES,
     NO_ENTRY = 0xFFFF,
-    SCAN_ROW = 8
+    ROW_LANES = 16, /* hops and scans go first along rows of this many chunks, and then over the rows */
+    ROW_BYTES = ROW_LANES * TOKEN_CHUNK,
+    ROWS = TOKEN_LANES / ROW_LANES
 };
 
 struct parse_run {
@@ -26,18 +30,26 @@ struct parse_run {
 
 struct parse_memory {
     uint4 quads[TOKEN_QUADS];
-    uint2 sums[LZ_LANES], row_sums[LZ_LANES / SCAN_ROW]; /* of records and of bytes */
+    uint2 sums[TOKEN_LANES], row_sums[ROWS]; /* of records and of bytes */
     uchar exits[TOKEN_TILE]; /* from the chunk's start; one inside the chunk is a token that guess_next gave up on */
-    ushort entries[LZ_LANES];
-    uint2 taken; /* the same sums, up to the first token that the tile cannot take */
-    uint stop;   /* where that starts */
+    ushort entries[TOKEN_LANES];
+    ushort row_exits[TOKEN_LANES]; /* from each of a row's first bytes */
+    uint2 taken;                   /* the same sums, up to the first token that the tile cannot take */
+    uint stop;                     /* where that starts */
+    uint ran_out;                  /* of tile, and not of room */
     struct parser parser;
 };
 
 INLINE void load_tile(local struct parse_memory *memory, global const uint4 *quads, uint length)
 {
-    for (uint i = LANE; i < TOKEN_QUADS; i += LZ_LANES)
-        memory->quads[i] = i * 16 < length ? quads[i] : (uint4)0;
+    uint4 loaded[QUADS_PER_LANE];
+#pragma unroll
+    for (uint n = 0; n < QUADS_PER_LANE; n++)
+        loaded[n] = (LANE + n * TOKEN_LANES) * 16 < length ? quads[LANE + n * TOKEN_LANES] : (uint4)0;
+#pragma unroll
+    for (uint n = 0; n < QUADS_PER_LANE; n++)
+        if (LANE + n * TOKEN_LANES < TOKEN_QUADS)
+            memory->quads[LANE + n * TOKEN_LANES] = loaded[n];
     memory->entries[LANE] = NO_ENTRY;
 }
 
@@ -58,17 +70,31 @@ INLINE void find_exits(local struct parse_memory *memory, uint length)
     }
 }
 
-INLINE void find_entries(local struct parse_memory *memory, uint at, uint length)
+/* From a token to the first that starts past the row, or past the tile. */
+INLINE uint hop_along_row(local struct parse_memory *memory, uint row, uint at, uint length, bool notes_entries)
 {
-    while (at < length) {
+    for (uint row_end = min((row + 1) * ROW_BYTES, length); at < row_end;) {
         uint chunk = at / TOKEN_CHUNK, start = chunk * TOKEN_CHUNK, end = min(start + TOKEN_CHUNK, length);
-        memory->entries[chunk] = at;
+        if (notes_entries)
+            memory->entries[chunk] = at;
         at = start + memory->exits[at];
         while (at < end) {
             at = read_token((local const uchar *)memory->quads, at, start + TOKEN_CHUNK, length).next;
             at = at < end ? start + memory->exits[at] : at;
         }
     }
+    return at;
+}
+
+/* Tokens are mostly short, so a row is mostly entered at a byte whose exit is known. */
+INLINE void find_entries(local struct parse_memory *memory, uint row, uint at, uint length)
+{
+    for (uint before = 0; before < row; before++) {
+        uint offset = at - before * ROW_BYTES;
+        at = offset < ROW_LANES ? memory->row_exits[before * ROW_LANES + offset]
+                                : hop_along_row(memory, before, at, length, false);
+    }
+    hop_along_row(memory, row, at, length, true);
 }
 
 INLINE uint2 count_tokens(local const struct parse_memory *memory, uint length)
@@ -87,11 +113,12 @@ INLINE uint2 count_tokens(local const struct parse_memory *memory, uint length)
 
 INLINE void scan_row(local struct parse_memory *memory, uint row)
 {
+    local uint2 *sums = memory->sums + row * ROW_LANES;
     uint2 sum = 0;
 #pragma unroll
-    for (uint i = row * SCAN_ROW; i < (row + 1) * SCAN_ROW; i++) {
-        uint2 own = memory->sums[i];
-        memory->sums[i] = sum;
+    for (uint i = 0; i < ROW_LANES; i++) {
+        uint2 own = sums[i];
+        sums[i] = sum;
         sum += own;
     }
     memory->row_sums[row] = sum;
@@ -104,7 +131,7 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
     struct parser parser = memory->parser;
     global uint2 *records = IN_ARENA(uint2, site.records) + parser.records;
     uint2 sum = memory->sums[LANE], most = (uint2)(site.block->record_quota - parser.records, room_in_span(&parser));
-    for (uint row = 0; row < LANE / SCAN_ROW; row++)
+    for (uint row = 0; row < LANE / ROW_LANES; row++)
         sum += memory->row_sums[row];
 
     uint chunk_end = (LANE + 1) * TOKEN_CHUNK;
@@ -114,6 +141,7 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
         if (token.next >= length || size > most.y || sum.x == most.x) {
             memory->taken = sum;
             memory->stop = at;
+            memory->ran_out = token.next >= length;
             break;
         }
         records[sum.x] =
@@ -124,13 +152,18 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
     }
 }
 
+/* A token that the tile's end has cut is left to the next tile, unless it may be too long for any. */
 INLINE void pass_tile(local struct parse_memory *memory, struct site site, uint start)
 {
     struct parser parser = memory->parser;
     parser.at = start + memory->stop;
     parser.records += memory->taken.x;
     parser.size += memory->taken.y;
-    parse_serially(&parser, site);
+    if (memory->ran_out && memory->stop >= TOKEN_TILE - TOKEN_PADDING && parser.input_end - start > TOKEN_TILE)
+        close_span_if_full(&parser, site);
+    else
+        parse_serially(&parser, site);
+    parser.wants_tile &= parser.status == UNFINISHED;
     memory->parser = parser;
 }
 
@@ -145,13 +178,18 @@ INLINE void parse_tile(local struct parse_memory *memory, struct site site)
     find_exits(memory, length);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    find_entries(memory, first, LANE == 0 ? length : 0);
+    uint row = LANE / ROW_LANES;
+    memory->row_exits[LANE] = hop_along_row(memory, row, row * ROW_BYTES + LANE % ROW_LANES, length, false);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (LANE < ROWS)
+        find_entries(memory, LANE, first, length);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     memory->sums[LANE] = count_tokens(memory, length);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (LANE < LZ_LANES / SCAN_ROW)
+    if (LANE < ROWS)
         scan_row(memory, LANE);
     barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -11,7 +11,7 @@ enum {
     TOKEN_ROUND_OUTPUT = 16 << 20,
 
     TOKEN_SPAN_INPUT = 112 << 10, /* a span ends past this, so that a further tile's literals are still in reach */
-    TOKEN_SMALLEST_TILE = 1024
+    TOKEN_SMALLEST_TILE = 1024    /* the least by which a tile and the token after it move on */
 };
 
 /* A place in a block, which may be inside a token. All zero is the block's start. */

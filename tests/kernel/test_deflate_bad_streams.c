@@ -5,7 +5,7 @@
 
 #define SLACK 8 /* after a fault, so that the input does not end first */
 
-static void check_both_ways(struct deflate_cases *cases, const struct engine_under_test *engine)
+static void check_both_ways(struct decode_cases *cases, const struct engine_under_test *engine)
 {
     cases_check_as_items(cases, engine);
     cases_check_as_streams(cases, engine, 2000);
@@ -30,15 +30,18 @@ static struct built_stream between_blocks(void)
     return stream;
 }
 
-static void add_bad(struct deflate_cases *cases, const char *name, struct built_stream stream, enum thaw_status status)
+static void add_bad(struct decode_cases *cases, const char *name, struct built_stream stream, enum thaw_status status)
 {
     append_number(&stream.bytes, 0, SLACK);
-    cases_add(cases, (struct deflate_case){ name, THAW_FORMAT_DEFLATE, stream.bytes, stream.plain, .status = status });
+    /* zlib has one status for every fault in a block. */
+    bool in_block = status == THAW_E_BLOCK || status == THAW_E_HUFFMAN_CODE || status == THAW_E_SEQUENCES;
+    cases_add(cases, (struct decode_case){ name, THAW_FORMAT_DEFLATE, stream.bytes, stream.plain, .status = status,
+                                           .cpu_status = in_block ? THAW_E_CORRUPT : status });
 }
 
 static void bad_block_headers(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct built_stream stream = between_blocks();
     stream_put_bits(&stream, 7, 3);
     add_bad(&cases, "block type 3", stream, THAW_E_BLOCK);
@@ -67,7 +70,7 @@ static void bad_codes(void **state)
         { "too few distance codes", 257, 3, 1, 0, 1, { 1, 2, 0 } },
         { "a single distance code of two bits", 257, 3, 1, 0, 1, { 0, 2, 0 } },
     };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < COUNT_OF(codes); i++) {
         struct built_stream stream = between_blocks();
         stream.lengths['a'] = codes[i].a;
@@ -93,7 +96,7 @@ static void bad_code_lengths(void **state)
         { "a repeat with nothing before it", { 1, 0, 0, 1 }, 1 },
         { "a repeat past the last symbol", { 0, 0, 1, 1 }, 0xFFFF },
     };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
         struct built_stream stream = between_blocks();
         stream_put_bits(&stream, 5, 3 + 14);
@@ -107,7 +110,7 @@ static void bad_code_lengths(void **state)
 
 static void bad_symbols(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (unsigned i = 0; i < 2; i++) {
         struct built_stream stream = valid_start();
         stream_put_symbol(&stream, 286 + i);
@@ -146,15 +149,15 @@ static struct built_stream reach_back(uint32_t past_the_start)
 static void distances_that_reach_too_far(void **state)
 {
     struct memory dictionary = { .base = (uint8_t[10]){ 0 }, .size = 10 };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (uint32_t i = 0; i < 4; i++) {
         struct built_stream stream = reach_back(i % 2 + i / 2 * dictionary.size);
         cases_add(&cases,
-                  (struct deflate_case){ "raw", THAW_FORMAT_DEFLATE, stream.bytes, stream.plain,
-                                         i % 2 ? THAW_E_OFFSET : THAW_OK, .dictionary = i / 2 ? &dictionary : NULL });
+                  (struct decode_case){ "raw", THAW_FORMAT_DEFLATE, stream.bytes, stream.plain,
+                                        i % 2 ? THAW_E_OFFSET : THAW_OK, .dictionary = i / 2 ? &dictionary : NULL });
     }
-    struct deflate_case two = { "into the member before, or a dictionary", THAW_FORMAT_GZIP, .status = THAW_E_OFFSET,
-                                .dictionary = &dictionary };
+    struct decode_case two = { "into the member before, or a dictionary", THAW_FORMAT_GZIP, .status = THAW_E_OFFSET,
+                               .dictionary = &dictionary };
     for (uint32_t i = 0; i < 2; i++) {
         struct built_stream stream = reach_back(i);
         gzip_wrap(&two.input, stream.bytes, stream.plain, 0, 0);
@@ -166,10 +169,10 @@ static void distances_that_reach_too_far(void **state)
     memory_release_attachments(&dictionary);
 }
 
-static struct deflate_case *add_text(struct deflate_cases *cases, const char *name, enum thaw_format format,
-                                     size_t size, enum thaw_status status)
+static struct decode_case *add_text(struct decode_cases *cases, const char *name, enum thaw_format format, size_t size,
+                                    enum thaw_status status)
 {
-    struct deflate_case *added =
+    struct decode_case *added =
         cases_add_compressed(cases, sample_make(SAMPLE_TEXT, size, 1), (struct deflate_coding){ format, .level = 6 });
     added->name = name;
     added->status = status;
@@ -198,7 +201,7 @@ static void damaged_wrappers(void **state)
         { "Adler-32, second sum", THAW_FORMAT_ZLIB, -3, 1, THAW_E_CHECKSUM },
     };
     static const size_t sizes[] = { 0, 3001, 140000 };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < COUNT_OF(faults) * COUNT_OF(sizes); i++) {
         size_t n = i / COUNT_OF(sizes);
         struct sample input =
@@ -210,10 +213,10 @@ static void damaged_wrappers(void **state)
 
 static void checksums_can_be_waived_but_not_sizes(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 3; i++) {
-        struct deflate_case *damaged = add_text(&cases, "no check", i ? THAW_FORMAT_GZIP : THAW_FORMAT_ZLIB, 5000,
-                                                i == 2 ? THAW_E_CONTENT_SIZE : THAW_OK);
+        struct decode_case *damaged = add_text(&cases, "no check", i ? THAW_FORMAT_GZIP : THAW_FORMAT_ZLIB, 5000,
+                                               i == 2 ? THAW_E_CONTENT_SIZE : THAW_OK);
         damaged->input.data[damaged->input.size - (i == 1 ? 8 : 4)] ^= 1;
         damaged->flags = THAW_NO_CHECK;
     }
@@ -222,20 +225,20 @@ static void checksums_can_be_waived_but_not_sizes(void **state)
 
 static void a_bad_member_among_many(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 2; i++) {
         struct sample plain = sample_make(SAMPLE_TEXT, 600000, i), input = bgzf_compress(plain, 30000);
         size_t second = gzip_stated_member_size(input.data, input.size);
         input.data[second - (i ? 8 : 3)] ^= 1;
-        cases_add(&cases, (struct deflate_case){ "BGZF", THAW_FORMAT_GZIP, input, plain,
-                                                 .status = i ? THAW_E_CHECKSUM : THAW_E_CONTENT_SIZE });
+        cases_add(&cases, (struct decode_case){ "BGZF", THAW_FORMAT_GZIP, input, plain,
+                                                .status = i ? THAW_E_CHECKSUM : THAW_E_CONTENT_SIZE });
     }
     check_both_ways(&cases, *state);
 }
 
 static void trailing_data(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (enum thaw_format format = THAW_FORMAT_GZIP; format <= THAW_FORMAT_DEFLATE; format++) {
         sample_append(&add_text(&cases, "text", format, 500, THAW_E_TRAILING_DATA)->input, "more", 4);
         sample_append(&add_text(&cases, "zeros, then more", format, 500, THAW_E_TRAILING_DATA)->input, "\0\0\0x", 4);
@@ -249,7 +252,7 @@ static void trailing_data(void **state)
 static void a_feed_stops_at_the_end_of_the_last_member(void **state)
 {
     const struct engine_under_test *engine = *state;
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct sample *input = &add_text(&cases, "gzip", THAW_FORMAT_GZIP, 500, THAW_OK)->input;
     size_t end = input->size;
     sample_append(input, "\x28\xB5\x2F\xFD and so on", 14);
@@ -268,7 +271,7 @@ static void a_feed_stops_at_the_end_of_the_last_member(void **state)
 
 static void input_cut_at_every_byte(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct built_stream stream = stream_at_random(4, 30, 3);
     struct sample wrapped = { 0 };
     gzip_wrap(&wrapped, stream.bytes, stream.plain, 0x1F, 3);
@@ -277,7 +280,7 @@ static void input_cut_at_every_byte(void **state)
                                stream.bytes };
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         for (size_t size = 0; size < inputs[i].size; size++) {
-            struct deflate_case cut = { "cut", THAW_FORMAT_GZIP + i, .status = THAW_E_TRUNCATED };
+            struct decode_case cut = { "cut", THAW_FORMAT_GZIP + i, .status = THAW_E_TRUNCATED };
             sample_append(&cut.input, inputs[i].data, size);
             sample_append(&cut.plain, stream.plain.data, stream.plain.size);
             cases_add(&cases, cut);
@@ -293,9 +296,9 @@ static void a_missing_or_wrong_dictionary(void **state)
 {
     struct sample right = sample_make(SAMPLE_TEXT, 500, 1);
     struct memory wrong = { .base = right.data, .size = right.size - 1 };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 2; i++) {
-        struct deflate_case *added =
+        struct decode_case *added =
             cases_add_compressed(&cases, sample_make(SAMPLE_TEXT, 500, 2),
                                  (struct deflate_coding){ THAW_FORMAT_ZLIB, 6, .dictionary = &right });
         added->status = i ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;

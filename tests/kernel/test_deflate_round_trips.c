@@ -13,7 +13,7 @@ static enum thaw_format format_number(size_t n)
     return THAW_FORMAT_GZIP + n % 3;
 }
 
-static void check_both_ways(struct deflate_cases *cases, const struct engine_under_test *engine, size_t largest_feed)
+static void check_both_ways(struct decode_cases *cases, const struct engine_under_test *engine, size_t largest_feed)
 {
     cases_check_as_items(cases, engine);
     cases_check_as_streams(cases, engine, largest_feed);
@@ -23,7 +23,7 @@ static void check_both_ways(struct deflate_cases *cases, const struct engine_und
 static void every_level_and_strategy_of_zlib(void **state)
 {
     static const int strategies[] = { Z_DEFAULT_STRATEGY, Z_FILTERED, Z_HUFFMAN_ONLY, Z_RLE, Z_FIXED };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 10 * COUNT_OF(strategies); i++)
         cases_add_compressed(&cases, sample_make((enum sample_kind)(i / 2 % SAMPLE_KINDS), 9000 + 401 * i, i),
                              (struct deflate_coding){ format_number(i), (int)i / 5, strategies[i % 5],
@@ -35,7 +35,7 @@ static void every_level_and_strategy_of_zlib(void **state)
 static void every_level_of_libdeflate_at_awkward_sizes(void **state)
 {
     static const size_t sizes[] = { 0, 1, 2, 3, 4, 5, 127, 128, 131, 1155, 65536, 131072, 131073 };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++)
         cases_add_compressed(&cases, sample_make((enum sample_kind)(i % 7 % SAMPLE_KINDS), sizes[i / 3], i),
                              (struct deflate_coding){ format_number(i), (int)i % 13, .by_libdeflate = true });
@@ -46,7 +46,7 @@ static void every_level_of_libdeflate_at_awkward_sizes(void **state)
 static void every_kind_of_flush(void **state)
 {
     static const int flushes[] = { Z_PARTIAL_FLUSH, Z_SYNC_FLUSH, Z_FULL_FLUSH, Z_BLOCK };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 2 * COUNT_OF(flushes); i++)
         cases_add_compressed(
             &cases, sample_make(SAMPLE_TEXT, i % 2 ? 30000 : 1500, i),
@@ -54,14 +54,14 @@ static void every_kind_of_flush(void **state)
     check_both_ways(&cases, *state, 3000);
 }
 
-static void add_built(struct deflate_cases *cases, struct built_stream stream)
+static void add_built(struct decode_cases *cases, struct built_stream stream)
 {
-    cases_add(cases, (struct deflate_case){ .format = THAW_FORMAT_DEFLATE, stream.bytes, stream.plain });
+    cases_add(cases, (struct decode_case){ .format = THAW_FORMAT_DEFLATE, stream.bytes, stream.plain });
 }
 
 static void codes_of_every_shape(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (unsigned i = 0; i < 12; i++)
         add_built(&cases, stream_at_random(1 + 2 * i, i % 2 ? 2500 : 60, i));
     check_both_ways(&cases, *state, 5000);
@@ -69,9 +69,9 @@ static void codes_of_every_shape(void **state)
 
 static void headers_and_symbols_cut_at_every_byte(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct built_stream stream = stream_at_random(4, 30, 3);
-    struct deflate_case *twice = cases_add(&cases, (struct deflate_case){ .format = THAW_FORMAT_GZIP, .members = 2 });
+    struct decode_case *twice = cases_add(&cases, (struct decode_case){ .format = THAW_FORMAT_GZIP, .members = 2 });
     for (unsigned i = 0; i < 2; i++) {
         gzip_wrap(&twice->input, stream.bytes, stream.plain, i ? 0 : 0x1F, 3);
         sample_append(&twice->plain, stream.plain.data, stream.plain.size);
@@ -84,7 +84,7 @@ static void headers_and_symbols_cut_at_every_byte(void **state)
 /* With 255 codes of eight bits, or with matches of three, a lane that starts at a wrong bit never falls into step. */
 static void codes_that_lanes_cannot_agree_on(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct built_stream even = { 0 }, dense = { 0 };
     uint64_t random = 1;
     memset(even.lengths + 1, 8, BUILT_END_OF_BLOCK);
@@ -108,7 +108,7 @@ static void codes_that_lanes_cannot_agree_on(void **state)
 /* A sequence for every three bytes, and for every two bits, is the most that scratch has to hold. */
 static void the_densest_sequences(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (uint8_t byte = 0; byte < 3; byte++) {
         struct built_stream stream = { 0 };
         stream.lengths[257] = stream.lengths[BUILT_DISTANCES] = 1;
@@ -127,7 +127,7 @@ static void the_densest_sequences(void **state)
 static void long_members_with_the_longest_distances(void **state)
 {
     const struct engine_under_test *engine = *state;
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     struct built_stream stream = { 0 };
     struct sample start = sample_make(SAMPLE_RANDOM, 32 * KIB, 1);
     stream_add_stored(&stream, false, start);
@@ -146,7 +146,7 @@ static void long_members_with_the_longest_distances(void **state)
     check_both_ways(&cases, engine, 200000);
 }
 
-static void add_member(struct deflate_case *to, struct sample plain, int level, unsigned flags, size_t field_size)
+static void add_member(struct decode_case *to, struct sample plain, int level, unsigned flags, size_t field_size)
 {
     struct sample body = deflate_compress(
         plain, (struct deflate_coding){ THAW_FORMAT_DEFLATE, .level = level, .by_libdeflate = level > 0 });
@@ -159,15 +159,15 @@ static void add_member(struct deflate_case *to, struct sample plain, int level, 
 
 static void every_header_field_and_padding(void **state)
 {
-    struct deflate_cases cases = { 0 };
-    struct deflate_case all = { .format = THAW_FORMAT_GZIP }, long_fields = all;
+    struct decode_cases cases = { .reference = deflate_reference };
+    struct decode_case all = { .format = THAW_FORMAT_GZIP }, long_fields = all;
     for (unsigned flags = 0; flags < 32; flags++)
         add_member(&all, sample_make(SAMPLE_TEXT, flags % 5 * 300, flags), 6, flags, flags % 3 * 200);
     cases_add(&cases, all);
     add_member(&long_fields, sample_make(SAMPLE_TEXT, 100, 1), 6, 0x1E, 1100000);
     cases_add(&cases, long_fields);
     for (size_t zeros = 1; zeros < 2 * MIB; zeros = zeros < 9 ? zeros + 1 : zeros * 350) {
-        struct deflate_case padded = { .format = THAW_FORMAT_GZIP };
+        struct decode_case padded = { .format = THAW_FORMAT_GZIP };
         add_member(&padded, sample_make(SAMPLE_TEXT, 70 * (zeros % 5), zeros), 6, 0, 0);
         uint8_t *padding = zeroed(zeros, 1);
         sample_append(&padded.input, padding, zeros);
@@ -180,8 +180,8 @@ static void every_header_field_and_padding(void **state)
 /* Stored after a coded block, where no header shows that the magic numbers are content. */
 static void members_inside_members(void **state)
 {
-    struct deflate_cases cases = { 0 };
-    struct deflate_case inner = { 0 }, outer = { .format = THAW_FORMAT_GZIP };
+    struct decode_cases cases = { .reference = deflate_reference };
+    struct decode_case inner = { 0 }, outer = { .format = THAW_FORMAT_GZIP };
     for (unsigned i = 0; i < 3; i++)
         add_member(&inner, sample_make(SAMPLE_TEXT, 100 * i, i), 6, 0, 0);
     for (unsigned i = 0; i < 20; i++) {
@@ -205,8 +205,8 @@ static void members_inside_members(void **state)
 static void very_many_members_take_few_batches(void **state)
 {
     const struct engine_under_test *engine = *state;
-    struct deflate_cases cases = { 0 };
-    struct deflate_case many = { .format = THAW_FORMAT_GZIP };
+    struct decode_cases cases = { .reference = deflate_reference };
+    struct decode_case many = { .format = THAW_FORMAT_GZIP };
     struct sample text = sample_make(SAMPLE_TEXT, 40, 1);
     struct sample member = deflate_compress(text, (struct deflate_coding){ THAW_FORMAT_GZIP, .level = 6 });
     for (; many.members < 5000; many.members++) {
@@ -222,19 +222,19 @@ static void very_many_members_take_few_batches(void **state)
     free(member.data);
 }
 
-static struct deflate_case *add_bgzf(struct deflate_cases *cases, size_t members, size_t content)
+static struct decode_case *add_bgzf(struct decode_cases *cases, size_t members, size_t content)
 {
     struct sample plain = sample_make(SAMPLE_MIXED, members * content - 7, members);
-    return cases_add(cases, (struct deflate_case){ .format = THAW_FORMAT_GZIP,
-                                                   .input = bgzf_compress(plain, content),
-                                                   .plain = plain,
-                                                   .members = (uint32_t)members + 1 });
+    return cases_add(cases, (struct decode_case){ .format = THAW_FORMAT_GZIP,
+                                                  .input = bgzf_compress(plain, content),
+                                                  .plain = plain,
+                                                  .members = (uint32_t)members + 1 });
 }
 
 static void bgzf_needs_no_pause(void **state)
 {
     const struct engine_under_test *engine = *state;
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     add_bgzf(&cases, 12, BGZF_CONTENT);
     uint64_t batches = service_counter(engine->service, "batches");
     cases_check_as_items(&cases, engine);
@@ -247,7 +247,7 @@ static void bgzf_needs_no_pause(void **state)
 /* To gzip, BGZF's field is an extra field like any other. The members after a false one may be in flight already. */
 static void bgzf_whose_sizes_are_false(void **state)
 {
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (unsigned i = 0; i < 5; i++) {
         struct sample input = add_bgzf(&cases, i < 2 ? 30 : 4, 20000)->input;
         uint8_t *member = input.data + (i % 2 ? gzip_stated_member_size(input.data, input.size) : 0);
@@ -265,7 +265,7 @@ static void preset_dictionaries(void **state)
 {
     struct sample dictionaries[] = { sample_make(SAMPLE_TEXT, 900, 1), sample_make(SAMPLE_RANDOM, 300000, 2) };
     struct memory memories[2] = { 0 };
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (size_t i = 0; i < 12; i++) {
         const struct sample *dictionary = &dictionaries[i / 3 % 2];
         struct sample plain = { 0 }, text = sample_make(SAMPLE_TEXT, i >= 10 ? 300000 : 300 * i, i);
@@ -315,7 +315,7 @@ static void too_little_room_is_not_a_fault_of_the_input(void **state)
 static void floods_of_empty_blocks(void **state)
 {
     const struct engine_under_test *engine = *state;
-    struct deflate_cases cases = { 0 };
+    struct decode_cases cases = { .reference = deflate_reference };
     for (unsigned type = 0; type < 3; type++) {
         struct built_stream stream = { .lengths[BUILT_END_OF_BLOCK] = 1 };
         struct sample last = { (uint8_t *)"end", 3 };

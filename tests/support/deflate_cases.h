@@ -1,50 +1,15 @@
-/* Inputs in Deflate's formats with what has to come of each, and the ways to put them through an engine. */
+/* Cases in Deflate's formats. */
 #ifndef THAW_TEST_DEFLATE_CASES_H
 #define THAW_TEST_DEFLATE_CASES_H
 
-#include "tests/support/check.h"
+#include "tests/support/cases.h"
 #include "tests/support/deflate_streams.h"
-#include "tests/support/service_rig.h"
 
-/* A cmocka group's state. */
-struct engine_under_test {
-    const char *name;
-    enum thaw_engine engine;
-    struct service_settings settings;
-    struct service *service;
-};
-
-/* Runs the tests once for each engine, and returns the number of failures. */
-int run_for_engines(const struct CMUnitTest *tests, size_t test_count, struct engine_under_test *engines, size_t count);
-
-struct deflate_case {
-    const char *name;
-    enum thaw_format format;
-    struct sample input,
-        plain; /* the list's; for a fault, the plain bytes are those that a stream may give before it */
-    enum thaw_status status;
-    uint32_t members; /* 0: one */
-    uint16_t flags;
-    struct memory *dictionary;
-};
-
-/* Zero it to start. */
-struct deflate_cases {
-    VECTOR(struct deflate_case) list;
-};
-
-/* The case may be changed until the next is added. */
-struct deflate_case *cases_add(struct deflate_cases *cases, struct deflate_case added);
-struct deflate_case *cases_add_compressed(struct deflate_cases *cases, struct sample plain,
-                                          struct deflate_coding coding);
-
-/* All as the items of one request; every other one has room to spare. zlib has to agree on which are valid. */
-void cases_check_as_items(const struct deflate_cases *cases, const struct engine_under_test *engine);
-
-/* Each as a stream, in feeds of at most this size, and with rooms of all sizes. */
-void cases_check_as_streams(const struct deflate_cases *cases, const struct engine_under_test *engine,
-                            size_t largest_feed);
-
-void cases_free(struct deflate_cases *cases);
+static inline struct decode_case *cases_add_compressed(struct decode_cases *cases, struct sample plain,
+                                                       struct deflate_coding coding)
+{
+    return cases_add(cases, (struct decode_case){
+                                .format = coding.format, .input = deflate_compress(plain, coding), .plain = plain });
+}
 
 #endif

@@ -1,4 +1,4 @@
-#include "tests/support/deflate_cases.h"
+#include "tests/support/cases.h"
 
 #include "daemon/log.h"
 
@@ -31,7 +31,7 @@ int run_for_engines(const struct CMUnitTest *tests, size_t test_count, struct en
     return failures;
 }
 
-struct deflate_case *cases_add(struct deflate_cases *cases, struct deflate_case added)
+struct decode_case *cases_add(struct decode_cases *cases, struct decode_case added)
 {
     if (!VECTOR_RESERVE(cases->list, 1))
         abort();
@@ -41,14 +41,7 @@ struct deflate_case *cases_add(struct deflate_cases *cases, struct deflate_case 
     return &VECTOR_LAST(cases->list);
 }
 
-struct deflate_case *cases_add_compressed(struct deflate_cases *cases, struct sample plain,
-                                          struct deflate_coding coding)
-{
-    return cases_add(cases, (struct deflate_case){
-                                .format = coding.format, .input = deflate_compress(plain, coding), .plain = plain });
-}
-
-static struct job *add_job(struct order *order, const struct deflate_case *of, struct sample input, uint64_t room,
+static struct job *add_job(struct order *order, const struct decode_case *of, struct sample input, uint64_t room,
                            enum thaw_engine engine)
 {
     struct job *job = order_add(order, input, room);
@@ -59,41 +52,42 @@ static struct job *add_job(struct order *order, const struct deflate_case *of, s
     return job;
 }
 
-/* zlib has one status for every fault in a block. */
-static void check_status(const struct deflate_case *of, uint32_t index, enum thaw_status status,
+static void check_status(const struct decode_case *of, uint32_t index, enum thaw_status status,
                          enum thaw_engine engine)
 {
-    bool in_block = of->status == THAW_E_BLOCK || of->status == THAW_E_HUFFMAN_CODE || of->status == THAW_E_SEQUENCES;
-    enum thaw_status expected = in_block && engine == THAW_ENGINE_CPU ? THAW_E_CORRUPT : of->status;
+    enum thaw_status expected = of->cpu_status && engine == THAW_ENGINE_CPU ? of->cpu_status : of->status;
     if (status != expected)
         fail_msg("%s (%u): status %d, not %d", of->name, index, status, expected);
 }
 
-static void check_with_zlib(const struct deflate_case *of, uint32_t index)
+static void check_with_reference(const struct decode_cases *cases, uint32_t index)
 {
+    const struct decode_case *of = &cases->list.at[index];
     struct sample plain = { zeroed(of->plain.size + SPARE_ROOM, 1), of->plain.size + SPARE_ROOM };
     struct sample dictionary = of->dictionary ? (struct sample){ of->dictionary->base, of->dictionary->size } : plain;
-    if (deflate_reference(of->format, of->input, of->dictionary ? &dictionary : NULL, &plain) !=
+    if (cases->reference(of->format, of->input, of->dictionary ? &dictionary : NULL, &plain) !=
         (of->status == THAW_OK))
-        fail_msg("%s (%u): zlib disagrees", of->name, index);
+        fail_msg("%s (%u): the reference disagrees", of->name, index);
     free(plain.data);
 }
 
-void cases_check_as_items(const struct deflate_cases *cases, const struct engine_under_test *engine)
+void cases_check_as_items(const struct decode_cases *cases, const struct engine_under_test *engine)
 {
     struct order order = { 0 };
     for (uint32_t i = 0; i < cases->list.count; i++) {
-        const struct deflate_case *of = &cases->list.at[i];
+        const struct decode_case *of = &cases->list.at[i];
         add_job(&order, of, of->input, of->plain.size + (i % 2 || of->status ? SPARE_ROOM : 0), engine->engine);
-        if (!(of->flags & THAW_NO_CHECK))
-            check_with_zlib(of, i);
+        if (cases->reference && !(of->flags & THAW_NO_CHECK))
+            check_with_reference(cases, i);
     }
     order_run(&order, engine->service);
     for (uint32_t i = 0; i < cases->list.count; i++) {
-        const struct deflate_case *of = &cases->list.at[i];
+        const struct decode_case *of = &cases->list.at[i];
         const struct job *job = &order.jobs.at[i];
         check_status(of, i, job->status, engine->engine);
         assert_int_equal(job->engine_used, engine->engine);
+        if (of->status == THAW_E_NO_ROOM)
+            continue;
         assert_int_equal(job->size, of->status == THAW_OK ? of->plain.size : 0);
         assert_same_bytes(job->output, of->plain.data, job->size, i);
         if (of->status == THAW_OK)
@@ -102,7 +96,7 @@ void cases_check_as_items(const struct deflate_cases *cases, const struct engine
     order_free(&order);
 }
 
-static void check_as_stream(const struct deflate_case *of, uint32_t index, const struct engine_under_test *engine,
+static void check_as_stream(const struct decode_case *of, uint32_t index, const struct engine_under_test *engine,
                             size_t largest_feed)
 {
     struct feed_context feeds = { 0 };
@@ -122,15 +116,16 @@ static void check_as_stream(const struct deflate_case *of, uint32_t index, const
         assert_in_range(job->size, 0, of->plain.size - produced);
         assert_same_bytes(job->output, of->plain.data + produced, job->size, index);
         status = job->status;
+        bool awaits_format = of->format == THAW_FORMAT_AUTO && feeds.format == THAW_FORMAT_AUTO && job->consumed > 0;
         if (status == THAW_OK && job->room_wanted == 0)
-            assert_int_equal(job->consumed, piece.size);
+            assert_true(job->consumed == piece.size || awaits_format);
         else if (status == THAW_OK)
             assert_true(job->size > 0 || job->room_wanted > room);
         consumed += job->consumed;
         produced += job->size;
         members += job->frames;
         wanted = job->room_wanted;
-        finished = !job->more_input && wanted == 0;
+        finished = !job->more_input && wanted == 0 && job->consumed == piece.size;
         order_free(&order);
     }
     check_status(of, index, status, engine->engine);
@@ -141,14 +136,14 @@ static void check_as_stream(const struct deflate_case *of, uint32_t index, const
     }
 }
 
-void cases_check_as_streams(const struct deflate_cases *cases, const struct engine_under_test *engine,
+void cases_check_as_streams(const struct decode_cases *cases, const struct engine_under_test *engine,
                             size_t largest_feed)
 {
     for (uint32_t i = 0; i < cases->list.count; i++)
         check_as_stream(&cases->list.at[i], i, engine, largest_feed);
 }
 
-void cases_free(struct deflate_cases *cases)
+void cases_free(struct decode_cases *cases)
 {
     for (uint32_t i = 0; i < cases->list.count; i++) {
         free(cases->list.at[i].input.data);
