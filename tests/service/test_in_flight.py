@@ -6,17 +6,14 @@ import random
 import select
 import signal
 import socket
-import struct
+import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Daemon, wait_until
-from wire import (DEVICES, ENDLESS_ROOM, EXPLAIN, KIB, MIB, STATUS, Client, ServerTest, Status, Type, by_id,
-                  decode_inline, endless, feed, load, memfd, message, params, query, region, run_frame, span)
-
-
-def cancel(tag: int) -> bytes:
-    return struct.pack("<Q", tag)
+from wire import (DEVICES, END, ENDLESS_ROOM, EXPLAIN, FINISHED, KIB, MIB, STATUS, Client, ServerTest, Status, Type,
+                  by_id, cancel, decode_inline, endless, feed, load, memfd, message, params, query, region, run_frame,
+                  span)
 
 
 class BusyTest(ServerTest):
@@ -152,6 +149,42 @@ class Stopping(BusyTest):
         self.daemon.process.terminate()
         self.assert_cancelled(client, tag)
         self.assert_ended(client, Status.SHUTDOWN)
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def begin_stream(self, *settings: str) -> tuple[Client, bytes]:
+        """A client in the middle of a frame when the daemon gets SIGTERM, and the rest of that frame."""
+        self.start(*settings)
+        client, other, frame = self.connect(), self.connect(), run_frame(MIB)
+        self.memory = client.share(1, MIB)
+        client.call(Type.OPEN, by_id(1) + params())
+        self.assertEqual(client.call(Type.FEED, feed(1, frame[:-8], span(1, 0, MIB))).progress.produced, 768 * KIB)
+        self.daemon.process.terminate()
+        self.assert_ended(other, Status.SHUTDOWN)
+        return client, frame[-8:]
+
+    def test_an_open_stream_goes_on_to_its_end(self) -> None:
+        client, rest = self.begin_stream()
+        self.assertTrue(client.is_silent(0.5))
+        later = client.share(2, MIB)
+        progress = client.call(Type.FEED, feed(1, rest, span(2, 0, MIB), END)).progress
+        self.assertEqual((progress.status, progress.flags & FINISHED), (Status.OK, FINISHED))
+        self.assertEqual(later[:progress.produced], b"x" * 256 * KIB)
+        self.assert_ended(client, Status.SHUTDOWN)
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def test_closing_or_spoiling_the_last_stream_ends_the_wait(self) -> None:
+        for kind, body in ((Type.CLOSE, by_id(1)), (Type.FEED, feed(1, b"\xff" * 9, span(1, 0, MIB)))):
+            with self.subTest(kind):
+                client, _ = self.begin_stream("drain-time=1000")
+                client.call(kind, body)
+                self.assert_ended(client, Status.SHUTDOWN)
+                self.assertEqual(self.daemon.wait(), 0)
+
+    def test_a_stream_gets_no_more_than_the_drain_time(self) -> None:
+        before = time.monotonic()
+        client, _ = self.begin_stream("drain-time=1")
+        self.assert_ended(client, Status.SHUTDOWN)
+        self.assertGreater(time.monotonic() - before, 0.9)
         self.assertEqual(self.daemon.wait(), 0)
 
     def test_unread_replies_do_not_keep_the_daemon(self) -> None:

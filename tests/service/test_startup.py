@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """thawd's options and configuration, its socket's path, and its life under systemd."""
 
+import grp
 import os
 import re
 import resource
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import PATIENCE, SOURCE, Daemon, program, wait_until
-from wire import MIB, Client
+from wire import ALICE, BOB, MIB, Client, acting_as, needs_root
 
 THAWD = [program("thawd"), "--config", os.devnull, "--device", "none"]
 
@@ -109,6 +110,24 @@ class SocketPath(StartupTest):
         self.assertEqual(stat.S_IMODE(self.socket.stat().st_mode), 0o600)
         self.assertEqual(os.listdir(self.directory), ["thaw.sock"])
 
+    @needs_root
+    def test_a_group_is_let_in_and_others_are_not(self) -> None:
+        self.directory.chmod(0o755)
+        self.spawn([*self.thawd, "--socket-group", str(ALICE)])
+        self.status()
+        self.assertEqual((stat.S_IMODE(self.socket.stat().st_mode), self.socket.stat().st_gid), (0o660, ALICE))
+        with acting_as(ALICE), Client(str(self.socket)) as client:
+            self.assertEqual(client.ask()["users"], 1)
+        with acting_as(BOB), self.assertRaises(PermissionError):
+            Client(str(self.socket))
+
+    def test_a_group_by_name(self) -> None:
+        self.assertEqual(self.run_thawd("--socket-group", "no such"),
+                         (1, 'thawd: error: socket-group: there is no group "no such"\n'))
+        self.spawn([*self.thawd, "--socket-group", grp.getgrgid(os.getgid()).gr_name, "--socket-mode", "0620"])
+        self.status()
+        self.assertEqual((stat.S_IMODE(self.socket.stat().st_mode), self.socket.stat().st_gid), (0o620, os.getgid()))
+
     def test_other_files_are_never_replaced(self) -> None:
         self.socket.write_text("precious")
         self.assertEqual(self.run_thawd("--on-demand"),
@@ -198,6 +217,13 @@ class Systemd(StartupTest):
         process.terminate()
         self.assertEqual((manager.recv(99), process.wait(PATIENCE)), (b"STOPPING=1", 0))
         self.assertCountEqual(os.listdir(self.directory), ["notify", "thaw.sock"])
+
+    def test_the_watchdog_is_fed(self) -> None:
+        manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        manager.bind(str(self.directory / "notify"))
+        manager.settimeout(PATIENCE)
+        self.spawn(self.thawd, env={**os.environ, "NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "100000"})
+        self.assertEqual([manager.recv(99) for _ in range(4)], [b"READY=1", *[b"WATCHDOG=1"] * 3])
 
     def test_the_wrong_kind_of_socket(self) -> None:
         process = self.activate("--datagram")

@@ -20,10 +20,15 @@ from harness import PATIENCE, SOURCE, Daemon, wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
 AUTO, OPENCL, CPU = 0, 1, 2
-STATUS, DEVICES, EXPLAIN = 1, 2, 3
+STATUS, DEVICES, EXPLAIN, METRICS = 1, 2, 3, 4
+NO_CHECK = 1
+ALONE = 1
 END = 1
 BETWEEN_FRAMES, FINISHED = 1, 2
 ENDLESS_ROOM = 8 * MIB
+ALICE, BOB, CAROL = 60001, 60002, 60003
+
+needs_root = unittest.skipUnless(os.geteuid() == 0, "only root can connect as several users")
 
 _CONSTANTS = (SOURCE / "include/thaw/constants.h").read_text(encoding="utf-8")
 Status: Any = IntEnum("Status", {name: int(n) for name, n in re.findall(r"X\((?:E_)?(\w+), (\d+),", _CONSTANTS)})
@@ -46,6 +51,7 @@ class Type(IntEnum):
     WELCOME = 0x8001
     RESULTS = 0x8002
     PROGRESS = 0x8003
+    STARTED = 0x8004
 
 
 class Result(NamedTuple):
@@ -112,6 +118,10 @@ def region(number: int, size: int, kind: int = 0) -> bytes:
     return struct.pack("<IIQ", number, kind, size)
 
 
+def cancel(tag: int) -> bytes:
+    return struct.pack("<Q", tag)
+
+
 def span(number: int, offset: int, size: int, reserved: int = 0) -> bytes:
     return struct.pack("<IIQQ", number, reserved, offset, size)
 
@@ -175,11 +185,30 @@ def memfd(size: int, seals: int = fcntl.F_SEAL_SHRINK, allocate: bool = True) ->
     return fd
 
 
+@contextlib.contextmanager
+def acting_as(user: int) -> Any:
+    """With that number for its group too, and no others."""
+    groups, group = os.getgroups(), os.getegid()
+    os.setgroups([])
+    os.setegid(user)
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+        os.setgroups(groups)
+
+
 class Client:
     def __init__(self, path: str, greet: bool = True) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(PATIENCE)
-        self.socket.connect(path)
+        try:
+            self.socket.connect(path)
+        except OSError:
+            self.socket.close()
+            raise
         self.last_tag = 0
         self.welcome = self.call(Type.HELLO, hello()).body if greet else b""
 
@@ -189,10 +218,10 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.socket.close()
 
-    def send(self, kind: int, body: bytes = b"", fds: Sequence[int] = ()) -> int:
+    def send(self, kind: int, body: bytes = b"", fds: Sequence[int] = (), flags: int = 0) -> int:
         """Returns the tag."""
         self.last_tag += 1
-        data = message(kind, self.last_tag, body)
+        data = message(kind, self.last_tag, body, flags)
         if fds:
             data = data[socket.send_fds(self.socket, [data], fds):]
         if data:
@@ -263,6 +292,12 @@ def holdings(daemon: Daemon) -> tuple[int, int]:
     return descriptors, (process / "maps").read_text().count("memfd:test-region")
 
 
+# The status of a daemon whose only client is the one that asks.
+IDLE = {"clients": 1, "users": 1} | dict.fromkeys((
+    "regions", "region_bytes", "dictionaries", "dictionary_bytes", "streams", "window_bytes", "requests_in_flight",
+    "items_in_flight", "bytes_in_flight", "buffered_bytes"), 0)
+
+
 class ServerTest(unittest.TestCase):
     """Once a test's clients have gone, its daemon must hold nothing more than it did at the start."""
 
@@ -275,12 +310,17 @@ class ServerTest(unittest.TestCase):
     def expect_nothing_held(self, daemon: Daemon, at_start: tuple[int, int]) -> None:
         if daemon.process.returncode is not None:
             return
-        idle = {"clients": 1, "regions": 0, "region_bytes": 0, "dictionaries": 0, "streams": 0, "requests_in_flight": 0}
-        wait_until(lambda: idle.items() <= daemon.status().items(), "the daemon's counts to fall")
+        with Client(daemon.socket) as client:
+            wait_until(lambda: IDLE.items() <= client.ask().items(), "the daemon's counts to fall")
         wait_until(lambda: holdings(daemon) == at_start, "the daemon's descriptors and mappings to go")
 
     def connect(self, greet: bool = True) -> Client:
         return self.enterContext(Client(self.daemon.socket, greet))
+
+    def connect_as(self, user: int, greet: bool = True) -> Client:
+        self.daemon.open_to_all()
+        with acting_as(user):
+            return self.connect(greet)
 
     def assert_ack(self, reply: Reply, status: int, words: str = "") -> None:
         self.assertEqual(Status(reply.status), status, reply.text)
