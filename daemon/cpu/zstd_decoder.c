@@ -60,6 +60,7 @@ static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const 
     *decoder = (struct zstd_decoder){ .state.release = release_decoder,
                                       .context = decoder->context ? decoder->context : ZSTD_createDCtx(),
                                       .past_first_frame = job->feeds && job->feeds->past_first_frame };
+    decoder->state.held = ZSTD_sizeof_DCtx(decoder->context);
     if (decoder->context)
         return decoder;
     free(decoder);
@@ -193,7 +194,11 @@ bool cpu_decode_zstd(struct cpu_workspace *workspace, struct job *job, uint64_t 
         return true;
     }
     job->state = &decoder->state;
+    const uint64_t moved = job->consumed + job->size;
     decode_turn(workspace, decoder, job, budget);
+    /* The library allocates the whole window at once, but its pages are touched only as bytes pass. */
+    decoder->state.held =
+        min_u64(ZSTD_sizeof_DCtx(decoder->context), decoder->state.held + job->consumed + job->size - moved);
 
     bool between_frames = !decoder->in_frame && decoder->header_size == 0;
     if (has_work(decoder, job)) {

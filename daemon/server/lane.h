@@ -56,7 +56,7 @@ void lane_enter(struct user *user, enum lane_id lane, struct ticket *ticket, voi
 /* From then on, a running ticket holds up only its own user. */
 void lane_overstay(struct ticket *ticket);
 
-/* In whatever state it is. */
+/* In whatever state it is. One that has begun is in no list, so a copy will do. */
 void lane_leave(struct ticket *ticket);
 
 #endif

@@ -11,13 +11,17 @@ static void on_overdue(uv_timer_t *timer)
     lane_overstay(timer->data);
 }
 
+/* Its reply goes out before the next one begins, or its client would take the blame for that one. */
 static void end(struct operation *operation)
 {
-    struct replay *replay = (struct replay *)operation;
-    if (replay->ticket.state == TICKET_RUNNING)
-        uv_timer_stop(&operation->connection->server->replay_overdue);
-    lane_leave(&replay->ticket);
+    const struct replay *replay = (struct replay *)operation;
+    struct connection *connection = operation->connection;
+    struct ticket ticket = replay->ticket;
+    if (ticket.state == TICKET_RUNNING)
+        uv_timer_stop(&connection->server->replay_overdue);
     replay->complete(operation);
+    transport_flush(&connection->transport);
+    lane_leave(&ticket);
 }
 
 static void begin(struct ticket *ticket)

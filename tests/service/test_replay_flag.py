@@ -34,7 +34,6 @@ class Alone(ServerTest):
         self.assertEqual(second.call(Type.DECODE, SMALL).results[0].status, Status.OK)  # not flagged, so not held up
         first.send(Type.CANCEL, cancel(long))
         replies = [second.receive() for _ in range(6)]
-        self.assertEqual([reply.tag for reply in replies if reply.type == Type.STARTED], tags)
         self.assertEqual([(reply.type, reply.tag) for reply in replies],
                          [(kind, tag) for tag in tags for kind in (Type.STARTED, Type.RESULTS)])
         self.assertEqual(memory[:], b"x" * KIB)

@@ -296,6 +296,8 @@ static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
         return THAW_E_NO_MEMORY;
     if (walk->carry) {
         walk->carry->cursor = walk->cursor;
+        walk->carry->carry.state.held =
+            min_u64(walk->cursor.frame.window, walk->cursor.frame_bound) + ZSTD_LARGEST_BLOCK;
         walk->slice->between_frames = walk->cursor.phase == BETWEEN_FRAMES && walk->carry->partial.size == 0;
         if (was_in_frame)
             carry_tables(walk);
