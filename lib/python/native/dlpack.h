@@ -7,6 +7,6 @@
 PyObject *dlpack_device(PyObject *view, PyObject *unused);
 
 /* A capsule in DLPack 1.0 if versioned is True, else in the form that came before it. */
-PyObject *dlpack_export(PyObject *view, PyObject *versioned);
+PyObject *dlpack_export(PyObject *object, PyObject *versioned);
 
 #endif

@@ -11,6 +11,7 @@
 
 enum {
     GUESSED_RATIO = 6,
+    PLAUSIBLE_RATIO = 32,
     GROWTH_FACTOR = 4,
     MESSAGE_SIZE = 256
 };
@@ -33,8 +34,10 @@ void item_measure(struct item *item)
     item->header_status = thaw_decoded_size(item->input, item->input_size, item->format, &size, &kind);
     item->result = (struct thaw_result){ .status = THAW_E_NO_ROOM, .size_kind = kind, .size = size };
     item->pending = kind != THAW_SIZE_EXACT || size <= item->limit;
-    bool hinted = kind == THAW_SIZE_UNKNOWN && size > 0 && !item->size_given;
-    item->room = room_for(item, (uint64_t)item->input_size * GUESSED_RATIO, size, hinted ? THAW_SIZE_EXACT : kind);
+    item->hint = kind == THAW_SIZE_UNKNOWN && !item->size_given ? size : 0;
+    /* A file that is cut short ends in a wild hint, so a large one counts only once the guess has proved too small. */
+    bool plausible = item->hint > 0 && item->hint <= (uint64_t)item->input_size * PLAUSIBLE_RATIO;
+    item->room = room_for(item, (uint64_t)item->input_size * GUESSED_RATIO, size, plausible ? THAW_SIZE_EXACT : kind);
 }
 
 /* The daemon may know formats and versions that this library does not. */
@@ -56,7 +59,8 @@ void item_take_result(struct item *item, const struct thaw_result *result)
         item->result = (struct thaw_result){ .status = (uint32_t)item->header_status };
         return;
     }
-    uint64_t room = room_for(item, item->room * GROWTH_FACTOR, result->size, result->size_kind);
+    uint64_t guess = item->hint > item->room ? item->hint : item->room * GROWTH_FACTOR;
+    uint64_t room = room_for(item, guess, result->size, result->size_kind);
     item->pending = room > item->room;
     item->room = room;
 }

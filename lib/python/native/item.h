@@ -11,6 +11,7 @@ struct item {
     uint64_t limit;  /* the lesser of the caller's size and max_size */
     bool size_given; /* and it is the limit */
     int header_status;
+    uint64_t hint; /* what the headers suggest and do not promise, or 0 */
     uint64_t room;
     struct thaw_result result; /* THAW_E_NO_ROOM until it is decoded */
     bool pending;              /* it is to be submitted with this room */

@@ -102,26 +102,32 @@ class Device:
             _call("cuCtxSynchronize")
 
     def create_region(self, connection: _native.Connection, wanted: int) -> _native.Region:
-        size = c_size_t(wanted + -wanted % self._granule.value)
+        size = wanted + -wanted % self._granule.value
+        with contextlib.ExitStack() as undo:
+            with self._current():
+                address, fd = self._allocate(c_size_t(size), undo)
+            try:
+                memory = _Memory()
+                region = _native.import_region(connection, fd, size, self._uuid.raw, self.ordinal, address, memory)
+            finally:
+                os.close(fd)
+            undo.callback(self.synchronize)
+            memory.undo = undo.pop_all()
+        return region
+
+    def _allocate(self, size: c_size_t, undo: contextlib.ExitStack) -> tuple[int, int]:
+        """Returns the address, and a descriptor for the caller to close."""
         handle, address, fd = c_uint64(), c_uint64(), c_int()
-        memory = _Memory()
-        with self._current():
-            _call("cuMemCreate", byref(handle), size, byref(self._properties), _NO_FLAGS)
-            memory.undo.callback(_call, "cuMemRelease", handle)
-            _call("cuMemAddressReserve", byref(address), size, c_size_t(0), c_uint64(0), _NO_FLAGS)
-            memory.undo.callback(_call, "cuMemAddressFree", address, size)
-            _call("cuMemMap", address, size, c_size_t(0), handle, _NO_FLAGS)
-            memory.undo.callback(_call, "cuMemUnmap", address, size)
-            memory.undo.callback(self.synchronize)
-            access = _Access(_LOCATION_DEVICE, self.ordinal, _READ_WRITE)
-            _call("cuMemSetAccess", address, size, byref(access), c_size_t(1))
-            _call("cuMemExportToShareableHandle", byref(fd), handle, _POSIX_FILE_DESCRIPTOR, _NO_FLAGS)
-        try:
-            return _native.import_region(
-                connection, fd.value, size.value, self._uuid.raw, self.ordinal, address.value, memory
-            )
-        finally:
-            os.close(fd.value)
+        _call("cuMemCreate", byref(handle), size, byref(self._properties), _NO_FLAGS)
+        undo.callback(_call, "cuMemRelease", handle)
+        _call("cuMemAddressReserve", byref(address), size, c_size_t(0), c_uint64(0), _NO_FLAGS)
+        undo.callback(_call, "cuMemAddressFree", address, size)
+        _call("cuMemMap", address, size, c_size_t(0), handle, _NO_FLAGS)
+        undo.callback(_call, "cuMemUnmap", address, size)
+        access = _Access(_LOCATION_DEVICE, self.ordinal, _READ_WRITE)
+        _call("cuMemSetAccess", address, size, byref(access), c_size_t(1))
+        _call("cuMemExportToShareableHandle", byref(fd), handle, _POSIX_FILE_DESCRIPTOR, _NO_FLAGS)
+        return address.value, fd.value
 
 
 class _Memory:

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 
 from thaw import _cuda, _native
+from thaw._errors import Error
 from thaw._options import BytesLike, Engine, engine_number
 from thaw._pool import Pool
 
 _DICTIONARIES_KEPT = 16
+
+
+def _create_region(connection: _native.Connection, size: int) -> _native.Region:
+    # The kernel does not refuse shared memory that it lacks: it kills a process.
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > installed:
+        message = f"the call needs {size} bytes of memory, and this machine has {installed}"
+        raise Error(message, _native.E_NO_MEMORY, "NO_MEMORY")
+    return _native.create_region(connection, size)
 
 
 class Session:
@@ -17,7 +28,7 @@ class Session:
 
     def __init__(self, socket: bytes | None, start_daemon: bool, keep_memory: int) -> None:
         self.connection = _native.connect(socket, start_daemon)
-        self.allocate = Pool(functools.partial(_native.create_region, self.connection), keep_memory).allocate
+        self.allocate = Pool(functools.partial(_create_region, self.connection), keep_memory).allocate
         self._keep_memory = keep_memory
         self._cuda_pools: dict[int, Pool] = {}
         self._dictionary = functools.lru_cache(_DICTIONARIES_KEPT)(

@@ -1,6 +1,6 @@
 """Zarr 3's standard zstd and gzip codecs, decoding through thaw. Metadata and writing are Zarr's own.
 
-    zarr.config.set(thaw.zarr.CONFIG)
+`zarr.config.set(thaw.zarr.CONFIG)` chooses them.
 """
 
 from __future__ import annotations
