@@ -61,6 +61,7 @@ struct job {
 
     /* The result. A job that is submitted with a status other than THAW_OK keeps it and is not decoded. */
     uint8_t engine_used;
+    uint8_t format_used; /* enum thaw_format; AUTO until an engine takes it */
     uint8_t size_kind;
     uint16_t status;
     uint64_t size; /* produced; for an item with THAW_E_NO_ROOM, needed */

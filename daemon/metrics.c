@@ -32,7 +32,7 @@ void metrics_destroy(struct metrics *metrics)
 
 static struct tally *tally_of(struct metrics *metrics, const struct job *job)
 {
-    unsigned format = job->format;
+    unsigned format = job->format_used != THAW_FORMAT_AUTO ? job->format_used : job->format;
     if (format >= FORMAT_NUMBERS || job->status == THAW_E_UNKNOWN_FORMAT)
         format = THAW_FORMAT_AUTO;
     return &metrics->tallies[format][job->engine_used];

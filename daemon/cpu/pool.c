@@ -40,6 +40,7 @@ static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t bu
 #define CPU_DECODER_OF(name) cpu_decode_##name,
     static cpu_decoder *const decoders[] = { FORMAT_LIST(CPU_DECODER_OF) };
     size_t format = format_index_of(job);
+    job->format_used = formats[format]->id;
     bool done = decoders[format](workspace, job, budget);
     if (job->state)
         job->state->format = format;

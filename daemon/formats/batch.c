@@ -92,6 +92,7 @@ struct slice *batch_add(struct batch *batch, struct job *job)
     *slice = (struct slice){ .job = job, .carry = carry, .format = (uint8_t)format };
     batch->timed |= job->flags & THAW_TIMED;
     job->engine_used = THAW_ENGINE_OPENCL;
+    job->format_used = formats[format]->id;
 
     if (atomic_load(&job->request->cancelled) || (carry && atomic_load(&carry->failed))) {
         slice->status = THAW_E_CANCELLED; /* an earlier slice's fault lands first, and stands */

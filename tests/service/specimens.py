@@ -2,16 +2,21 @@
 
 import functools
 import gzip
+import itertools
 import struct
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy
-import openzl.ext as zl
 import pyarrow
+from harness import SOURCE
 from wire import compress, sample
+
+sys.path.append(str(SOURCE / "tests/support"))
+
+from openzl_graphs import random_case
 
 FORMAT_NUMBERS = {name: number for number, name in enumerate(
     ("zstd", "openzl", "lz4", "lz4-block", "snappy", "snappy-framed", "gzip", "zlib", "deflate"), 1)}
@@ -54,25 +59,11 @@ def snappy_framed(content: bytes) -> bytes:
     return b"".join(chunks)
 
 
-def by_openzl(values: numpy.ndarray, graph: zl.graphs.Graph, *nodes: zl.nodes.Node) -> Specimen:
-    compressor, context = zl.Compressor(), zl.CCtx()
-    start = graph(compressor)
-    for node in reversed(nodes):
-        start = node(compressor, start)
-    compressor.select_starting_graph(start)
-    context.ref_compressor(compressor)
-    context.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
-    kind = zl.Type.Serial if values.itemsize == 1 else zl.Type.Numeric
-    return Specimen("openzl", context.compress([zl.Input(kind, values)]), values.tobytes())
-
-
-def openzl_specimens(content: bytes) -> Iterator[Specimen]:
-    letters = numpy.frombuffer(content, numpy.uint8)
-    for graph in (zl.graphs.Compress, zl.graphs.Huffman, zl.graphs.Fse, zl.graphs.Flatpack, zl.graphs.Store):
-        yield by_openzl(letters, graph())
-    sums = letters[::4].cumsum(dtype=numpy.uint32)
-    yield by_openzl(sums, zl.graphs.FieldLz(), zl.nodes.DeltaInt())
-    yield by_openzl(sums, zl.graphs.Bitpack(), zl.nodes.DeltaInt(), zl.nodes.Zigzag(), zl.nodes.RangePack())
+def openzl_specimens(count: int, size: int, checksums: bool | None = None) -> Iterator[Specimen]:
+    """Random graphs over random columns, of up to this many bytes either way."""
+    cases = (random_case(seed, checksums=checksums) for seed in itertools.count(size))
+    fitting = (case for case in cases if 0 < len(case.plain) <= size >= len(case.frame))
+    return (Specimen("openzl", case.frame, case.plain) for case in itertools.islice(fitting, count))
 
 
 def with_dictionary(content: bytes, dictionary: bytes) -> Iterator[Specimen]:
@@ -85,7 +76,7 @@ def with_dictionary(content: bytes, dictionary: bytes) -> Iterator[Specimen]:
 
 @functools.cache
 def specimens(size: int) -> list[Specimen]:
-    """Each holds about this many bytes, in one frame."""
+    """Each holds at most this many bytes, in one frame."""
     content = sample(size)
     frames = [("zstd", compress(content)), ("zstd", compress(content, "-19", "--no-check", "--no-content-size")),
               ("lz4", by_arrow("lz4", content)), ("lz4-block", by_arrow("lz4_raw", content)),
@@ -93,5 +84,5 @@ def specimens(size: int) -> list[Specimen]:
               ("gzip", gzip.compress(content, mtime=0)), ("zlib", by_zlib(content)),
               ("deflate", by_zlib(content, wbits=-15)), ("deflate", by_zlib(content, wbits=-15, level=0)),
               ("deflate", by_zlib(content, wbits=-15, strategy=zlib.Z_FIXED))]
-    return [*(Specimen(name, frame, content) for name, frame in frames), *openzl_specimens(content),
+    return [*(Specimen(name, frame, content) for name, frame in frames), *openzl_specimens(4, size),
             *with_dictionary(content, content[:size // 3])]
