@@ -145,6 +145,7 @@ kernels = $(kernel_programs) \
 	cl/snappy/rules.h \
 	cl/snappy/tokens.h \
 	cl/tokens/check.h \
+	cl/tokens/lanes.h \
 	cl/tokens/parse.h \
 	cl/tokens/place.h \
 	cl/tokens/serial.h \
@@ -472,15 +473,18 @@ deb: dist
 
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES = \
+	tests/support/cases.c tests/support/cases.h \
 	tests/support/check.h \
-	tests/support/deflate_cases.c tests/support/deflate_cases.h \
+	tests/support/deflate_cases.h \
 	tests/support/deflate_streams.c tests/support/deflate_streams.h \
 	tests/support/device_rig.c tests/support/device_rig.h \
 	tests/support/encoders.c tests/support/encoders.h \
 	tests/support/fixture.c tests/support/fixture.h \
 	tests/support/frames.c tests/support/frames.h \
+	tests/support/mutants.c tests/support/mutants.h \
 	tests/support/samples.c tests/support/samples.h \
 	tests/support/service_rig.c tests/support/service_rig.h \
+	tests/support/token_streams.c tests/support/token_streams.h \
 	tests/support/toy_plans.c tests/support/toy_plans.h
 
 # Each program is built from the one file of its name.
@@ -495,10 +499,13 @@ c_tests = \
 	tests/kernel/test_execution \
 	tests/kernel/test_mutations \
 	tests/kernel/test_round_trips \
+	tests/kernel/test_token_bad_input \
+	tests/kernel/test_token_round_trips \
 	tests/kernel/test_verdicts \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
 	tests/service/test_library_memory \
+	tests/service/test_library_recovery \
 	tests/service/test_library_sharing \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
@@ -519,10 +526,18 @@ python_tests = \
 	tests/service/test_device_regions.py \
 	tests/service/test_in_flight.py \
 	tests/service/test_library_interface.py \
+	tests/service/test_limits.py \
+	tests/service/test_metrics.py \
 	tests/service/test_protocol.py \
+	tests/service/test_python_cuda.py \
+	tests/service/test_python_decode.py \
+	tests/service/test_python_file.py \
 	tests/service/test_python_install.py \
+	tests/service/test_python_parquet.py \
 	tests/service/test_python_sharing.py \
+	tests/service/test_python_zarr.py \
 	tests/service/test_regions.py \
+	tests/service/test_replay_flag.py \
 	tests/service/test_startup.py \
 	tests/service/test_thaw.py \
 	tests/service/test_thawctl.py \
@@ -572,7 +587,7 @@ check_PROGRAMS += device_region
 device_region_SOURCES = \
 	tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h \
 	tests/bench/device_region/main.c
-device_region_LDADD = libworkload.a libcli.a libclient.la $(CODEC_LIBS) -ldl -lm
+device_region_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
 
 # Preloaded into thawd, to fail its calls. It comes before a sanitizer's runtime, and so is built without CFLAGS.
 faults_sources = \
