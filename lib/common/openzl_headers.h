@@ -24,6 +24,13 @@ enum {
     OPENZL_LENGTH_BYTES = 4 /* of a string */
 };
 
+/* thaw's own limits on a chunk. */
+enum {
+    OPENZL_SCRATCH_MULTIPLE = 128, /* of its output; a table of empty fields takes some 90 */
+    OPENZL_DEEPEST_GRAPH = 128,    /* in nodes that launch kernels */
+    OPENZL_MOST_PAUSES = 32
+};
+
 struct openzl_frame_header {
     uint32_t size; /* of the header */
     uint32_t version;

@@ -110,7 +110,7 @@ static void plan_node(struct chunk *chunk, uint32_t index)
     for (uint32_t i = 0; i < node.input_count; i++)
         depth = (uint32_t)max_u64(depth, node.in[i].depth);
     bool launches = chunk->plan->runs.count > runs_before;
-    if (node.waits || !require(&node, depth + launches <= DEEPEST_GRAPH, THAW_E_TOO_DEEP))
+    if (node.waits || !require(&node, depth + launches <= OPENZL_DEEPEST_GRAPH, THAW_E_TOO_DEEP))
         return;
     if (!launches)
         add_aliasing_run(&node);

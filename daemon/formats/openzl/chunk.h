@@ -4,17 +4,11 @@
 
 #include "daemon/formats/openzl/planner.h"
 
-enum {
-    SCRATCH_MULTIPLE = 128, /* a table of empty fields takes some 90 */
-    DEEPEST_GRAPH = 128,    /* in nodes that launch kernels */
-    MOST_PAUSES = 32        /* for one chunk */
-};
-
 #define LEAST_SCRATCH_ALLOWED (4 * MIB)
 
 static inline uint64_t scratch_allowed_for(uint64_t output)
 {
-    return LEAST_SCRATCH_ALLOWED + SCRATCH_MULTIPLE * min_u64(output, UINT32_MAX);
+    return LEAST_SCRATCH_ALLOWED + OPENZL_SCRATCH_MULTIPLE * min_u64(output, UINT32_MAX);
 }
 
 /* All that a planner holds at some moment. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define MOST_ITEM_OUTPUTS 65536
+#define NODES_SCANNED_PER_BLOCK 16 /* stepping over a node is that much less work than planning it */
 
 struct walk {
     struct openzl_planner *planner;
@@ -43,11 +44,6 @@ static enum thaw_status gather(struct walk *walk, uint64_t needed)
     if (walk->job->more_input && needed > walk->job->max_window)
         return THAW_E_WINDOW;
     return held_gather(&walk->carry->held, walk->job, walk->cursor.position, &walk->stopped);
-}
-
-static void complete_unit(struct walk *walk, uint64_t size)
-{
-    held_complete(&walk->carry->held, size);
 }
 
 static struct openzl_part *add_part(struct walk *walk, struct openzl_part part)
@@ -105,7 +101,7 @@ static enum thaw_status walk_frame_header(struct walk *walk)
     if (!header_check_holds(walk->job, &cursor->frame, source.bytes))
         return THAW_E_CHECKSUM;
     status = bundle_admit(walk->job, &cursor->frame, &walk->detail);
-    complete_unit(walk, cursor->frame.size);
+    held_complete(&walk->carry->held, cursor->frame.size);
     cursor->position += cursor->frame.size;
     cursor->in_frame = cursor->past_first_frame = true;
     walk->budget->used.blocks += cursor->frame.output_count;
@@ -137,8 +133,11 @@ static enum thaw_status place_whole_frame(struct walk *walk)
         if (status != THAW_OK)
             return status == THAW_E_TRUNCATED ? gather(walk, outputs->scanned + chunk.size) : status;
         outputs->scanned += chunk.size;
+        walk->budget->used.blocks += 1 + chunk.node_count / NODES_SCANNED_PER_BLOCK;
+        if (budget_is_spent(walk->budget, false) && source.size - outputs->scanned > 1)
+            return THAW_OK;
     }
-    complete_unit(walk, outputs->scanned + 1);
+    held_complete(&walk->carry->held, outputs->scanned + 1);
     if (stops_for_room(walk, outputs->left))
         return THAW_OK;
     outputs->at = walk->carry->promised;
@@ -187,7 +186,7 @@ static bool try_chunk(struct walk *walk, struct chunk *chunk, struct openzl_part
     plan_chunk(chunk);
     if (chunk->status != THAW_OK || (walk->slice->pauses && !chunk->waits))
         return false;
-    if (chunk->waits && !walk->slice->pauses && walk->carry->pauses >= MOST_PAUSES)
+    if (chunk->waits && !walk->slice->pauses && walk->carry->pauses >= OPENZL_MOST_PAUSES)
         chunk->status = THAW_E_TOO_DEEP;
     if (!outputs->placed && !chunk->waits)
         outputs->at = walk->carry->promised - outputs->list.at->size;
@@ -261,7 +260,7 @@ static enum thaw_status walk_chunk(struct walk *walk)
     enum thaw_status status = openzl_read_chunk_header(source.bytes, source.size, chunk.frame, &chunk.header);
     if (status != THAW_OK)
         return status == THAW_E_TRUNCATED && !outputs->placed ? gather(walk, chunk.header.size) : status;
-    complete_unit(walk, chunk.header.size);
+    held_complete(&walk->carry->held, chunk.header.size);
     status = admit_memory(walk, chunk.header.size);
     return status == THAW_OK && !walk->full ? add_chunk(walk, &chunk) : status;
 }
