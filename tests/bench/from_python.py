@@ -27,7 +27,7 @@ import zarr.core.codec_pipeline
 MIB = 1 << 20
 CORES = len(os.sched_getaffinity(0))
 ZSTD = zarr.codecs.ZstdCodec(level=3)
-ARRAYS = [("zstd", ZSTD, 64 << 10), ("zstd", ZSTD, MIB), ("gzip", zarr.codecs.GzipCodec(level=5), MIB)]
+ARRAYS = [("zstd", ZSTD, 256 << 10), ("zstd", ZSTD, MIB), ("gzip", zarr.codecs.GzipCodec(level=5), MIB)]
 READERS: dict[str, dict[str, object]] = {
     "stock": {},
     "stock, batches of 32": {"codec_pipeline.batch_size": 32},
