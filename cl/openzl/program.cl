@@ -6,6 +6,7 @@
 #include "cl/openzl/field_lz.cl"
 #include "cl/openzl/floats.cl"
 #include "cl/openzl/gates.cl"
+#include "cl/openzl/lz4.cl"
 #include "cl/openzl/numbers.cl"
 #include "cl/openzl/pivco.cl"
 #include "cl/openzl/records.cl"

@@ -68,6 +68,7 @@ static const struct codec codecs[] = {
              .extra_outputs = ANY_OUTPUTS },
     [60] = { "parse_int", OLDEST, plan_parse_int, .fixed = { NUM(8) } },
     [61] = { "interleave_string", OLDEST, plan_interleave_string, .fixed = { STRING }, .extra_outputs = ANY_OUTPUTS },
+    [62] = { "lz4", 23, plan_lz4, .fixed = { SERIAL } },
     [63] = { "bit_split", 24, plan_bit_split, .variable = NUMBERS },
     [64] = { "partition", 24, plan_partition, .fixed = { NUM(1), SERIAL } },
     [65] = { "mux_lengths", 24, plan_mux_lengths, .fixed = { SERIAL, NUMBERS }, .extra_outputs = 1 },

@@ -65,6 +65,9 @@ codec_planner plan_huffman, plan_huffman_struct, plan_fse, plan_fse_ncount, plan
 /* codecs/lz.c */
 codec_planner plan_lz, plan_field_lz, plan_mux_lengths;
 
+/* codecs/lz4.c */
+codec_planner plan_lz4;
+
 /* embedded.c */
 codec_planner plan_zstd;
 

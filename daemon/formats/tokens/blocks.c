@@ -17,20 +17,6 @@ struct remainder {
     enum thaw_status if_full;
 };
 
-uint32_t token_set_quotas(enum thaw_format format, struct token_block *block)
-{
-    uint32_t rounds = 1 + (block->size - (block->size > 0)) / TOKEN_ROUND_INPUT +
-                      (block->bound - (block->bound > 0)) / TOKEN_ROUND_OUTPUT;
-    block->span_quota =
-        (block->bound - (block->bound > 0)) / (1u << LZ_SPAN_BITS) + block->size / TOKEN_SPAN_INPUT + rounds;
-
-    /* A token between tiles may take two records, and so may one that a span's end cuts. */
-    uint32_t shortest_token = block->flags & TOKEN_STORED ? LZ_MOST_SCATTERED : token_format_is_lz4(format) ? 3 : 2;
-    uint64_t records = block->size / shortest_token + block->size / TOKEN_SMALLEST_TILE + 4 * (block->span_quota + 1);
-    block->record_quota = (uint32_t)min_u64(records, block->bound);
-    return rounds;
-}
-
 static uint64_t scratch_of(const struct token_block *block)
 {
     return (uint64_t)block->record_quota * LZ_SEQUENCE_BYTES + block->span_quota * sizeof(struct lz_span) +

@@ -7,9 +7,9 @@
 #ifndef THAW_TOKEN_PLANNER_H
 #define THAW_TOKEN_PLANNER_H
 
-#include "cl/tokens/tables.h"
 #include "daemon/formats/lz_resident.h"
 #include "daemon/formats/parts.h"
+#include "daemon/formats/tokens/parsing.h"
 #include "daemon/formats/tokens/reader.h"
 #include "daemon/formats/uploads.h"
 
@@ -105,19 +105,6 @@ enum thaw_status token_add_block(struct token_walk *walk, const struct token_uni
 
 /* Moves the job on by what its last piece did. */
 void token_take_answer(struct token_walk *walk, const struct token_result *answer);
-
-/* Gives a block that has its size, bound and flags the scratch that no input can exceed. Returns its rounds. */
-uint32_t token_set_quotas(enum thaw_format format, struct token_block *block);
-
-/* The streams that a batch's parsing reads and writes. */
-struct token_streams {
-    stream_index blocks, slices, results;
-    struct lz_streams lz;
-};
-
-/* Adds the runs that parse and place blocks. */
-void token_add_parsing(struct plan *plan, enum thaw_format format, const struct token_streams *streams, uint32_t blocks,
-                       uint32_t slices, uint32_t rounds);
 
 void token_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
 enum thaw_status token_resume(struct planner *base, struct slice *slice, struct residency *residency);

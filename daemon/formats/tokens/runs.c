@@ -8,16 +8,13 @@
 #include <stdlib.h>
 
 struct transforms {
-    struct transform parse, place, check;
+    struct transform place, check;
 };
 
 static const struct transforms *transforms_of(enum thaw_format format)
 {
-    static const struct transforms lz4 = { { "parse", KERNEL_LZ4_PARSE, NULL },
-                                           { "place", KERNEL_LZ4_PLACE, NULL },
-                                           { "check", KERNEL_LZ4_CHECK, NULL } };
-    static const struct transforms snappy = { { "parse", KERNEL_SNAPPY_PARSE, NULL },
-                                              { "place", KERNEL_SNAPPY_PLACE, NULL },
+    static const struct transforms lz4 = { { "place", KERNEL_LZ4_PLACE, NULL }, { "check", KERNEL_LZ4_CHECK, NULL } };
+    static const struct transforms snappy = { { "place", KERNEL_SNAPPY_PLACE, NULL },
                                               { "check", KERNEL_SNAPPY_CHECK, NULL } };
     return token_format_is_lz4(format) ? &lz4 : &snappy;
 }
@@ -60,19 +57,6 @@ static void prefetch(const uint8_t *input, uint64_t size)
     (void)size;
 }
 
-void token_add_parsing(struct plan *plan, enum thaw_format format, const struct token_streams *streams, uint32_t blocks,
-                       uint32_t slices, uint32_t rounds)
-{
-    const struct transforms *transforms = transforms_of(format);
-    struct token_streams s = *streams;
-    for (uint32_t round = 0; round < rounds; round++)
-        plan_add_run(plan, (struct run){ &transforms->parse, WHOLE_BATCH, blocks, 1, .parameters = { round } },
-                     STREAMS(s.blocks, s.lz.input, s.results), STREAMS(s.results, s.lz.spans, s.lz.sequences));
-    plan_add_run(plan, (struct run){ .transform = &transforms->place, .items = slices },
-                 STREAMS(s.slices, s.blocks, s.lz.frames, s.results, s.lz.spans),
-                 STREAMS(s.lz.spans, s.lz.progress, s.lz.output));
-}
-
 static void report(struct plan *plan, stream_index stream, void *into)
 {
     if (plan->incomplete)
@@ -101,25 +85,30 @@ static void seal(struct planner *base, struct plan *plan)
                         !VECTOR_RESERVE(planner->progress, planner->lz.frames.count) ||
                         !VECTOR_RESERVE(planner->verdicts, planner->checks.count);
 
-    struct token_streams streams;
-    struct lz_streams *lz = &streams.lz;
-    lz->input = lz->literals = uploads_add_stream(&planner->input, plan);
-    streams.blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
-    streams.slices = ADD_TABLE(plan, "slices", planner->slices, true);
-    streams.results = add_scratch(plan, "parsed blocks", shape_of_table(sizeof(struct token_result), block_count));
-    lz->sequences =
+    struct lz_streams lz;
+    struct token_parsing parsing = { planner->format, block_count, .rounds = planner->rounds };
+    parsing.input = lz.input = lz.literals = uploads_add_stream(&planner->input, plan);
+    parsing.blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
+    parsing.results = add_scratch(plan, "parsed blocks", shape_of_table(sizeof(struct token_result), block_count));
+    parsing.records = lz.sequences =
         add_scratch(plan, "sequences", (struct shape){ THAW_OUTPUT_STRUCT, LZ_SEQUENCE_BYTES, planner->records, true });
-    lz_add_streams(&planner->lz, plan, planner->spans, lz);
-    lz->output = base->output = plan_deliver(
+    lz_add_streams(&planner->lz, plan, planner->spans, &lz);
+    parsing.spans = lz.spans;
+    lz.output = base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
-    report(plan, lz->progress, planner->progress.at);
+    report(plan, lz.progress, planner->progress.at);
     if (planner->has_pieces)
-        report(plan, streams.results, planner->results.at);
+        report(plan, parsing.results, planner->results.at);
 
-    token_add_parsing(plan, planner->format, &streams, block_count, planner->slices.count, planner->rounds);
-    lz_add_runs(&planner->lz, plan, lz);
+    token_add_parsing(plan, WHOLE_BATCH, &parsing);
+    stream_index slices = ADD_TABLE(plan, "slices", planner->slices, true);
+    plan_add_run(plan,
+                 (struct run){ .transform = &transforms_of(planner->format)->place, .items = planner->slices.count },
+                 STREAMS(slices, parsing.blocks, lz.frames, parsing.results, lz.spans),
+                 STREAMS(lz.spans, lz.progress, lz.output));
+    lz_add_runs(&planner->lz, plan, &lz);
     if (planner->checks.count > 0)
-        add_checks(planner, plan, lz);
+        add_checks(planner, plan, &lz);
 }
 
 const struct planner_class token_planner_class = {
