@@ -1,0 +1,246 @@
+#!/usr/bin/env python3
+"""One client decodes marked data while another misbehaves. No mark reaches the second, and the first is never wrong.
+
+Both are one user's, since only a user's own clients are sure to share batches.
+"""
+
+import contextlib
+import gzip
+import itertools
+import random
+import struct
+import threading
+import unittest
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy
+import openzl.ext as zl
+from harness import PATIENCE, Daemon
+from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_openzl, by_zlib, snappy_framed, with_dictionary
+from wire import (CPU, END, KIB, MIB, NO_CHECK, OPENCL, Client, Result, Status, Type, by_id, cancel, compress, decode,
+                  feed, load, params, sample, span)
+
+MARK = bytes.fromhex("e19cf38db7")
+GUARD, GAP = b"\x5a", 13
+SIZE = 12 * KIB
+DAMAGES = 60  # of each of the second client's frames
+FOREIGN = 77  # the id of the first client's region, dictionary and stream
+
+
+def in_openzl(content: bytes) -> list[bytes]:
+    letters, words = numpy.frombuffer(content, numpy.uint8), numpy.frombuffer(content, numpy.uint32)
+    return [*(by_openzl(letters, graph()).frame for graph in (zl.graphs.Compress, zl.graphs.Huffman, zl.graphs.Store)),
+            by_openzl(words, zl.graphs.FieldLz(), zl.nodes.DeltaInt()).frame]
+
+
+ENCODERS: dict[str, Callable[[bytes], list[bytes]]] = {
+    "zstd": lambda content: [compress(content), compress(content, "-19", "--no-content-size", "--zstd=wlog=11")],
+    "openzl": in_openzl,
+    "lz4": lambda content: [by_arrow("lz4", content)],
+    "lz4-block": lambda content: [by_arrow("lz4_raw", content)],
+    "snappy": lambda content: [by_arrow("snappy", content)],
+    "snappy-framed": lambda content: [snappy_framed(content)],
+    "gzip": lambda content: [gzip.compress(content, level, mtime=0) for level in (0, 6)],
+    "zlib": lambda content: [by_zlib(content)],
+    "deflate": lambda content: [by_zlib(content, wbits=-15)],
+}
+
+
+def marked(size: int) -> bytes:
+    """Any 12 bytes of it hold a whole mark."""
+    chooser = random.Random(size)
+    return b"".join(MARK + chooser.randbytes(3) for _ in range(size // 8))
+
+
+def encode(content: bytes, formats: Sequence[str]) -> list[Specimen]:
+    plain = [Specimen(name, frame, content) for name in formats for frame in ENCODERS[name](content)]
+    return plain + [each for each in with_dictionary(content, content[:SIZE // 2]) if each.format in formats]
+
+
+def damage(frame: bytes, chooser: random.Random) -> bytes:
+    damaged = bytearray(frame)
+    for _ in range(chooser.choice((1, 1, 2, 8))):
+        at = chooser.choice((chooser.randrange(len(frame)), chooser.randrange(min(40, len(frame)))))
+        damaged[at] = chooser.choice((damaged[at] ^ 1 << chooser.randrange(8), 0, 255))
+    return bytes(damaged[:chooser.choice((len(frame),) * 5 + (chooser.randrange(len(frame)),))])
+
+
+class Item(NamedTuple):
+    frame: bytes
+    room: int
+    options: bytes
+
+
+class Party:
+    """A client with one region for input and output, and one dictionary, both with the same id."""
+
+    def __init__(self, client: Client, number: int, engine: int, dictionary: bytes) -> None:
+        self.client, self.number, self.engine = client, number, engine
+        client.socket.settimeout(10 * PATIENCE)  # kernels may have to be built
+        self.memory = client.share(number, 64 * MIB)
+        client.call(Type.LOAD, load(number, dictionary))
+
+    def options(self, specimen: Specimen, flags: int = 0) -> bytes:
+        return params(FORMAT_NUMBERS[specimen.format], self.engine, flags, self.number if specimen.dictionary else 0)
+
+    def decode(self, items: Sequence[Item]) -> list[tuple[Result, bytes]]:
+        """Each item's result and its whole room. The input lies at the region's start."""
+        inputs = [0, *itertools.accumulate(len(item.frame) for item in items)]
+        outputs = [*itertools.accumulate((item.room + GAP for item in items), initial=inputs[-1] + GAP)]
+        self.memory[:outputs[-1]] = b"".join(item.frame for item in items).ljust(outputs[-1], GUARD)
+        results = self.client.call(Type.DECODE, decode([
+            span(self.number, at, len(item.frame)) + span(self.number, to, item.room) + item.options
+            for item, at, to in zip(items, inputs, outputs, strict=False)])).results
+        if {self.memory[end - GAP:end] for end in outputs} != {GUARD * GAP}:
+            raise AssertionError("a byte outside the output ranges was written")
+        return [(result, self.memory[at:at + item.room])
+                for result, item, at in zip(results, items, outputs, strict=False)]
+
+    def stream(self, frame: bytes, options: bytes) -> tuple[int, bytes]:
+        """In two pieces, so that the second has a history. Returns the status and the output."""
+        self.client.call(Type.OPEN, by_id(self.number) + options)
+        output, room = b"", span(self.number, 0, 8 * MIB)
+        for piece, flags in ((frame[:len(frame) // 2], 0), (frame[len(frame) // 2:], END)):
+            progress = self.client.call(Type.FEED, feed(self.number, piece, room, flags)).progress
+            output += self.memory[:progress.produced]
+        self.client.call(Type.CLOSE, by_id(self.number))
+        return progress.status, output
+
+
+class Canary:
+    engine: int
+
+    def setUp(self) -> None:
+        self.daemon = self.enterContext(Daemon("--batch-delay=5", *["--device=none"] * (self.engine == CPU)))
+        clients = [self.enterContext(Client(self.daemon.socket)) for _ in range(2)]
+        (known,) = struct.unpack_from("<Q", clients[0].welcome, 16)
+        formats = [name for name, number in FORMAT_NUMBERS.items() if known >> number & 1]
+        self.assertEqual(len(formats), known.bit_count(), "the daemon has a format that this test lacks")
+        formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
+        self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
+        self.first = Party(clients[0], FOREIGN, self.engine, marked(SIZE)[:SIZE // 2])
+        self.second = Party(clients[1], 1, self.engine, sample(SIZE)[:SIZE // 2])
+
+    def decode_secrets(self) -> None:
+        items = [Item(secret.frame, SIZE, self.first.options(secret)) for secret in self.secrets] * 10
+        for result, output in self.first.decode(items):
+            self.assertEqual((result.status, result.engine, result.size), (Status.OK, self.engine, SIZE))
+            self.assertTrue(output == self.secrets[0].content)
+
+    def stream_secrets(self) -> None:
+        for secret in self.secrets:
+            self.assertTrue(self.first.stream(secret.frame, self.first.options(secret)) == (Status.OK, secret.content),
+                            secret.format)
+
+    @contextlib.contextmanager
+    def repeating(self, *actions: Callable[[], None]) -> Iterator[None]:
+        """Each goes on, on a thread of its own, until the block ends."""
+        over = threading.Event()
+
+        def repeat(action: Callable[[], None]) -> None:
+            action()
+            while not over.wait(0.001):
+                action()
+
+        with ThreadPoolExecutor(len(actions)) as pool:
+            tasks = [pool.submit(repeat, action) for action in actions]
+            try:
+                yield
+            finally:
+                over.set()
+            for task in tasks:
+                task.result()
+
+    def assert_unmarked(self) -> None:
+        self.assertIn(MARK, self.first.memory[:MIB])
+        self.assertEqual(self.second.memory.find(MARK, 0), -1)
+
+    def test_damaged_frames_and_short_rooms(self) -> None:
+        """What such items decode to must not depend on what the daemon held before, so even one byte would show."""
+        chooser, second = random.Random(1), self.second
+        items = [Item(damage(own.frame, chooser), chooser.choice((SIZE, 3 * SIZE)), second.options(own, NO_CHECK))
+                 for own in self.own for _ in range(DAMAGES)]
+        short = [Item(own.frame, room, second.options(own)) for own in self.own for room in (0, 1, 999, SIZE - 1)]
+        chooser.shuffle(items)
+
+        def misbehave() -> list[tuple[int, bytes] | None]:
+            outcomes = []
+            for start in range(0, len(items), 100):
+                answers = second.decode(items[start:start + 100] + short)
+                self.assertEqual({result.status for result, _ in answers[-len(short):]}, {Status.NO_ROOM})
+                self.assertEqual(second.memory.find(MARK, 0, 8 * MIB), -1)
+                outcomes += [(result.status, room[:result.size]) for result, room in answers[:-len(short)]]
+            outcomes += [second.stream(item.frame, item.options) for item in items[::20]]
+            return [output if status == Status.OK else None for status, output in outcomes]
+
+        before = misbehave()
+        self.assertIn(None, before)
+        self.assertGreater(len(set(before)), len(items) // 10, "too little of the damage gets through")
+        self.stream_secrets()
+        with self.repeating(self.decode_secrets):
+            after = misbehave()
+        self.assertEqual([index for index in range(len(before)) if before[index] != after[index]], [])
+        self.assert_unmarked()
+        if self.engine == OPENCL:
+            self.assertEqual(self.daemon.status()["max_clients_per_batch"], 2)
+
+    def test_input_that_is_rewritten_meanwhile(self) -> None:
+        chooser, second = random.Random(2), self.second
+        items = [Item(own.frame, 2 * SIZE, second.options(own, NO_CHECK)) for own in self.own] * 3
+        versions = [b"".join(damage(item.frame, chooser).ljust(len(item.frame)) for item in items) for _ in range(8)]
+        versions += [b"".join(item.frame for item in items)] * 8
+        seen = set()
+
+        def rewrite() -> None:
+            for version in chooser.sample(versions, 8):
+                second.memory[:len(version)] = version
+
+        with self.repeating(self.decode_secrets, rewrite):
+            for _ in range(25):
+                seen |= {result.status for result, _ in second.decode(items)}
+                self.assertEqual(second.memory.find(MARK, 0, 8 * MIB), -1)
+        self.assertIn(Status.OK, seen)
+        self.assertGreater(len(seen), 2, "the rewriting was not noticed")
+        self.assert_unmarked()
+
+    def test_foreign_ids_and_oversized_ranges(self) -> None:
+        client, size, frame = self.second.client, len(self.second.memory), self.own[0].frame
+        self.second.memory[:len(frame)] = frame
+        source, target, options = span(1, 0, len(frame)), span(1, MIB, SIZE), params(engine=self.engine)
+        beyond = [span(1, *pair) for pair in ((0, size + 1), (size, 1), (1, 2**64 - 1), (2**64 - 1, 2), (2**63, 2**63))]
+        items = {span(FOREIGN, 0, SIZE) + target + options: Status.UNKNOWN_ID,
+                 source + span(FOREIGN, 0, SIZE) + options: Status.UNKNOWN_ID,
+                 source + target + params(engine=self.engine, dictionary=FOREIGN): Status.UNKNOWN_ID,
+                 span(0, 0, 2**31) + target + options: Status.RANGE,
+                 **{each + target + options: Status.RANGE for each in beyond},
+                 **{source + each + options: Status.RANGE for each in beyond},
+                 source + target + options: Status.OK}
+        calls = [(Type.FEED, feed(FOREIGN, b"", target)), (Type.CLOSE, by_id(FOREIGN)), (Type.UNLOAD, by_id(FOREIGN)),
+                 (Type.UNREGISTER, by_id(FOREIGN)), (Type.LOAD, by_id(2) + span(FOREIGN, 0, SIZE)),
+                 (Type.OPEN, by_id(2) + params(dictionary=FOREIGN))]
+
+        def misbehave() -> None:
+            self.assertEqual([result.status for result in client.call(Type.DECODE, decode(list(items))).results],
+                             list(items.values()))
+            self.assertEqual({client.call(*call).status for call in calls}, {Status.UNKNOWN_ID})
+            self.assertEqual({client.call(Type.LOAD, by_id(2) + each).status for each in beyond}, {Status.RANGE})
+            client.call(Type.CANCEL, cancel(self.first.client.last_tag))
+
+        with self.repeating(misbehave):
+            self.stream_secrets()
+            self.decode_secrets()
+        self.assert_unmarked()
+
+
+class OnDevice(Canary, unittest.TestCase):
+    engine = OPENCL
+
+
+class OnCpu(Canary, unittest.TestCase):
+    engine = CPU
+
+
+if __name__ == "__main__":
+    unittest.main()
