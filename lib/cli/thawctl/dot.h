@@ -3,8 +3,9 @@
 #define THAW_CLI_THAWCTL_DOT_H
 
 #include <jansson.h>
+#include <stdbool.h>
 
-/* One digraph, with a cluster for each batch and in that a cluster for each wave. */
-void print_plan_as_dot(const char *path, const json_t *plan);
+/* One digraph. It complains when it fails. */
+bool print_plan_as_dot(const char *path, const json_t *plan);
 
 #endif

@@ -46,7 +46,7 @@ static void print_batch(size_t number, const json_t *batch)
            "offset", "name");
     print_each(batch, "streams", print_stream);
     for (size_t i = 0; i < length_at(batch, "waves"); i++) {
-        const json_t *wave = json_array_get(json_object_get(batch, "waves"), i);
+        const json_t *wave = element_at(batch, "waves", i);
         printf("    wave %zu%s\n", i, length_at(wave, "dispatches") ? "" : ": launches nothing");
         print_each(wave, "dispatches", print_dispatch);
     }
@@ -71,11 +71,13 @@ static void print_plan(const char *path, const json_t *plan)
     print_field(": ", plan, "format");
     printf(", %zu %s\n", count, count == 1 ? "batch" : "batches");
     for (size_t i = 0; i < length_at(plan, "outputs"); i++)
-        print_output(i, json_array_get(json_object_get(plan, "outputs"), i));
+        print_output(i, element_at(plan, "outputs", i));
     for (size_t i = 0; i < listed; i++)
-        print_batch(i, json_array_get(json_object_get(plan, "batches"), i));
+        print_batch(i, element_at(plan, "batches", i));
     if (count > listed)
         printf("  and %zu more\n", count - listed);
+    if (json_is_true(json_object_get(plan, "pauses")))
+        puts("  the rest depends on what the device answers");
 }
 
 static json_t *plan_of_file(thaw_client *client, const char *path, const struct thaw_params *params)
@@ -106,8 +108,10 @@ bool explain_files(thaw_client *client, const struct options *options)
         } else if (options->json) {
             json_object_set_new(plan, "file", json_file_name(options->files[i]));
             json_array_append(plans, plan);
+        } else if (options->dot) {
+            all_explained &= print_plan_as_dot(options->files[i], plan);
         } else {
-            (options->dot ? print_plan_as_dot : print_plan)(options->files[i], plan);
+            print_plan(options->files[i], plan);
         }
         json_decref(plan);
     }

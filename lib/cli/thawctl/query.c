@@ -64,10 +64,15 @@ size_t length_at(const json_t *object, const char *key)
     return json_array_size(json_object_get(object, key));
 }
 
+const json_t *element_at(const json_t *object, const char *key, size_t index)
+{
+    return json_array_get(json_object_get(object, key), index);
+}
+
 void print_each(const json_t *object, const char *key, void (*print)(const json_t *element))
 {
     for (size_t i = 0; i < length_at(object, key); i++)
-        print(json_array_get(json_object_get(object, key), i));
+        print(element_at(object, key, i));
 }
 
 json_t *json_file_name(const char *name)

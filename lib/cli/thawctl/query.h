@@ -17,6 +17,7 @@ long long integer_at(const json_t *object, const char *key);
 double number_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);
 size_t length_at(const json_t *object, const char *key);
+const json_t *element_at(const json_t *object, const char *key, size_t index);
 
 /* A text field, escaped; and each element of an array. */
 void print_field(const char *before, const json_t *object, const char *key);
