@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define EXTENSIONS_TEXT (16 * KIB)
+#define EXTENSIONS_TEXT (64 * KIB)
 #define ASK(info, what, field) clGetDeviceInfo((info)->id, what, sizeof(field), &(field), NULL)
 
 static handover_call find_call(cl_platform_id platform, const char *name)
@@ -15,19 +15,21 @@ static handover_call find_call(cl_platform_id platform, const char *name)
 }
 
 /* Some drivers name the kinds of descriptor among their extensions, and some only list them when asked. */
-static void read_import_support(struct device_info *info)
+static bool read_import_support(struct device_info *info)
 {
     char extensions[EXTENSIONS_TEXT] = "";
     cl_uint kinds[16] = { 0 };
-    ASK(info, CL_DEVICE_EXTENSIONS, extensions);
-    info->has_uuid =
-        strstr(extensions, "cl_khr_device_uuid") && ASK(info, CL_DEVICE_UUID_KHR, info->uuid) == CL_SUCCESS;
+    if (ASK(info, CL_DEVICE_EXTENSIONS, extensions) != CL_SUCCESS)
+        return false;
+    info->has_uuid = strstr(extensions, "cl_khr_device_uuid");
+    if (info->has_uuid && ASK(info, CL_DEVICE_UUID_KHR, info->uuid) != CL_SUCCESS)
+        return false;
     if (!strstr(extensions, "cl_khr_external_memory"))
-        return;
+        return true;
     info->acquire_import = find_call(info->platform_id, "clEnqueueAcquireExternalMemObjectsKHR");
     info->release_import = find_call(info->platform_id, "clEnqueueReleaseExternalMemObjectsKHR");
     if (!info->has_uuid || !info->acquire_import || !info->release_import)
-        return;
+        return true;
     info->imports_opaque_fd = strstr(extensions, "cl_khr_external_memory_opaque_fd");
     info->imports_dma_buf = strstr(extensions, "cl_khr_external_memory_dma_buf");
     ASK(info, CL_DEVICE_EXTERNAL_MEMORY_IMPORT_HANDLE_TYPES_KHR, kinds);
@@ -35,6 +37,7 @@ static void read_import_support(struct device_info *info)
         info->imports_opaque_fd |= kinds[i] == CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR;
         info->imports_dma_buf |= kinds[i] == CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR;
     }
+    return true;
 }
 
 /* False if the driver leaves a question unanswered. */
@@ -59,9 +62,8 @@ static bool read_info(cl_platform_id platform, cl_device_id id, struct device_in
     info->limits = (struct device_limits){ .local_memory = local_memory,
                                            .group_size = (uint32_t)min_u64(group_size, extents[0]),
                                            .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0,
-                                           .is_cpu = info->type & CL_DEVICE_TYPE_CPU };
-    read_import_support(info);
-    return true;
+                                           .is_cpu = info->type & CL_DEVICE_TYPE_CPU || info->is_pocl };
+    return read_import_support(info);
 }
 
 static uint64_t merit(const struct device_info *info)

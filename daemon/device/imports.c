@@ -30,11 +30,15 @@ static cl_mem make_buffer(const struct wrapper *wrapper)
     const cl_mem_properties properties[] = { import->is_dma_buf ? CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR
                                                                 : CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR,
                                              (cl_mem_properties)fd, 0 };
+    cl_int error = CL_SUCCESS;
     cl_mem buffer = clCreateBufferWithProperties(wrapper->device->context, properties, CL_MEM_READ_WRITE,
-                                                 wrapper->memory->size, NULL, NULL);
-    if (!buffer)
-        close(fd);
-    return buffer;
+                                                 wrapper->memory->size, NULL, &error);
+    if (error == CL_SUCCESS)
+        return buffer;
+    if (buffer) /* NVIDIA's driver returns one with its error, and crashes if that is used */
+        clReleaseMemObject(buffer);
+    close(fd);
+    return NULL;
 }
 
 static void release_import(struct attachment *attachment)

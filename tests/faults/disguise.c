@@ -121,7 +121,7 @@ static struct import *map_import(int fd, size_t size)
     return NULL;
 }
 
-/* Like the least careful of drivers, it believes the size. */
+/* Like the least careful of drivers, it believes the size. Like NVIDIA's, it returns a buffer even when it fails. */
 EXPORTED cl_mem clCreateBufferWithProperties(cl_context context, const cl_mem_properties *properties,
                                              cl_mem_flags flags, size_t size, void *bytes, cl_int *error)
 {
@@ -131,7 +131,8 @@ EXPORTED cl_mem clCreateBufferWithProperties(cl_context context, const cl_mem_pr
     if (!import) {
         if (error)
             *error = CL_INVALID_VALUE;
-        return NULL;
+        control->objects++;
+        return REAL(clCreateBuffer)(context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
     }
     import->buffer = REAL(clCreateBuffer)(context, flags | CL_MEM_USE_HOST_PTR, size, import->bytes, error);
     clSetMemObjectDestructorCallback(import->buffer, forget, import);

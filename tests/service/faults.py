@@ -3,15 +3,36 @@
 import ctypes
 import mmap
 import os
+import random
 import struct
 import tempfile
+import time
 import unittest
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from harness import Daemon, program, wait_until
-from wire import DEVICES, MIB, OPENCL, Client, Progress, Reply, Result, Status, Type, decode, feed, hello, params, span
+from wire import (
+    DEVICES,
+    END,
+    KIB,
+    MIB,
+    OPENCL,
+    Client,
+    Progress,
+    Reply,
+    Result,
+    Status,
+    Type,
+    by_id,
+    compress,
+    decode,
+    feed,
+    hello,
+    params,
+    span,
+)
 
 NOTHING, A_CALL, AN_ALLOCATION = range(3)
 OUT_OF_DEVICE_MEMORY = 4  # CL_MEM_OBJECT_ALLOCATION_FAILURE
@@ -19,6 +40,7 @@ OPAQUE_FD, DMA_BUF = 1, 2
 FEATURE_DEVICE_REGIONS = 2
 INPUT, OUTPUT = 1, 2  # the regions of a Session
 BUILD_PATIENCE = 600.0
+HELD_BACK = 8  # a checksum, and the end of the last block
 
 # Builds only the programs that a test needs, and spares a CPU that passes for a GPU the timing of its kernels.
 FRUGAL = ("--on-demand", "--idle-exit=0", "--literal-store=packed")
@@ -57,6 +79,32 @@ class Faults:
         self._file.close()
 
 
+def framed(content: bytes, *options: str) -> tuple[bytes, bytes]:
+    return compress(content, *options), content
+
+
+def far_reaching(size: int, seed: int = 1) -> tuple[bytes, bytes]:
+    """A frame whose last 4 KiB copy its first, across its whole window."""
+    ends = random.Random(seed).randbytes(4 * KIB)
+    window_log = (size - 1).bit_length()
+    frame, content = framed(ends + bytes([seed]) * (size - 2 * len(ends)) + ends, f"--long={window_log}")
+    if len(frame) > 2 * len(ends):
+        raise AssertionError("zstd did not find the match")
+    return frame, content
+
+
+def one_chunk(size: int) -> tuple[bytes, bytes]:
+    """An OpenZL frame, which no batch can cut."""
+    import openzl.ext as zl  # noqa: PLC0415 (few tests need it)
+
+    content = random.Random(1).randbytes(1000) * (size // 1000)
+    compressor, context = zl.Compressor(), zl.CCtx()
+    compressor.select_starting_graph(zl.graphs.Zstd()(compressor))
+    context.ref_compressor(compressor)
+    context.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
+    return context.compress([zl.Input(zl.Type.Serial, content)]), content
+
+
 def uuid_of(device: int) -> bytes:
     """With `imports` set."""
     return b"thaw-test-uuid-%d" % device
@@ -71,6 +119,15 @@ def await_devices(daemon: Daemon) -> list[dict[str, Any]]:
         client.socket.settimeout(BUILD_PATIENCE)
         devices: list[dict[str, Any]] = client.ask(DEVICES)["devices"]
     return devices
+
+
+def await_hang(control: Control) -> None:
+    """A build may have to end first."""
+    deadline = time.monotonic() + BUILD_PATIENCE
+    while not control.hangs:
+        if time.monotonic() > deadline:
+            raise AssertionError("nothing came to hang")
+        time.sleep(0.01)
 
 
 class Session(Client):
@@ -110,6 +167,14 @@ class Session(Client):
     def feed(self, stream: int, piece: bytes, flags: int = 0) -> tuple[Progress, bytes]:
         progress = self.call(Type.FEED, feed(stream, piece, span(OUTPUT, 0, len(self.output)), flags)).progress
         return progress, self.output[:progress.produced]
+
+    def begin_stream(self, stream: int, frame: bytes, options: bytes = params(engine=OPENCL)) -> tuple[Progress, bytes]:
+        """Opens it, and feeds it all but the frame's last bytes."""
+        self.call(Type.OPEN, by_id(stream) + options)
+        return self.feed(stream, frame[:-HELD_BACK])
+
+    def end_stream(self, stream: int, frame: bytes) -> tuple[Progress, bytes]:
+        return self.feed(stream, frame[-HELD_BACK:], END)
 
 
 class FaultTest(unittest.TestCase):

@@ -6,16 +6,12 @@ import random
 import tempfile
 import unittest
 
-from faults import DMA_BUF, FaultTest, Session, await_devices, device_region, uuid_of
+from faults import DMA_BUF, FaultTest, Session, await_devices, device_region, framed, uuid_of
 from harness import wait_until
-from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, Status, Type, by_id, compress, holdings, memfd, params, sample
+from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, Status, Type, by_id, holdings, memfd, params, sample
 
 DEVICE = 3
 GUARD = b"\xa5"
-
-
-def framed(content: bytes, *options: str) -> tuple[bytes, bytes]:
-    return compress(content, *options), content
 
 
 class DeviceRegions(FaultTest):

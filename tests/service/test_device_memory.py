@@ -1,0 +1,53 @@
+"""The device-memory budget, measured by what the daemon asks of OpenCL."""
+
+import unittest
+
+from faults import FaultTest, await_devices, far_reaching, one_chunk
+from wire import AUTO, MIB, OPENCL, Status, params
+
+
+class Budget(FaultTest):
+    def test_it_holds_while_histories_grow_to_their_limit(self):
+        await_devices(self.start("--device-memory=64M", "--batches-in-flight=4"))
+        sessions = [self.session(48 * MIB) for _ in range(2)]
+        frames = [[far_reaching(44 * MIB, 1)], [far_reaching(12 * MIB, 2)]]
+        for session, own in zip(sessions, frames, strict=True):
+            session.submit(own)
+        for session, own in zip(sessions, frames, strict=True):
+            self.assertEqual(session.conclude(own)[0].status, Status.OK)
+        self.assertIn(self.control.most_buffer_bytes, range(56 * MIB, 64 * MIB + 1))
+
+    def test_a_chunk_that_cannot_be_cut_may_have_all_of_it(self):
+        await_devices(self.start("--device-memory=64M"))
+        session = self.session(80 * MIB)
+        frame, content = far_reaching(20 * MIB)
+        _, start = session.begin_stream(1, frame)
+        self.assertEqual(session.outcomes([one_chunk(8 * MIB)], params(engine=AUTO)), {(Status.OK, OPENCL)})
+        self.assertGreater(self.daemon.status()["device_memory"], 40 * MIB)
+        self.assertEqual(session.outcomes([one_chunk(70 * MIB)], params(engine=AUTO)), {(Status.DEVICE_MEMORY, OPENCL)})
+        self.assertTrue(start + session.end_stream(1, frame)[1] == content)
+        self.assertLessEqual(self.control.most_buffer_bytes, 64 * MIB)
+
+    def test_auto_streams_take_turns_in_resident_memory(self):
+        await_devices(self.start("--device-memory=12M", as_gpu=1))
+        session = self.session()
+        frames = {number: far_reaching(4 * MIB, number) for number in range(1, 6)}
+        starts = {number: session.begin_stream(number, frame, params(engine=AUTO))
+                  for number, (frame, _) in frames.items()}
+        self.assertEqual({(progress.status, progress.engine) for progress, _ in starts.values()}, {(Status.OK, OPENCL)})
+        for number, (frame, content) in frames.items():
+            self.assertTrue(starts[number][1] + session.end_stream(number, frame)[1] == content)
+
+    def test_a_stalled_stream_gives_its_memory_back_and_goes_on_later(self):
+        self.start()
+        session = self.session()
+        frame, content = far_reaching(2 * MIB)
+        _, start = session.begin_stream(1, frame)
+        self.assertGreater(self.control.buffer_bytes, 2 * MIB)
+        self.await_status(device_memory=0)
+        self.assertEqual(self.control.buffer_bytes, 0)
+        self.assertTrue(start + session.end_stream(1, frame)[1] == content)
+
+
+if __name__ == "__main__":
+    unittest.main()
