@@ -41,6 +41,10 @@ class Column:
         return zl.Input(TYPES[self.type], np.frombuffer(self.content, f"<u{self.width}"))
 
 
+def reference_columns(frame: bytes) -> list[Column]:
+    return [Column.of(output) for output in zl.DCtx().decompress(frame)]
+
+
 def flatten(columns: Sequence[Column]) -> bytes:
     """The outputs as thaw writes them."""
     return b"".join(column.content + column.lengths for column in columns)
