@@ -51,13 +51,12 @@ static const struct {
     int status;
     const char *before, *after;
 } details[] = {
-    { THAW_E_WINDOW, "it is ", " bytes" },    { THAW_E_DICTIONARY_NEEDED, "id ", "" },
-    { THAW_E_DICTIONARY_WRONG, "id ", "" },   { THAW_E_VERSION, "it is ", "; OpenZL 21 to 27 are decoded" },
-    { THAW_E_CUSTOM_CODEC, "codec ", "" },    { THAW_E_UNKNOWN_CODEC, "codec ", "" },
-    { THAW_E_SHAPE, "codec ", "" },           { THAW_E_CODEC_HEADER, "codec ", "" },
-    { THAW_E_CODEC_DATA, "codec ", "" },      { THAW_E_LONG_BITSTREAM, "codec ", "" },
-    { THAW_E_LIMIT, "the limit is ", "" },    { THAW_E_SCRATCH, "the limit is ", " bytes" },
-    { THAW_E_TOO_DEEP, "the limit is ", "" },
+    { THAW_E_WINDOW, "it is ", " bytes" },  { THAW_E_DICTIONARY_NEEDED, "id ", "" },
+    { THAW_E_DICTIONARY_WRONG, "id ", "" }, { THAW_E_VERSION, "it is ", "; OpenZL 21 to 27 are decoded" },
+    { THAW_E_CUSTOM_CODEC, "codec ", "" },  { THAW_E_UNKNOWN_CODEC, "codec ", "" },
+    { THAW_E_SHAPE, "codec ", "" },         { THAW_E_CODEC_HEADER, "codec ", "" },
+    { THAW_E_CODEC_DATA, "codec ", "" },    { THAW_E_LONG_BITSTREAM, "codec ", "" },
+    { THAW_E_SCRATCH, "codec ", "" },       { THAW_E_TOO_DEEP, "codec ", "" },
 };
 
 const char *thaw_strerror_detail(int status, uint64_t detail, char *text, size_t size)

@@ -20,6 +20,7 @@ struct thaw_stream {
     struct link link;
     uint32_t id;
     uint64_t epoch;
+    uint64_t max_window;
     uint64_t opening_tag; /* tells whether this process opened it */
 
     struct block *stage;
@@ -65,6 +66,7 @@ int thaw_stream_open(thaw_client *client, const struct thaw_params *params, thaw
     status = thawlib_call(client, &call);
     if (status == THAW_OK) {
         made->epoch = call.epoch;
+        made->max_window = body.params.max_window != 0 ? body.params.max_window : client->limits.max_window;
         list_append(&client->streams, &made->link);
         *stream = made;
     } else {
@@ -122,9 +124,14 @@ static void hand_out_held(thaw_stream *stream, struct pass *pass)
     }
 }
 
-/* A short stream pays for a small stage. A long one gets a larger one, for fewer round trips. */
-static int prepare_stage(thaw_stream *stream, const struct pass *pass)
+/* A short stream pays for a small stage. A long one gets a larger one, for fewer round trips. A few bytes of OpenZL
+ * can ask for any room at all, so that is bounded as a window is. */
+static int prepare_stage(thaw_stream *stream, struct pass *pass)
 {
+    if (stream->last.room_wanted > max_u64(stream->max_window, LARGEST_COPY)) {
+        pass->progress.detail = stream->last.room_wanted;
+        return thawlib_fail_decoding(THAW_E_WINDOW, stream->last.room_wanted);
+    }
     size_t size = stream->stage_size;
     if (stream->stage_was_too_small && !pass->output_region)
         size = max_u64(size, min_u64(4 * size, max_u64(LARGEST_READ_AHEAD, min_u64(pass->room, LARGEST_COPY))));

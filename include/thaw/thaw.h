@@ -107,7 +107,7 @@ struct thaw_result {
     uint32_t engine;    /* that decoded it */
     uint32_t size_kind; /* enum thaw_size_kind */
     uint64_t size;      /* decoded; with THAW_E_NO_ROOM, the room needed */
-    uint64_t detail;    /* the window, id, version or limit that the status is about; see thaw_strerror_detail */
+    uint64_t detail;    /* the window, id or version that the status is about; see thaw_strerror_detail */
     uint64_t tag;       /* the item's */
     void *output;       /* the item's; from thaw_decode, a buffer to thaw_free, or NULL on failure */
 };

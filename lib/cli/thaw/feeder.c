@@ -27,6 +27,8 @@ bool fail_with_errno(struct outcome *outcome, int error)
 
 static const char *remark_on(const struct options *options, int status, const struct head *head)
 {
+    if (status == THAW_E_WINDOW && !options->has_size && kind_of(head).format == THAW_FORMAT_OPENZL)
+        return "; --size decodes it in one piece";
     if (status == THAW_E_WINDOW)
         return options->params.max_window ? "; raise --memory" : "; raise the daemon's max-window";
     if (status != THAW_E_UNKNOWN_FORMAT && status != THAW_E_TRAILING_DATA)

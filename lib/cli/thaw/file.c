@@ -51,7 +51,7 @@ static bool produce(const struct task *task, const struct output *output, struct
     if (!decoded)
         return task->options->has_size ? decode_whole(decoder, task->input, task->options->size, output, outcome)
                                        : decode_stream(decoder, task->input, output, outcome);
-    outcome->consumed = task->input->status.st_size;
+    outcome->consumed = decoder->progress.file_size = task->input->status.st_size;
     outcome->produced = decoded->size;
     outcome->engines = 1u << decoded->engine;
     outcome->write_error = output ? output_write(output, decoded->output, decoded->size) : 0;

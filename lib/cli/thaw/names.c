@@ -73,7 +73,7 @@ static bool make_directories(const char *source, char path[PATH_MAX], size_t mir
         struct stat status;
         size_t end = slash - path;
         snprintf(original, sizeof original, "%.*s", end > mirrored ? (int)(end - mirrored) : 0, source);
-        mode_t mode = stat(original, &status) == 0 ? (status.st_mode & ACCESSPERMS) | S_IRWXU : ACCESSPERMS;
+        mode_t mode = stat(original, &status) == 0 ? (status.st_mode & ALLPERMS) | S_IRWXU : ACCESSPERMS;
         *slash = '\0';
         if (mkdir(path, mode) != 0 && errno != EEXIST)
             return complain("%s: cannot create %s: %s", source, path, strerror(errno));
