@@ -42,11 +42,20 @@ KERNEL(openzl_count_tags, WIDE_LANES)
 struct rank_tags_run {
     struct run_head head; /* an item is a tile */
     uint fault, tags, sizes, source_starts, cursors_in;
-    uint cursors, places;
+    uint cursors, places; /* padded to a whole number of sectors */
     uint codec;
     struct tagging tagging;
 };
 
+INLINE uint take_place(global const uchar *arena, struct rank_tags_run run, global uint *cursors, uint index)
+{
+    uint slot = (uint)load_number(arena, run.tags, index, run.tagging.tag_width) * run.head.items,
+         place = cursors[slot];
+    cursors[slot] = place + segment_size(arena, run.sizes, run.tagging, index);
+    return place;
+}
+
+/* Lanes are a tile apart, so each stores whole sectors: part of one has to be read before it is written. */
 KERNEL(openzl_rank_tags, WIDE_LANES)
 {
     struct rank_tags_run run = THIS_RUN(struct rank_tags_run);
@@ -58,11 +67,14 @@ KERNEL(openzl_rank_tags, WIDE_LANES)
             misplaced |= cursors[source * run.head.items] ^ WORDS(run.source_starts)[source];
         if (misplaced)
             FAIL(run);
-        for (uint i = tile * tagging.tile; i < min((tile + 1) * tagging.tile, tagging.tag_count); i++) {
-            uint slot = (uint)load_number(arena, run.tags, i, tagging.tag_width) * run.head.items,
-                 place = cursors[slot];
-            cursors[slot] = place + segment_size(arena, run.sizes, tagging, i);
-            WORDS(run.places)[i] = place;
+        uint end = min((tile + 1) * tagging.tile, tagging.tag_count);
+        for (uint first = tile * tagging.tile; first < end; first += OPENZL_PLACES_AT_ONCE) {
+            uint8 places = 0;
+#pragma unroll
+            for (uint i = 0; i < OPENZL_PLACES_AT_ONCE; i++)
+                places = (uint8)(places.s1234, places.s567,
+                                 first + i < end ? take_place(arena, run, cursors, first + i) : 0);
+            IN_ARENA(uint8, run.places)[first / OPENZL_PLACES_AT_ONCE] = places;
         }
     }
 }

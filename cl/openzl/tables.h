@@ -12,6 +12,7 @@ enum {
     OPENZL_MEMBER_TILE = 256, /* the masks of merge_sorted that one lane takes */
     OPENZL_SPAN =
         1 << 16, /* a sequence may have no match, so its literals must fit a record even if they fill a span */
+    OPENZL_PLACES_AT_ONCE = 8,
     OPENZL_HASH_BLOCK = 1024,
     OPENZL_HASH_SUM_BYTES = 64,
     OPENZL_LANES_PER_HASH_BLOCK = 4,

@@ -96,7 +96,7 @@ static void add_frame(const struct node *node, struct job *job, const struct zst
     struct embedded_frames *embedded = &chunk->planner->embedded;
     struct budget cost = { .limit = { .memory = UINT64_MAX },
                            .execution = chunk->budget->execution,
-                           .walk_limit = chunk->budget->walk_limit };
+                           .walk_limit = walk_limit_of(chunk) };
     if (!require(node, VECTOR_RESERVE(embedded->frames, 1) && VECTOR_RESERVE(embedded->dictionaries, 1),
                  THAW_E_NO_MEMORY))
         return;

@@ -6,7 +6,8 @@
 static bool is_chased(const struct node *node, uint32_t size)
 {
     const struct budget *budget = node->chunk->budget;
-    return budget->execution == EXECUTION_AUTO ? size > budget->walk_limit : budget->execution == EXECUTION_CHASE;
+    return budget->execution == EXECUTION_AUTO ? size > walk_limit_of(node->chunk)
+                                               : budget->execution == EXECUTION_CHASE;
 }
 
 void execute_spans(const struct node *node, struct written_spans written, struct value *output)

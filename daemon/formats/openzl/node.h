@@ -91,6 +91,12 @@ static inline uint64_t largest_number(uint32_t width)
     return UINT64_MAX >> (64 - 8 * width);
 }
 
+/* A chunk's later waves wait for its slowest walk, and a batch holds few large chunks, so chasing pays sooner here. */
+static inline uint64_t walk_limit_of(const struct chunk *chunk)
+{
+    return chunk->budget->walk_limit / 8;
+}
+
 /* Counts toward the chunk's scratch. False if that, or the size itself, is too much. */
 bool charge_scratch(const struct node *node, uint64_t width, uint64_t count);
 

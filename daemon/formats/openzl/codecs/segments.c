@@ -107,7 +107,7 @@ static stream_index list_source_starts(const struct node *node, const struct val
 struct value place_segments(const struct node *node, const struct value *tags, const struct value *sizes,
                             const struct value *sources, uint32_t count)
 {
-    uint32_t tile = (uint32_t)max_u64(count / COUNTS_PER_TAG, LEAST_TAG_TILE),
+    uint32_t tile = (uint32_t)round_up(max_u64(count / COUNTS_PER_TAG, LEAST_TAG_TILE), OPENZL_PLACES_AT_ONCE),
              tiles = (uint32_t)divide_up(tags->count, tile);
     uint64_t total;
     stream_index source_starts = list_source_starts(node, sources, count, &total),
@@ -117,7 +117,8 @@ struct value place_segments(const struct node *node, const struct value *tags, c
     struct value counts = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), (uint64_t)count * tiles);
     launch(node, KERNEL_OPENZL_COUNT_TAGS, tiles, STREAMS(tags->bytes, weights), STREAMS(counts.bytes), parameters);
     struct value cursors = running_sums(node, &counts, sizes_totalling(total));
-    struct value places = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), tags->count);
+    struct value places =
+        words_in(new_scratch(node, sizeof(uint32_t), round_up(tags->count, OPENZL_PLACES_AT_ONCE)), tags->count);
     launch(node, KERNEL_OPENZL_RANK_TAGS, tiles, STREAMS(tags->bytes, weights, source_starts, cursors.bytes),
            STREAMS(cursors.bytes, places.bytes), parameters);
     return places;
