@@ -133,6 +133,7 @@ kernels = $(kernel_programs) \
 	cl/openzl/floats.cl \
 	cl/openzl/gates.cl \
 	cl/openzl/kernels.h \
+	cl/openzl/lz4.cl \
 	cl/openzl/node.h \
 	cl/openzl/numbers.cl \
 	cl/openzl/pivco.cl \
@@ -275,6 +276,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
 	daemon/formats/tokens/blocks.c \
 	daemon/formats/tokens/frames.c \
+	daemon/formats/tokens/parsing.c daemon/formats/tokens/parsing.h \
 	daemon/formats/tokens/planner.h \
 	daemon/formats/tokens/reader.c daemon/formats/tokens/reader.h \
 	daemon/formats/tokens/results.c \
@@ -290,6 +292,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/openzl/codecs/conversions.c \
 	daemon/formats/openzl/codecs/entropy.c \
 	daemon/formats/openzl/codecs/lz.c \
+	daemon/formats/openzl/codecs/lz4.c \
 	daemon/formats/openzl/codecs/numbers.c \
 	daemon/formats/openzl/codecs/partition.c \
 	daemon/formats/openzl/codecs/records.c \
@@ -504,12 +507,15 @@ c_tests = \
 	tests/kernel/test_verdicts \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
+	tests/service/test_library_device_regions \
 	tests/service/test_library_memory \
+	tests/service/test_library_outputs \
 	tests/service/test_library_recovery \
 	tests/service/test_library_sharing \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
 	tests/unit/test_diagnosis \
+	tests/unit/test_fair_turns \
 	tests/unit/test_gzip_headers \
 	tests/unit/test_layout \
 	tests/unit/test_queue \
@@ -523,23 +529,34 @@ c_tests = \
 python_tests = \
 	tests/service/test_batching.py \
 	tests/service/test_benchmark.py \
+	tests/service/test_canary.py \
+	tests/service/test_device_memory.py \
 	tests/service/test_device_regions.py \
+	tests/service/test_fairness.py \
 	tests/service/test_in_flight.py \
+	tests/service/test_leftovers.py \
 	tests/service/test_library_interface.py \
 	tests/service/test_limits.py \
 	tests/service/test_metrics.py \
+	tests/service/test_programs.py \
 	tests/service/test_protocol.py \
 	tests/service/test_python_cuda.py \
 	tests/service/test_python_decode.py \
 	tests/service/test_python_file.py \
 	tests/service/test_python_install.py \
+	tests/service/test_python_openzl.py \
 	tests/service/test_python_parquet.py \
 	tests/service/test_python_sharing.py \
+	tests/service/test_python_torch.py \
 	tests/service/test_python_zarr.py \
+	tests/service/test_recovery.py \
 	tests/service/test_regions.py \
 	tests/service/test_replay_flag.py \
 	tests/service/test_startup.py \
 	tests/service/test_thaw.py \
+	tests/service/test_thaw_beside_zstd.py \
+	tests/service/test_thaw_formats.py \
+	tests/service/test_thaw_recovery.py \
 	tests/service/test_thawctl.py \
 	tests/service/test_tools_on_demand.py \
 	tests/service/test_units.py \
@@ -562,6 +579,7 @@ EXTRA_DIST += \
 	tests/support/openzl_columns.py \
 	tests/support/openzl_frames.py \
 	tests/support/openzl_graphs.py \
+	tests/support/openzl_writer.py \
 	tests/system/boot \
 	tests/system/guest \
 	tests/system/install \
@@ -588,6 +606,10 @@ device_region_SOURCES = \
 	tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h \
 	tests/bench/device_region/main.c
 device_region_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
+
+check_PROGRAMS += longest_dispatch
+longest_dispatch_SOURCES = \
+	tests/bench/longest_dispatch/main.c
 
 # Preloaded into thawd, to fail its calls. It comes before a sanitizer's runtime, and so is built without CFLAGS.
 faults_sources = \
