@@ -9,7 +9,8 @@ enum {
     LONG_LENGTH = 15,
     LENGTH_GOES_ON = 255,
     SHORTEST_MATCH = 4,
-    LAST_LITERALS = 5, /* at least, in a block that has a match */
+    LAST_LITERALS = 5,      /* at least, in a block that has a match */
+    MOST_LENGTH_BYTES = 40, /* in a tile */
     LINE_BYTES = 4 * sizeof(uint4),
     LONGEST_LENGTH = 0x7FFFFFFF
 };
@@ -22,10 +23,16 @@ enum lz4_phase {
     IN_MATCH_LENGTH
 };
 
+/* Lanes also read where no token starts, so a long run of 255 has to cost them little: it counts as leaving the tile.
+ */
 INLINE uint read_length(local const uchar *tile, uint *at, uint length, uint value)
 {
-    for (uint more = value == LONG_LENGTH ? LENGTH_GOES_ON : 0; more == LENGTH_GOES_ON && *at < length; value += more)
+    if (value < LONG_LENGTH)
+        return value;
+    uint more = LENGTH_GOES_ON;
+    for (uint end = min(*at + MOST_LENGTH_BYTES, length); more == LENGTH_GOES_ON && *at < end; value += more)
         more = tile[(*at)++];
+    *at = more == LENGTH_GOES_ON ? length : *at;
     return value;
 }
 

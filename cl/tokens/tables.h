@@ -8,10 +8,10 @@
 enum {
     /* One dispatch takes no block further than this. */
     TOKEN_ROUND_INPUT = 4 << 20,
-    TOKEN_ROUND_OUTPUT = 16 << 20,
+    TOKEN_ROUND_OUTPUT = 4 << 20,
 
     TOKEN_SPAN_INPUT = 112 << 10, /* a span ends past this, so that a further tile's literals are still in reach */
-    TOKEN_SMALLEST_TILE = 1024    /* the least by which a tile and the token after it move on */
+    TOKEN_SMALLEST_TILE = 1024    /* in bytes of input */
 };
 
 /* A place in a block, which may be inside a token. All zero is the block's start. */

@@ -261,6 +261,65 @@ static void no_check_skips_every_checksum_of_content(void **state)
     check_and_free(&cases, *state, 300);
 }
 
+/* The items lie back to back on the device, so they start at every alignment too. */
+static void checksums_of_every_length(void **state)
+{
+    struct decode_cases cases = { .reference = token_reference };
+    for (unsigned i = 0; i < 6 * 170; i++) {
+        size_t size = i / 6 < 140 ? 1 + i / 6 : 360 + i / 6;
+        unsigned kind = i % 3;
+        struct token_coding coding = { kind == 2 ? THAW_FORMAT_SNAPPY_FRAMED : THAW_FORMAT_LZ4,
+                                       .flags = kind == 0 ? LZ4_WITH_CHECKSUM : LZ4_WITH_BLOCK_CHECKSUMS };
+        const ptrdiff_t checksum_at[] = { -4, -8, 14 };
+        add(&cases, "checksum", coding.format,
+            flipped(compressed(size, coding), checksum_at[kind] + i / 6 % 4, (uint8_t)(i % 2 << i / 24 % 8)),
+            i % 2 ? THAW_E_CHECKSUM : THAW_OK);
+    }
+    check_and_free(&cases, *state, 0);
+}
+
+/* Blocks of many tiles, which the frames of test_mutations.c are too small to have. liblz4 lets an offset of 0 through.
+ */
+static void damage_deep_in_a_block(void **state)
+{
+    const struct engine_under_test *engine = *state;
+    const size_t room = 400 * KIB;
+    struct order order = { 0 };
+    uint64_t random = 1;
+    for (unsigned i = 0; i < 2 * TOKEN_STYLES; i++) {
+        enum thaw_format format = i % 2 ? THAW_FORMAT_SNAPPY : THAW_FORMAT_LZ4_BLOCK;
+        struct built_tokens block = tokens_at_random(format, (enum token_style)(i / 2), i < 2 ? 30000 : 140000, i);
+        for (unsigned mutant = 0; mutant < 25; mutant++) {
+            size_t at = sample_random(&random) % block.bytes.size;
+            uint8_t bits = (uint8_t)(1 + sample_random(&random) % 255);
+            struct job *job = order_add(&order, flipped(block, (ptrdiff_t)at, bits).bytes, room);
+            job->format = format;
+            job->engine = engine->engine;
+            flipped(block, (ptrdiff_t)at, bits);
+        }
+        free(block.bytes.data);
+        free(block.plain.data);
+    }
+    order_run(&order, engine->service);
+    unsigned accepted = 0;
+    for (uint32_t i = 0; i < order.jobs.count; i++) {
+        const struct job *job = &order.jobs.at[i];
+        struct sample plain = { zeroed(room, 1), room };
+        bool is_valid = token_reference(job->format, order.inputs.at[i], NULL, &plain);
+        bool is_stricter = job->format == THAW_FORMAT_LZ4_BLOCK && job->status == THAW_E_OFFSET;
+        if ((job->status == THAW_OK) != is_valid && !is_stricter)
+            fail_msg("mutant %u: status %d", i, job->status);
+        if (job->status == THAW_OK) {
+            assert_int_equal(job->size, plain.size);
+            assert_same_bytes(job->output, plain.data, plain.size, i);
+            accepted++;
+        }
+        free(plain.data);
+    }
+    assert_in_range(accepted, order.jobs.count / 8, order.jobs.count - order.jobs.count / 8);
+    order_free(&order);
+}
+
 /* Its content is hashed on the host; and with the least device memory so is its block, which goes in pieces. */
 static void checksums_of_a_large_frame(void **state)
 {
@@ -287,6 +346,8 @@ int main(void)
         cmocka_unit_test(a_snappy_literal_of_4_gib),
         cmocka_unit_test(faults_in_snappy_framing),
         cmocka_unit_test(no_check_skips_every_checksum_of_content),
+        cmocka_unit_test(checksums_of_every_length),
+        cmocka_unit_test(damage_deep_in_a_block),
         cmocka_unit_test(checksums_of_a_large_frame),
     };
     struct engine_under_test engines[] = {

@@ -67,7 +67,7 @@ static void tokens_that_no_encoder_writes(void **state)
 /* Each length on both sides of each byte that it may gain, and of the end of a span. */
 static void lengths_at_their_edges(void **state)
 {
-    static const uint32_t edges[] = { 15, 60, 256, 15 + 255, 15 + 2 * 255, 16383, 65536, 131072 };
+    static const uint32_t edges[] = { 15, 60, 256, 15 + 255, 15 + 2 * 255, 15 + 40 * 255, 16383, 65536, 131072 };
     struct decode_cases cases = { .reference = token_reference };
     for (unsigned i = 0; i < 3 * COUNT_OF(edges); i++) {
         uint32_t length = edges[i / 3] + i % 3 - 1;

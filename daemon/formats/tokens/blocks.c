@@ -3,9 +3,10 @@
 
 #include "lib/common/bytes.h"
 
-#define LARGEST_WHOLE_INPUT (3 * (uint64_t)TOKEN_ROUND_INPUT) /* more than a legacy frame's blocks have */
-#define ALWAYS_FITS (3 * MIB / 2) /* of memory: a batch leaves more than this for its last block */
-#define TABLE_BYTES_PER_BLOCK 320 /* its rows in every table but the spans, and its chain's and slice's */
+#define LARGEST_WHOLE_INPUT (12 * MIB) /* more than a legacy frame's blocks have */
+#define LARGEST_OUTPUT (16 * MIB)      /* of a whole block or a piece */
+#define ALWAYS_FITS (3 * MIB / 2)      /* of memory: a batch leaves more than this for its last block */
+#define TABLE_BYTES_PER_BLOCK 320      /* its rows in every table but the spans, and its chain's and slice's */
 #define SMALLEST_PIECE (4 * KIB)
 #define NO_END UINT64_MAX
 
@@ -160,7 +161,7 @@ static struct remainder piece_of(const struct token_walk *walk, const struct tok
 {
     if (walk->job->feeds)
         hold_to(&rest, walk->job->room - walk->position->promised, THAW_OK);
-    hold_to(&rest, min_u64(max_u64(token_output_bound(walk->planner->format, rest.size), MIB), TOKEN_ROUND_OUTPUT),
+    hold_to(&rest, min_u64(max_u64(token_output_bound(walk->planner->format, rest.size), MIB), LARGEST_OUTPUT),
             THAW_OK);
     cut_to(&rest, min_u64(rest.bound + SMALLEST_PIECE, TOKEN_ROUND_INPUT));
     while (!fits_in_batch(walk, block_of(header, rest))) {
@@ -206,8 +207,7 @@ static bool stream_has_to_wait(struct token_walk *walk, const struct token_unit 
 static bool can_be_whole(const struct token_walk *walk, struct remainder rest)
 {
     const struct token_position *position = walk->position;
-    return !position->cut.is_open && rest.ends && rest.size <= LARGEST_WHOLE_INPUT &&
-           rest.bound <= TOKEN_ROUND_OUTPUT &&
+    return !position->cut.is_open && rest.ends && rest.size <= LARGEST_WHOLE_INPUT && rest.bound <= LARGEST_OUTPUT &&
            (!walk->job->feeds || growth_by(walk, rest.bound) <= walk->job->room - position->promised);
 }
 
