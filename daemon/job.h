@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/queue.h>
-#include <thaw/constants.h>
+#include <thaw/protocol.h>
 
 enum {
     MAX_DEVICES = 8,
@@ -20,6 +20,8 @@ enum {
 
 #define MAX_WINDOW ((uint64_t)2 << 30)
 #define MAX_DICTIONARY_SIZE ((uint64_t)2047 << 20)
+#define LARGEST_MEASURED_AT_ONCE ((uint64_t)64 << 10)
+#define MOST_OUTPUTS_OF_A_USER ((uint64_t)8 * THAW_WIRE_MAX_OUTPUTS)
 
 /* What an engine keeps of a frame that it has begun. Whoever holds it last calls release, on any thread. */
 struct decoder_state {
@@ -108,7 +110,10 @@ struct request {
     struct flow *flows;       /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
     struct account *accounts; /* its user's QUEUE_COUNT accounts; all requests with NULL are one user's */
     uint32_t user;
-    bool alone; /* it shares no batch with another request */
+    bool alone;                      /* it shares no batch with another request */
+    bool measures_later;             /* see job_is_measured_later */
+    _Atomic uint64_t *users_outputs; /* or NULL: the sum of `outputs` over its user's requests */
+    _Atomic uint64_t outputs;        /* typed ones that engines have asked to list */
 
     /* Called once, when nothing touches the jobs or their ranges any more: on any thread, and possibly from
      * inside service_submit or service_cancel. */
@@ -119,5 +124,19 @@ struct request {
     atomic_uint unfinished;
     atomic_bool cancelled;
 };
+
+/* Finding the room that a job needs takes as long as its input makes it, in one go. So for all but small input, the
+ * request's owner may do that itself, off the engines' threads. */
+static inline bool job_is_measured_later(const struct job *job)
+{
+    return job->request && job->request->measures_later && job->input_size > LARGEST_MEASURED_AT_ONCE;
+}
+
+/* Before listing more typed outputs, which take far more memory than the headers that declare them. */
+static inline bool request_may_list_outputs(struct request *request, uint32_t more)
+{
+    const bool user_may = !request->users_outputs || (*request->users_outputs += more) <= MOST_OUTPUTS_OF_A_USER;
+    return (request->outputs += more) <= THAW_WIRE_MAX_OUTPUTS && user_may;
+}
 
 #endif

@@ -74,6 +74,11 @@ json_t *service_status(struct service *service)
     return status;
 }
 
+void service_measure(struct job *job)
+{
+    format_report_room_needed(job);
+}
+
 char *service_metrics(struct service *service, const json_t *status)
 {
     return metrics_to_text(&service->metrics, status);

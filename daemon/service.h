@@ -31,6 +31,9 @@ json_t *service_status(struct service *service);
 json_t *service_devices(struct service *service);
 json_t *service_explain(struct service *service, struct job *job);
 
+/* Gives an item that has finished with THAW_E_NO_ROOM the size that it needs. It may take seconds; any thread. */
+void service_measure(struct job *job);
+
 /* Prometheus text, with the gauges in the server's whole status. Quick. The caller frees it; NULL without memory. */
 char *service_metrics(struct service *service, const json_t *status);
 

@@ -47,6 +47,11 @@ size_t format_index_of(const struct job *job)
 
 void format_report_room_needed(struct job *job)
 {
+    if (job_is_measured_later(job)) {
+        job->size = 0;
+        job->size_kind = THAW_SIZE_UNKNOWN;
+        return;
+    }
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
     enum thaw_status status = formats[format_index_of(job)]->measure(job->input, job->input_size, &job->size, &kind);
     job->size_kind = kind;

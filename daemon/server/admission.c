@@ -171,6 +171,8 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
                                       .flows = connection->flows,
                                       .accounts = connection->user->accounts,
                                       .user = connection->user->id,
+                                      .measures_later = true,
+                                      .users_outputs = &connection->user->outputs,
                                       .finished = on_finished };
     work->held = (void *)(bytes + held_at);
     work->held_count = 0;
@@ -193,13 +195,49 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 
 static void cancel(struct operation *operation)
 {
-    service_cancel(operation->connection->server->service, &((struct work *)operation)->request);
+    struct request *request = &((struct work *)operation)->request;
+    service_cancel(operation->connection->server->service, request);
+    atomic_store(&request->cancelled, true);
+}
+
+static bool needs_measuring(const struct job *job)
+{
+    return job->status == THAW_E_NO_ROOM && job->input_size > LARGEST_MEASURED_AT_ONCE;
+}
+
+static void measure(struct chore *chore)
+{
+    struct request *request = &CONTAINER_OF(chore, struct work, chore)->request;
+    request->measures_later = false;
+    for (uint32_t i = 0; i < request->job_count && !atomic_load(&request->cancelled); i++) {
+        if (needs_measuring(&request->jobs[i]))
+            service_measure(&request->jobs[i]);
+    }
+}
+
+static void after_measuring(struct chore *chore)
+{
+    struct work *work = CONTAINER_OF(chore, struct work, chore);
+    work->complete(&work->operation);
+}
+
+static void after_engines(struct operation *operation)
+{
+    struct work *work = (struct work *)operation;
+    for (uint32_t i = 0; i < work->request.job_count; i++) {
+        if (needs_measuring(&work->request.jobs[i]) && !atomic_load(&work->request.cancelled)) {
+            chore_start(operation->connection->user, LANE_MEASURING, &work->chore, measure, after_measuring);
+            return;
+        }
+    }
+    work->complete(operation);
 }
 
 void work_submit(struct work *work, void (*complete)(struct operation *operation))
 {
     work->operation.cancel = cancel;
-    work->operation.complete = complete;
+    work->operation.complete = after_engines;
+    work->complete = complete;
     service_submit(work->operation.connection->server->service, &work->request);
 }
 
@@ -208,6 +246,7 @@ void work_end(struct work *work)
     struct connection *connection = work->operation.connection;
     quota_remove(connection, QUOTA_ITEMS_IN_FLIGHT, work->request.job_count);
     quota_remove(connection, QUOTA_BYTES_IN_FLIGHT, work->bytes);
+    connection->user->outputs -= work->request.outputs;
     connection->inline_bytes -= work->inline_input.size;
     operation_end(&work->operation);
 }

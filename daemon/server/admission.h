@@ -14,6 +14,8 @@ struct work {
     void *message; /* a large one, taken from the transport; the inline input lies in it */
     struct resource **held;
     uint32_t held_count;
+    struct chore chore;
+    void (*complete)(struct operation *operation);
     uint64_t bytes; /* the input and room of its jobs */
 };
 

@@ -7,12 +7,20 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Fails the items whose typed outputs would be more than `most`. Returns how many there are then. */
-static uint32_t bound_outputs(struct job *jobs, uint32_t count, uint32_t most)
+/* A small request can have a large reply, so ceasing to read does not bound what a user leaves unread. */
+static bool has_room_for_outputs(const struct connection *connection)
+{
+    const uint64_t buffered = connection->user->used[QUOTA_BUFFERED_BYTES] + transport_unsent(&connection->transport);
+    return buffered < 2 * (connection->limits->user[QUOTA_BUFFERED_BYTES] + connection->limits->message_size);
+}
+
+/* Returns how many typed outputs the reply is to list. The engines have bounded that. */
+static uint32_t settle_outputs(struct job *jobs, uint32_t count, bool has_room)
 {
     uint32_t total = 0;
-    for (struct job *job = jobs; job < jobs + count; job++) {
-        if (job->status == THAW_OK && job->output_count > most - total) {
+    for (uint32_t i = 0; i < count; i++) {
+        struct job *job = &jobs[i];
+        if (job->status == THAW_OK && job->output_count > 0 && !has_room) {
             job->status = THAW_E_OUTPUTS;
             job->size = 0;
         }
@@ -21,14 +29,6 @@ static uint32_t bound_outputs(struct job *jobs, uint32_t count, uint32_t most)
         total += job->output_count;
     }
     return total;
-}
-
-/* A small request can have a large reply, so ceasing to read does not bound what a user leaves unread. */
-static uint32_t most_outputs(const struct connection *connection)
-{
-    const uint64_t buffered = connection->user->used[QUOTA_BUFFERED_BYTES] + transport_unsent(&connection->transport);
-    const uint64_t most = 2 * (connection->limits->user[QUOTA_BUFFERED_BYTES] + connection->limits->message_size);
-    return buffered < most ? THAW_WIRE_MAX_OUTPUTS : 0;
 }
 
 static uint8_t *put_result(uint8_t *bytes, const struct job *job)
@@ -54,7 +54,7 @@ static uint8_t *put_outputs(uint8_t *bytes, const struct job *job)
 
 static void reply_results(struct connection *connection, uint64_t tag, struct job *jobs, uint32_t count)
 {
-    const uint32_t output_count = count > 0 ? bound_outputs(jobs, count, most_outputs(connection)) : 0;
+    const uint32_t output_count = settle_outputs(jobs, count, has_room_for_outputs(connection));
     const struct thaw_wire_results results = { .result_count = count,
                                                .output_count = output_count,
                                                .body_size = sizeof results,

@@ -6,15 +6,16 @@
 static const struct {
     unsigned in_all, per_user;
 } places[LANE_COUNT] = {
-    [LANE_MEMORY] = { 6, 3 },
-    [LANE_SLOW] = { 4, 1 },
-    [LANE_CLOSING] = { 4, 1 },
-    [LANE_REPLAY] = { 1, 1 },
+    [LANE_MEMORY] = { 6, 3 },  [LANE_SLOW] = { 4, 1 },   [LANE_MEASURING] = { 4, 1 },
+    [LANE_CLOSING] = { 4, 1 }, [LANE_REPLAY] = { 1, 1 },
 };
 
 unsigned lane_pool_threads(void)
 {
-    return places[LANE_MEMORY].in_all + places[LANE_SLOW].in_all + places[LANE_CLOSING].in_all;
+    unsigned threads = 0;
+    for (size_t i = 0; i < LANE_REPLAY; i++)
+        threads += places[i].in_all;
+    return threads;
 }
 
 static struct lane *lane_of(const struct ticket *ticket)

@@ -10,9 +10,10 @@ struct user;
 
 /* All but the last run on libuv's pool, which has a thread for each of their places. */
 enum lane_id {
-    LANE_MEMORY,  /* mapping, copying and releasing */
-    LANE_SLOW,    /* what may wait for a device, or take as long as its input makes it */
-    LANE_CLOSING, /* see user_discard */
+    LANE_MEMORY,    /* mapping, copying and releasing */
+    LANE_SLOW,      /* what may wait for a device, or take as long as its input makes it */
+    LANE_MEASURING, /* finding the room that items need */
+    LANE_CLOSING,   /* see user_discard */
     LANE_REPLAY,
     LANE_COUNT
 };

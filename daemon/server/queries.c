@@ -20,7 +20,6 @@
 struct query {
     struct work work;
     struct server *server;
-    struct chore chore;
     LIST_ENTRY(query) in_server;
     uint32_t topic;
     enum thaw_status cut_short; /* if not THAW_OK, it has been posted with this for an answer */
@@ -97,7 +96,7 @@ static void answer(struct operation *operation)
 
 static void run(struct chore *chore)
 {
-    struct query *query = CONTAINER_OF(chore, struct query, chore);
+    struct query *query = CONTAINER_OF(chore, struct query, work.chore);
     struct service *service = query->server->service;
     query->json = to_text(query->topic == THAW_TOPIC_DEVICES ? service_devices(service)
                                                              : service_explain(service, query->work.request.jobs));
@@ -111,7 +110,7 @@ static void mark_over(struct query *query)
 
 static void after_run(struct chore *chore)
 {
-    struct query *query = CONTAINER_OF(chore, struct query, chore);
+    struct query *query = CONTAINER_OF(chore, struct query, work.chore);
     mark_over(query);
     if (query->cut_short == THAW_OK)
         answer(&query->work.operation);
@@ -125,7 +124,7 @@ static void cut_short(struct query *query, enum thaw_status status)
         return;
     query->cut_short = status;
     atomic_store(&query->work.request.cancelled, true);
-    if (chore_withdraw(&query->chore))
+    if (chore_withdraw(&query->work.chore))
         mark_over(query);
     operation_post(&query->work.operation);
 }
@@ -167,7 +166,7 @@ static void begin_query(const struct call *call)
         return;
     }
     LIST_INSERT_HEAD(&server->queries, query, in_server);
-    chore_start(call->connection->user, LANE_SLOW, &query->chore, run, after_run);
+    chore_start(call->connection->user, LANE_SLOW, &query->work.chore, run, after_run);
 }
 
 void handle_query(const struct call *call)

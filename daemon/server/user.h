@@ -20,6 +20,7 @@ struct user {
     uint32_t id;
     uint64_t used[QUOTA_COUNT];
     struct account accounts[QUEUE_COUNT];
+    _Atomic uint64_t outputs; /* typed ones, of its requests in flight */
     struct line lines[LANE_COUNT];
     unsigned discarded; /* descriptors that wait to be closed */
 

@@ -103,14 +103,17 @@ class Sharing(ServerTest):
                     client.socket.close()
                 wait_until(lambda: bob.ask()["clients"] == 1, "the flood to end")
 
-    def test_headers_that_offer_no_room_are_not_walked_on_the_loop(self) -> None:
-        self.start()
-        alice, bob, frame = self.connect_as(ALICE), self.connect_as(BOB), floods.bomb(MIB * MIB)
+    def test_headers_that_offer_no_room_are_walked_on_neither_the_loop_nor_an_engine(self) -> None:
+        self.start("cpu-threads=1")
+        alice, bob = self.connect_as(ALICE), self.connect_as(BOB)
+        frame = floods.bomb(MIB)[:-3] + floods.empty_blocks(10_000_000)[len(floods.HEADER):]
         alice.share(1, len(frame))[:] = frame
-        body = decode([span(1, 0, len(frame)) + span(1, 0, 0) + params(engine=CPU)])
-        alice.socket.sendall(b"".join(message(Type.DECODE, tag, body) for tag in range(1, 301)))
-        wait_until(lambda: bob.ask()["requests_in_flight"] > 200, "the requests to wait for the engine")
-        self.assertEqual(alice.receive().results[0].status, Status.NO_ROOM)
+        alice.send(Type.DECODE, decode([span(1, 0, len(frame)) + span(1, 0, 0) + params(engine=CPU)] * 10000))
+        wait_until(lambda: bob.ask()["frames"]["failed"] == 10000, "the engine to have done with them")
+        bob.share(1, len(frame))[:] = frame
+        (result,) = bob.call(Type.DECODE, decode([span(1, 0, len(frame)) + span(1, 0, 0) + params()])).results
+        self.assertEqual((result.status, result.size), (Status.NO_ROOM, MIB))
+        self.assertTrue(alice.is_silent())
 
 
 if __name__ == "__main__":

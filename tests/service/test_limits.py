@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from floods import bomb
 from harness import wait_until
-from wire import (ALICE, BOB, CAROL, CPU, ENDLESS_ROOM, KIB, MIB, STATUS, Client, Reply, ServerTest, Status, Type, by_id,
-                  cancel, compress, decode_inline, endless, feed, load, memfd, message, needs_root, params, query,
-                  region, run_frame, sample, span)
+from wire import (ALICE, BOB, CAROL, CPU, ENDLESS_ROOM, KIB, MIB, STATUS, Client, Reply, ServerTest, Status, Type,
+                  by_id, cancel, compress, decode_inline, endless, feed, load, memfd, message, needs_root, params,
+                  query, region, run_frame, sample, span)
 
 Ask = Callable[[Client, int], Reply]
 

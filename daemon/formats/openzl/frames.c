@@ -70,8 +70,8 @@ static enum thaw_status begin_item_frame(struct walk *walk)
     uint32_t count = job->output_count + walk->cursor.frame.output_count;
     if (carry->outputs.left > job->room - carry->promised)
         return THAW_E_NO_ROOM;
-    if (count > MOST_ITEM_OUTPUTS)
-        return THAW_E_LIMIT;
+    if (count > MOST_ITEM_OUTPUTS || !request_may_list_outputs(job->request, walk->cursor.frame.output_count))
+        return THAW_E_OUTPUTS;
     if (count > carry->output_capacity &&
         !vector_grow(&job->outputs, &carry->output_capacity, count, sizeof *job->outputs))
         return THAW_E_NO_MEMORY;
