@@ -15,24 +15,24 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import numpy
 import openzl.ext as zl
 from harness import PATIENCE, Daemon
-from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_openzl, by_zlib, snappy_framed, with_dictionary
+from openzl_chains import by_openzl
+from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_zlib, openzl_specimens, snappy_framed, with_dictionary
 from wire import (CPU, END, KIB, MIB, NO_CHECK, OPENCL, Client, Result, Status, Type, by_id, cancel, compress, decode,
                   feed, load, params, sample, span)
 
 MARK = bytes.fromhex("e19cf38db7")
 GUARD, GAP = b"\x5a", 13
 SIZE = 12 * KIB
-DAMAGES = 60  # of each of the second client's frames
+DAMAGES = 40  # of each of the second client's frames
+GRAPHS = 40  # random ones of OpenZL, so that many codecs are met
 FOREIGN = 77  # the id of the first client's region, dictionary and stream
 
 
 def in_openzl(content: bytes) -> list[bytes]:
-    letters, words = numpy.frombuffer(content, numpy.uint8), numpy.frombuffer(content, numpy.uint32)
-    return [*(by_openzl(letters, graph()).frame for graph in (zl.graphs.Compress, zl.graphs.Huffman, zl.graphs.Store)),
-            by_openzl(words, zl.graphs.FieldLz(), zl.nodes.DeltaInt()).frame]
+    return [*(by_openzl(content, 1, graph()) for graph in (zl.graphs.Compress, zl.graphs.Huffman, zl.graphs.Store)),
+            by_openzl(content, 4, zl.graphs.FieldLz(), zl.nodes.DeltaInt())]
 
 
 ENCODERS: dict[str, Callable[[bytes], list[bytes]]] = {
@@ -79,7 +79,7 @@ class Party:
     def __init__(self, client: Client, number: int, engine: int, dictionary: bytes) -> None:
         self.client, self.number, self.engine = client, number, engine
         client.socket.settimeout(10 * PATIENCE)  # kernels may have to be built
-        self.memory = client.share(number, 64 * MIB)
+        self.memory = client.share(number, 16 * MIB)
         client.call(Type.LOAD, load(number, dictionary))
 
     def options(self, specimen: Specimen, flags: int = 0) -> bytes:
@@ -120,6 +120,8 @@ class Canary:
         self.assertEqual(len(formats), known.bit_count(), "the daemon has a format that this test lacks")
         formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
         self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
+        if "openzl" in formats:
+            self.own += openzl_specimens(GRAPHS, SIZE, checksums=False)
         self.first = Party(clients[0], FOREIGN, self.engine, marked(SIZE)[:SIZE // 2])
         self.second = Party(clients[1], 1, self.engine, sample(SIZE)[:SIZE // 2])
 
@@ -162,15 +164,16 @@ class Canary:
         chooser, second = random.Random(1), self.second
         items = [Item(damage(own.frame, chooser), chooser.choice((SIZE, 3 * SIZE)), second.options(own, NO_CHECK))
                  for own in self.own for _ in range(DAMAGES)]
-        short = [Item(own.frame, room, second.options(own)) for own in self.own for room in (0, 1, 999, SIZE - 1)]
+        short = [Item(own.frame, room, second.options(own)) for own in self.own
+                 for room in (0, len(own.content) // 9, len(own.content) - 1)]
         chooser.shuffle(items)
 
         def misbehave() -> list[tuple[int, bytes] | None]:
             outcomes = []
-            for start in range(0, len(items), 100):
-                answers = second.decode(items[start:start + 100] + short)
+            for start in range(0, len(items), 250):
+                answers = second.decode(items[start:start + 250] + short)
                 self.assertEqual({result.status for result, _ in answers[-len(short):]}, {Status.NO_ROOM})
-                self.assertEqual(second.memory.find(MARK, 0, 8 * MIB), -1)
+                self.assertEqual(second.memory.find(MARK, 0), -1)
                 outcomes += [(result.status, room[:result.size]) for result, room in answers[:-len(short)]]
             outcomes += [second.stream(item.frame, item.options) for item in items[::20]]
             return [output if status == Status.OK else None for status, output in outcomes]
@@ -200,7 +203,7 @@ class Canary:
         with self.repeating(self.decode_secrets, rewrite):
             for _ in range(25):
                 seen |= {result.status for result, _ in second.decode(items)}
-                self.assertEqual(second.memory.find(MARK, 0, 8 * MIB), -1)
+                self.assertEqual(second.memory.find(MARK, 0), -1)
         self.assertIn(Status.OK, seen)
         self.assertGreater(len(seen), 2, "the rewriting was not noticed")
         self.assert_unmarked()

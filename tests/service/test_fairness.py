@@ -6,19 +6,14 @@ import signal
 import unittest
 
 import floods
-import numpy
 import openzl.ext as zl
 from harness import PATIENCE, Daemon, wait_until
-from specimens import Specimen, by_openzl
+from openzl_chains import by_openzl
 from wire import (ALICE, BOB, CPU, EXPLAIN, KIB, MIB, OPENCL, STATUS, Client, ServerTest, Status, Type, by_id, decode,
                   decode_inline, endless, message, needs_root, params, query, run_frame, span)
 
 CONNECTIONS = 24
 SMALL = 16 * KIB
-
-
-def deep_graph() -> Specimen:
-    return by_openzl(numpy.arange(KIB, dtype=numpy.uint32), zl.graphs.FieldLz(), *[zl.nodes.DeltaInt()] * 30)
 
 
 @needs_root
@@ -77,13 +72,14 @@ class Sharing(ServerTest):
         self.daemon = self.enterContext(Daemon("--batches-in-flight=1", "--batch-size=512K", "--max-requests=1"))
         bob, rounds = self.connect_as(BOB), 10
         bob.socket.settimeout(10 * PATIENCE)  # kernels may have to be built
-        memory, deep = bob.share(1, MIB), deep_graph()
-        self.assertGreater(len(bob.ask(EXPLAIN, deep.frame)["batches"][0]["waves"]), 25)
+        memory = bob.share(1, MIB)
+        deep = by_openzl(bytes(range(256)) * 16, 4, zl.graphs.FieldLz(), *[zl.nodes.DeltaInt()] * 30)
+        self.assertGreater(len(bob.ask(EXPLAIN, deep)["batches"][0]["waves"]), 25)
         small = decode_inline(run_frame(SMALL), span(1, 0, SMALL), params(engine=OPENCL))
         for name, frame, room in (("large frames", run_frame(4 * MIB), 4 * MIB),
                                   ("empty blocks", floods.empty_blocks(20000), 0),
                                   ("zero-bit sequences", *floods.zero_bit_sequences(7)),
-                                  ("deep graphs", deep.frame, len(deep.content))):
+                                  ("deep graphs", deep, 4 * KIB)):
             with self.subTest(name):
                 warm_up = decode_inline(frame, span(1, 0, min(room, MIB)), params(engine=OPENCL))
                 self.assertIn(bob.call(Type.DECODE, warm_up).results[0].status, (Status.OK, Status.NO_ROOM))

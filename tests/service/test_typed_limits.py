@@ -5,21 +5,13 @@ import collections
 import struct
 import unittest
 
-import numpy
 import openzl.ext as zl
 from harness import PATIENCE, Daemon, wait_until
+from openzl_chains import by_openzl
 from wire import OPENCL, Client, Status, Type, decode_inline, params, span
 
 COLUMNS = 2048
 MOST_IN_A_REPLY = 1 << 20
-
-
-def many_columns() -> bytes:
-    compressor, context = zl.Compressor(), zl.CCtx()
-    compressor.select_starting_graph(zl.graphs.Store()(compressor))
-    context.ref_compressor(compressor)
-    context.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
-    return context.compress([zl.Input(zl.Type.Serial, numpy.zeros(0, numpy.uint8))] * COLUMNS)
 
 
 class TypedOutputs(unittest.TestCase):
@@ -31,7 +23,8 @@ class TypedOutputs(unittest.TestCase):
         return client
 
     def request(self, copies: int) -> bytes:
-        return decode_inline(many_columns(), span(1, 0, 0), params(engine=OPENCL), copies)
+        frame = by_openzl(b"", 1, zl.graphs.Store(), columns=COLUMNS)
+        return decode_inline(frame, span(1, 0, 0), params(engine=OPENCL), copies)
 
     def test_items_past_what_a_reply_may_list_fail_alone(self) -> None:
         client, fitting = self.connect(), MOST_IN_A_REPLY // COLUMNS
