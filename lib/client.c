@@ -101,7 +101,7 @@ static bool socket_is_closed(const thaw_client *client, const void *unused)
     return client->connection.socket < 0;
 }
 
-int thawlib_try_to_connect(thaw_client *client)
+bool thawlib_try_to_connect(thaw_client *client, int *outcome)
 {
     client->connecting = true;
     client->connector = pthread_self();
@@ -114,12 +114,12 @@ int thawlib_try_to_connect(thaw_client *client)
             status = thawlib_fail_disconnected(client);
     } while ((status == THAW_E_DISCONNECTED || status == THAW_E_SHUTDOWN) && ++attempts < CONNECT_ATTEMPTS);
     client->connecting = false;
-    if (thawlib_recovery_note_attempt(client, status))
-        status = THAW_E_AGAIN;
-    else if (status != THAW_OK)
+    bool again = thawlib_recovery_note_attempt(client, status);
+    if (status != THAW_OK && !again)
         thawlib_submissions_give_up(client);
     thawlib_wake_waiters(client);
-    return status;
+    *outcome = status;
+    return again;
 }
 
 static bool is_connected_or_connecting(const thaw_client *client, const void *unused)
@@ -136,8 +136,8 @@ int thawlib_ensure_connected(thaw_client *client)
             return THAW_OK;
         if (client->connecting)
             return thawlib_fail_disconnected(client);
-        int status = thawlib_try_to_connect(client);
-        if (status != THAW_E_AGAIN)
+        int status;
+        if (!thawlib_try_to_connect(client, &status))
             return status;
         thawlib_wait_for_threads(client, is_connected_or_connecting, NULL, client->recovery.next_attempt);
     }

@@ -87,8 +87,8 @@ void thawlib_lock(thaw_client *client);
 void thawlib_unlock(thaw_client *client);
 
 /* One attempt, when there is no connection and nobody is connecting. What is held is sent, or fails if there is no
- * more hope. THAW_E_AGAIN if another attempt should follow. May wait. */
-int thawlib_try_to_connect(thaw_client *client);
+ * more hope. True if another attempt should follow. May wait. */
+bool thawlib_try_to_connect(thaw_client *client, int *outcome);
 
 /* Connects unless it is connected, with patience if a daemon was lost. May wait. */
 int thawlib_ensure_connected(thaw_client *client);

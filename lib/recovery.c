@@ -34,10 +34,11 @@ void thawlib_recovery_note_loss(thaw_client *client)
     recovery->events++;
 }
 
+/* A socket that is just being made may not have its group yet. */
 static bool may_come_back(int status)
 {
     return status == THAW_E_NO_DAEMON || status == THAW_E_DISCONNECTED || status == THAW_E_SHUTDOWN ||
-           status == THAW_E_TIMEOUT;
+           status == THAW_E_TIMEOUT || status == THAW_E_PERMISSION;
 }
 
 bool thawlib_recovery_note_attempt(thaw_client *client, int status)
@@ -92,7 +93,7 @@ bool thawlib_wait_for_results(thaw_client *client, condition *met, const void *c
     const struct recovery *recovery = &client->recovery;
     for (bool in_time = true; in_time && !met(client, context);) {
         if (awaits_next_daemon(client) && clock_now() >= recovery->next_attempt)
-            thawlib_try_to_connect(client);
+            thawlib_try_to_connect(client, &(int){ 0 });
         struct watch watch = { met, context, recovery->events };
         int64_t until =
             awaits_next_daemon(client) && recovery->next_attempt < deadline ? recovery->next_attempt : deadline;

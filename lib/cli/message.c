@@ -1,5 +1,7 @@
 #include "lib/cli/message.h"
 
+#include "lib/common/openzl_headers.h"
+
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -53,18 +55,19 @@ void silence_complaints(void)
 
 void show_status_line(const char *text)
 {
-    if (status_width == 0 && !*text)
-        return;
-    fprintf(stderr, "\r%-*s%s", status_width, text, *text ? "" : "\r");
-    fflush(stderr);
+    flockfile(stderr);
+    if (status_width > 0 || *text) {
+        fprintf(stderr, "\r%-*s%s", status_width, text, *text ? "" : "\r");
+        fflush(stderr);
+    }
     status_width = (int)strlen(text);
+    funlockfile(stderr);
 }
 
 bool complain(const char *format, ...)
 {
     if (silent)
         return false;
-    show_status_line("");
     char *text;
     va_list arguments;
     va_start(arguments, format);
@@ -72,9 +75,12 @@ bool complain(const char *format, ...)
         text = NULL;
     va_end(arguments);
 
+    flockfile(stderr);
+    show_status_line("");
     fprintf(stderr, "%s: ", program_name);
     print_escaped(stderr, text ? text : strerror(ENOMEM));
     fputc('\n', stderr);
+    funlockfile(stderr);
     free(text);
     return false;
 }
@@ -88,16 +94,33 @@ bool complain_of_option(int result, char *const *argv)
     return complain("bad option %s; see %s --help", argv[optind - 1], program_name);
 }
 
+static const char *hint_for(int status)
+{
+    switch (status) {
+    case THAW_E_DICTIONARY_NEEDED:
+    case THAW_E_DICTIONARY_WRONG:
+        return "; name it with -D";
+    case THAW_E_NO_DEVICE:
+        return "; `thawctl devices` says why";
+    case THAW_E_NO_CPU_ENGINE:
+        return "; use --engine auto or opencl";
+    case THAW_E_DEVICE_MEMORY:
+        return "; raise the daemon's device-memory";
+    default:
+        return "";
+    }
+}
+
 void describe_failure(char cause[CAUSE_SIZE], int status)
 {
-    const char *hint = "";
-    if (status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG)
-        hint = "; name it with -D";
-    else if (status == THAW_E_NO_DEVICE)
-        hint = "; `thawctl devices` says why";
-    else if (status == THAW_E_NO_CPU_ENGINE)
-        hint = "; use --engine auto or opencl";
-    snprintf(cause, CAUSE_SIZE, "%s%s", thaw_last_error(), hint);
+    const char *text = thaw_last_error();
+    if (status == THAW_E_SCRATCH)
+        snprintf(cause, CAUSE_SIZE, "%s; the limit is %d times a chunk's output", text, OPENZL_SCRATCH_MULTIPLE);
+    else if (status == THAW_E_TOO_DEEP)
+        snprintf(cause, CAUSE_SIZE, "%s; the limit is %d codecs in a row, and %d waits for a size", text,
+                 OPENZL_DEEPEST_GRAPH, OPENZL_MOST_PAUSES);
+    else
+        snprintf(cause, CAUSE_SIZE, "%s%s", text, hint_for(status));
 }
 
 int exit_status(bool succeeded)

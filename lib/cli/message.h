@@ -22,7 +22,8 @@ bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* From now on, complaints are not shown. */
 void silence_complaints(void);
 
-/* Rewrites the terminal's last line, which a complaint wipes. The text is plain ASCII; "" wipes it too. */
+/* Rewrites the terminal's last line, from any thread. The text is plain ASCII. "" wipes the line, as a complaint does.
+ * Whoever else writes to standard error wipes it first, under flockfile(3). */
 void show_status_line(const char *text);
 
 /* Explains the '?' or ':' that getopt_long has just returned. Its option string must start with ':'. */

@@ -9,7 +9,9 @@ import io
 import lzma
 import os
 import pty
+import re
 import resource
+import select
 import signal
 import struct
 import subprocess
@@ -116,10 +118,14 @@ class OnDevice(SharedDaemonTest):
         def node(codec):
             return b"\x02\x01\x00" + bytes([codec]) + bytes(4)
 
+        # 200 times transpose_split of one stream, each converted back to serial: ids of 7 bits, distances of 9.
+        ids = sum((4 | 5 << 7) << 14 * number for number in range(200)).to_bytes(350, "little")
+        chain = b"\x91\x03\x01" + bytes(50) + ids + bytes(50) + b"\x55" * 50 + bytes(200 + 50 + 450)
         causes = {
             "old.zl": (openzl(version=20), r"unsupported format version \(it is 20; OpenZL 21 to 27"),
             "unknown.zl": (openzl(graph=node(120)), r"a codec that its format version does not have \(codec 120\)"),
             "shape.zl": (openzl(graph=node(1)), r"shape mismatch.* \(codec 1\)"),
+            "deep.zl": (openzl(graph=chain), "graph is too deep.*; the limit is 128 codecs"),
             "custom.zl": (openzl(graph=b"\x02\x01\x01\x09" + bytes(4)), "custom codec"),
         }
         for name, (frame, _) in causes.items():
@@ -178,40 +184,42 @@ class ManyFiles(SharedDaemonTest):
 
 
 class Terminal(SharedDaemonTest):
-    def shown(self, *arguments, slowly=(), stdout=subprocess.DEVNULL):
-        """What standard error shows, with these pieces of input a while apart."""
+    def shown(self, *arguments, until=None, rest=b"", **options):
+        """What standard error shows. The input stalls after a frame: until that pattern is shown, or for a second."""
         ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 50, 0, 0))
-        with subprocess.Popen(self.command("thaw", *arguments), cwd=self.folder, bufsize=0, stdin=subprocess.PIPE,
-                              stdout=stdout, stderr=theirs) as process:
+        text = ""
+        with open(ours, "rb", buffering=0) as terminal, subprocess.Popen(
+                self.command("thaw", *arguments), cwd=self.folder, bufsize=0, stdin=subprocess.PIPE, stderr=theirs,
+                **options) as process:
             os.close(theirs)
-            for piece in slowly:
-                process.stdin.write(piece)
-                wait_until(lambda: fcntl.ioctl(process.stdin, termios.FIONREAD, bytes(4)) == bytes(4), "a read")
-                time.sleep(0.6)
-            process.communicate()
-        text = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-            while piece := terminal.read(4096):
-                text += piece
-        return text.decode()
+            process.stdin.write(ZSTD)
+            deadline = time.monotonic() + (PATIENCE if until else 1)
+            while not (until and re.search(until, text)) and time.monotonic() < deadline:
+                text += terminal.read(4096).decode() if select.select([terminal], [], [], 0.1)[0] else ""
+            self.assertRegex(text, until or "^$")
+            process.communicate(rest)
+            with contextlib.suppress(OSError):
+                while piece := terminal.read(4096):
+                    text += piece.decode()
+        return text
 
     def test_long_work_shows_a_bar_and_wipes_it(self):
-        text = self.shown("-o", "out", slowly=[ZSTD, ZSTD])
-        self.assertRegex(text, r"\r\[ *### *\]  9\.77 KiB  \d.*\r +\r$")
+        text = self.shown("-o", "out", until=r"\r\[ *### *\]  4\.88 KiB  \d")
+        self.assertRegex(text, r"\r +\r$")
         self.assertLess(max(map(len, text.split("\r"))), 50)
-        self.assertRegex(self.shown("-t", slowly=[ZSTD, ZSTD[:-1]]),
-                         r"\]  .*\r +\rthaw: standard input: truncated input\r\n$")
+        self.assertRegex(self.shown("-t", until="###", rest=ZSTD[:-1]),
+                         r"\r +\rthaw: standard input: truncated input\r\n")
 
-    def test_a_file_s_bar_shows_its_share(self):
+    def test_the_bar_shows_the_share_that_is_done(self):
         self.write("a.zst", ZSTD)
-        self.assertRegex(self.shown("--progress", "-t", "a.zst"), r"^\r\[#{24}\] 100%  4\.88 KiB")
-        self.assertRegex(self.shown("--progress", "-t", *["a.zst"] * 4), r"^\r\[#{6} {18}\]  25%")
+        self.shown("-qc", "--progress", "a.zst", "-", "a.zst", "a.zst", stdout=subprocess.PIPE,
+                   until=r"\r\[#{6} {18}\]  25%  9\.77 KiB")
 
     def test_it_stays_away_when_unwanted(self):
-        self.assertEqual(self.shown("-qt", slowly=[ZSTD, ZSTD]), "")
-        self.assertEqual(self.shown("--no-progress", "-t", slowly=[ZSTD, ZSTD]), "")
-        self.assertEqual(self.shown(slowly=[ZSTD, ZSTD], stdout=subprocess.PIPE), "")
+        self.assertEqual(self.shown("-qt"), "")
+        self.assertEqual(self.shown("--no-progress", "-t"), "")
+        self.assertEqual(self.shown(stdout=subprocess.PIPE), "")
 
     def complete(self, name, *words):
         script = 'source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _thaw "$1" "${@: -1}" "${@: -2:1}"; ' \

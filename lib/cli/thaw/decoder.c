@@ -225,7 +225,7 @@ bool decode_stream(struct decoder *decoder, const struct input *input, const str
                              .outcome = outcome,
                              .input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0,
                              .may_pass_through = may_pass_through(decoder->options, output) };
-    decoder->progress.file_size = feeder.input_size;
+    progress_update(&decoder->progress, feeder.input_size, 0, 0);
     struct resumption resumption = { 0 };
     resume_prepare(&resumption, input);
     while (!run_pass(&feeder, input, output))

@@ -93,7 +93,7 @@ static void send_room(struct feeder *feeder, struct piece *room, size_t consumed
     feeder->sent = max_u64(feeder->sent, outcome->produced);
     forecast(feeder, produced, room->capacity);
     channel_send(feeder->decoder->decoded, room);
-    progress_update(&feeder->decoder->progress, feeder->reached, feeder->sent);
+    progress_update(&feeder->decoder->progress, feeder->input_size, feeder->reached, feeder->sent);
 }
 
 static enum step pass_through(struct feeder *feeder, struct rest *rest)

@@ -33,10 +33,12 @@ bool complain_of_output(const char *subject, const struct output *output, int er
 static void report(const struct input *input, const struct outcome *outcome)
 {
     bool opencl = outcome->engines & 1u << THAW_ENGINE_OPENCL, cpu = outcome->engines & 1u << THAW_ENGINE_CPU;
+    flockfile(stderr);
     show_status_line("");
     print_escaped(stderr, input->name);
     fprintf(stderr, ": %" PRIu64 " -> %" PRIu64 " bytes%s%s\n", outcome->consumed, outcome->produced,
             opencl ? ", opencl" : "", cpu ? ", cpu" : "");
+    funlockfile(stderr);
 }
 
 static bool complain_of_overwriting(const struct input *input)
@@ -51,11 +53,11 @@ static bool produce(const struct task *task, const struct output *output, struct
     if (!decoded)
         return task->options->has_size ? decode_whole(decoder, task->input, task->options->size, output, outcome)
                                        : decode_stream(decoder, task->input, output, outcome);
-    outcome->consumed = decoder->progress.file_size = task->input->status.st_size;
+    outcome->consumed = task->input->status.st_size;
     outcome->produced = decoded->size;
     outcome->engines = 1u << decoded->engine;
     outcome->write_error = output ? output_write(output, decoded->output, decoded->size) : 0;
-    progress_update(&decoder->progress, outcome->consumed, outcome->produced);
+    progress_update(&decoder->progress, outcome->consumed, outcome->consumed, outcome->produced);
     return !outcome->write_error;
 }
 
@@ -189,7 +191,7 @@ static bool is_stale(const struct options *options, const struct input *input)
     struct stat now;
     return (options->force || options->remove_source) &&
            (stat(input->name, &now) != 0 || !same_file(&now, &input->status) ||
-            memcmp(&now.st_ctim, &input->status.st_ctim, sizeof now.st_ctim) != 0);
+            now.st_ctim.tv_sec != input->status.st_ctim.tv_sec || now.st_ctim.tv_nsec != input->status.st_ctim.tv_nsec);
 }
 
 bool deliver_file(struct work *work, struct input *input, const struct thaw_result *result)

@@ -47,24 +47,6 @@ static void take(struct rota *rota, const char *path)
     }
 }
 
-static bool decode_each(struct work *work, const struct inputs *inputs)
-{
-    const struct options *options = work->decoder->options;
-    struct rota rota = { .work = work, .all_decoded = true };
-    if (inputs->count > 1 && !options->has_size && !options->stored_name) {
-        rota.filling = batch_create(work->decoder->client, &work->decoder->params);
-        rota.submitted = batch_create(work->decoder->client, &work->decoder->params);
-    }
-    for (size_t i = 0; i < inputs->count; i++)
-        take(&rota, inputs->names[i]);
-    drain(&rota);
-    batch_destroy(rota.filling);
-    batch_destroy(rota.submitted);
-    thawlib_table_clear(&work->sole_copies);
-    show_status_line("");
-    return rota.all_decoded;
-}
-
 static bool writes_standard_output(const struct options *options, const struct inputs *inputs)
 {
     if (options->test || options->output)
@@ -85,12 +67,30 @@ static bool wants_progress(const struct options *options, const struct inputs *i
                                                         !S_ISFIFO(output.st_mode) && !S_ISSOCK(output.st_mode));
 }
 
+static bool decode_each(struct work *work, const struct inputs *inputs)
+{
+    const struct options *options = work->decoder->options;
+    struct rota rota = { .work = work, .all_decoded = true };
+    if (inputs->count > 1 && !options->has_size && !options->stored_name) {
+        rota.filling = batch_create(work->decoder->client, &work->decoder->params);
+        rota.submitted = batch_create(work->decoder->client, &work->decoder->params);
+    }
+    if (wants_progress(options, inputs))
+        progress_start(&work->decoder->progress, inputs->count, options->progress == CHOICE_YES);
+    for (size_t i = 0; i < inputs->count; i++)
+        take(&rota, inputs->names[i]);
+    drain(&rota);
+    batch_destroy(rota.filling);
+    batch_destroy(rota.submitted);
+    thawlib_table_clear(&work->sole_copies);
+    progress_stop(&work->decoder->progress);
+    return rota.all_decoded;
+}
+
 bool decode_files(struct decoder *decoder, const struct inputs *inputs, bool all_found)
 {
     const struct options *options = decoder->options;
     struct work work = { .decoder = decoder };
-    if (wants_progress(options, inputs))
-        progress_start(&decoder->progress, inputs->count, options->progress == CHOICE_YES);
     if (options->test || !options->output || (!inputs->several && all_found))
         return decode_each(&work, inputs) && all_found;
 
