@@ -50,7 +50,7 @@ INLINE void set_fixed_lengths(local struct deflate_checkpoint *block)
 {
     block->literal_symbols = DEFLATE_LITERAL_SYMBOLS;
     block->distance_symbols = DEFLATE_DISTANCE_SYMBOLS;
-#pragma unroll 4
+#pragma unroll 1
     for (uint symbol = 0; symbol < sizeof block->lengths; symbol++)
         block->lengths[symbol] = symbol < 144 ? 8 : symbol < 256 ? 9 : symbol < 280 ? 7 : symbol < 288 ? 8 : 5;
 }
@@ -90,7 +90,7 @@ INLINE uint read_dynamic_header(struct header_reader *reader, local struct defla
         return THAW_E_HUFFMAN_CODE;
     block->literal_symbols = literal_symbols;
     block->distance_symbols = distance_symbols;
-#pragma unroll 4
+#pragma unroll 1
     for (uint i = 0; i < CODE_LENGTH_SYMBOLS; i++)
         block->lengths[code_length_order[i]] = take_header_bits(reader, i < given ? 3 : 0);
     bool right =

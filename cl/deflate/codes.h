@@ -78,12 +78,13 @@ struct prefix_code {
 };
 
 /* By one lane. False unless the code is complete, or is one of the two incomplete ones that encoders write for want of
- * symbols: none, or a single one of one bit. Those get invalid symbols to complete them. */
+ * symbols: none, or a single one of one bit. Those get invalid symbols to complete them.
+ * Unrolled, these loops would take registers from every lane, and halve the groups that a GPU runs at once. */
 INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum alphabet alphabet,
                        local const uchar *lengths, uint symbols)
 {
     local uint *counts = code->limits, *next = code->shifts;
-#pragma unroll 4
+#pragma unroll 1
     for (uint length = 0; length <= LONGEST_CODE; length++)
         counts[length] = 0;
 #pragma unroll 4
@@ -95,7 +96,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
 
     uint limit = 0;
-#pragma unroll 4
+#pragma unroll 1
     for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
         next[length] = first;
         first += counts[length];
@@ -103,7 +104,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
     if (limit != 1u << LONGEST_CODE)
         return false;
-#pragma unroll 4
+#pragma unroll 1
     for (uint symbol = 0; symbol < symbols; symbol++) {
         uint length = lengths[symbol];
         if (length)
@@ -111,7 +112,7 @@ INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum 
     }
 
     limit = 0;
-#pragma unroll 4
+#pragma unroll 1
     for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
         code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
         first += counts[length];

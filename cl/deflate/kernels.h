@@ -2,7 +2,8 @@
 #ifndef THAW_CL_DEFLATE_KERNELS_H
 #define THAW_CL_DEFLATE_KERNELS_H
 
-#define DEFLATE_LANES (LZ_LANES < 64 ? LZ_LANES : 64)
+/* A parser takes 7 KiB of local memory, and 88 bytes for each lane. */
+#define DEFLATE_LANES (LOCAL_MEMORY >= 19 << 10 ? LZ_LANES : NARROW_LANES)
 #define DEFLATE_SUM_LANES 32
 
 #define DEFLATE_KERNELS(X)                                                                                             \

@@ -11,14 +11,13 @@ enum {
     MOST_PASSES = 8,
     COPY_BYTES = 16, /* of a stored block, by a lane at a time */
 
-    /* Time is counted in steps, each about one symbol's worth of one lane. A part gets more for each byte, so that a
-     * batch's time is bounded by its input, and ordinary data needs a tenth of that. */
+    /* Time is counted in steps, each about one symbol's worth of one lane. A part gets one more for each byte, so that
+     * a batch's time is bounded by its input, and ordinary data needs a tenth of that. */
     FREE_STEPS = 4096,
-    STEPS_PER_BYTE = 2,
     MOST_STEPS = LONGEST_LOOP / 2,
     HEADER_STEPS = 4,
     CODES_STEPS = 1024,
-    ROUND_STEPS = 2 * DEFLATE_LANES,
+    ROUND_STEPS = 64 + DEFLATE_LANES / 2,
     COPY_STEPS = 8
 };
 

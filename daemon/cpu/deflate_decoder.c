@@ -11,6 +11,7 @@
 
 #define STEP (256 * KIB)         /* its output is still in the cache when it is summed */
 #define SHORT_MEMBER (128 * KIB) /* of input; after one, the next is taken to be short too */
+#define IDLE_INPUT_COST 32       /* a byte of empty blocks takes as long as this many of ordinary data */
 #define LIBRARY_BYTES (64 * KIB)
 
 struct deflate_decoder {
@@ -169,12 +170,12 @@ static enum thaw_status take_step(struct turn *turn)
     uint8_t overflow;
     uInt room = (uInt)min_u64(min_u64(job->room - job->size, turn->budget), STEP), given = room ? room : !job->feeds;
     stream->next_in = next_input(turn);
-    stream->avail_in = (uInt)copied_left(turn);
+    stream->avail_in = (uInt)min_u64(copied_left(turn), STEP);
     stream->next_out = room ? job->output + job->size : &overflow;
     stream->avail_out = given;
     int result = inflate(stream, Z_NO_FLUSH);
     stream->next_out = NULL;
-    job->consumed = turn->copy_end - stream->avail_in;
+    job->consumed += stream->next_in - next_input(turn);
     if (given - stream->avail_out > room)
         return THAW_E_NO_ROOM;
 
@@ -204,6 +205,20 @@ static bool has_work(const struct turn *turn)
            (job->consumed < job->input_size || turn->decoder->output_pending);
 }
 
+static uint64_t cost_of(uint64_t input, uint64_t output)
+{
+    return input + output + IDLE_INPUT_COST * (input - min_u64(input, output + output / 8));
+}
+
+static void take_turn(struct turn *turn)
+{
+    struct job *job = turn->job;
+    uint64_t consumed = job->consumed, produced = job->size;
+    while (has_work(turn) && cost_of(job->consumed - consumed, job->size - produced) < turn->budget)
+        job->status = decode_some(turn);
+    job->frames += turn->members;
+}
+
 static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t budget, size_t format)
 {
     struct decoder_state **spare = &workspace->spares[format];
@@ -215,9 +230,7 @@ static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t bu
     }
     job->state = &decoder->state;
     struct turn turn = { decoder, job, workspace->input, job->consumed, job->consumed, .budget = budget };
-    for (uint64_t end = job->consumed + job->size + budget; has_work(&turn) && job->consumed + job->size < end;)
-        job->status = decode_some(&turn);
-    job->frames += turn.members;
+    take_turn(&turn);
     if (has_work(&turn))
         return false;
 

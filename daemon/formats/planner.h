@@ -21,7 +21,7 @@ struct slice {
     struct job *job;
     struct carry *carry; /* NULL if this is the whole job and needs nothing of the host afterwards */
     uint64_t ticket;     /* its place among the carry's slices */
-    bool last;           /* of the job */
+    bool last;   /* of the job; settling may clear it, and then gives a job that had no carry one as its state */
     bool pauses; /* with a carry: the next slice is planned only once this one has landed, so settling may move the job
                     on, or end it by setting `last` */
     bool between_frames; /* at its end, so that a stream needs the carry no more */

@@ -216,7 +216,7 @@ static void very_many_members_take_few_batches(void **state)
     cases_add(&cases, many);
     uint64_t batches = service_counter(engine->service, "batches");
     cases_check_as_items(&cases, engine);
-    assert_in_range(service_counter(engine->service, "batches") - batches, 0, 12);
+    assert_in_range(service_counter(engine->service, "batches") - batches, 0, engine->settings.batch_size ? 100 : 12);
     cases_free(&cases);
     free(text.data);
     free(member.data);

@@ -5,6 +5,7 @@
 #include "tests/support/encoders.h"
 
 #include <libdeflate.h>
+#include <malloc.h>
 #include <zlib.h>
 
 enum {
@@ -136,11 +137,24 @@ bool deflate_reference(enum thaw_format format, struct sample input, const struc
     return result == Z_STREAM_END && (format == THAW_FORMAT_GZIP || stream.avail_in == 0);
 }
 
+/* Grows by doubling: under a sanitizer, every realloc copies. */
+static void append(struct sample *sample, const void *bytes, size_t size)
+{
+    if (malloc_usable_size(sample->data) <= sample->size + size) {
+        uint8_t *grown = realloc(sample->data, 2 * (sample->size + size) + 1);
+        if (!grown)
+            abort();
+        sample->data = grown;
+    }
+    memcpy(sample->data + sample->size, bytes, size);
+    sample->size += size;
+}
+
 void stream_put_bits(struct built_stream *stream, uint32_t value, unsigned count)
 {
     for (unsigned i = 0; i < count; i++, stream->bits++) {
         if (stream->bits % 8 == 0)
-            append_number(&stream->bytes, 0, 1);
+            append(&stream->bytes, "", 1);
         stream->bytes.data[stream->bits / 8] |= (value >> i & 1) << stream->bits % 8;
     }
 }
@@ -154,9 +168,10 @@ static void put_code(struct built_stream *stream, uint32_t code, unsigned length
 void stream_add_stored(struct built_stream *stream, bool is_final, struct sample content)
 {
     stream_put_bits(stream, is_final, 3);
-    append_number(&stream->bytes, content.size | (~content.size << 16), 4);
-    sample_append(&stream->bytes, content.data, content.size);
-    sample_append(&stream->plain, content.data, content.size);
+    stream->bits = 8 * stream->bytes.size;
+    stream_put_bits(stream, (uint32_t)(content.size | ~content.size << 16), 32);
+    append(&stream->bytes, content.data, content.size);
+    append(&stream->plain, content.data, content.size);
     stream->bits = 8 * stream->bytes.size;
 }
 
@@ -204,7 +219,7 @@ void stream_put_symbol(struct built_stream *stream, unsigned symbol)
 void stream_add_literal(struct built_stream *stream, uint8_t byte)
 {
     stream_put_symbol(stream, byte);
-    sample_append(&stream->plain, &byte, 1);
+    append(&stream->plain, &byte, 1);
 }
 
 /* RFC 1951, 3.2.5. Each ends with the first value past the last symbol's. */
@@ -235,7 +250,7 @@ void stream_add_match(struct built_stream *stream, uint32_t length, uint32_t dis
         bytes[i] = i >= distance            ? bytes[i - distance]
                    : distance > plain->size ? 0
                                             : plain->data[plain->size + i - distance];
-    sample_append(plain, bytes, length);
+    append(plain, bytes, length);
 }
 
 /* Splits one code into two longer ones, over and over: the latest, for a deep code, or any. */

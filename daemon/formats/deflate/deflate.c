@@ -6,9 +6,8 @@
 
 #define SAMPLE_LEVEL 6
 
-/* One work-group parses a member. This is more than it takes, so that a long one stays with the CPU, whose pace does
- * not depend on what else the device has to do. */
-#define SERIAL_NS_PER_INPUT_BYTE 30
+/* One work-group parses a member, at about the pace of one core. */
+#define SERIAL_NS_PER_INPUT_BYTE 8
 
 typedef size_t compress_function(struct libdeflate_compressor *compressor, const void *plain, size_t size, void *frame,
                                  size_t room);

@@ -7,7 +7,8 @@
 #include <string.h>
 
 #define LARGEST_PART (16 * MIB)
-#define WRAPPER_STEP MIB /* names, comments and padding may be of any length */
+#define WRAPPER_STEP MIB          /* names, comments and padding may be of any length */
+#define LEAST_PART_COST (4 * KIB) /* building its codes takes as long as this much output */
 #define TABLE_BYTES_PER_PART 192
 #define TABLE_BYTES_PER_SPAN (sizeof(struct lz_span) + sizeof(struct deflate_sum))
 #define MEMORY_PER_BYTE 10 /* at most: input, output, literals, sequences and cells */
@@ -102,7 +103,7 @@ static void account_for_part(struct walk *walk, const struct deflate_part *part,
     planner->span_count += frame->span_count;
     walk->cursor.promised += part->capacity;
     walk->slice->part_count++;
-    used->output += max_u64(part->capacity, part->in_size);
+    used->output += max_u64(max_u64(part->capacity, part->in_size), LEAST_PART_COST);
     used->memory += part->capacity + literal_bytes + sequence_bytes + TABLE_BYTES_PER_PART +
                     frame->span_count * TABLE_BYTES_PER_SPAN;
     used->blocks += frame->span_count;
