@@ -61,12 +61,15 @@ def chunk_of(root: Node, output_count: int, version: int, has_bundle: bool) -> b
 
 def frame_of(root: Node, kind: int, *sizes: int, strings: int = 0, version: int = 27, comment: bytes = b"",
              bundle: bytes = b"") -> bytes:
-    """Without checksums, and with one output or two of one type."""
+    """Without checksums, and with outputs of one type."""
+    count = len(sizes)
+    types = (bytes([count | kind * 0x50]) + packed([kind] * (count - 2), 2) if count < 15 else
+             (count - 15 << 4 | 15).to_bytes(2, "little") + packed([kind] * count, 2))
     return b"".join([
         (MAGIC + version).to_bytes(4, "little"), bytes([4 * bool(comment) | 8 * bool(bundle)]),
-        (bytes([len(bundle)]) + bundle) * bool(bundle), bytes([len(sizes) | kind * 0x50]),
+        (bytes([len(bundle)]) + bundle) * bool(bundle), types,
         *(varint(size + 1) for size in sizes), varint(strings) * (kind == STRING),
-        (varint(len(comment)) + comment) * bool(comment), chunk_of(root, len(sizes), version, bool(bundle)), b"\0"])
+        (varint(len(comment)) + comment) * bool(comment), chunk_of(root, count, version, bool(bundle)), b"\0"])
 
 
 def numeric(width: int, values: Iterable[int]) -> Node:
