@@ -11,13 +11,6 @@ struct run_head {
     uint32_t items;
 };
 
-/* A range of the arena that goes to a client's device memory. An item is a byte. */
-struct scatter_row {
-    struct run_head head;
-    uint32_t from, unused;
-    uint64_t to;
-};
-
 /* Ends a row's inputs where their number varies from run to run. */
 struct stream_table {
     uint32_t at, count; /* of its listed_streams */

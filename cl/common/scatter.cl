@@ -1,13 +1,18 @@
-/* Delivery into a client's device memory, which takes the place of `resident`. Only the rows' bytes are written. */
+/* Delivery into a client's device memory. Only the ranges' bytes are written. */
 #include "cl/common/kernel.h"
+#include "cl/common/scatter.h"
 
-KERNEL(scatter_ranges, WIDE_LANES)
+kernel __attribute__((reqd_work_group_size(WIDE_LANES, 1, 1))) void
+scatter_ranges(global uchar *arena, global uchar *target, struct scattered_ranges ranges)
 {
-    struct scatter_row row = THIS_RUN(struct scatter_row);
-    uint first = GROUP_IN(row) * COPY_TILE, size = min(row.head.items - first, (uint)COPY_TILE),
-         from = row.from + first;
-    global uchar *to = resident + (row.to + first);
-    uint head = min((uint)(-row.to % 4), size), tail = head + (size - head) / 4 * 4;
+    uint group = get_group_id(0), range = 0;
+#pragma unroll
+    for (uint i = 1; i < SCATTERED_AT_ONCE; i++)
+        range += ranges.first_group[i] <= group;
+    uint first = (group - ranges.first_group[range]) * COPY_TILE, from = ranges.from[range] + first;
+    uint size = min(ranges.size[range] - first, (uint)COPY_TILE);
+    global uchar *to = target + (ranges.to[range] + first);
+    uint head = min((uint)(-ranges.to[range] % 4), size), tail = head + (size - head) / 4 * 4;
 #pragma unroll 4
     for (uint i = head + 4 * LANE; i < tail; i += 4 * WIDE_LANES) {
         uint at = from + i;

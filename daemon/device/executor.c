@@ -188,54 +188,62 @@ void executor_begin(struct executor *executor, const struct batch *batch)
     create_arena(executor, arena_size_for(executor->device, needed, device_arena_limit(executor->device)));
 }
 
-static void enqueue(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+static void enqueue(struct executor *executor, const struct launch *launch)
 {
-    cl_kernel kernel = executor->kernels[dispatch->kernel];
-    const cl_mem buffers[] = { executor->arena, resident ? resident : executor->arena };
-    const cl_uint numbers[] = { dispatch->rows.bytes, dispatch->row_count, executor->generation };
+    cl_kernel kernel = executor->kernels[launch->kernel];
+    const cl_mem buffers[] = { executor->arena, launch->buffer };
     cl_uint argument = 0;
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         executor_check(executor, clSetKernelArg(kernel, argument++, sizeof(cl_mem), &buffers[i]));
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        executor_check(executor, clSetKernelArg(kernel, argument++, sizeof(cl_uint), &numbers[i]));
-    size_t lanes = executor->device->shapes[dispatch->kernel].lanes, all_lanes = lanes * dispatch->groups;
+    for (uint32_t i = 0; i < launch->value_count; i++)
+        executor_check(executor, clSetKernelArg(kernel, argument++, launch->values[i].size, launch->values[i].at));
+    size_t lanes = executor->device->shapes[launch->kernel].lanes, all_lanes = lanes * launch->groups;
     if (executor->status == THAW_OK)
         executor_check(executor, clEnqueueNDRangeKernel(executor->queue, kernel, 1, NULL, &all_lanes, &lanes, 0, NULL,
-                                                        executor_event_for(executor, kernel_name(dispatch->kernel))));
+                                                        executor_event_for(executor, kernel_name(launch->kernel))));
 }
 
 /* PoCL 3.1 miscounts the users of a kernel's code, and aborts, if the kernel starts with a wider grid while it still
- * runs elsewhere in the process. One dispatch keeps all its cores busy anyway. */
-static void run_apart(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+ * runs elsewhere in the process. One dispatch keeps all its cores busy anyway. Other kernels may go on meanwhile. */
+static void run_apart(struct executor *executor, const struct launch *launch)
 {
 #define UNLOCKED(...) PTHREAD_MUTEX_INITIALIZER,
     static pthread_mutex_t running[KERNEL_COUNT] = { KERNEL_LIST(UNLOCKED) };
-    pthread_mutex_lock(&running[dispatch->kernel]);
-    enqueue(executor, dispatch, resident);
+    pthread_mutex_unlock(&executor->device->driver);
+    pthread_mutex_lock(&running[launch->kernel]);
+    enqueue(executor, launch);
     executor_check(executor, device_drain(executor->queue));
-    pthread_mutex_unlock(&running[dispatch->kernel]);
+    pthread_mutex_unlock(&running[launch->kernel]);
+    pthread_mutex_lock(&executor->device->driver);
 }
 
-void executor_launch(struct executor *executor, const struct dispatch *dispatches, uint32_t count, cl_mem resident)
+void executor_launch(struct executor *executor, const struct launch *launch)
 {
-    for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
-        if (has_kernel(executor, dispatches[i].kernel) && executor->device->info.is_pocl)
-            run_apart(executor, &dispatches[i], resident);
-    if (executor->device->info.is_pocl)
+    if (executor->status != THAW_OK || !has_kernel(executor, launch->kernel))
         return;
-    pthread_mutex_lock(&executor->device->driver);
-    for (uint32_t i = 0; i < count && executor->status == THAW_OK; i++)
-        enqueue(executor, &dispatches[i], resident);
-    if (executor->status == THAW_OK)
-        executor_check(executor, clFlush(executor->queue));
-    pthread_mutex_unlock(&executor->device->driver);
+    if (executor->device->info.is_pocl)
+        run_apart(executor, launch);
+    else
+        enqueue(executor, launch);
 }
 
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
-    if (first < end)
-        executor_launch(executor, batch->binding.dispatches.at + first, end - first, resident);
+    pthread_mutex_lock(&executor->device->driver);
+    for (uint32_t i = first; i < end; i++) {
+        const struct dispatch *dispatch = &batch->binding.dispatches.at[i];
+        executor_launch(executor, &(struct launch){ dispatch->kernel,
+                                                    dispatch->groups,
+                                                    resident ? resident : executor->arena,
+                                                    3,
+                                                    { { &dispatch->rows.bytes, sizeof(cl_uint) },
+                                                      { &dispatch->row_count, sizeof(cl_uint) },
+                                                      { &executor->generation, sizeof(cl_uint) } } });
+    }
+    if (executor->status == THAW_OK && first < end)
+        executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->driver);
 }
 
 static void record_times(struct executor *executor)

@@ -27,6 +27,18 @@ struct copy {
     bool is_upload;
 };
 
+/* A kernel's arguments are the arena, another buffer, and these values. */
+struct launch {
+    enum kernel_id kernel;
+    uint32_t groups;
+    cl_mem buffer;
+    uint32_t value_count;
+    struct {
+        const void *at;
+        size_t size;
+    } values[3];
+};
+
 struct executor {
     struct device *device;
     cl_command_queue queue; /* one of the next two; profiling slows every command, so only timed batches get it */
@@ -69,8 +81,8 @@ void executor_time_commands(struct executor *executor);
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident);
 
-/* The same for dispatches that are in no binding. */
-void executor_launch(struct executor *executor, const struct dispatch *dispatches, uint32_t count, cl_mem resident);
+/* Enqueues one kernel. The caller holds the driver's lock. */
+void executor_launch(struct executor *executor, const struct launch *launch);
 
 /* A mark stands for all that is enqueued so far. Awaiting it, once, sleeps until that is done or has failed. */
 cl_event executor_mark(struct executor *executor);

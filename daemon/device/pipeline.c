@@ -93,28 +93,22 @@ static bool takes_turns(const struct batch *batch)
     return batch->budget.used.output >= SMALLEST_GATED;
 }
 
-static void upload_and_begin(struct pipeline *pipeline)
+/* Takes the batch as far as its late tables, or to its end if those are filled in already. */
+static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
 {
     struct executor *executor = pipeline->executor;
     const struct batch *batch = pipeline->batch;
     if (takes_turns(batch))
         gate_enter(&executor->device->uploads);
+    if (has_resumed)
+        transfer_upload(executor, batch, true);
     transfer_upload(executor, batch, false);
     cl_event uploaded = takes_turns(batch) ? executor_mark(executor) : NULL;
-    executor_dispatch(executor, batch, 0, batch->binding.first_late, NULL);
+    executor_dispatch(executor, batch, 0, has_resumed ? batch->binding.dispatches.count : batch->binding.first_late,
+                      NULL);
     executor_await(executor, uploaded);
     if (takes_turns(batch))
         gate_leave(&executor->device->uploads);
-}
-
-static void dispatch_the_rest(struct pipeline *pipeline, cl_mem resident)
-{
-    struct executor *executor = pipeline->executor;
-    const struct batch *batch = pipeline->batch;
-    transfer_upload(executor, batch, true);
-    executor_dispatch(executor, batch, batch->binding.first_late, batch->binding.dispatches.count, resident);
-    transfer_read_reports(executor, batch);
-    executor_wait(executor);
 }
 
 /* A batch that got no arena at first, or had to give it up, begins here. */
@@ -122,36 +116,43 @@ static void go_on_with_the_floor(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
     struct device *device = executor->device;
+    const struct batch *batch = pipeline->batch;
     while (!take_floor(pipeline, executor->arena)) {
         executor_wait(executor);
         executor_return_arena(executor);
     }
-    if (!executor->arena && executor_borrow_arena(executor, pipeline->batch->binding.arena_size, true))
-        upload_and_begin(pipeline);
+    if (!executor->arena && executor_borrow_arena(executor, batch->binding.arena_size, true))
+        upload_and_dispatch(pipeline, false);
     resident_begin(&device->resident, executor->arena_size);
     resume_slices(pipeline);
     if (device->has_failed) /* resident memory may be gone */
         executor->status = THAW_E_DEVICE;
     cl_mem resident = resident_hold(&device->resident);
     turns_leave_floor(&device->turns);
-    dispatch_the_rest(pipeline, resident);
+    transfer_upload(executor, batch, true);
+    executor_dispatch(executor, batch, batch->binding.first_late, batch->binding.dispatches.count, resident);
+    transfer_read_reports(executor, batch);
+    executor_wait(executor);
     resident_let_go(&device->resident);
 }
 
 /* The entropy stages need nothing of earlier batches, so they are under way while those finish. A batch of whole
- * frames without dictionaries needs nothing of them at all. */
+ * frames without dictionaries needs nothing of them at all, and uploads its tables at once: later, they would have to
+ * wait for the link behind other batches' input. */
 static enum thaw_status decode(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
     executor_prepare(executor, pipeline->batch);
-    if (executor_borrow_arena(executor, pipeline->batch->binding.arena_size, false))
-        upload_and_begin(pipeline);
-    if (executor->arena && pipeline->landings.count == 0 && pipeline->resident_need == 0) {
+    bool has_arena = executor_borrow_arena(executor, pipeline->batch->binding.arena_size, false);
+    if (has_arena && pipeline->landings.count == 0 && pipeline->resident_need == 0) {
         resume_slices(pipeline);
-        dispatch_the_rest(pipeline, NULL);
-    } else {
-        go_on_with_the_floor(pipeline);
+        upload_and_dispatch(pipeline, true);
+        transfer_read_reports(executor, pipeline->batch);
+        return executor_wait(executor);
     }
+    if (has_arena)
+        upload_and_dispatch(pipeline, false);
+    go_on_with_the_floor(pipeline);
     return executor->status;
 }
 

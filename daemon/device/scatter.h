@@ -5,7 +5,7 @@
 
 #include "daemon/device/executor.h"
 
-/* Ranges of a stream, all of one memory, for which `target` stands. Only after the batch's last kernel. */
+/* Ranges of a stream, all of one memory, for which `target` stands. The caller holds the driver's lock. */
 void scatter_ranges(struct executor *executor, cl_mem target, arena_offset stream, const struct range *ranges,
                     uint32_t count);
 

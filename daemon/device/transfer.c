@@ -171,12 +171,6 @@ static void upload_table(struct executor *executor, arena_offset offset, const v
     add_copy(executor, (struct copy){ bytes, offset.bytes, padded, true });
 }
 
-void transfer_upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
-{
-    upload_table(executor, offset, table, size);
-    enqueue_copies(executor);
-}
-
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
 {
     const struct plan *plan = &batch->plan;

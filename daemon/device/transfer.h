@@ -8,9 +8,6 @@
 /* The binding's rows and the stored streams that are not late; or the late ones. */
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late);
 
-/* The table is copied at once. Its padding to STREAM_ALIGNMENT is overwritten too. */
-void transfer_upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size);
-
 /* The destinations that have a report. */
 void transfer_read_reports(struct executor *executor, const struct batch *batch);
 

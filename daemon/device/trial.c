@@ -113,8 +113,12 @@ static bool scatters_right(struct trial *trial)
     if (!target)
         return false;
     executor_begin(executor, trial->pipeline.batch);
-    transfer_upload_table(executor, (arena_offset){ 0 }, trial->plain, SAMPLE_SIZE);
+    pthread_mutex_lock(&executor->device->driver);
+    if (executor->status == THAW_OK)
+        executor_check(executor, clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, 0, SAMPLE_SIZE,
+                                                      trial->plain, 0, NULL, NULL));
     scatter_ranges(executor, target, (arena_offset){ 0 }, ranges, COUNT_OF(ranges));
+    pthread_mutex_unlock(&executor->device->driver);
     bool right = executor_wait(executor) == THAW_OK &&
                  executor_check(executor, clEnqueueReadBuffer(executor->queue, target, CL_TRUE, 0, SAMPLE_SIZE,
                                                               trial->decoded, 0, NULL, NULL));
