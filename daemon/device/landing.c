@@ -82,8 +82,8 @@ static bool is_next(const struct landing *landing)
     return landing->slice.ticket == landing->slice.carry->landed;
 }
 
-/* Called without the lock. */
-static void land(struct landing_crew *crew, struct landing *landing)
+/* Called without the lock. True if the job has paused, and is to be queued again. */
+static bool land(struct landing_crew *crew, struct landing *landing)
 {
     const struct slice *slice = &landing->slice;
     struct job *job = slice->job;
@@ -97,15 +97,14 @@ static void land(struct landing_crew *crew, struct landing *landing)
     slice->carry->landed++;
     pthread_cond_broadcast(&crew->changed);
     pthread_mutex_unlock(&crew->lock);
-    if (slice->pauses && !slice->last)
-        queue_put_back(crew->queue, (struct share){ job, 1 });
     if (!slice->last)
-        return;
+        return slice->pauses;
     if (slice->between_frames) {
         job->state->release(job->state);
         job->state = NULL;
     }
     queue_finish(crew->queue, (struct share){ job, 1 });
+    return false;
 }
 
 static struct landing *take_next(struct landing_crew *crew)
@@ -131,7 +130,8 @@ static void *work(void *argument)
             continue;
         }
         pthread_mutex_unlock(&crew->lock);
-        land(crew, landing);
+        if (land(crew, landing))
+            queue_put_back(crew->queue, (struct share){ landing->slice.job, 1 });
         free(landing);
         pthread_mutex_lock(&crew->lock);
     }
@@ -139,7 +139,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-void landing_crew_add(struct landing_crew *crew, struct landing landing)
+bool landing_crew_add(struct landing_crew *crew, struct landing landing)
 {
     pthread_mutex_lock(&crew->lock);
     struct landing *kept = is_next(&landing) && landing.checks.list.count == 0 ? NULL : malloc(sizeof *kept);
@@ -156,8 +156,7 @@ void landing_crew_add(struct landing_crew *crew, struct landing landing)
     while (!kept && !is_next(&landing))
         pthread_cond_wait(&crew->changed, &crew->lock);
     pthread_mutex_unlock(&crew->lock);
-    if (!kept)
-        land(crew, &landing);
+    return !kept && land(crew, &landing);
 }
 
 struct landing_crew *landing_crew_start(struct queue *queue, unsigned threads)

@@ -19,8 +19,9 @@ struct landing_crew;
 struct landing_crew *landing_crew_start(struct queue *queue, unsigned threads);
 void landing_crew_stop(struct landing_crew *crew);
 
-/* Takes over the landing's checks. The slices of one job may come in any order. */
-void landing_crew_add(struct landing_crew *crew, struct landing landing);
+/* Takes over the landing's checks. The slices of one job may come in any order.
+ * True if the slice pauses and has landed already: the caller then puts its job back in the queue. */
+bool landing_crew_add(struct landing_crew *crew, struct landing landing);
 
 /* Computes the landing's checks, after those of the slices before it. A fault becomes its slice's status. */
 void landing_verify(struct landing *landing);

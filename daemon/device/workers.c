@@ -53,28 +53,42 @@ static bool ends_without_a_carry(const struct slice *slice)
     return !slice->carry && (slice->last || slice->status != THAW_OK);
 }
 
+/* With gathering held off, so that jobs which shared this batch share the next too. */
+static void put_paused_jobs_back(struct workers *workers, const struct batch *batch)
+{
+    pthread_mutex_lock(&workers->gatherer.lock);
+    for (uint32_t i = batch->slices.count; i-- > 0;)
+        if (batch->slices.at[i].pauses)
+            queue_put_back(workers->queue, (struct share){ batch->slices.at[i].job, 1 });
+    pthread_mutex_unlock(&workers->gatherer.lock);
+}
+
+/* Afterwards `pauses` is set on just those slices whose jobs this worker has to put back. */
 static void finish_jobs(struct worker *worker)
 {
-    const struct batch *batch = worker->pipeline.batch;
-    const struct slice *slice = batch->slices.at, *end = slice + batch->slices.count;
+    struct batch *batch = worker->pipeline.batch;
+    struct slice *slice = batch->slices.at, *end = slice + batch->slices.count;
     const struct landing *landing = worker->pipeline.landings.at;
+    bool any_paused = false;
     while (slice < end) {
         struct share share = { slice->job, 0 };
-        if (slice->carry) {
-            landing_crew_add(worker->workers->crew, *landing++);
-            slice++;
-        } else if (!ends_without_a_carry(slice)) { /* only settling showed that it needs more slices */
-            land_slice(slice++);
-            queue_put_back(worker->workers->queue, (struct share){ share.jobs, 1 });
-        } else {
-            do {
-                land_slice(slice++);
-                share.count++;
-            } while (slice < end && ends_without_a_carry(slice) && slice->job == share.jobs + share.count &&
-                     slice->job->request == share.jobs->request);
-            queue_finish(worker->workers->queue, share);
+        if (!ends_without_a_carry(slice)) {
+            if (!slice->carry) /* only settling showed that it needs more slices */
+                land_slice(slice);
+            slice->pauses = !slice->carry || landing_crew_add(worker->workers->crew, *landing++);
+            any_paused |= slice++->pauses;
+            continue;
         }
+        do {
+            slice->pauses = false;
+            land_slice(slice++);
+            share.count++;
+        } while (slice < end && ends_without_a_carry(slice) && slice->job == share.jobs + share.count &&
+                 slice->job->request == share.jobs->request);
+        queue_finish(worker->workers->queue, share);
     }
+    if (any_paused)
+        put_paused_jobs_back(worker->workers, batch);
 }
 
 static double first_ns_per_cost(const struct workers *workers)
