@@ -211,7 +211,8 @@ static struct sample compress_block(struct sample plain, struct sample before, s
     size_t room = snappy_max_compressed_length(plain.size);
     struct sample block = { zeroed(room, 1), room };
     if (coding.format == THAW_FORMAT_SNAPPY || coding.format == THAW_FORMAT_SNAPPY_FRAMED) {
-        assert_int_equal(snappy_compress(from, plain.size, (char *)block.data, &block.size), SNAPPY_OK);
+        assert_int_equal(snappy_compress(from, plain.size, (char *)block.data, &room), SNAPPY_OK);
+        block.size = room;
     } else if (coding.high_compression) {
         LZ4_streamHC_t *stream = LZ4_createStreamHC();
         LZ4_loadDictHC(stream, before.size ? (const char *)before.data : "", (int)before.size);
