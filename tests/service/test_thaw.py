@@ -207,14 +207,17 @@ class Options(SharedDaemonTest):
 
     def test_formats(self) -> None:
         self.assert_same(self.assert_quiet(self.thaw("--format", "zstd", "--engine", "cpu", input=FRAME)), DATA)
-        self.assert_fails(self.thaw("--format", "deflate", input=FRAME), "standard input: .*not supported")
-        self.assert_fails(self.thaw("--format", "lz4-block", "--size", "1M", input=FRAME), "not supported")
+        self.assert_fails(self.thaw("--format", "deflate", input=FRAME), "standard input: corrupt")
+        for room in ([], ["--size", "1M"]):
+            self.assertEqual(self.assert_quiet(self.thaw("--format", "lz4-block", *room, input=b"\x50hello")), b"hello")
 
     def test_bad_command_lines(self) -> None:
         for arguments, cause in {
             ("-dx",): "bad option -x", ("--frob",): "bad option --frob", ("--rm=1",): "bad option --rm=1",
             ("-o",): "-o needs a value", ("--engine", "gpu"): "unknown engine 'gpu'",
             ("--format", "xz"): "unknown format 'xz'", ("--size", "-1"): "--size takes a number",
+            ("-z",): "only decompresses", ("--long=32",): "--long takes a number from 10 to 31",
+            ("--output-dir-flat=",): "cannot be empty",
         }.items():
             self.assert_fails(self.thaw(*arguments), cause)
 
