@@ -57,6 +57,17 @@ class Regions(ServerTest):
         self.assert_ack(client.call(Type.UNREGISTER, by_id(1)), Status.UNKNOWN_ID, "region 1")
         self.assert_ack(client.offer(region(1, 6000), memfd(8192)), Status.OK)
 
+    def test_gpu_memory_without_a_device(self) -> None:
+        self.start()
+        client, uuid = self.connect(), bytes(16)
+        for body, status, words in ((region(1, KIB, kind=1) + uuid, Status.UNSUPPORTED, "opaque_fd"),
+                                    (region(1, KIB, kind=2) + uuid, Status.UNSUPPORTED, "dma_buf"),
+                                    (region(1, KIB, kind=1), Status.PROTOCOL, "takes 48 bytes"),
+                                    (region(1, KIB) + uuid, Status.PROTOCOL, "takes 32 bytes"),
+                                    (region(1, 2**50, kind=1) + uuid, Status.LIMIT, "max-region-bytes")):
+            self.assert_ack(client.offer(body, memfd(KIB)), status, words)
+        self.assert_ack(client.offer(region(1, KIB, kind=1) + uuid), Status.BAD_REGION, "no descriptor")
+
     def test_ids_come_and_go_in_any_order(self) -> None:
         self.start()
         client = self.connect()
