@@ -140,7 +140,7 @@ bool deflate_reference(enum thaw_format format, struct sample input, const struc
 /* Grows by doubling: under a sanitizer, every realloc copies. */
 static void append(struct sample *sample, const void *bytes, size_t size)
 {
-    if (malloc_usable_size(sample->data) <= sample->size + size) {
+    if (!sample->data || malloc_usable_size(sample->data) <= sample->size + size) {
         uint8_t *grown = realloc(sample->data, 2 * (sample->size + size) + 1);
         if (!grown)
             abort();
@@ -242,7 +242,7 @@ static void put_value(struct built_stream *stream, const uint16_t *bases, unsign
 
 void stream_add_match(struct built_stream *stream, uint32_t length, uint32_t distance)
 {
-    uint8_t bytes[258];
+    uint8_t bytes[258] = { 0 };
     struct sample *plain = &stream->plain;
     put_value(stream, length_bases, BUILT_END_OF_BLOCK + 1, length);
     put_value(stream, distance_bases, BUILT_DISTANCES, distance);
