@@ -202,6 +202,7 @@ class Plans(OpenZLTest):
         frames, plains = [pausing(3, last) for last in range(200)], [bytes([0, 0, 0, last]) for last in range(200)]
         self.assertEqual(self.batches_for(frames[:1], plains[:1]), 4)
         self.assertEqual(self.batches_for([join(frames)], [b"".join(plains)]), 4)
+        self.assertEqual(self.batches_for(frames, plains), 4)
 
 
 if __name__ == "__main__":

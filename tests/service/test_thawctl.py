@@ -80,7 +80,7 @@ class Status(JsonTest):
 
 class Metrics(JsonTest):
     def test_the_daemon_s_counts_as_prometheus_text(self) -> None:
-        self.assert_quiet(self.thaw("-t", "--format", "zstd", input=FRAME * 3))
+        self.assert_quiet(self.thaw("-t", input=FRAME * 3))
         lines = self.text("metrics").splitlines()
         self.assertIn("# TYPE thaw_frames_total counter", lines)
         self.assertIn('thaw_frames_total{format="zstd",engine="cpu"} 3', lines)
@@ -223,6 +223,9 @@ class WithOpenCL(JsonTest):
         self.assertTrue(ready)
         self.assertIn("{index}: {name} ({type}), ready\n   vendor    {vendor}\n".format(**ready[0]),
                       self.text("devices"))
+        self.assertRegex(self.text("devices"),
+                         r"programs  core ready, openzl unbuilt, .*\n +batches +\d+, failures 0\n")
+        self.assertIn(f"devices ready {len(ready)}, failures 0\n", self.text("status"))
 
     def test_explain_shows_every_stream_and_dispatch(self) -> None:
         self.write("a.zst", FRAME)

@@ -23,7 +23,8 @@ static void print_status(const json_t *status)
     printf(", pid %lld, up %.0f s, %.2f s of CPU\n", integer_at(status, "pid"), number_at(status, "uptime_seconds"),
            number_at(status, "cpu_seconds"));
     print_field("device   ", status, "device_state");
-    printf(", %s in use\n", size_text(integer_at(status, "device_memory")).text);
+    printf(", %s in use; devices ready %lld, failures %lld\n", size_text(integer_at(status, "device_memory")).text,
+           integer_at(status, "devices_ready"), integer_at(status, "device_failures"));
     print_holdings(status);
     printf("frames   %lld by opencl, %lld by cpu, %lld failed\n", integer_at(frames, "opencl"),
            integer_at(frames, "cpu"), integer_at(frames, "failed"));
@@ -31,6 +32,28 @@ static void print_status(const json_t *status)
            size_text(integer_at(bytes, "out")).text);
     printf("batches  %lld, with dispatches %lld, most clients in one %lld\n", integer_at(status, "batches"),
            integer_at(status, "dispatches"), integer_at(status, "max_clients_per_batch"));
+}
+
+static void print_import(const json_t *kind)
+{
+    putchar(' ');
+    print_escaped(stdout, json_is_string(kind) ? json_string_value(kind) : "");
+}
+
+/* What only a device that the daemon uses has. */
+static void print_work(const json_t *device)
+{
+    const char *name, *before = "\n   programs  ";
+    json_t *state, *programs = json_object_get(device, "programs");
+    json_object_foreach(programs, name, state)
+    {
+        fputs(before, stdout);
+        print_escaped(stdout, name);
+        print_field(" ", programs, name);
+        before = ", ";
+    }
+    if (programs)
+        printf("\n   batches   %lld, failures %lld", integer_at(device, "batches"), integer_at(device, "failures"));
 }
 
 static void print_device(const json_t *device)
@@ -45,8 +68,13 @@ static void print_device(const json_t *device)
     print_field("\n   driver    ", device, "driver");
     printf("\n   memory    %s, %s local\n   units     %lld", size_text(integer_at(device, "memory")).text,
            size_text(integer_at(device, "local_memory")).text, integer_at(device, "compute_units"));
+    if (*text_at(device, "uuid"))
+        print_field("\n   uuid      ", device, "uuid");
+    fputs(length_at(device, "imports") ? "\n   imports  " : "", stdout);
+    print_each(device, "imports", print_import);
     if (*text_at(device, "literal_store"))
         print_field("\n   literals  ", device, "literal_store");
+    print_work(device);
     if (*text_at(device, "error"))
         print_field("\n   error     ", device, "error");
     putchar('\n');
