@@ -5,6 +5,7 @@
 #include "lib/common/bytes.h"
 #include "tests/fuzz/mock_device.h"
 
+#include <sanitizer/asan_interface.h>
 #include <string.h>
 
 #define LARGEST_ROOM (16 * MIB)
@@ -49,9 +50,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 /* An allocation of its own, so that reading past either end is seen. */
 static struct memory copy_of(struct bytes bytes)
 {
-    struct memory memory = { .base = malloc(bytes.size), .size = bytes.size };
+    struct memory memory = { .base = malloc(max_u64(bytes.size, 1)), .size = bytes.size };
     REQUIRE(memory.base);
     memcpy(memory.base, bytes.at, bytes.size);
+    ASAN_POISON_MEMORY_REGION(memory.base, bytes.size == 0);
     return memory;
 }
 
