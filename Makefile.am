@@ -96,6 +96,7 @@ kernels = $(kernel_programs) \
 	cl/common/group_scan.h \
 	cl/common/kernel.h \
 	cl/common/scatter.cl \
+	cl/common/scatter.h \
 	cl/common/shared.h \
 	cl/common/unaligned.h \
 	cl/common/vendor.h \
@@ -414,6 +415,7 @@ manuals = \
 	man/libthaw.3.md \
 	man/thaw-deploy.7.md \
 	man/thaw-design.7.md \
+	man/thaw-formats.7.md \
 	man/thaw-performance.7.md \
 	man/thaw-protocol.7.md \
 	man/thaw-python.7.md \
@@ -504,6 +506,7 @@ c_tests = \
 	tests/kernel/test_round_trips \
 	tests/kernel/test_token_bad_input \
 	tests/kernel/test_token_round_trips \
+	tests/kernel/test_token_verdicts \
 	tests/kernel/test_verdicts \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
@@ -522,6 +525,7 @@ c_tests = \
 	tests/unit/test_ranges \
 	tests/unit/test_schedule \
 	tests/unit/test_shape \
+	tests/unit/test_token_planner \
 	tests/unit/test_tuning \
 	tests/unit/test_zstd_headers \
 	tests/unit/test_zstd_planner
@@ -538,6 +542,11 @@ python_tests = \
 	tests/service/test_library_interface.py \
 	tests/service/test_limits.py \
 	tests/service/test_metrics.py \
+	tests/service/test_openzl_damage.py \
+	tests/service/test_openzl_handmade.py \
+	tests/service/test_openzl_lz4.py \
+	tests/service/test_openzl_plans.py \
+	tests/service/test_openzl_reference.py \
 	tests/service/test_programs.py \
 	tests/service/test_protocol.py \
 	tests/service/test_python_cuda.py \
@@ -558,7 +567,9 @@ python_tests = \
 	tests/service/test_thaw_formats.py \
 	tests/service/test_thaw_recovery.py \
 	tests/service/test_thawctl.py \
+	tests/service/test_thawctl_graphs.py \
 	tests/service/test_tools_on_demand.py \
+	tests/service/test_typed_limits.py \
 	tests/service/test_units.py \
 	tests/service/test_wire_streams.py
 
@@ -573,8 +584,11 @@ EXTRA_DIST += \
 	tests/service/faults.py \
 	tests/service/floods.py \
 	tests/service/harness.py \
+	tests/service/openzl_chains.py \
+	tests/service/openzl_support.py \
 	tests/service/python_support.py \
 	tests/service/specimens.py \
+	tests/service/threads.supp \
 	tests/service/wire.py \
 	tests/support/openzl_columns.py \
 	tests/support/openzl_frames.py \
