@@ -2,7 +2,7 @@
 #ifndef THAW_CL_LZ4_XXH32_H
 #define THAW_CL_LZ4_XXH32_H
 
-#include "cl/common/kernel.h"
+#include "cl/common/unaligned.h"
 
 #define XXH32_PRIME_1 0x9E3779B1u
 #define XXH32_PRIME_2 0x85EBCA77u
@@ -15,12 +15,6 @@ enum {
     XXH32_STRIPE = 16,
     XXH32_BURST = 32 /* stripes loaded before any is used, to hide the memory's latency */
 };
-
-INLINE uint load_word(global const uchar *arena, uint at)
-{
-    global const uint *word = IN_ARENA(const uint, at / 4 * 4);
-    return funnel_right(word[1], word[0], at * 8);
-}
 
 INLINE uint xxh32_round(uint accumulator, uint input)
 {

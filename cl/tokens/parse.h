@@ -8,6 +8,7 @@
 #ifndef THAW_CL_TOKENS_PARSE_H
 #define THAW_CL_TOKENS_PARSE_H
 
+#include "cl/common/group_scan.h"
 #include "cl/tokens/lanes.h"
 #include "cl/tokens/serial.h"
 
@@ -16,7 +17,7 @@ enum {
     TOKEN_QUADS = (TOKEN_TILE + TOKEN_PADDING) / 16,
     QUADS_PER_LANE = (TOKEN_QUADS + TOKEN_LANES - 1) / TOKEN_LANES,
     NO_ENTRY = 0xFFFF,
-    ROW_LANES = 16, /* hops and scans go first along rows of this many chunks, and then over the rows */
+    ROW_LANES = 16, /* hops go first along rows of this many chunks, and then over the rows */
     ROW_BYTES = ROW_LANES * TOKEN_CHUNK,
     ROWS = TOKEN_LANES / ROW_LANES
 };
@@ -30,7 +31,7 @@ struct parse_run {
 
 struct parse_memory {
     uint4 quads[TOKEN_QUADS];
-    uint2 sums[TOKEN_LANES], row_sums[ROWS]; /* of records and of bytes */
+    uint2 sums[SCAN_SLOTS];  /* of records and of bytes */
     uchar exits[TOKEN_TILE]; /* from the chunk's start; one inside the chunk is a token that guess_next gave up on */
     ushort entries[TOKEN_LANES];
     ushort row_exits[TOKEN_LANES]; /* from each of a row's first bytes */
@@ -111,29 +112,20 @@ INLINE uint2 count_tokens(local const struct parse_memory *memory, uint length)
     return sum;
 }
 
-INLINE void scan_row(local struct parse_memory *memory, uint row)
+INLINE uint2 both_sums(uint2 first, uint2 second)
 {
-    local uint2 *sums = memory->sums + row * ROW_LANES;
-    uint2 sum = 0;
-#pragma unroll
-    for (uint i = 0; i < ROW_LANES; i++) {
-        uint2 own = sums[i];
-        sums[i] = sum;
-        sum += own;
-    }
-    memory->row_sums[row] = sum;
+    return first + second;
 }
 
+DEFINE_GROUP_SCAN(sums_before, uint2, both_sums, (uint2)0)
+
 /* The last token that starts in a tile never ends inside it, so exactly one lane comes to a stop. */
-INLINE void write_records(local struct parse_memory *memory, struct site site, uint start, uint length)
+INLINE void write_records(local struct parse_memory *memory, struct site site, uint start, uint length, uint2 sum)
 {
     global uchar *arena = site.arena;
     struct parser parser = memory->parser;
     global uint2 *records = IN_ARENA(uint2, site.records) + parser.records;
-    uint2 sum = memory->sums[LANE], most = (uint2)(site.block->record_quota - parser.records, room_in_span(&parser));
-    for (uint row = 0; row < LANE / ROW_LANES; row++)
-        sum += memory->row_sums[row];
-
+    uint2 most = (uint2)(site.block->record_quota - parser.records, room_in_span(&parser));
     uint chunk_end = (LANE + 1) * TOKEN_CHUNK;
     for (uint at = sum.x <= most.x && sum.y <= most.y ? memory->entries[LANE] : NO_ENTRY; at < chunk_end;) {
         struct token token = read_token((local const uchar *)memory->quads, at, chunk_end, length);
@@ -186,14 +178,7 @@ INLINE void parse_tile(local struct parse_memory *memory, struct site site)
         find_entries(memory, LANE, first, length);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    memory->sums[LANE] = count_tokens(memory, length);
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    if (LANE < ROWS)
-        scan_row(memory, LANE);
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    write_records(memory, site, start, length);
+    write_records(memory, site, start, length, sums_before(memory->sums, count_tokens(memory, length)));
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0)

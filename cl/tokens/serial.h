@@ -74,14 +74,15 @@ INLINE void give_out(struct parser *parser, struct site site)
 INLINE uint status_at_stop(const struct parser *parser, struct site site)
 {
     global const struct token_block *block = site.block;
-    bool has_more = parser->state.literals | parser->state.match;
-    if (has_more && parser->size == block->bound)
+    bool is_at_end = parser->at == site.input + block->size;
+    bool could_go_on = parser->state.literals ? !is_at_end : parser->state.match > 0;
+    if (could_go_on && parser->size == block->bound)
         return block->if_full;
-    if (parser->at != site.input + block->size || (has_more && parser->size == parser->output_end))
+    if (could_go_on || !is_at_end)
         return UNFINISHED;
     if (block->flags & TOKEN_GOES_ON)
         return THAW_OK;
-    if (has_more || !(block->flags & TOKEN_STORED || may_end_block(parser->state)))
+    if (parser->state.literals || !(block->flags & TOKEN_STORED || may_end_block(parser->state)))
         return block->if_cut;
     return block->flags & TOKEN_EXACT && parser->size != block->bound ? THAW_E_CONTENT_SIZE : THAW_OK;
 }

@@ -289,10 +289,8 @@ static bool decode_turn(struct token_decoder *decoder, struct job *job, uint64_t
         else
             job->status = decode_unit(decoder, job, &stopped);
     }
-    if (job->status == THAW_E_NO_ROOM && job->feeds) { /* of a raw block, which a stream has to hold whole */
+    if (job->status == THAW_E_NO_ROOM && job->feeds) /* of a raw block, which a stream has to hold whole */
         job->status = THAW_E_WINDOW;
-        job->detail = 2 * job->max_window;
-    }
     return true;
 }
 

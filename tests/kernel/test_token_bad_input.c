@@ -261,6 +261,51 @@ static void no_check_skips_every_checksum_of_content(void **state)
     check_and_free(&cases, *state, 300);
 }
 
+static void a_raw_stream_that_is_cut_where_its_room_ends(void **state)
+{
+    const struct engine_under_test *engine = *state;
+    struct built_tokens block = cut_by(lz4_block(false, 0, 20, 30), 1);
+    struct feed_context feeds = { 0 };
+    struct order order = { 0 };
+    struct job *job = order_add(&order, block.bytes, block.plain.size - 1);
+    job->format = THAW_FORMAT_LZ4_BLOCK;
+    job->engine = engine->engine;
+    job->feeds = &feeds;
+    order_run(&order, engine->service);
+    assert_int_equal(job->status, engine->engine == THAW_ENGINE_CPU ? THAW_E_CORRUPT : THAW_E_TRUNCATED);
+    order_free(&order);
+    free(block.bytes.data);
+    free(block.plain.data);
+}
+
+/* Only a device can take raw LZ4 in pieces. A raw Snappy block may copy from its very start. */
+static void a_stream_holds_no_raw_block_past_its_window(void **state)
+{
+    const struct engine_under_test *engine = *state;
+    for (unsigned i = 0; i < 4; i++) {
+        enum thaw_format format = i % 2 ? THAW_FORMAT_SNAPPY : THAW_FORMAT_LZ4_BLOCK;
+        struct built_tokens block = compressed(70000 + i / 2, (struct token_coding){ .format = format });
+        struct feed_context feeds = { 0 };
+        struct order order = { 0 };
+        struct job *job = order_add(&order, block.bytes, 1000);
+        job->format = format;
+        job->engine = engine->engine;
+        job->feeds = &feeds;
+        job->max_window = 70000;
+        order_run(&order, engine->service);
+        bool is_refused = i / 2 && (format == THAW_FORMAT_SNAPPY || engine->engine == THAW_ENGINE_CPU);
+        assert_int_equal(job->status, is_refused ? THAW_E_WINDOW : THAW_OK);
+        assert_int_equal(job->size, is_refused ? 0 : 1000);
+        assert_int_equal(job->room_wanted, !is_refused);
+        assert_same_bytes(job->output, block.plain.data, job->size, i);
+        if (feeds.state)
+            feeds.state->release(feeds.state);
+        order_free(&order);
+        free(block.bytes.data);
+        free(block.plain.data);
+    }
+}
+
 /* The items lie back to back on the device, so they start at every alignment too. */
 static void checksums_of_every_length(void **state)
 {
@@ -346,6 +391,8 @@ int main(void)
         cmocka_unit_test(a_snappy_literal_of_4_gib),
         cmocka_unit_test(faults_in_snappy_framing),
         cmocka_unit_test(no_check_skips_every_checksum_of_content),
+        cmocka_unit_test(a_raw_stream_that_is_cut_where_its_room_ends),
+        cmocka_unit_test(a_stream_holds_no_raw_block_past_its_window),
         cmocka_unit_test(checksums_of_every_length),
         cmocka_unit_test(damage_deep_in_a_block),
         cmocka_unit_test(checksums_of_a_large_frame),

@@ -75,9 +75,10 @@ static void carry_on(const struct token_planner *planner, const struct token_par
     carry->chain_size = before + planner->progress.at[part->first_chain + part->chain_count - 1].size;
     if (!slice->pauses || part->frame.ends)
         return;
-    carry->answer = planner->results.at[part->end_block - 1];
+    struct token_result answer = carry->answer = planner->results.at[part->end_block - 1];
+    bool stands_still = answer.consumed == 0 && answer.size == 0 && (answer.state.literals || answer.state.match);
     carry->has_answer = true;
-    if (carry->answer.consumed > planner->blocks.at[part->end_block - 1].size)
+    if (stands_still || answer.consumed > planner->blocks.at[part->end_block - 1].size)
         slice->status = THAW_E_DEVICE;
 }
 
