@@ -135,8 +135,9 @@ static inline bool job_is_measured_later(const struct job *job)
 /* Before listing more typed outputs, which take far more memory than the headers that declare them. */
 static inline bool request_may_list_outputs(struct request *request, uint32_t more)
 {
-    const bool user_may = !request->users_outputs || (*request->users_outputs += more) <= MOST_OUTPUTS_OF_A_USER;
-    return (request->outputs += more) <= THAW_WIRE_MAX_OUTPUTS && user_may;
+    const uint64_t users = request->users_outputs ? atomic_fetch_add(request->users_outputs, more) : 0;
+    const uint64_t own = atomic_fetch_add(&request->outputs, more);
+    return own + more <= THAW_WIRE_MAX_OUTPUTS && users + more <= MOST_OUTPUTS_OF_A_USER;
 }
 
 #endif

@@ -352,7 +352,7 @@ void devices_add_status(const struct devices *devices, json_t *status)
     static const char *const state_names[] = {
         [DEVICES_IDLE] = "idle", [DEVICES_STARTING] = "starting", [DEVICES_READY] = "ready", [DEVICES_NONE] = "none"
     };
-    json_object_set_new(status, "device_state", json_string(state_names[devices->state]));
+    json_object_set_new(status, "device_state", json_string(state_names[atomic_load(&devices->state)]));
     json_object_set_new(status, "device_failures", json_integer((json_int_t)devices->metrics->device_failures));
     json_object_set_new(status, "devices_ready", json_integer(count_stations(devices, READY)));
 }
