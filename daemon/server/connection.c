@@ -202,6 +202,7 @@ static void close_connection(struct connection *connection)
              connection->farewell.status == THAW_OK ? "goodbye" : connection->farewell.text);
     LIST_REMOVE(connection, in_server);
     pacing_forget(connection);
+    server_trim_soon(connection->server);
     quota_remove(connection, QUOTA_BUFFERED_BYTES, connection->used[QUOTA_BUFFERED_BYTES]);
     quota_remove(connection, QUOTA_CONNECTIONS, 1);
     connection->server->counts.users -= connection->user->used[QUOTA_CONNECTIONS] == 0;

@@ -27,10 +27,16 @@ struct query {
     char *json;
 };
 
-/* Takes the reference. */
+/* Takes the reference. json_dumps is not used because it goes on, and drops a key, if an allocation fails. */
 static char *to_text(json_t *json)
 {
-    char *text = json ? json_dumps(json, JSON_COMPACT | JSON_REAL_PRECISION(12)) : NULL;
+    const size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(12);
+    const size_t size = json ? json_dumpb(json, NULL, 0, flags) : 0;
+    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(json, text, size, flags) != size) {
+        free(text);
+        text = NULL;
+    }
     json_decref(json);
     return text;
 }

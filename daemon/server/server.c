@@ -8,6 +8,7 @@
 #include "lib/common/clock.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
@@ -16,6 +17,7 @@ enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 50,
     LEAVE_MS = 2000,
+    TRIM_MS = 10000,
     WATCHDOG_BEATS = 4 /* in the time that the service manager allows */
 };
 
@@ -139,6 +141,19 @@ static void await_idle(struct server *server)
         uv_timer_start(&server->deadline, on_idle, seconds * 1000, 0);
 }
 
+/* Streams' large buffers wander over the heap, and free() returns only what lies at its end. */
+static void on_trimming(uv_timer_t *timer)
+{
+    (void)timer;
+    malloc_trim(0);
+}
+
+void server_trim_soon(struct server *server)
+{
+    if (!uv_is_active((uv_handle_t *)&server->trimming))
+        uv_timer_start(&server->trimming, on_trimming, TRIM_MS, 0);
+}
+
 static void stay_awake(uv_idle_t *handle)
 {
     (void)handle;
@@ -177,6 +192,7 @@ static int start_handles(struct server *server)
     uv_timer_init(&server->loop, &server->deadline);
     uv_timer_init(&server->loop, &server->accept_retry);
     uv_timer_init(&server->loop, &server->replay_overdue);
+    uv_timer_init(&server->loop, &server->trimming);
     uv_idle_init(&server->loop, &server->keep_awake);
     uv_prepare_init(&server->loop, &server->before_poll);
     uv_prepare_start(&server->before_poll, before_poll);

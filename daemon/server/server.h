@@ -27,7 +27,7 @@ struct server {
     uv_idle_t keep_awake; /* while some connection waits for the next round */
     uv_signal_t signals[2];
     uv_timer_t deadline; /* of the idle time, then of each phase */
-    uv_timer_t replay_overdue, watchdog;
+    uv_timer_t replay_overdue, watchdog, trimming;
 
     struct listener listener;
     uv_poll_t arrivals;
@@ -56,6 +56,9 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
 
 /* Serves until a signal or the idle time. False if some thread is still at work: then leave through _exit. */
 bool server_run(struct server *server, struct service *service);
+
+/* Notes that much memory may have been freed, which soon goes back to the kernel. */
+void server_trim_soon(struct server *server);
 
 void server_close(struct server *server);
 

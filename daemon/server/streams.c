@@ -75,6 +75,7 @@ static void wind_up(struct client_stream *stream)
     owner->unfinished_streams -= !stream->ended;
     owner->server->counts.unfinished_streams -= !stream->ended;
     stream->ended = true;
+    server_trim_soon(owner->server);
     if (stream->closed)
         quota_remove(owner, QUOTA_STREAMS, 1);
     if (!stream->releasing && stream->feeds.state) {
