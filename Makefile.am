@@ -665,7 +665,7 @@ missing-cmocka:
 	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
 
 distclean-local:
-	rm -rf deb-build fuzz-work python python-build python.lock test-cache tools venv vm
+	rm -rf deb-build fuzz-work python python-build python.lock test-cache tools tsan venv vm
 
 # ---- Tests that take long or need more, and are not part of `make check`
 
@@ -695,6 +695,20 @@ check-fuzz: python-packages
 	$(MAKE) $(AM_MAKEFLAGS) CC='$(CLANG)' CFLAGS='$(fuzz_flags)' $(fuzz_targets)
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run --work fuzz-work $(FUZZ_FLAGS)
 
+# Likewise for ThreadSanitizer. The tests find the other programs beside this thawd.
+EXTRA_PROGRAMS += tsan/thawd
+tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOURCES)
+nodist_tsan_thawd_SOURCES = kernels.c
+tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
+tsan_thawd_LDADD = $(daemon_libraries)
+threaded_tests = batching canary in_flight leftovers limits replay_flag
+
+check-threads: all faults.so tsan/thawd python-packages
+	ln -sf ../thaw ../thawctl ../faults.so tsan
+	$(AM_TESTS_ENVIRONMENT) export THAW_BIN='$(abs_builddir)/tsan'; \
+	export TSAN_OPTIONS='halt_on_error=1 exitcode=86 suppressions=$(abs_srcdir)/tests/service/threads.supp'; \
+	for name in $(threaded_tests); do python3 $(srcdir)/tests/service/test_$$name.py || exit; done
+
 check-boot: deb
 	$(srcdir)/tests/system/boot $(deb) vm
 
@@ -706,4 +720,5 @@ tidy:
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: check-oclgrind check-portability python-packages deb check-install check-soak check-fuzz check-boot missing-cmocka tidy
+.PHONY: check-boot check-fuzz check-install check-oclgrind check-portability check-soak check-threads
+.PHONY: deb python-packages missing-cmocka tidy
