@@ -104,6 +104,7 @@ class Damage(OpenZLTest):
                     faults.append((f"{fault}; {cases[i // DAMAGED_COPIES].name}", damaged[i]))
         self.assert_no_faults(faults)
         self.assertGreater(verdicts[Status.OK, True], 300, verdicts)
+        self.assertLess(verdicts[Status.OK, False], 4, "only the two rare kinds that thaw-formats(7) lists")
         self.assertGreater(verdicts[Status.CODEC_DATA, False], 100, verdicts)
 
     def test_checksums_catch_every_wrong_output(self) -> None:

@@ -72,15 +72,15 @@ bool embedded_upload(struct embedded_frames *embedded, struct memory *memory, co
     return uploaded;
 }
 
-/* The input is an element width, then a frame without its magic number. */
+/* The input is an element width of 1, then a frame without its magic number. */
 static bool read_header(const struct node *node, struct openzl_reader *input, struct zstd_frame_header *frame)
 {
     uint8_t header[ZSTD_LONGEST_FRAME_HEADER] = { 0x28, 0xB5, 0x2F, 0xFD };
     uint64_t width = reader_varint(input), size = min_u64(reader_left(input), sizeof header - ZSTD_MAGIC_BYTES);
     memcpy(header + ZSTD_MAGIC_BYTES, input->bytes + input->at, size);
     if (!require(node,
-                 width > 0 && zstd_read_frame_header(header, ZSTD_MAGIC_BYTES + size, frame) == THAW_OK &&
-                     frame->has_content_size && frame->content_size % width == 0,
+                 width == 1 && zstd_read_frame_header(header, ZSTD_MAGIC_BYTES + size, frame) == THAW_OK &&
+                     frame->has_content_size,
                  THAW_E_CODEC_DATA))
         return false;
     reader_skip(input, frame->size - ZSTD_MAGIC_BYTES);

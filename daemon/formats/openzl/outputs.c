@@ -33,8 +33,8 @@ static uint64_t check_pieces(const struct frame_outputs *outputs, const struct n
         const struct frame_output *output = &outputs->list.at[i];
         const struct value *piece = graph_output(&node->chunk->planner->graph, i);
         uint64_t strings = piece->type == THAW_OUTPUT_STRING ? piece->count : 0;
-        require_shape(node, piece->type == output->declared.type &&
-                                (output->size == 0 || piece->size == 0 || piece->width == output->width));
+        require_shape(node,
+                      piece->type == output->declared.type && (output->width == 0 || piece->width == output->width));
         require(node,
                 piece->size <= output->declared.size - output->size &&
                     strings <= output->declared.strings - output->strings,
@@ -96,7 +96,7 @@ void outputs_advance(struct frame_outputs *outputs, const struct chunk *chunk)
     for (uint32_t i = 0; i < outputs->list.count; i++) {
         struct frame_output *output = &outputs->list.at[i];
         const struct value *piece = graph_output(&chunk->planner->graph, i);
-        output->width = output->size == 0 ? piece->width : output->width;
+        output->width = piece->width;
         output->size += piece->size;
         output->strings += piece->type == THAW_OUTPUT_STRING ? piece->count : 0;
         outputs->left -= piece->size + lengths_size(piece->type, piece->count);

@@ -39,8 +39,9 @@ void plan_flatpack(struct node *node)
     uint64_t count = 0;
     if (alphabet->count > 0 && packed->size > 0) {
         uint32_t last = (uint32_t)read_le(packed->host + packed->size - 1, 1);
-        require(node, last != 0, THAW_E_CODEC_DATA);
-        count = (8 * (uint64_t)(packed->size - 1) + highest_bit(last | 1)) / bits;
+        uint64_t closing_bit = 8 * (uint64_t)(packed->size - 1) + highest_bit(last | 1);
+        require(node, last != 0 && closing_bit % bits == 0, THAW_E_CODEC_DATA);
+        count = closing_bit / bits;
     }
     require_shape(node, alphabet->count <= OPENZL_BYTE_SYMBOLS);
     struct value indices = unpack(node, packed, THAW_OUTPUT_NUMERIC, 1, bits, count);
