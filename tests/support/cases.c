@@ -52,8 +52,7 @@ static struct job *add_job(struct order *order, const struct decode_case *of, st
     return job;
 }
 
-static void check_status(const struct decode_case *of, uint32_t index, enum thaw_status status,
-                         enum thaw_engine engine)
+static void check_status(const struct decode_case *of, uint32_t index, enum thaw_status status, enum thaw_engine engine)
 {
     enum thaw_status expected = of->cpu_status && engine == THAW_ENGINE_CPU ? of->cpu_status : of->status;
     if (status != expected)
@@ -65,8 +64,7 @@ static void check_with_reference(const struct decode_cases *cases, uint32_t inde
     const struct decode_case *of = &cases->list.at[index];
     struct sample plain = { zeroed(of->plain.size + SPARE_ROOM, 1), of->plain.size + SPARE_ROOM };
     struct sample dictionary = of->dictionary ? (struct sample){ of->dictionary->base, of->dictionary->size } : plain;
-    if (cases->reference(of->format, of->input, of->dictionary ? &dictionary : NULL, &plain) !=
-        (of->status == THAW_OK))
+    if (cases->reference(of->format, of->input, of->dictionary ? &dictionary : NULL, &plain) != (of->status == THAW_OK))
         fail_msg("%s (%u): the reference disagrees", of->name, index);
     free(plain.data);
 }

@@ -171,7 +171,15 @@ static struct remainder piece_of(const struct token_walk *walk, const struct tok
     return rest;
 }
 
-/* Only LZ4 has blocks with checksums that are large enough to be cut. */
+/* No batch holds all of a cut block, so the host hashes it. Only LZ4 has such blocks with checksums. */
+static uint32_t checksum_of(struct remainder block)
+{
+    XXH32_state_t hash;
+    XXH32_reset(&hash, 0);
+    XXH32_update(&hash, block.bytes, block.size);
+    return XXH32_digest(&hash);
+}
+
 static enum thaw_status add_piece(struct token_walk *walk, const struct token_unit *header, struct unit unit,
                                   struct remainder rest)
 {
@@ -179,7 +187,7 @@ static enum thaw_status add_piece(struct token_walk *walk, const struct token_un
     struct token_block block = block_of(header, piece_of(walk, header, rest));
     if (cut->is_open)
         block.state = cut->state;
-    else if (checks_blocks(walk) && XXH32(rest.bytes, rest.size, 0) != header->checksum)
+    else if (checks_blocks(walk) && checksum_of(rest) != header->checksum)
         return THAW_E_CHECKSUM;
     cut->is_open = true;
     cut->left = rest.ends ? rest.size : NO_END;
