@@ -106,7 +106,9 @@ class Bench:
             for reader, settings in READERS.items():
                 client.run(configure_zarr, settings)
                 configure_zarr(settings)
-                array = dask.array.from_zarr(path, chunks=self.plain.size // 8 // tasks, name=reader)
+                # Given a path, Dask reads through fsspec, and has its workers fetch the open array from each other.
+                array = dask.array.from_zarr(zarr.open_array(path), chunks=self.plain.size // 8 // tasks, name=reader,
+                                             inline_array=True)
                 summed = array.map_blocks(partial(numpy.sum, keepdims=True), chunks=(1,), dtype="u8")
                 self.measure(f"Dask, {workers} processes, zstd chunks of 1024 KiB", reader, summed.compute,
                              partial(numpy.array_equal, sums))

@@ -133,7 +133,9 @@ class Cluster(ToolTest):
         client.wait_for_workers(4, 5 * PATIENCE)
 
         def read():
-            return dask.array.from_zarr(str(path), chunks=(64, 64)).compute(scheduler=client)
+            # Inline, no task depends on another, so the scheduler spreads them over all workers.
+            array = dask.array.from_zarr(zarr.open_array(path), chunks=(64, 64), inline_array=True)
+            return array.compute(scheduler=client)
 
         stock = read()
         numpy.testing.assert_array_equal(stock, VALUES)
