@@ -9,6 +9,8 @@
 #define USUAL_RATIO 4             /* guessed where no header is read */
 #define WORTH_A_DEVICE (16 * MIB) /* below this, an on-demand daemon leaves OpenCL alone, and nothing is built */
 #define WORTH_A_LOOK (256 * KIB)  /* reading a header misses the cache, so only jobs with this much room get it */
+#define LOOKING_TIME_NS (10 * MILLISECOND)
+#define LOOKS_PER_CLOCK 16
 #define LARGE_FEED (4 * MIB)
 #define FEEDS_TO_COME 4
 #define DEVICE_UNDER_LOAD (8 * MIB)
@@ -76,18 +78,25 @@ static void weigh(struct choice *choice, struct job *job, struct first_frame fra
     demand->history = max_u64(demand->history, frame.history + (job->dictionary ? job->dictionary->size : 0));
 }
 
+/* A header can be made slow to read, so looking stops when its time is up. */
 void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
 {
     const struct job *before = NULL;
-    for (struct job *job = share.jobs; job < share.jobs + share.count; job++) {
+    int64_t deadline = share.count > LOOKS_PER_CLOCK ? clock_now() + LOOKING_TIME_NS : NO_DEADLINE;
+    bool has_time = true;
+    for (uint32_t i = 0, looked = 0; i < share.count; i++) {
+        struct job *job = &share.jobs[i];
         job->state = job->feeds ? job->feeds->state : NULL;
         if (job->status != THAW_OK)
             continue;
-        bool looks = look_at_all || !before || job->format != before->format || job->room >= WORTH_A_LOOK;
-        job->routed_format = (uint8_t)(looks ? format_index_of(job) : format_of(before));
+        bool is_unlike = look_at_all || !before || job->format != before->format;
+        bool looks = has_time && (is_unlike || job->room >= WORTH_A_LOOK);
+        job->routed_format = (uint8_t)(looks || is_unlike ? format_index_of(job) : format_of(before));
         weigh(choice, job,
               looks && !job->state ? formats[format_of(job)]->peek(job->input, job->input_size)
                                    : (struct first_frame){ 0 });
+        if (looks && ++looked % LOOKS_PER_CLOCK == 0)
+            has_time = clock_now() < deadline;
         before = job;
     }
 }

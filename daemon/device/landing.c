@@ -4,6 +4,7 @@
 #include "daemon/formats/format.h"
 #include "lib/common/bytes.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #define READ_BACK_PIECE (4 * MIB)
@@ -13,6 +14,7 @@ struct landing_crew {
     pthread_mutex_t lock; /* also over every carry's count of landed slices */
     pthread_cond_t changed;
     struct landing *waiting; /* oldest first */
+    struct landing *under_way;
     bool stopping;
     unsigned thread_count;
     pthread_t threads[];
@@ -77,6 +79,15 @@ void landing_verify(struct landing *landing)
     }
 }
 
+void land_now(struct landing *landing)
+{
+    landing_verify(landing);
+    free(landing->checks.list.at);
+    land_slice(&landing->slice);
+    if (landing->slice.job->status != THAW_OK)
+        atomic_store(&landing->slice.carry->failed, true);
+}
+
 static bool is_next(const struct landing *landing)
 {
     return landing->slice.ticket == landing->slice.carry->landed;
@@ -87,11 +98,7 @@ static bool land(struct landing_crew *crew, struct landing *landing)
 {
     const struct slice *slice = &landing->slice;
     struct job *job = slice->job;
-    landing_verify(landing);
-    free(landing->checks.list.at);
-    land_slice(slice);
-    if (job->status != THAW_OK)
-        atomic_store(&slice->carry->failed, true);
+    land_now(landing);
 
     pthread_mutex_lock(&crew->lock);
     slice->carry->landed++;
@@ -107,16 +114,40 @@ static bool land(struct landing_crew *crew, struct landing *landing)
     return false;
 }
 
+static unsigned threads_of(const struct landing_crew *crew, uint32_t user)
+{
+    unsigned threads = 0;
+    for (const struct landing *landing = crew->under_way; landing; landing = landing->next)
+        threads += landing->user == user;
+    return threads;
+}
+
+/* The oldest of those whose user has fewest threads at work. */
 static struct landing *take_next(struct landing_crew *crew)
 {
-    for (struct landing **link = &crew->waiting; *link; link = &(*link)->next) {
-        struct landing *landing = *link;
-        if (is_next(landing)) {
-            *link = landing->next;
-            return landing;
-        }
+    struct landing **best = NULL;
+    unsigned fewest = UINT_MAX;
+    for (struct landing **link = &crew->waiting; *link && fewest > 0; link = &(*link)->next) {
+        unsigned threads = is_next(*link) ? threads_of(crew, (*link)->user) : UINT_MAX;
+        best = threads < fewest ? link : best;
+        fewest = threads < fewest ? threads : fewest;
     }
-    return NULL;
+    struct landing *landing = best ? *best : NULL;
+    if (landing) {
+        *best = landing->next;
+        landing->next = crew->under_way;
+        crew->under_way = landing;
+    }
+    return landing;
+}
+
+static void end_landing(struct landing_crew *crew, struct landing *landing)
+{
+    struct landing **link = &crew->under_way;
+    while (*link != landing)
+        link = &(*link)->next;
+    *link = landing->next;
+    free(landing);
 }
 
 static void *work(void *argument)
@@ -132,8 +163,8 @@ static void *work(void *argument)
         pthread_mutex_unlock(&crew->lock);
         if (land(crew, landing))
             queue_put_back(crew->queue, (struct share){ landing->slice.job, 1 });
-        free(landing);
         pthread_mutex_lock(&crew->lock);
+        end_landing(crew, landing);
     }
     pthread_mutex_unlock(&crew->lock);
     return NULL;
@@ -148,6 +179,7 @@ bool landing_crew_add(struct landing_crew *crew, struct landing landing)
         while (*link)
             link = &(*link)->next;
         *kept = landing;
+        kept->user = landing.slice.job->request->user;
         kept->next = NULL;
         *link = kept;
         pthread_cond_broadcast(&crew->changed);

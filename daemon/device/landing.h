@@ -10,6 +10,9 @@ struct landing {
     struct slice slice;
     const uint8_t *bytes; /* where the slice's output starts */
     struct host_checks checks;
+
+    /* The crew's own. */
+    uint32_t user;
     struct landing *next;
 };
 
@@ -28,5 +31,8 @@ void landing_verify(struct landing *landing);
 
 /* Gives a slice's outcome to its job, with no checks. For a job without a carry, that is all there is to do. */
 void land_slice(const struct slice *slice);
+
+/* Both of those, and frees the checks: all that is needed where one slice of the job is in flight at a time. */
+void land_now(struct landing *landing);
 
 #endif

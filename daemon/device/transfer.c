@@ -28,7 +28,9 @@ void transfer_release_staging(struct executor *executor)
 {
     struct staging *staging = &executor->staging;
     if (staging->bytes) {
-        clEnqueueUnmapMemObject(executor->queue, staging->buffer, staging->bytes, 0, NULL, NULL);
+        /* A driver keeps a buffer for as long as it is mapped, so this is worth a second try. */
+        if (clEnqueueUnmapMemObject(executor->queue, staging->buffer, staging->bytes, 0, NULL, NULL) != CL_SUCCESS)
+            clEnqueueUnmapMemObject(executor->queue, staging->buffer, staging->bytes, 0, NULL, NULL);
         device_drain(executor->queue);
     }
     if (staging->buffer)

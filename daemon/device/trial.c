@@ -82,13 +82,10 @@ static bool run_slice(struct trial *trial, struct job *job, enum execution_path 
     if (!slice)
         return false;
     pipeline_run(pipeline);
-    if (slice->carry) {
-        landing_verify(pipeline->landings.at);
-        free(pipeline->landings.at->checks.list.at);
-        slice->carry->landed++;
-        slice = &pipeline->landings.at->slice;
-    }
-    land_slice(slice);
+    if (slice->carry)
+        land_now(pipeline->landings.at);
+    else
+        land_slice(slice);
     return !slice->last && job->status == THAW_OK;
 }
 

@@ -171,14 +171,14 @@ static void run_batch(struct worker *worker)
         metrics_time_stage(metrics, "plan", clock_now() - start);
     pipeline_run(&worker->pipeline);
 
-    unsigned busy = gather_end(&workers->gatherer, &worker->gathering);
     if (batch->binding.dispatches.count > 0) {
-        learn_from(workers, batch, start, busy);
+        learn_from(workers, batch, start, workers->gatherer.busy);
         workers->batches++;
         metrics_count_batch(metrics, batch->binding.dispatches.count, clients);
         metrics_count_batch_size(metrics, batch->budget.used.output);
     }
     finish_jobs(worker);
+    gather_end(&workers->gatherer, &worker->gathering);
     if (entered)
         tidy_and_leave(worker);
 }

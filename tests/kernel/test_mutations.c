@@ -52,7 +52,7 @@ static void compare(struct campaign *campaign, const struct job *job, uint64_t s
     const struct subject *subject = campaign->subject;
     struct sample input = { (uint8_t *)job->input, job->input_size }, expected = { bytes, sizeof bytes };
     bool accepted = job->status == THAW_OK;
-    bool reference_accepted = subject->reference(subject, input, dictionary_of(campaign, seed), &expected);
+    bool reference_accepted = subject->reference(subject->format, input, dictionary_of(campaign, seed), &expected);
     if (!accepted && job->status != THAW_E_NO_ROOM && job->status < THAW_E_CORRUPT)
         fail_msg("seed %llu: status %d does not blame the input", (unsigned long long)seed, job->status);
     if (seed % INTACT_EVERY == 0 && !(accepted && reference_accepted))

@@ -136,8 +136,12 @@ class Session(Client):
     def __init__(self, daemon: Daemon, size: int = 16 * MIB) -> None:
         super().__init__(daemon.socket, greet=False)
         self.socket.settimeout(BUILD_PATIENCE)
-        self.call(Type.HELLO, hello(features=FEATURE_DEVICE_REGIONS))
-        self.input, self.output = self.share(INPUT, size), self.share(OUTPUT, size)
+        try:
+            self.call(Type.HELLO, hello(features=FEATURE_DEVICE_REGIONS))
+            self.input, self.output = self.share(INPUT, size), self.share(OUTPUT, size)
+        except BaseException:
+            self.socket.close()
+            raise
 
     def submit(self, frames: Sequence[tuple[bytes, bytes]], options: bytes = params(engine=OPENCL),
                region: int = OUTPUT, gap: int = 0) -> int:

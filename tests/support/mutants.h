@@ -19,7 +19,7 @@ struct subject {
     struct sample (*original)(const struct subject *subject, unsigned index, const struct sample *dictionary);
 
     /* `plain` comes with its room as its size. False if the input is refused. */
-    bool (*reference)(const struct subject *subject, struct sample input, const struct sample *dictionary,
+    bool (*reference)(enum thaw_format format, struct sample input, const struct sample *dictionary,
                       struct sample *plain);
 
     /* With which thaw may refuse what the reference accepts, as the manual says; 0 ends the list. */

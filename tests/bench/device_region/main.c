@@ -14,14 +14,16 @@
 #include <string.h>
 
 #define USAGE                                                                                                          \
-    "usage: device_region [--frame-size SIZE] [--total SIZE] [--request-size SIZE] [--gap SIZE] [--checksum] FILE"
+    "usage: device_region [--frame-size SIZE] [--total SIZE] [--request-size SIZE] [--gap SIZE] [--runs N] "           \
+    "[--checksum] FILE"
 #define LEVEL 3
-#define RUNS 7 /* after one to warm up */
+#define MOST_RUNS 99
 #define POISON 0xA5
 
 struct bench {
     struct workload_spec spec;
     uint64_t request_size, gap; /* the output of one request; the bytes left alone after each frame's */
+    uint64_t runs;              /* after one to warm up */
     struct workload workload;
     thaw_client *client;
     thaw_region *input, *host_output, *gpu_output;
@@ -37,19 +39,23 @@ static bool called(int status)
 
 static bool read_options(struct bench *bench, int argc, char **argv)
 {
-    static const struct option options[] = {
-        { "frame-size", required_argument, NULL, 0 },   { "total", required_argument, NULL, 0 },
-        { "request-size", required_argument, NULL, 0 }, { "gap", required_argument, NULL, 0 },
-        { "checksum", no_argument, NULL, 'c' },         { 0 }
-    };
-    uint64_t *const sizes[] = { &bench->spec.frame_size, &bench->spec.total, &bench->request_size, &bench->gap };
+    static const struct option options[] = { { "frame-size", required_argument, NULL, 0 },
+                                             { "total", required_argument, NULL, 0 },
+                                             { "request-size", required_argument, NULL, 0 },
+                                             { "gap", required_argument, NULL, 0 },
+                                             { "runs", required_argument, NULL, 0 },
+                                             { "checksum", no_argument, NULL, 'c' },
+                                             { 0 } };
+    uint64_t *const sizes[] = { &bench->spec.frame_size, &bench->spec.total, &bench->request_size, &bench->gap,
+                                &bench->runs };
     for (int index = 0, option; (option = getopt_long(argc, argv, "", options, &index)) != -1;) {
         if (option == 'c')
             bench->spec.checksum = true;
         else if (option != 0 || !parse_size(optarg, sizes[index]))
             return complain(USAGE);
     }
-    return (optind == argc - 1 && bench->spec.frame_size > 0 && bench->spec.total > 0) || complain(USAGE);
+    return (optind == argc - 1 && bench->spec.frame_size > 0 && bench->spec.total > 0 && bench->runs - 1 < MOST_RUNS) ||
+           complain(USAGE);
 }
 
 static bool make_frames(struct bench *bench, const char *path)
@@ -149,12 +155,12 @@ static int ascending(const void *left, const void *right)
 
 static bool measure(struct bench *bench, thaw_region *output)
 {
-    int64_t times[1 + RUNS] = { 0 };
-    for (int i = 0; i <= RUNS; i++)
+    int64_t times[1 + MOST_RUNS] = { 0 };
+    for (uint64_t i = 0; i <= bench->runs; i++)
         if (!run(bench, output, &times[i]))
             return false;
-    qsort(times + 1, RUNS, sizeof *times, ascending);
-    double bytes = (double)bench->spec.total, median = (double)times[1 + RUNS / 2];
+    qsort(times + 1, bench->runs, sizeof *times, ascending);
+    double bytes = (double)bench->spec.total, median = (double)times[1 + bench->runs / 2];
     json_t *row = json_pack("{sssssIsIsIsbsfsfsf}", "device", bench->gpu.device_name, "output",
                             output == bench->gpu_output ? "device region" : "host region", "frame_size",
                             (json_int_t)bench->spec.frame_size, "bytes", (json_int_t)bench->spec.total, "gap",
@@ -183,7 +189,8 @@ static bool refuses_false_sizes(struct bench *bench)
 int main(int argc, char **argv)
 {
     static struct bench bench = { .spec = { .total = GIB, .frame_size = 64 * KIB, .level = LEVEL },
-                                  .request_size = 64 * MIB };
+                                  .request_size = 64 * MIB,
+                                  .runs = 7 };
     bench.spec.format = workload_format_named("zstd");
     messages_start("device_region");
     bool succeeded = read_options(&bench, argc, argv) && make_frames(&bench, argv[optind]) && set_up(&bench) &&
