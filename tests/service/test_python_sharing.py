@@ -12,6 +12,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from cli_support import sample
+from faults import Faults
 from harness import PATIENCE, Daemon, wait_until
 from python_support import ClientTest, python, spoil, thaw, zstd
 
@@ -121,27 +122,36 @@ class Sharing(ClientTest):
         """, self.write("a.zst", FRAMES[0]))
         self.assertEqual((ended.returncode, ended.stdout, ended.stderr), (0, "3000\n", ""))
 
-    def test_a_client_outlives_its_daemon(self):
-        path = str(self.folder / "thaw.sock")
-
+    def test_a_call_in_flight_outlives_its_daemon_and_an_open_file_does_not(self):
         def start():
             daemon = Daemon("--device", "none")
-            daemon.socket = path
+            daemon.socket = str(self.folder / "thaw.sock")
             return daemon
 
-        with start() as first:
-            client = thaw.Client(path)
+        with start() as first, ThreadPoolExecutor(1) as pool:
+            client = thaw.Client(first.socket)
             kept = client.decode_many(FRAMES)
+            file = self.enterContext(thaw.open(self.write("a.zst", FRAMES[0]), client=client))
+            first.process.send_signal(signal.SIGSTOP)
+            call = pool.submit(client.decode_many, FRAMES)
+            wait_until(call.running, "the call")
             first.kill()
-        os.unlink(path)
-        with start():
-            self.assertEqual((client.decode_many(FRAMES), kept), (TEXTS, TEXTS))
+            os.unlink(first.socket)
+            with start():
+                self.assertEqual((call.result(), kept), (TEXTS, TEXTS))
+                with self.assertRaises(thaw.Error) as caught:
+                    file.read()
+                self.assert_error(caught.exception, "DISCONNECTED")
 
 
-class Waiting(ClientTest):
-    """The daemon holds back whatever is sent to its opencl engine."""
+class Waiting(unittest.TestCase):
+    """The daemon's device never finishes starting, so whatever is sent to the opencl engine stays queued."""
 
-    daemon_arguments = ("--set", "batch-delay=60000")
+    def setUp(self):
+        stuck = self.enterContext(Faults(hanging=b"clCreateContext"))
+        self.daemon = self.enterContext(Daemon(env=stuck.env))
+        self.addCleanup(self.daemon.kill)
+        self.client = self.enterContext(thaw.Client(self.daemon.socket))
 
     def await_requests(self, count):
         wait_until(lambda: self.daemon.status()["requests_in_flight"] == count, f"{count} requests in flight")
