@@ -110,8 +110,8 @@ INLINE void decode_sequences(struct sequence_decoder *decoder, const struct zstd
         bits_fill(&decoder->bits, BURST_FILL);
 #pragma unroll
         for (uint pair = 0; pair < SEQUENCE_BURST / 2; pair++) {
-            uint2 even = decode_sequence(decoder, memory);
-            ((global uint4 *)(records + n))[pair] = (uint4)(even, decode_sequence(decoder, memory));
+            uint2 even = decode_sequence(decoder, memory), odd = decode_sequence(decoder, memory);
+            ((global uint4 *)(records + n))[pair] = (uint4)(even.x, even.y, odd.x, odd.y);
         }
     }
     for (; n < section->count && decoder->last.end <= section->largest_block; n++) {

@@ -230,6 +230,8 @@ void executor_launch(struct executor *executor, const struct launch *launch)
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
+    for (uint32_t i = first; i < end && executor->status == THAW_OK; i++) /* a driver may load code for this */
+        has_kernel(executor, batch->binding.dispatches.at[i].kernel);
     pthread_mutex_lock(&executor->device->driver);
     for (uint32_t i = first; i < end; i++) {
         const struct dispatch *dispatch = &batch->binding.dispatches.at[i];

@@ -13,7 +13,8 @@
 #define LONGEST_PAUSE_NS (16 * SECOND)
 #define PAUSE_PER_ATTEMPT 10 /* so that trying again takes a tenth of the time at most */
 
-/* Programs that nobody has asked for wait, since a build cannot be interrupted for one that somebody has. */
+/* Programs that nobody has asked for wait until the device has been idle this long: a build cannot be interrupted for
+ * one that somebody has, and a driver may hold up batches during part of it. */
 #define UNWANTED_DELAY_NS SECOND
 
 /* A compiler may take this long without counting as stuck. Some run inside a kernel's first dispatch. */
@@ -41,7 +42,8 @@ static int64_t due_time(const struct station *station, enum program_id id)
     if (id == PROGRAM_CORE || program->is_wanted)
         return program->not_before;
     bool builds_ahead = !device_is_cpu(device) && !device->settings->start_devices_lazily;
-    return builds_ahead && program->readiness == PENDING ? station->connected_at + UNWANTED_DELAY_NS : NO_DEADLINE;
+    int64_t idle_since = (int64_t)max_u64(station->connected_at, workers_last_batch_at(station->workers));
+    return builds_ahead && program->readiness == PENDING ? idle_since + UNWANTED_DELAY_NS : NO_DEADLINE;
 }
 
 /* Of those that are due at the same time, the last in the list: OpenZL's is the largest, and needs LZ4's. */

@@ -44,6 +44,7 @@ struct workers {
     pthread_mutex_t starting;
     bool abandoned; /* they could not all be started; under `starting` */
     _Atomic uint64_t batches;
+    _Atomic int64_t last_batch_at;
     struct measurement latency_ns, ns_per_cost, formats_ns_per_cost[FORMAT_COUNT];
     struct worker each[];
 };
@@ -164,6 +165,7 @@ static void run_batch(struct worker *worker)
     struct batch *batch = worker->pipeline.batch;
     struct metrics *metrics = workers->device->metrics;
     int64_t start = worker->last_batch_at = clock_now();
+    workers->last_batch_at = start;
     bool entered = enter(worker);
     batch->missing_formats = entered ? ~workers->device->ready_formats : UINT32_MAX;
     uint64_t clients = gather_plan(&worker->gathering, &worker->pipeline);
@@ -280,6 +282,11 @@ struct forecast workers_forecast(const struct workers *workers, size_t format, u
     if (wait > OVERDUE_NS)
         return (struct forecast){ (double)wait + before_it + (double)cost * ns_per_cost, INFINITY };
     return (struct forecast){ before_it + (double)cost * ns_per_cost, ns_per_cost };
+}
+
+int64_t workers_last_batch_at(const struct workers *workers)
+{
+    return workers->last_batch_at;
 }
 
 uint64_t workers_batches(const struct workers *workers)

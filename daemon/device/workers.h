@@ -21,6 +21,7 @@ struct forecast workers_forecast(const struct workers *workers, size_t format, u
 /* How long the oldest batch has been on the device. */
 int64_t workers_longest_wait(const struct workers *workers, int64_t now);
 
+int64_t workers_last_batch_at(const struct workers *workers);
 uint64_t workers_batches(const struct workers *workers);
 
 #endif

@@ -14,7 +14,7 @@ struct batch {
     VECTOR(struct slice) slices;
     struct planner *planners[FORMAT_COUNT];
     uint32_t missing_formats; /* bit n: jobs in formats[n] are not planned, and get THAW_E_AGAIN */
-    bool timed; /* some job has THAW_TIMED */
+    bool timed;               /* some job has THAW_TIMED */
     struct plan plan;
     struct binding binding;
 };

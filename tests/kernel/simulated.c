@@ -13,9 +13,11 @@
 
 #define FILE_ROOM (64 * KIB)
 #define FEED_ROOM (256 * KIB)
+#define READ_AHEAD 256
 
 static const unsigned originals[] = { 1, 4, 5, 6, 10, 13, 21 };
 static char **paths;
+static const struct plan *not_uploaded_yet;
 
 struct simulation {
     struct rig *rig; /* for its device and its jobs */
@@ -25,30 +27,47 @@ struct simulation {
     bool is_done[RIG_JOBS];
 };
 
+/* The bytes, or zeros, go in through a kernel. */
+static cl_int upload(cl_command_queue queue, cl_mem buffer, size_t offset, size_t size, const void *bytes)
+{
+    static const char *source = "kernel void upload(global uchar *to, global const uchar *from, uint at)"
+                                "{ to[at + get_global_id(0)] = from ? from[get_global_id(0)] : 0; }";
+    static cl_kernel kernel;
+    const cl_uint at = (cl_uint)offset;
+    cl_context context = NULL;
+    clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
+    if (!kernel) {
+        cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
+        clBuildProgram(program, 0, NULL, NULL, NULL, NULL);
+        kernel = clCreateKernel(program, "upload", NULL);
+    }
+    cl_mem from = bytes ? clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size, (void *)bytes, NULL) : NULL;
+    clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffer);
+    clSetKernelArg(kernel, 1, sizeof(cl_mem), &from);
+    clSetKernelArg(kernel, 2, sizeof at, &at);
+    return clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &size, NULL, 0, NULL, NULL);
+}
+
+/* Bit readers load past the end of their input on purpose. What lies there is as a rule another client's input, so
+ * after the last input it counts as initialised too. */
+static void define_what_follows_input(cl_command_queue queue, cl_mem arena, const struct plan *plan)
+{
+    for (const struct stream *stream = plan->streams.at; stream < plan->streams.at + plan->streams.count; stream++)
+        if (stream->kind == STREAM_STORED && stream->sources && stream->first_wave != NEVER)
+            upload(queue, arena, stream->offset.bytes + shape_bytes(stream->shape), READ_AHEAD, NULL);
+}
+
 /* Oclgrind forgets which of a buffer's bytes are initialised whenever the host writes to a part of it, and takes a new
  * buffer for an old one with the same number. So these two hide the loader's: a kernel uploads, and no buffer goes. */
 cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write, size_t offset,
                             size_t size, const void *ptr, cl_uint num_events_in_wait_list,
                             const cl_event *event_wait_list, cl_event *event)
 {
-    static const char *source = "kernel void upload(global uchar *to, global const uchar *from, uint at)"
-                                "{ to[at + get_global_id(0)] = from[get_global_id(0)]; }";
-    static cl_kernel kernel;
-    const cl_uint at = (cl_uint)offset;
-    cl_context context = NULL;
-    assert_false(blocking_write);
-    clGetCommandQueueInfo(command_queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
-    if (!kernel) {
-        cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
-        clBuildProgram(program, 0, NULL, NULL, NULL, NULL);
-        kernel = clCreateKernel(program, "upload", NULL);
-    }
-    cl_mem from = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size, (void *)ptr, NULL);
-    clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffer);
-    clSetKernelArg(kernel, 1, sizeof(cl_mem), &from);
-    clSetKernelArg(kernel, 2, sizeof at, &at);
-    return clEnqueueNDRangeKernel(command_queue, kernel, 1, NULL, &size, NULL, num_events_in_wait_list, event_wait_list,
-                                  event);
+    assert_false(blocking_write || num_events_in_wait_list || event_wait_list || event);
+    if (not_uploaded_yet)
+        define_what_follows_input(command_queue, buffer, not_uploaded_yet);
+    not_uploaded_yet = NULL;
+    return upload(command_queue, buffer, offset, size, ptr);
 }
 
 cl_int clReleaseMemObject(cl_mem memobj)
@@ -67,6 +86,7 @@ static bool run_batch(struct simulation *simulation)
         i++;
     if (pipeline->batch->slices.count == 0)
         return false;
+    not_uploaded_yet = &pipeline->batch->plan;
     pipeline_run(pipeline);
     ledger_trim(&rig->device->ledger, NO_DEADLINE);
     for (uint32_t i = 0, landed = 0; i < pipeline->batch->slices.count; i++) {

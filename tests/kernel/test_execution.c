@@ -170,7 +170,7 @@ static void assert_history(struct rig *rig, const uint8_t *plain, uint32_t posit
     uint32_t kept = (uint32_t)min_u64(position, frame->window), page_size = 1u << LZ_PAGE_BITS;
     uint8_t *ring = zeroed(frame->history_capacity, 1), *history = zeroed(kept, 1);
     for (uint32_t at = 0; at < kept; at += page_size)
-        assert_int_equal(clEnqueueReadBuffer(rig->executor->queue, rig->device->resident.buffer, CL_TRUE,
+        assert_int_equal(clEnqueueReadBuffer(rig->executor->queue, rig->device->resident.pages.buffer, CL_TRUE,
                                              (size_t)pages[at / page_size] * page_size, page_size, ring + at, 0, NULL,
                                              NULL),
                          CL_SUCCESS);

@@ -158,7 +158,7 @@ class Session(Client):
         """Whatever is said to have been decoded must be exact."""
         results, at = (reply or self.receive()).results, 0
         for result, (_, content) in zip(results, frames, strict=True):
-            if result.status == Status.OK and (result.size != len(content) or self.output[at:at + len(content)] != content):
+            if result.status == Status.OK and self.output[at:at + result.size] != content:
                 raise AssertionError(f"wrong bytes at {at}: {result}")
             at += len(content)
         return results

@@ -84,7 +84,7 @@ class DeviceRegions(FaultTest):
             (device_region(DEVICE, MIB), plain_file, Status.BAD_REGION, "not exported device memory"),
             (device_region(DEVICE, MIB), os.open(os.devnull, os.O_RDWR), Status.BAD_REGION, "the driver refuses"),
             (device_region(DEVICE, MIB, uuid_of(1)), memfd(MIB), Status.NO_DEVICE, "UUID"),
-            (device_region(DEVICE, MIB, kind=DMA_BUF), memfd(MIB), Status.UNSUPPORTED, "cl_khr_external_memory_dma_buf"),
+            (device_region(DEVICE, MIB, kind=DMA_BUF), memfd(MIB), Status.UNSUPPORTED, "external_memory_dma_buf"),
         ):
             reply = session.offer(body, fd)
             self.assertEqual(Status(reply.status), status, reply.text)

@@ -42,7 +42,8 @@ class Programs(FaultTest):
         session = self.session()
         frames = [ZSTD_FRAME, GZIP_FRAME, ZSTD_FRAME]
         session.submit(frames)
-        self.assertEqual([result.status for result in session.conclude(frames)], [Status.OK, Status.NO_DEVICE, Status.OK])
+        self.assertEqual([result.status for result in session.conclude(frames)],
+                         [Status.OK, Status.NO_DEVICE, Status.OK])
         self.assertEqual(session.outcomes([GZIP_FRAME], params(engine=AUTO)), {(Status.OK, CPU)})
         self.assertEqual((self.state_of("core"), self.state_of("deflate")), ("ready", "failed"))
         self.assertIn(words, self.daemon.log())
@@ -74,7 +75,8 @@ class Programs(FaultTest):
         session = self.session()
         mixed = [ZSTD_FRAME, one_chunk(3000), ZSTD_FRAME]
         session.submit(mixed, params(engine=AUTO))
-        self.assertEqual([result[:2] for result in session.conclude(mixed)], [(Status.OK, CPU), (Status.OK, OPENCL), (Status.OK, CPU)])
+        self.assertEqual([result[:2] for result in session.conclude(mixed)],
+                         [(Status.OK, CPU), (Status.OK, OPENCL), (Status.OK, CPU)])
         self.assertEqual(session.outcomes(mixed[1:2], params(engine=CPU)), {(Status.NO_CPU_ENGINE, CPU)})
         self.control.dead_devices = 1
         self.assertEqual(session.outcomes(mixed[1:2], params(engine=AUTO)), {(Status.NO_DEVICE, AUTO)})

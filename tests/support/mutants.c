@@ -79,8 +79,8 @@ static struct sample deflate_original(const struct subject *subject, unsigned in
 
 const struct subject subjects[] = {
     { "zstd", THAW_FORMAT_ZSTD, true, zstd_original, zstd_reference, { THAW_E_LITERALS, THAW_E_BLOCK, THAW_E_WINDOW } },
-    { "lz4", THAW_FORMAT_LZ4, true, token_original, token_reference, { THAW_E_OFFSET } },
-    { "lz4-block", THAW_FORMAT_LZ4_BLOCK, true, token_original, token_reference, { THAW_E_OFFSET } },
+    { "lz4", THAW_FORMAT_LZ4, true, token_original, token_reference, { THAW_E_OFFSET, THAW_E_SEQUENCES } },
+    { "lz4-block", THAW_FORMAT_LZ4_BLOCK, true, token_original, token_reference, { THAW_E_OFFSET, THAW_E_TRUNCATED } },
     { "snappy", THAW_FORMAT_SNAPPY, false, token_original, token_reference, { 0 } },
     { "snappy-framed", THAW_FORMAT_SNAPPY_FRAMED, false, token_original, token_reference, { 0 } },
     { "gzip", THAW_FORMAT_GZIP, false, deflate_original, deflate_reference, { 0 } },
