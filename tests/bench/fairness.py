@@ -228,6 +228,17 @@ class Bench:
         self.alone("64 KiB frames", workloads.greedy[0], 4)
 
 
+def settled_devices(daemon: Daemon) -> list[str]:
+    """Their names, once each GPU has built all its kernels: a driver may hold up every batch while it does that."""
+    with Client(daemon.socket) as client:
+        client.socket.settimeout(PATIENCE)
+        while True:
+            devices = [device for device in client.ask(wire.DEVICES)["devices"] if device["state"] == "ready"]
+            if not any("unbuilt" in device["programs"].values() for device in devices if device["type"] != "cpu"):
+                return [device["name"] for device in devices]
+            time.sleep(0.2)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="THAW_BIN names the folder that holds thawd.")
     parser.add_argument("file", type=Path, help="the data, at least 64 KiB")
@@ -241,9 +252,7 @@ def main() -> int:
 
     workloads = Workloads(arguments.file.read_bytes(), arguments.mib * MIB)
     with Daemon(*(f"--set={setting}" for setting in arguments.set)) as daemon:
-        with Client(daemon.socket) as client:
-            client.socket.settimeout(PATIENCE)
-            ready = [device["name"] for device in client.ask(wire.DEVICES)["devices"] if device["state"] == "ready"]
+        ready = settled_devices(daemon)
         print(f"engine {arguments.engine}; devices: {', '.join(ready) or 'none'}\n\n"
               "| work | result | target | |\n| --- | --- | --- | --- |")
         bench = Bench(daemon, wire.OPENCL if arguments.engine == "opencl" else wire.CPU, arguments.seconds)

@@ -145,7 +145,7 @@ class Text(ServerTest):
 class MidBatch(ServerTest):
     """The client has a region, a dictionary and a stream's history on the device, and a frame of many slices."""
 
-    SIZE = 4 * MIB
+    SIZE = 16 * MIB
 
     def begin(self) -> tuple[Client, int, int]:
         """The client, its output's descriptor, and the tag in flight."""
@@ -159,12 +159,12 @@ class MidBatch(ServerTest):
         progress = client.call(Type.FEED, feed(1, run_frame(MIB, b"y")[:-4], span(1, 0, MIB))).progress
         self.assertEqual((progress.status, progress.engine), (Status.OK, OPENCL))
         self.assertGreaterEqual(client.ask()["window_bytes"], 128 * KIB)
-        tag = client.send(Type.DECODE, decode_inline(self.frame, span(1, 0, self.SIZE), options, copies=4))
+        tag = client.send(Type.DECODE, decode_inline(self.frame, span(1, 0, self.SIZE), options))
         wait_until(lambda: os.pread(output, 1, 0) != b"y", "the first slice")
         return client, output, tag
 
     def test_nothing_stays_behind(self) -> None:
-        self.frame = compress(sample(self.SIZE))
+        self.frame = compress(sample(MIB) * (self.SIZE // MIB))
         self.daemon = self.enterContext(Daemon("--batch-size=256K"))
         observer = self.connect()
         observer.socket.settimeout(10 * PATIENCE)
@@ -174,7 +174,7 @@ class MidBatch(ServerTest):
         self.assertFalse(is_released(output))
         unregister = client.send(Type.UNREGISTER, by_id(1))
         results, ack = client.receive(), client.receive()
-        self.assertEqual((results.tag, [result.size for result in results.results]), (tag, [self.SIZE] * 4))
+        self.assertEqual((results.tag, [result.size for result in results.results]), (tag, [self.SIZE]))
         self.assertEqual((ack.tag, ack.status, is_released(output)), (unregister, Status.OK, True))
         client.socket.close()
         wait_until(lambda: IDLE.items() <= observer.ask().items(), "the first client to be gone")

@@ -69,14 +69,15 @@ class Alone(ServerTest):
         self.assert_ack(client.receive(), Status.UNSUPPORTED, "flag")
 
     def test_it_shares_no_batch(self) -> None:
-        body = decode_inline(run_frame(KIB), span(1, 0, KIB), params(engine=OPENCL), copies=3)
+        bodies = [decode_inline(run_frame(KIB), span(1, i * KIB, KIB), params(engine=OPENCL), 3) for i in range(3)]
         with Daemon("--batch-delay=500") as daemon, Client(daemon.socket) as client:
             client.socket.settimeout(10 * PATIENCE)
-            client.share(1, KIB)
-            client.call(Type.DECODE, body)
+            client.share(1, 3 * KIB)
+            client.call(Type.DECODE, bodies[0])
             for flags, batches in (((0, 0, 0), 1), ((0, ALONE), 2), ((ALONE, 0, 0), 2)):
                 before = daemon.status()["batches"]
-                client.socket.sendall(b"".join(message(Type.DECODE, 9 + i, body, flag) for i, flag in enumerate(flags)))
+                client.socket.sendall(b"".join(message(Type.DECODE, 9 + i, bodies[i], flag)
+                                               for i, flag in enumerate(flags)))
                 replies = [client.receive() for _ in range(len(flags) + sum(flags))]
                 self.assertEqual([result.status for reply in replies if reply.type == Type.RESULTS
                                   for result in reply.results], [Status.OK] * 3 * len(flags))
