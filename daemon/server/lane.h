@@ -52,7 +52,7 @@ struct lane {
 };
 
 /* Calls `begin` when there is a place, which may be at once. `begin` must not leave the lane itself. */
-void lane_enter(struct user *user, enum lane_id lane, struct ticket *ticket, void (*begin)(struct ticket *ticket));
+void lane_enter(struct user *user, enum lane_id id, struct ticket *ticket, void (*begin)(struct ticket *ticket));
 
 /* From then on, a running ticket holds up only its own user. */
 void lane_overstay(struct ticket *ticket);
