@@ -580,6 +580,9 @@ EXTRA_DIST += \
 	tests/bench/small_files \
 	tests/bench/table \
 	tests/fuzz/run \
+	tests/kernel/oclgrind \
+	tests/kernel/portability \
+	tests/kernel/small_openzl_frames.py \
 	tests/service/cli_support.py \
 	tests/service/faults.py \
 	tests/service/floods.py \
@@ -588,6 +591,7 @@ EXTRA_DIST += \
 	tests/service/openzl_support.py \
 	tests/service/python_support.py \
 	tests/service/specimens.py \
+	tests/service/sweep_faults.py \
 	tests/service/threads.supp \
 	tests/service/wire.py \
 	tests/support/openzl_columns.py \
@@ -624,6 +628,8 @@ device_region_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODE
 check_PROGRAMS += longest_dispatch
 longest_dispatch_SOURCES = \
 	tests/bench/longest_dispatch/main.c
+check_PROGRAMS += tests/kernel/print_options
+check_PROGRAMS += tests/kernel/simulated
 
 # Preloaded into thawd, to fail its calls. It comes before a sanitizer's runtime, and so is built without CFLAGS.
 faults_sources = \
@@ -675,6 +681,15 @@ check-install: dist
 check-soak: all python-packages
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/soak $(SOAK_FLAGS)
 
+check-portability: all $(check_PROGRAMS) python-packages
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/kernel/portability $(PORTABILITY_FLAGS)
+
+check-oclgrind: all $(check_PROGRAMS) python-packages
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/kernel/oclgrind $(OCLGRIND_FLAGS)
+
+check-faults: all faults.so python-packages
+	$(AM_TESTS_ENVIRONMENT) python3 $(srcdir)/tests/service/sweep_faults.py
+
 # The fuzz targets hold the daemon's code once more, as clang instruments it.
 CLANG = clang
 fuzz_flags = -O1 -g -fno-omit-frame-pointer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
@@ -720,5 +735,5 @@ tidy:
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: check-boot check-fuzz check-install check-oclgrind check-portability check-soak check-threads
+.PHONY: check-boot check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
 .PHONY: deb python-packages missing-cmocka tidy
