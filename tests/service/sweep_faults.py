@@ -110,8 +110,8 @@ class Sweep(unittest.TestCase):
                     break
                 found_any = True
                 self.counts[self.control.last_failed.decode()] += 1
-                if kind == AN_ALLOCATION and daemon.process.poll() == 1:  # it could not start its engines
-                    daemon.wait()
+                if "cannot start the engines" in daemon.log():
+                    self.assertEqual(daemon.wait(), 1)
                     return True
                 wait_until(lambda: await_devices(daemon) and daemon.status()["device_state"] == "ready", "the device")
                 self.assertEqual(Round(daemon).failures, set())
