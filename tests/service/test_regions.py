@@ -117,7 +117,7 @@ class Regions(ServerTest):
         self.addCleanup(os.close, stray)
 
         self.assert_ack(client.call(Type.QUERY, query(STATUS), [fit]), Status.OK)
-        self.assertEqual(holdings(self.daemon), before)
+        wait_until(lambda: holdings(self.daemon) == before, "the stray descriptor to be closed")
         self.assert_ack(client.offer(region(1, KIB)), Status.BAD_REGION, "no descriptor")
 
         for number, first, rest, status in ((1, stray, fit, Status.BAD_REGION), (2, fit, stray, Status.OK)):
