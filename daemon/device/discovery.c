@@ -63,6 +63,7 @@ static bool read_info(cl_platform_id platform, cl_device_id id, struct device_in
                                            .group_size = (uint32_t)min_u64(group_size, extents[0]),
                                            .has_ptx = strcmp(info->platform, "NVIDIA CUDA") == 0,
                                            .is_cpu = info->type & CL_DEVICE_TYPE_CPU || info->is_pocl };
+    info->limits.cuts_loops = strncmp(info->name, "llvmpipe", strlen("llvmpipe")) == 0;
     return read_import_support(info);
 }
 

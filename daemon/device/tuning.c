@@ -13,7 +13,7 @@
 #define MOST_LOCAL_MEMORY (48 * KIB) /* CPUs offer far more, and gain nothing from it */
 
 #define FEWEST_LANES 32
-#define CPU_LOOP 65535 /* Rusticl silently ends a longer one */
+#define CPU_LOOP 65535
 #define GPU_LOOP (1 << 19)
 
 /* What the kernels, and their lists, know of a tuning. */
@@ -52,7 +52,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
         .local_memory = (uint32_t)min_u64(local, MOST_LOCAL_MEMORY),
         .longest_loop = limits.is_cpu ? CPU_LOOP : GPU_LOOP,
         .lz_lanes = power_of_two_within(128, min_u64(lanes, local / LZ_LANE_BYTES)),
-        .lz_bytes_per_lane = 16,
+        .lz_bytes_per_lane = limits.cuts_loops ? 4 : 16, /* with one quad each, no lane follows a long chain */
         .lz_loads = 4,
         .literal_lanes = FEWEST_LANES,
         .literal_blocks = power_of_two_within(4, local / LITERAL_BLOCK_BYTES),

@@ -11,6 +11,7 @@ struct device_limits {
     uint64_t local_memory;
     uint32_t group_size;
     bool has_ptx, is_cpu;
+    bool cuts_loops; /* Rusticl on a CPU ends them, silently, once a work-item has gone round 65535 times in all */
 };
 
 /* The least that thaw asks of any device. */
