@@ -40,7 +40,10 @@ def not_zero(values):
 
 
 def decode(client, frame, copies=1, room=MIB, **options):
-    request = wire.decode_inline(frame, wire.span(1, 0, room), wire.params(**options), copies)
+    """The copies' outputs lie apart as far as the region allows."""
+    source, params = wire.span(0, 24 + 64 * copies, len(frame)), wire.params(**options)
+    outputs = [wire.span(1, i * room % wire.ENDLESS_ROOM, room) for i in range(copies)]
+    request = wire.decode([source + output + params for output in outputs], frame)
     return [result.status for result in client.call(Type.DECODE, request).results]
 
 
@@ -122,7 +125,7 @@ class OnADevice(unittest.TestCase):
     def setUpClass(cls):
         daemon = cls.enterClassContext(Daemon())
         cls.socket, cls.client = daemon.socket, cls.enterClassContext(Client(daemon.socket))
-        cls.client.share(1, MIB)
+        cls.client.share(1, wire.ENDLESS_ROOM)
         cls.client.socket.settimeout(10 * PATIENCE)  # the kernels may have to be built
         cls.client.ask(wire.DEVICES)
         cls.statuses = decode(cls.client, FRAME, 5, engine=OPENCL) + decode(cls.client, FRAME[:-1], engine=CPU)
