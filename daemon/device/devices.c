@@ -182,7 +182,7 @@ static void search(struct devices *devices)
 
 static bool misses_a_device(const struct devices *devices)
 {
-    bool misses = devices->state == DEVICES_NONE || json_array_size(devices->problems) > 0;
+    bool misses = devices->state == DEVICES_NONE || !devices->problems || json_array_size(devices->problems) > 0;
     for (unsigned i = 0; i < devices->found_count; i++)
         misses |= devices->candidates[i].error != NULL;
     return misses && !is_switched_off(devices->settings);
@@ -376,7 +376,7 @@ json_t *devices_describe(struct devices *devices)
     json_t *listed = json_array();
     for (unsigned i = 0; i < devices->found_count; i++)
         json_array_append_new(listed, describe_candidate(devices, i));
-    json_t *description = json_pack("{soso}", "devices", listed, "problems", json_deep_copy(devices->problems));
+    json_t *description = json_pack("{soso}", "devices", listed, "problems", devices->problems ? json_deep_copy(devices->problems) : json_array());
     pthread_mutex_unlock(&devices->lock);
     return description;
 }

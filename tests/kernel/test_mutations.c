@@ -6,7 +6,10 @@
 #include "tests/support/mutants.h"
 #include "tests/support/service_rig.h"
 
+#include <zstd.h>
+
 enum {
+    STRICT_LIBZSTD = 10507, /* older ones accept some corrupt sequences that it refuses */
     DEFAULT_MUTATIONS = 3000,
     FRAMES_PER_REQUEST = 3000,
     ORIGINALS = 61,
@@ -41,6 +44,8 @@ static void add_mutant(struct campaign *campaign, struct order *order, uint64_t 
 static bool is_allowed(const struct subject *subject, enum thaw_status refusal)
 {
     const enum thaw_status *status = subject->stricter;
+    if (subject->format == THAW_FORMAT_ZSTD && refusal == THAW_E_SEQUENCES)
+        return ZSTD_versionNumber() < STRICT_LIBZSTD;
     while (*status && *status != refusal)
         status++;
     return *status;

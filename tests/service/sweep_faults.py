@@ -93,26 +93,23 @@ class Sweep(unittest.TestCase):
                 self.assertEqual(status, Status.NO_DEVICE)
                 self.assertRegex(self.control.last_failed.decode(), "clGet(Platform|Device)")
 
-    def run_daemon(self, env: dict[str, str], kind: int) -> bool:
-        """Whether anything was left to fail."""
-        found_any = False
+    def run_daemon(self, env: dict[str, str], kind: int) -> None:
         self.control.armed = kind
         try:
             daemon = Daemon(*FRUGAL, *SETTINGS, env=env).__enter__()
         except AssertionError as error:
             self.assertRegex(str(error), "^thawd exited with [12]:")
             self.counts[self.control.last_failed.decode()] += 1
-            return True
+            return
         try:
             while True:
                 self.round_with_a_fault(daemon, kind)
                 if self.control.armed == kind:
                     break
-                found_any = True
                 self.counts[self.control.last_failed.decode()] += 1
                 if "cannot start the engines" in daemon.log():
                     self.assertEqual(daemon.wait(), 1)
-                    return True
+                    return
                 wait_until(lambda: await_devices(daemon) and daemon.status()["device_state"] == "ready", "the device")
                 self.assertEqual(Round(daemon).failures, set())
                 self.control.armed = kind
@@ -123,14 +120,17 @@ class Sweep(unittest.TestCase):
             self.control.armed = NOTHING
             daemon.__exit__()
         self.assertEqual((self.control.objects, self.control.unacquired_uses), (0, 0))
-        return found_any
 
     def sweep(self, kind: int) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         with Faults(as_gpu=1, imports=1) as faults:
             self.control = faults.control
-            while self.run_daemon(faults.env, kind):  # what happens only once in a daemon's life needs a new one
-                pass
+            before = -1
+            while before < self.control.site_count:  # what happens only once in a daemon's life needs a new one
+                before = self.control.site_count
+                self.control.objects = self.control.unacquired_uses = 0
+                with self.subTest(first_fault=before):
+                    self.run_daemon(faults.env, kind)
         print(f"{self.counts.total()} faults:", dict(self.counts), file=sys.stderr)
 
     def test_each_opencl_call(self):
