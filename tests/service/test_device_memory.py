@@ -1,9 +1,14 @@
 """The device-memory budget, measured by what the daemon asks of OpenCL."""
 
+import random
+import tempfile
 import unittest
+import zlib
 
-from faults import FaultTest, await_devices, far_reaching, one_chunk
-from wire import AUTO, MIB, OPENCL, Status, params
+from faults import FaultTest, await_devices, far_reaching, framed, one_chunk
+from wire import AUTO, KIB, MIB, OPENCL, Status, Type, load, params
+
+ZLIB = 8
 
 
 class Budget(FaultTest):
@@ -37,6 +42,21 @@ class Budget(FaultTest):
         self.assertEqual({(progress.status, progress.engine) for progress, _ in starts.values()}, {(Status.OK, OPENCL)})
         for number, (frame, content) in frames.items():
             self.assertTrue(starts[number][1] + session.end_stream(number, frame)[1] == content)
+
+    def test_formats_that_use_different_parts_of_a_dictionary_share_it(self):
+        self.start()
+        session = self.session()
+        words = random.Random(1).randbytes(300 * KIB)
+        session.call(Type.LOAD, load(1, words))
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(words)
+            file.flush()
+            zstd = framed(words[-5000:], "-D", file.name)
+        packer = zlib.compressobj(zdict=words)
+        deflated = packer.compress(words[-5000:]) + packer.flush(), words[-5000:]
+        for frame, form in ((deflated, ZLIB), (zstd, AUTO), (deflated, ZLIB)):
+            self.assertLess(len(frame[0]), 200)
+            self.assertEqual(session.outcomes([frame], params(form, OPENCL, dictionary=1)), {(Status.OK, OPENCL)})
 
     def test_a_stalled_stream_gives_its_memory_back_and_goes_on_later(self):
         self.start()
