@@ -376,7 +376,8 @@ json_t *devices_describe(struct devices *devices)
     json_t *listed = json_array();
     for (unsigned i = 0; i < devices->found_count; i++)
         json_array_append_new(listed, describe_candidate(devices, i));
-    json_t *description = json_pack("{soso}", "devices", listed, "problems", devices->problems ? json_deep_copy(devices->problems) : json_array());
+    json_t *description = json_pack("{soso}", "devices", listed, "problems",
+                                    devices->problems ? json_deep_copy(devices->problems) : json_array());
     pthread_mutex_unlock(&devices->lock);
     return description;
 }

@@ -160,7 +160,7 @@ enum thaw_status lay_out_plan(struct plan *plan)
     size_t most = (size_t)plan->streams.count + 2;
     struct life *lives = malloc(most * sizeof *lives);
     struct cohort *living = malloc(most * sizeof *living);
-    struct hole *holes = malloc(most * sizeof *holes);
+    struct hole *holes = calloc(most, sizeof *holes);
     enum thaw_status status = THAW_E_NO_MEMORY;
     if (lives && living && holes) {
         place_roots(plan, lives, list_lives(plan, lives), living, holes);

@@ -101,7 +101,7 @@ static void add_frame(const struct node *node, struct job *job, const struct zst
                  THAW_E_NO_MEMORY))
         return;
     VECTOR_NEXT(embedded->frames) = (struct openzl_zstd_frame){ chunk->index, node->id, (uint32_t)frame->content_size };
-    VECTOR_NEXT(embedded->dictionaries) = job->dictionary;
+    VECTOR_NEXT(embedded->dictionaries).memory = job->dictionary;
     enum thaw_status status = zstd_add_blocks(embedded->zstd, &cost, job, frame, at);
     bool is_misframed = status == THAW_E_TRUNCATED || status == THAW_E_TRAILING_DATA;
     if (require(node, status == THAW_OK, is_misframed ? THAW_E_CODEC_DATA : status))
@@ -114,7 +114,7 @@ void plan_zstd(struct node *node)
 {
     struct embedded_frames *embedded = &node->chunk->planner->embedded;
     struct openzl_reader input = { .bytes = node->in->host, .size = node->in->size };
-    struct zstd_frame_header frame;
+    struct zstd_frame_header frame = { 0 };
     uint32_t at = node->in->input_at;
     if (!read_header(node, &input, &frame) ||
         !require(node, node->in->stored || embedded_upload(embedded, NULL, input.bytes, node->in->size, &at),
@@ -165,7 +165,7 @@ enum thaw_status embedded_resume(struct embedded_frames *embedded, uint32_t chun
     enum thaw_status status = THAW_OK;
     for (uint32_t i = first_frame_of(embedded, chunk);
          i < embedded->frames.count && embedded->frames.at[i].chunk == chunk; i++) {
-        struct job job = { .dictionary = embedded->dictionaries.at[i] };
+        struct job job = { .dictionary = embedded->dictionaries.at[i].memory };
         struct slice slice = { .job = &job, .first_part = i, .part_count = 1 };
         if (zstd_resume(&embedded->zstd->planner, &slice, residency) != THAW_OK)
             status = THAW_E_DEVICE_MEMORY;

@@ -7,11 +7,15 @@
 #include "daemon/formats/openzl/node.h"
 #include "daemon/formats/zstd/planner.h"
 
+struct frame_dictionary {
+    struct memory *memory; /* or NULL */
+};
+
 struct embedded_frames {
     struct zstd_planner *zstd;
     VECTOR(struct openzl_zstd_frame) frames;
-    VECTOR(struct memory *) dictionaries; /* for each frame; or NULL */
-    uint64_t memory;                      /* of the arena, besides the output */
+    VECTOR(struct frame_dictionary) dictionaries; /* one for each frame */
+    uint64_t memory;                              /* of the arena, besides the output */
     stream_index output;
 };
 

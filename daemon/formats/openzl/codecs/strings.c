@@ -146,7 +146,7 @@ void plan_interleave_string(struct node *node)
     const struct value *source = node->in;
     uint32_t outputs = node->output_count;
     if (!require_header(node, reader_fixed(&node->header, sizeof outputs) == outputs && outputs <= MOST_INTERLEAVED) ||
-        !require_shape(node, source->count % outputs == 0))
+        outputs == 0 || !require_shape(node, source->count % outputs == 0))
         return;
     struct picked picked = pick(node, source, NULL, outputs);
     struct value sorted = gather_strings(node, source, &picked, source->size);
