@@ -3,6 +3,7 @@
 
 import json
 import signal
+import statistics
 import unittest
 
 import floods
@@ -28,12 +29,17 @@ class Sharing(ServerTest):
             client.send(Type.DECODE, endless(1, 2000))
         bob, copies = self.connect_as(BOB), 400
         bob.share(1, 8 * MIB)
-        bob.send(Type.QUERY, query(STATUS))
-        bob.send(Type.DECODE, endless(1, copies))
-        before = json.loads(bob.receive().text)["frames"]["cpu"]
-        self.assertEqual({result.status for result in bob.receive().results}, {Status.OK})
-        alices = bob.ask()["frames"]["cpu"] - before - copies
-        self.assertTrue(copies / 10 < alices < copies * 4, alices)
+
+        def alices_frames_beside_bobs() -> int:
+            bob.send(Type.QUERY, query(STATUS))
+            bob.send(Type.DECODE, endless(1, copies))
+            before = json.loads(bob.receive().text)["frames"]["cpu"]
+            self.assertEqual({result.status for result in bob.receive().results}, {Status.OK})
+            return bob.ask()["frames"]["cpu"] - before - copies
+
+        # A newcomer has some credit, which may cover his first requests. By connections, Alice would get 24 times his.
+        rounds = [alices_frames_beside_bobs() for _ in range(8)]
+        self.assertTrue(copies / 10 < statistics.median(rounds[3:]) < copies * 4, rounds)
 
     def test_the_loop_is_shared_by_user(self) -> None:
         self.start()
