@@ -248,7 +248,6 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
 	daemon/formats/deflate/deflate.c \
-	daemon/formats/deflate/formats.h \
 	daemon/formats/deflate/guess.c \
 	daemon/formats/deflate/members.c \
 	daemon/formats/deflate/planner.h \
@@ -263,7 +262,6 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/formats/openzl/codecs.c daemon/formats/openzl/codecs.h \
 	daemon/formats/openzl/embedded.c daemon/formats/openzl/embedded.h \
 	daemon/formats/openzl/execution.c daemon/formats/openzl/execution.h \
-	daemon/formats/openzl/formats.h \
 	daemon/formats/openzl/frames.c \
 	daemon/formats/openzl/graph.c daemon/formats/openzl/graph.h \
 	daemon/formats/openzl/held.c daemon/formats/openzl/held.h \

@@ -29,7 +29,7 @@ struct holding {
     uint8_t *saved;      /* a history's bytes, while it has no pages */
     uint32_t content_at; /* formats differ in how much of a dictionary they use, and each gets a holding */
     struct holding *sibling;
-    uint64_t session;
+    uint64_t round;
     int64_t used_at;
 };
 
@@ -115,7 +115,7 @@ static bool make_room(struct resident *resident, uint32_t wanted)
     }
     while (wanted > pages->free.count && !list_is_empty(&resident->holdings) && !pages->device->has_failed) {
         struct holding *oldest = HOLDING_AT(resident->holdings.next);
-        if (oldest->session == resident->session || !evict(oldest))
+        if (oldest->round == resident->round || !evict(oldest))
             return false;
     }
     return wanted <= pages->free.count;
@@ -124,8 +124,8 @@ static bool make_room(struct resident *resident, uint32_t wanted)
 static void touch(struct holding *holding)
 {
     struct resident *resident = holding->resident;
-    resident->touched_pages += holding->session == resident->session ? 0 : holding->pages.count;
-    holding->session = resident->session;
+    resident->touched_pages += holding->round == resident->round ? 0 : holding->pages.count;
+    holding->round = resident->round;
     holding->used_at = resident->now;
     holding->custody = LISTED;
     list_remove(&holding->link);
@@ -213,7 +213,7 @@ void resident_destroy(struct resident *resident)
 
 void resident_begin(struct resident *resident, uint64_t arena_size)
 {
-    resident->session++;
+    resident->round++;
     resident->arena_size = arena_size;
     resident->now = clock_now();
     resident->touched_pages = 0;

@@ -22,7 +22,7 @@ struct resident {
     int64_t needed_at;          /* when the buffer was last no larger than it had to be */
 
     /* Of the batch that is resuming. */
-    uint64_t session, arena_size;
+    uint64_t round, arena_size;
     int64_t now;
     uint32_t touched_pages;
     bool met_lost_history; /* the last refusal was for bytes that went down with a context */

@@ -2,8 +2,6 @@
 #ifndef THAW_FORMAT_H
 #define THAW_FORMAT_H
 
-#include "daemon/formats/deflate/formats.h"
-#include "daemon/formats/openzl/formats.h"
 #include "daemon/job.h"
 
 #include <stddef.h>
@@ -33,10 +31,8 @@ struct format {
     bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
-#define TOKEN_FORMATS(X) X(lz4) X(lz4_block) X(snappy) X(snappy_framed)
-
 /* Each is a NAME_format, and has a cpu_decode_NAME. */
-#define FORMAT_LIST(X) X(zstd) OPENZL_FORMATS(X) TOKEN_FORMATS(X) DEFLATE_FORMATS(X)
+#define FORMAT_LIST(X) X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,
