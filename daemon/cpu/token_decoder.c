@@ -320,4 +320,7 @@ static bool decode(struct decoder_state **spare, enum thaw_format format, struct
     {                                                                                                                  \
         return decode(&workspace->spares[FORMAT_INDEX_##name], name##_format.id, job, budget);                         \
     }
-TOKEN_FORMATS(TOKEN_DECODER)
+TOKEN_DECODER(lz4)
+TOKEN_DECODER(lz4_block)
+TOKEN_DECODER(snappy)
+TOKEN_DECODER(snappy_framed)
