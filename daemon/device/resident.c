@@ -252,9 +252,10 @@ void resident_trim(struct resident *resident, int64_t time)
 
 void resident_forget(struct resident *resident)
 {
-    while (!list_is_empty(&resident->holdings)) {
-        HOLDING_AT(resident->holdings.next)->is_lost = HOLDING_AT(resident->holdings.next)->is_history;
-        unlist(HOLDING_AT(resident->holdings.next));
+    for (struct link *link = resident->holdings.next, *next; link != &resident->holdings; link = next) {
+        next = link->next;
+        HOLDING_AT(link)->is_lost = HOLDING_AT(link)->is_history;
+        unlist(HOLDING_AT(link));
     }
     pages_drop(&resident->pages);
 }

@@ -15,6 +15,8 @@
 
 static inline void assert_same_bytes(const uint8_t *got, const uint8_t *expected, size_t size, uint64_t seed)
 {
+    if (size > 0 && !got)
+        abort();
     if (size == 0 || memcmp(got, expected, size) == 0)
         return;
     size_t at = 0;

@@ -8,6 +8,7 @@
 #include "lib/common/parse_size.h"
 #include "tests/bench/device_region/cuda.h"
 
+#include <assert.h>
 #include <getopt.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -73,10 +74,16 @@ static bool set_up(struct bench *bench)
 {
     static const struct thaw_params params = { .struct_size = sizeof params, .engine = THAW_ENGINE_OPENCL };
     size_t count = bench->workload.frame_count, output_size = bench->spec.total + count * bench->gap;
+    if (count == 0) {
+        complain("there are no frames");
+        return false;
+    }
     bench->items = calloc(count, sizeof *bench->items);
     bench->results = calloc(count, sizeof *bench->results);
-    if (!bench->items || !bench->results)
-        return complain("out of memory");
+    if (!bench->items || !bench->results) {
+        complain("out of memory");
+        return false;
+    }
     if (!gpu_allocate(output_size, &bench->gpu) || !called(thaw_connect(NULL, &bench->client)) ||
         !called(thaw_region_import(bench->client, &bench->gpu.exported, &bench->gpu_output)) ||
         !called(thaw_region_create(bench->client, output_size, &bench->host_output)) ||
@@ -104,6 +111,7 @@ static uint8_t *output_of(const struct bench *bench, thaw_region *region, size_t
 static bool decode_all(struct bench *bench, thaw_region *output, int64_t *elapsed)
 {
     size_t count = bench->workload.frame_count, each = max_u64(bench->request_size / bench->spec.frame_size, 1);
+    assert(bench->items);
     for (size_t i = 0; i < count; i++)
         bench->items[i].output = output_of(bench, output, i);
     int64_t start = clock_now();
@@ -160,7 +168,8 @@ static bool measure(struct bench *bench, thaw_region *output)
         if (!run(bench, output, &times[i]))
             return false;
     qsort(times + 1, bench->runs, sizeof *times, ascending);
-    double bytes = (double)bench->spec.total, median = (double)times[1 + bench->runs / 2];
+    size_t middle = 1 + bench->runs / 2;
+    double bytes = (double)bench->spec.total, median = (double)times[middle];
     json_t *row = json_pack("{sssssIsIsIsbsfsfsf}", "device", bench->gpu.device_name, "output",
                             output == bench->gpu_output ? "device region" : "host region", "frame_size",
                             (json_int_t)bench->spec.frame_size, "bytes", (json_int_t)bench->spec.total, "gap",
