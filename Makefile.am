@@ -247,6 +247,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/streams.c daemon/server/streams.h \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
+	daemon/server/watchdog.c daemon/server/watchdog.h \
 	daemon/formats/deflate/deflate.c \
 	daemon/formats/deflate/guess.c \
 	daemon/formats/deflate/members.c \

@@ -102,7 +102,7 @@ enum thaw_status service_import(struct service *service, struct memory *memory, 
     return devices_import(service->router.devices, memory, &exported, why);
 }
 
-uint64_t service_stalled_ns(struct service *service)
+int64_t service_stalled_ns(struct service *service, int64_t compiler_grace)
 {
-    return devices_stalled_ns(service->router.devices);
+    return devices_stalled_ns(service->router.devices, compiler_grace);
 }

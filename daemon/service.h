@@ -42,7 +42,7 @@ char *service_metrics(struct service *service, const json_t *status);
 enum thaw_status service_import(struct service *service, struct memory *memory, int fd,
                                 const struct thaw_wire_device_region *region, const char **why);
 
-/* How long the longest wait for a driver has lasted so far. Quick. */
-uint64_t service_stalled_ns(struct service *service);
+/* How long the longest wait for a driver has lasted so far, less the grace if it may be compiling. Quick. */
+int64_t service_stalled_ns(struct service *service, int64_t compiler_grace);
 
 #endif

@@ -339,12 +339,12 @@ unsigned devices_index_of(const struct devices *devices, const struct memory *me
     return index;
 }
 
-uint64_t devices_stalled_ns(const struct devices *devices)
+int64_t devices_stalled_ns(const struct devices *devices, int64_t compiler_grace)
 {
     uint64_t longest = 0;
     for (unsigned i = 0; i < devices->count; i++)
-        longest = max_u64(longest, (uint64_t)station_stalled_ns(devices->stations[i]));
-    return longest;
+        longest = max_u64(longest, (uint64_t)station_stalled_ns(devices->stations[i], compiler_grace));
+    return (int64_t)longest;
 }
 
 void devices_add_status(const struct devices *devices, json_t *status)

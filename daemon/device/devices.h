@@ -68,7 +68,7 @@ enum thaw_status devices_import(struct devices *devices, struct memory *memory, 
 unsigned devices_index_of(const struct devices *devices, const struct memory *memory);
 
 /* How long the longest wait for a driver has lasted, less what is allowed to its compiler. */
-uint64_t devices_stalled_ns(const struct devices *devices);
+int64_t devices_stalled_ns(const struct devices *devices, int64_t compiler_grace);
 
 void devices_add_status(const struct devices *devices, json_t *status);
 

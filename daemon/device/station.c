@@ -17,7 +17,7 @@
  * one that somebody has, and a driver may hold up batches during part of it. */
 #define UNWANTED_DELAY_NS SECOND
 
-/* A compiler may take this long without counting as stuck. Some run inside a kernel's first dispatch. */
+/* A build and its trial may take this long without counting as stuck, even if they use no processor time. */
 #define COMPILER_ALLOWANCE_NS (300 * SECOND)
 
 static bool is_connected(const struct station *station)
@@ -234,10 +234,14 @@ void station_want(struct station *station, size_t format)
     pthread_mutex_unlock(&station->device->lock);
 }
 
-int64_t station_stalled_ns(const struct station *station)
+/* The keeper's build may hold up batches, and a CPU's driver compiles inside any batch whose grid is of a new kind. */
+int64_t station_stalled_ns(const struct station *station, int64_t compiler_grace)
 {
     int64_t now = clock_now(), overdue_at = station->overdue_at, wait = workers_longest_wait(station->workers, now);
-    return overdue_at && now - overdue_at > wait ? now - overdue_at : wait;
+    int64_t stalled = overdue_at && now - overdue_at > wait ? now - overdue_at : wait;
+    if (!station->device->has_failed && (overdue_at || device_is_cpu(station->device)))
+        stalled -= compiler_grace;
+    return stalled > 0 ? stalled : 0;
 }
 
 void station_describe(const struct station *station, json_t *description)

@@ -41,7 +41,8 @@ enum readiness station_readiness(const struct station *station, size_t format);
 /* Has the format's programs built before any others. */
 void station_want(struct station *station, size_t format);
 
-int64_t station_stalled_ns(const struct station *station);
+/* Never negative. */
+int64_t station_stalled_ns(const struct station *station, int64_t compiler_grace);
 
 /* Adds its fields to a device's description. */
 void station_describe(const struct station *station, json_t *description);

@@ -7,14 +7,12 @@
 #include "daemon/server/reply.h"
 #include "daemon/service.h"
 #include "lib/common/bytes.h"
+#include "lib/common/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
-
-#define NANOSECONDS 1e9
 
 /* Freed once it is both over and answered. */
 struct query {
@@ -51,14 +49,12 @@ static void reply_answer(struct connection *connection, uint64_t tag, const char
 
 static json_t *describe_server(const struct server *server)
 {
-    struct timespec cpu = { 0 };
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     /* clang-format off */
     return json_pack("{ss si sf sf sI sI sI}",
                      "version", PACKAGE_VERSION,
                      "pid", (int)getpid(),
-                     "uptime_seconds", (double)(uv_hrtime() - server->started_at) / NANOSECONDS,
-                     "cpu_seconds", (double)cpu.tv_sec + (double)cpu.tv_nsec / NANOSECONDS,
+                     "uptime_seconds", (double)(uv_hrtime() - server->started_at) / SECOND,
+                     "cpu_seconds", (double)clock_cpu_time() / SECOND,
                      "users", (json_int_t)server->counts.users,
                      "requests_in_flight", (json_int_t)server->counts.requests,
                      "limit_refusals", (json_int_t)server->counts.limit_refusals);

@@ -4,8 +4,6 @@
 #include "daemon/server/connection.h"
 #include "daemon/server/pacing.h"
 #include "daemon/server/queries.h"
-#include "daemon/service.h"
-#include "lib/common/clock.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -17,8 +15,7 @@ enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 50,
     LEAVE_MS = 2000,
-    TRIM_MS = 10000,
-    WATCHDOG_BEATS = 4 /* in the time that the service manager allows */
+    TRIM_MS = 10000
 };
 
 static void on_arrival(uv_poll_t *poll, int status, int events);
@@ -231,32 +228,13 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
     return outcome;
 }
 
-/* Nothing can interrupt a driver, so a wait for one that has lasted two beats is left to the service manager. */
-static void on_watchdog(uv_timer_t *timer)
-{
-    const struct server *server = timer->loop->data;
-    const uint64_t stalled_ms = service_stalled_ns(server->service) / MILLISECOND;
-    if (stalled_ms <= 2 * uv_timer_get_repeat(timer))
-        sd_notify(0, "WATCHDOG=1");
-    else
-        log_line(LOG_LEVEL_ERROR, "a device has been stuck for %.1f s", (double)stalled_ms / 1000);
-}
-
-static void start_watchdog(struct server *server)
-{
-    uint64_t microseconds = 0;
-    uv_timer_init(&server->loop, &server->watchdog);
-    if (sd_watchdog_enabled(0, &microseconds) > 0)
-        uv_timer_start(&server->watchdog, on_watchdog, 0, microseconds / 1000 / WATCHDOG_BEATS + 1);
-}
-
 bool server_run(struct server *server, struct service *service)
 {
     server->service = service;
     uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
     log_line(LOG_LEVEL_INFO, "listening on %s", server->listener.path ? server->listener.path : "systemd's socket");
     sd_notify(0, "READY=1");
-    start_watchdog(server);
+    watchdog_start(&server->watchdog, &server->loop, service);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     return all_have_left(server) && server->lanes[LANE_SLOW].running == 0;
 }

@@ -6,6 +6,7 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/operation.h"
 #include "daemon/server/settings.h"
+#include "daemon/server/watchdog.h"
 #include "lib/common/table.h"
 
 #include <sys/queue.h>
@@ -27,7 +28,8 @@ struct server {
     uv_idle_t keep_awake; /* while some connection waits for the next round */
     uv_signal_t signals[2];
     uv_timer_t deadline; /* of the idle time, then of each phase */
-    uv_timer_t replay_overdue, watchdog, trimming;
+    uv_timer_t replay_overdue, trimming;
+    struct watchdog watchdog;
 
     struct listener listener;
     uv_poll_t arrivals;

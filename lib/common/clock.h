@@ -10,11 +10,22 @@
 #define SECOND (1000 * MILLISECOND)
 #define NO_DEADLINE INT64_MAX
 
-static inline int64_t clock_now(void)
+static inline int64_t clock_read(clockid_t id)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(id, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+static inline int64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+/* What all the process's threads have used. */
+static inline int64_t clock_cpu_time(void)
+{
+    return clock_read(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static inline int64_t deadline_after(int milliseconds)

@@ -154,7 +154,7 @@ EXPORTED cl_int clBuildProgram(cl_program program, cl_uint count, const cl_devic
     REAL(clGetProgramInfo)(program, CL_PROGRAM_KERNEL_NAMES, sizeof kernels, kernels, NULL);
     control->hangs += *control->slow_to_build && strstr(kernels, control->slow_to_build);
     while (*control->slow_to_build && strstr(kernels, control->slow_to_build))
-        usleep(1000);
+        linger();
     return *control->unbuildable && strstr(kernels, control->unbuildable) ? CL_BUILD_PROGRAM_FAILURE : CL_SUCCESS;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -31,6 +31,7 @@ struct control {
     _Atomic uint64_t dead_devices;                           /* bit n: the platform's device n fails every dispatch */
     uint64_t error;                                          /* negated; 0 for CL_OUT_OF_RESOURCES */
     uint64_t as_gpu, imports;                                /* what devices claim of themselves */
+    uint64_t spins;                                          /* what hangs keeps a core busy, as a compiler does */
     char failing[NAME_BYTES];                                /* a call that always fails */
     char hanging[NAME_BYTES];                                /* a call that does not return while it is named here */
     char unbuildable[NAME_BYTES], slow_to_build[NAME_BYTES]; /* likewise, for the program that has this kernel */
@@ -46,6 +47,9 @@ extern struct control *control;
 
 /* Whether this call or allocation is the one to fail. */
 bool takes_the_fault(enum armed kind, const char *name);
+
+/* One turn of a hang. */
+void linger(void);
 
 /* Whether the call is to fail, for any reason. It may hang first. */
 bool call_fails(const char *name);

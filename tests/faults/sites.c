@@ -87,11 +87,17 @@ bool takes_the_fault(enum armed kind, const char *name)
     return true;
 }
 
+void linger(void)
+{
+    if (!control->spins)
+        usleep(10000);
+}
+
 bool call_fails(const char *name)
 {
     control->hangs += strcmp(control->hanging, name) == 0;
     while (strcmp(control->hanging, name) == 0)
-        usleep(1000);
+        linger();
     return strcmp(control->failing, name) == 0 || takes_the_fault(ARMED_FOR_A_CALL, name);
 }
 

@@ -50,7 +50,7 @@ class Control(ctypes.Structure):
     """struct control of tests/faults/faults.h."""
 
     _fields_ = (
-        *((name, ctypes.c_uint64) for name in ("armed", "dead_devices", "error", "as_gpu", "imports")),
+        *((name, ctypes.c_uint64) for name in ("armed", "dead_devices", "error", "as_gpu", "imports", "spins")),
         *((name, ctypes.c_char * 64)
           for name in ("failing", "hanging", "unbuildable", "slow_to_build", "skipped", "last_failed")),
         *((name, ctypes.c_uint64)

@@ -4,11 +4,14 @@ import os
 import shutil
 import socket
 import tempfile
+import threading
+import time
 import unittest
 from pathlib import Path
 
-from faults import OUT_OF_DEVICE_MEMORY, FaultTest, await_devices, far_reaching, framed
-from harness import PATIENCE, wait_until
+from faults import OUT_OF_DEVICE_MEMORY, FaultTest, Session, await_devices, await_hang, far_reaching, framed
+from harness import wait_until
+from test_programs import DEFLATE_KERNEL, GZIP_FRAME
 from wire import AUTO, CPU, KIB, MIB, OPENCL, Status, Type, load, params, sample
 
 ON_THE_DEVICE, ON_THE_CPU = {(Status.OK, OPENCL)}, {(Status.OK, CPU)}
@@ -75,31 +78,74 @@ class Errors(FaultTest):
 
 
 class Hangs(FaultTest):
-    def test_a_stuck_device_silences_the_watchdog_and_new_work_avoids_it(self):
-        manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    def start_watched(self, period: float, **settings: object) -> None:
+        self.manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         path = Path(self.enterContext(tempfile.TemporaryDirectory()), "notify")
-        manager.bind(str(path))
-        await_devices(self.start(as_gpu=1, env={"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": "3000000"}))
+        self.manager.bind(str(path))
+        self.beats = []
+        threading.Thread(target=self.listen, daemon=True).start()
+        self.addCleanup(self.manager.shutdown, socket.SHUT_RD)
+        self.period = period
+        self.start(env={"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": str(int(period * 1e6))}, **settings)
+        await_devices(self.daemon)
 
-        def hears_a_beat(seconds: float) -> bool:
-            manager.settimeout(seconds)
-            try:
-                while manager.recv(100) != b"WATCHDOG=1":
-                    pass
-            except TimeoutError:
-                return False
-            return True
+    def listen(self) -> None:
+        while message := self.manager.recv(100):
+            if message == b"WATCHDOG=1":
+                self.beats.append(time.monotonic())
 
-        stuck, other = self.session(), self.session()
-        self.assertTrue(hears_a_beat(PATIENCE))
-        self.control.hanging = b"clEnqueueReadBuffer"
-        stuck.submit(SMALL)
-        wait_until(lambda: not hears_a_beat(3), "the watchdog's time to pass in silence")
+    def await_beats(self, count: int) -> None:
+        wanted = len(self.beats) + count
+        wait_until(lambda: len(self.beats) >= wanted, "the watchdog to be fed")
+
+    def hang_a_batch(self) -> Session:
+        session = self.session()
+        self.await_beats(1)
+        self.control.hangs, self.control.hanging = 0, b"clEnqueueReadBuffer"
+        session.submit(SMALL)
+        await_hang(self.control)
+        self.hung_at = time.monotonic()
+        return session
+
+    def periods_until_silence(self) -> float:
+        wait_until(lambda: time.monotonic() - self.beats[-1] > 2, "the watchdog to go unfed")
         self.assertIn("a device has been stuck", self.daemon.log())
-        self.assertEqual(other.outcomes(LARGE, params(engine=AUTO)), ON_THE_CPU)
+        return (self.beats[-1] - self.hung_at) / self.period
+
+    def assert_recovers(self, session: Session) -> None:
         self.control.hanging = b""
-        self.assertEqual({result.status for result in stuck.conclude(SMALL)}, {Status.OK})
-        self.assertTrue(hears_a_beat(PATIENCE))
+        self.assertEqual({result.status for result in session.conclude(SMALL)}, {Status.OK})
+        self.await_beats(1)
+
+    def test_a_stuck_device_silences_the_watchdog_and_new_work_avoids_it(self):
+        self.start_watched(2, as_gpu=1, spins=1)
+        stuck = self.hang_a_batch()
+        self.assertLess(self.periods_until_silence(), 1)
+        self.assertEqual(self.session().outcomes(LARGE, params(engine=AUTO)), ON_THE_CPU)
+        self.assert_recovers(stuck)
+
+    def test_a_cpu_device_that_uses_no_time_is_not_compiling(self):
+        self.start_watched(2)
+        stuck = self.hang_a_batch()
+        self.assertLess(self.periods_until_silence(), 1)
+        self.assert_recovers(stuck)
+
+    def test_a_cpu_device_may_compile_in_a_batch_for_sixty_periods(self):
+        self.start_watched(0.1, spins=1)
+        slow = self.hang_a_batch()
+        self.assertAlmostEqual(self.periods_until_silence(), 60, delta=20)
+        self.assert_recovers(slow)
+
+    def test_a_build_may_hold_up_the_batches_of_a_gpu(self):
+        self.start_watched(1, as_gpu=1, spins=1, slow_to_build=DEFLATE_KERNEL)
+        building = self.session()
+        building.submit([GZIP_FRAME])
+        await_hang(self.control)
+        held_up = self.hang_a_batch()
+        self.await_beats(12)
+        self.control.slow_to_build = b""
+        self.assert_recovers(held_up)
+        self.assertEqual(building.conclude([GZIP_FRAME])[0].status, Status.OK)
 
 
 class Latecomers(FaultTest):
