@@ -197,6 +197,7 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/device/late_drivers.c daemon/device/late_drivers.h \
 	daemon/device/ledger.c daemon/device/ledger.h \
 	daemon/device/pages.c daemon/device/pages.h \
+	daemon/device/parts.c daemon/device/parts.h \
 	daemon/device/pipeline.c daemon/device/pipeline.h \
 	daemon/device/program.c daemon/device/program.h \
 	daemon/device/resident.c daemon/device/resident.h \
@@ -540,6 +541,7 @@ python_tests = \
 	tests/service/test_leftovers.py \
 	tests/service/test_library_interface.py \
 	tests/service/test_limits.py \
+	tests/service/test_long_dispatches.py \
 	tests/service/test_metrics.py \
 	tests/service/test_openzl_damage.py \
 	tests/service/test_openzl_handmade.py \
@@ -576,6 +578,7 @@ EXTRA_DIST += \
 	tests/bench/fairness.py \
 	tests/bench/from_python.py \
 	tests/bench/openzl_workloads.py \
+	tests/bench/slow_inputs.py \
 	tests/bench/small_files \
 	tests/bench/table \
 	tests/fuzz/run \
@@ -597,6 +600,9 @@ EXTRA_DIST += \
 	tests/support/openzl_frames.py \
 	tests/support/openzl_graphs.py \
 	tests/support/openzl_writer.py \
+	tests/support/slow_input.py \
+	tests/support/slow_openzl.py \
+	tests/support/slow_streams.py \
 	tests/system/boot \
 	tests/system/guest \
 	tests/system/install \

@@ -105,6 +105,7 @@ void metrics_time_stage(struct metrics *metrics, const char *name, uint64_t nano
             metrics->stages[metrics->stage_count++].name = name;
         metrics->stages[i].count++;
         metrics->stages[i].nanoseconds += nanoseconds;
+        metrics->stages[i].longest = max_u64(metrics->stages[i].longest, nanoseconds);
     }
     pthread_mutex_unlock(&metrics->stage_lock);
 }
@@ -114,9 +115,10 @@ static json_t *describe_stages(struct metrics *metrics)
     json_t *stages = json_object();
     pthread_mutex_lock(&metrics->stage_lock);
     for (const struct stage_time *stage = metrics->stages; stage < metrics->stages + metrics->stage_count; stage++)
-        json_object_set_new(
-            stages, stage->name,
-            json_pack("{sIsI}", "count", (json_int_t)stage->count, "nanoseconds", (json_int_t)stage->nanoseconds));
+        json_object_set_new(stages, stage->name,
+                            json_pack("{sIsIsI}", "count", (json_int_t)stage->count, "nanoseconds",
+                                      (json_int_t)stage->nanoseconds, "longest_nanoseconds",
+                                      (json_int_t)stage->longest));
     pthread_mutex_unlock(&metrics->stage_lock);
     return stages;
 }

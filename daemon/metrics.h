@@ -30,7 +30,7 @@ struct tally {
 
 struct stage_time {
     const char *name;
-    uint64_t count, nanoseconds;
+    uint64_t count, nanoseconds, longest;
 };
 
 struct metrics {

@@ -10,10 +10,13 @@
     kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void name(global uchar *arena, global uchar *resident,   \
                                                                         uint rows, uint row_count, uint generation)
 
+/* A long dispatch is launched in parts, each with its first group for a global offset. */
+#define GROUP ((uint)get_global_offset(0) + (uint)get_group_id(0))
+
 #define IN_ARENA(type, offset) ((global type *)(arena + (offset)))
 #define THIS_RUN(type)                                                                                                 \
-    (IN_ARENA(const type, rows)[ROW_HOLDING(IN_ARENA(const type, rows), row_count, head.first_group, get_group_id(0))])
-#define GROUP_IN(run) ((uint)get_group_id(0) - (run).head.first_group)
+    (IN_ARENA(const type, rows)[ROW_HOLDING(IN_ARENA(const type, rows), row_count, head.first_group, GROUP)])
+#define GROUP_IN(run) (GROUP - (run).head.first_group)
 #define LANE ((uint)get_local_id(0))
 
 /* The index of the last row whose field, which ascends from 0, is at most the key. */

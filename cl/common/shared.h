@@ -23,6 +23,10 @@ typedef ulong uint64_t;
 #define leading_zeros(value) ((uint32_t)__builtin_clz(value))
 #endif
 
+enum {
+    QUAD_BYTES = 16 /* the most that a lane loads or stores at once */
+};
+
 /* Not for 0. */
 INLINE uint32_t highest_bit(uint32_t value)
 {

@@ -4,10 +4,6 @@
 
 #include "cl/common/kernel.h"
 
-enum {
-    QUAD_BYTES = 16
-};
-
 /* Element `index` of a stream whose width is 1, 2, 4 or 8. */
 INLINE ulong load_number(global const uchar *arena, uint stream, uint index, uint width)
 {

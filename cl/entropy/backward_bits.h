@@ -56,6 +56,13 @@ INLINE void bits_fill(struct backward_bits *bits, int count)
     }
 }
 
+INLINE void bits_seek(struct backward_bits *bits, int at)
+{
+    bits->at = at;
+    bits->lowest = at / (SECTOR_BYTES * 8) + 1;
+    bits_fetch(bits);
+}
+
 /* False if the stream is empty or lacks its closing 1 bit. */
 INLINE bool bits_open(struct backward_bits *bits, global const uchar *arena, uint start, uint size, local uint *ring,
                       uint words, uint stride)
@@ -66,9 +73,7 @@ INLINE bool bits_open(struct backward_bits *bits, global const uchar *arena, uin
     bits->words = words;
     bits->stride = stride;
     bits->first = start % SECTOR_BYTES * 8;
-    bits->at = bits->first + (last_byte ? (size - 1) * 8 + highest_bit(last_byte) : 0);
-    bits->lowest = bits->at / (SECTOR_BYTES * 8) + 1;
-    bits_fetch(bits);
+    bits_seek(bits, bits->first + (last_byte ? (size - 1) * 8 + highest_bit(last_byte) : 0));
     return last_byte != 0;
 }
 

@@ -1,5 +1,6 @@
 /* XXH3-64 with seed 0, of more than 240 bytes. Within a block it only adds, so all blocks are summed at once, and
  * what stays serial is one scramble for each KiB. */
+#include "cl/common/xxh64.h"
 #include "cl/openzl/node.h"
 
 enum {
@@ -13,13 +14,10 @@ enum {
 };
 
 #define PRIME32_1 0x9E3779B1ul
-#define PRIME64_1 0x9E3779B185EBCA87ul
 #define AVALANCHE_PRIME 0x165667919E3779F9ul
 
-constant ulong first_accumulators[ACCUMULATORS] = { 0xC2B2AE3Dul,         PRIME64_1,
-                                                    0xC2B2AE3D27D4EB4Ful, 0x165667B19E3779F9ul,
-                                                    0x85EBCA77C2B2AE63ul, 0x85EBCA77ul,
-                                                    0x27D4EB2F165667C5ul, PRIME32_1 };
+constant ulong first_accumulators[ACCUMULATORS] = { 0xC2B2AE3Dul, XXH_PRIME_1,  XXH_PRIME_2, XXH_PRIME_3,
+                                                    XXH_PRIME_4,  0x85EBCA77ul, XXH_PRIME_5, PRIME32_1 };
 
 /* What a quarter of a stripe adds to its two accumulators. */
 INLINE ulong2 stripe_sums(global const uchar *arena, uint data_at, uint keys_at)
@@ -54,7 +52,7 @@ KERNEL(openzl_hash_blocks, WIDE_LANES)
 
 INLINE uint merge_accumulators(global const uchar *arena, uint keys, local const ulong *accumulators, uint size)
 {
-    ulong hash = size * PRIME64_1;
+    ulong hash = size * XXH_PRIME_1;
     for (uint i = 0; i < ACCUMULATORS; i += 2) {
         ulong left = accumulators[i] ^ load_number(arena, keys, i, sizeof(ulong));
         ulong right = accumulators[i + 1] ^ load_number(arena, keys, i + 1, sizeof(ulong));
@@ -66,20 +64,25 @@ INLINE uint merge_accumulators(global const uchar *arena, uint keys, local const
 
 struct hash_chain_run {
     struct run_head head; /* one item */
-    uint fault, secret, sums;
+    uint fault, secret, sums_in;
+    uint sums;
     uint codec, size, expected;
     uint overrides; /* a mismatch explains any other fault */
+    uint first;     /* block of this leg */
 };
 
+/* A leg hands its accumulators to the next by adding them to that one's first sums. */
 KERNEL(openzl_hash_chain, WIDE_LANES)
 {
     local ulong sums[CHAIN_BLOCKS * ACCUMULATORS];
     struct hash_chain_run run = THIS_RUN(struct hash_chain_run);
-    global const ulong *all_sums = IN_ARENA(const ulong, run.sums);
-    uint scrambled = (run.size - 1) / OPENZL_HASH_BLOCK, own = LANE % ACCUMULATORS;
-    ulong accumulator = first_accumulators[own], key = IN_ARENA(const ulong, run.secret + SCRAMBLE_KEYS)[own];
-    for (uint done = 0; done < scrambled; done += CHAIN_BLOCKS) {
-        uint count = min(scrambled - done, (uint)CHAIN_BLOCKS) * ACCUMULATORS;
+    global ulong *all_sums = IN_ARENA(ulong, run.sums);
+    uint last = (run.size - 1) / OPENZL_HASH_BLOCK, end = min(run.first + OPENZL_HASH_LEG, last);
+    uint own = LANE % ACCUMULATORS;
+    ulong accumulator = run.first == 0 ? first_accumulators[own] : 0;
+    ulong key = IN_ARENA(const ulong, run.secret + SCRAMBLE_KEYS)[own];
+    for (uint done = run.first; done < end; done += CHAIN_BLOCKS) {
+        uint count = min(end - done, (uint)CHAIN_BLOCKS) * ACCUMULATORS;
 #pragma unroll 8
         for (uint i = LANE; i < count; i += WIDE_LANES)
             sums[i] = all_sums[done * ACCUMULATORS + i];
@@ -92,10 +95,11 @@ KERNEL(openzl_hash_chain, WIDE_LANES)
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (LANE < ACCUMULATORS)
-        sums[own] = accumulator + all_sums[scrambled * ACCUMULATORS + own];
+        sums[own] = all_sums[end * ACCUMULATORS + own] += accumulator;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (LANE > 0 || merge_accumulators(arena, run.secret + MERGE_KEYS, sums, run.size) == run.expected)
+    if (LANE > 0 || run.first + OPENZL_HASH_LEG <= last ||
+        merge_accumulators(arena, run.secret + MERGE_KEYS, sums, run.size) == run.expected)
         return;
     if (run.overrides)
         atomic_xchg(WORDS(run.fault), openzl_fault(THAW_E_CHECKSUM, run.codec));

@@ -92,9 +92,10 @@ KERNEL(openzl_huffman, NARROW_LANES)
 
 struct huffman_struct_run {
     struct run_head head; /* one item */
-    uint fault, weights, input;
-    uint output, sorted;
+    uint fault, weights, input, positions_in;
+    uint output, sorted, positions; /* where a leg leaves off in each bitstream */
     uint codec, symbols, size, count, ways;
+    uint skipped; /* symbols of each bitstream that earlier legs took */
 };
 
 INLINE struct bitstream huffman_struct_bitstream(global const uchar *arena, struct huffman_struct_run run, uint which)
@@ -133,10 +134,13 @@ KERNEL(openzl_huffman_struct, NARROW_LANES)
         FAIL(run);
         return;
     }
-    uint next = stream.first;
-    for (; next < stream.end && bits.at >= bits.first; next++)
+    if (run.skipped > 0)
+        bits_seek(&bits, WORDS(run.positions)[LANE]);
+    uint next = stream.first + run.skipped, end = min(next + OPENZL_WIDE_HUFFMAN_LEG, stream.end);
+    for (; next < end && bits.at >= bits.first; next++)
         IN_ARENA(ushort, run.output)[next] = sorted[wide_code_take(&code, &bits)];
-    if (next < stream.end || bits.at < bits.first)
+    WORDS(run.positions)[LANE] = bits.at;
+    if (next < end || bits.at < bits.first)
         FAIL(run);
 }
 

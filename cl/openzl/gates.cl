@@ -38,9 +38,9 @@ struct end_lz_run {
 KERNEL(openzl_end_lz, NARROW_LANES)
 {
     struct end_lz_run run = THIS_RUN(struct end_lz_run);
-    struct lz_progress progress = *IN_ARENA(const struct lz_progress, run.progress);
-    if (LANE == 0 && (progress.spans_left || progress.tiles_left || progress.fault))
-        FAIL_WITH(run, progress.fault ? progress.fault : THAW_E_DEVICE);
+    uint status = lz_status_after_execution(*IN_ARENA(const struct lz_progress, run.progress), generation);
+    if (LANE == 0 && status != THAW_OK)
+        FAIL_WITH(run, status);
 }
 
 struct end_zstd_run {

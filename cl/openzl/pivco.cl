@@ -73,9 +73,10 @@ INLINE uint ones_before(global const uchar *arena, uint word_ones, uint word, ui
 
 struct pivco_index_run {
     struct run_head head; /* one item */
-    uint fault, weights, input, word_ones;
-    uint tree, places;
+    uint fault, weights, input, word_ones, bit_in;
+    uint tree, places, bit; /* where a leg leaves off */
     uint codec, symbols, size, count, block_size;
+    uint first; /* block of this leg */
 };
 
 /* Gives the bit after the block's, which is past the input if the block is corrupt. */
@@ -118,14 +119,17 @@ KERNEL(openzl_pivco_index, NARROW_LANES)
     if (LANE > 0 || HAS_FAILED(run))
         return;
 
-    uint nodes = build_tree(&tree, &code, run.symbols, firsts, parents), bit = 0, left = run.count;
-    global struct pivco_place *places = IN_ARENA(struct pivco_place, run.places);
+    uint nodes = build_tree(&tree, &code, run.symbols, firsts, parents);
+    uint bit = run.first > 0 ? *WORDS(run.bit) : 0, left = run.count - run.first * run.block_size, done = 0;
+    global struct pivco_place *places = IN_ARENA(struct pivco_place, run.places) + run.first * OPENZL_PIVCO_NODES;
     *IN_ARENA(struct pivco_tree, run.tree) = tree;
-    for (; nodes > 0 && left > 0 && bit != UINT_MAX; left -= counts[0], places += OPENZL_PIVCO_NODES) {
+    for (; nodes > 0 && left > 0 && bit != UINT_MAX && done < OPENZL_PIVCO_LEG; done++) {
         counts[0] = min(left, run.block_size);
-        bit = index_block(arena, run, &tree, nodes, counts, places, bit);
+        left -= counts[0];
+        bit = index_block(arena, run, &tree, nodes, counts, places + done * OPENZL_PIVCO_NODES, bit);
     }
-    if (left > 0 || bit == UINT_MAX || (bit + 7) / 8 != run.size)
+    *WORDS(run.bit) = bit;
+    if (bit == UINT_MAX || (left > 0 ? done < OPENZL_PIVCO_LEG : (bit + 7) / 8 != run.size))
         FAIL(run);
 }
 

@@ -5,7 +5,6 @@
 #include "cl/common/shared.h"
 
 enum {
-    OPENZL_QUAD = 16,
     OPENZL_TILE = 2048,       /* the items of a stream that one group takes, so that any length fills the device */
     OPENZL_FLOAT_TILE = 1024, /* quads */
     OPENZL_GATHER_TILE = 256, /* quads */
@@ -20,6 +19,13 @@ enum {
     OPENZL_LONGEST_COUNTS_LOG = 15,
     OPENZL_PIVCO_NODES = 192, /* a weight has at most 8 leaves */
     OPENZL_CODEC_BITS = 8
+};
+
+/* Serial work goes in legs, one to a wave, so that no dispatch takes long. What encoders usually write needs one. */
+enum {
+    OPENZL_HASH_LEG = 1 << 15,         /* blocks */
+    OPENZL_WIDE_HUFFMAN_LEG = 1 << 17, /* symbols of each bitstream */
+    OPENZL_PIVCO_LEG = 256             /* blocks */
 };
 
 /* A chunk's fault word is 0, or the first of these that a kernel found. */

@@ -7,7 +7,6 @@ enum {
     STREAM_LANES = LITERAL_BLOCKS * STREAMS_PER_BLOCK,
     LANES_PER_CODE = LITERAL_LANES / LITERAL_BLOCKS,
     JUMP_TABLE_BYTES = 6,
-    QUAD = 16,
     CACHE_WORDS = 32 /* per stream: one 128-byte line */
 };
 
@@ -101,7 +100,7 @@ INLINE void open_stream(global const uchar *arena, struct literals_run run, loca
 INLINE uint seam_owner(const struct literal_stream *stream, uint quad)
 {
     uint index = 0;
-    while (index < STREAMS_PER_BLOCK - 1 && (min((index + 1) * stream->each, stream->count) - 1) / QUAD != quad)
+    while (index < STREAMS_PER_BLOCK - 1 && (min((index + 1) * stream->each, stream->count) - 1) / QUAD_BYTES != quad)
         index++;
     return LANE / STREAMS_PER_BLOCK * STREAMS_PER_BLOCK + index;
 }
@@ -111,10 +110,10 @@ INLINE void decode_into_seam(struct literal_stream *stream, uint end, local stru
 {
     if (stream->next >= end)
         return;
-    local uchar *seam = (local uchar *)&memory->seams[seam_owner(stream, stream->next / QUAD)];
+    local uchar *seam = (local uchar *)&memory->seams[seam_owner(stream, stream->next / QUAD_BYTES)];
     bits_fill(&stream->reader.bits, HUFFMAN_FILL_BITS);
     for (; stream->next < end; stream->next++)
-        seam[stream->next % QUAD] = huffman_take_one(&stream->reader);
+        seam[stream->next % QUAD_BYTES] = huffman_take_one(&stream->reader);
 }
 
 INLINE void begin_literals(global const uchar *arena, struct literals_run run, local struct literals_memory *memory,
@@ -122,7 +121,7 @@ INLINE void begin_literals(global const uchar *arena, struct literals_run run, l
 {
     build_tables(arena, run, memory);
     open_stream(arena, run, memory, stream);
-    decode_into_seam(stream, min((stream->next + QUAD - 1) / QUAD * QUAD, stream->end), memory);
+    decode_into_seam(stream, min((stream->next + QUAD_BYTES - 1) / QUAD_BYTES * QUAD_BYTES, stream->end), memory);
 }
 
 INLINE void end_literals(global uchar *arena, struct literals_run run, uint generation,
@@ -132,8 +131,8 @@ INLINE void end_literals(global uchar *arena, struct literals_run run, uint gene
     if (stream->open && stream->reader.bits.at == stream->reader.bits.first)
         atomic_inc(&memory->streams_right[LANE / STREAMS_PER_BLOCK]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (stream->open && stream->end % QUAD && seam_owner(stream, stream->end / QUAD) == LANE)
-        IN_ARENA(uint4, stream->out)[stream->end / QUAD] = memory->seams[LANE];
+    if (stream->open && stream->end % QUAD_BYTES && seam_owner(stream, stream->end / QUAD_BYTES) == LANE)
+        IN_ARENA(uint4, stream->out)[stream->end / QUAD_BYTES] = memory->seams[LANE];
     global const struct zstd_literals_section *section = section_of(arena, run, LANE);
     if (section)
         IN_ARENA(uint, run.verdicts)
@@ -148,7 +147,7 @@ KERNEL(zstd_literals_packed, LITERAL_LANES)
     struct literals_run run = THIS_RUN(struct literals_run);
     struct literal_stream stream;
     begin_literals(arena, run, &memory, &stream);
-    for (; stream.next + QUAD <= stream.end; stream.next += QUAD)
+    for (; stream.next + QUAD_BYTES <= stream.end; stream.next += QUAD_BYTES)
         *IN_ARENA(uint4, stream.out + stream.next) = huffman_take_sixteen(&stream.reader);
     end_literals(arena, run, generation, &memory, &stream);
 }
@@ -165,13 +164,14 @@ KERNEL(zstd_literals_cached, LITERAL_LANES)
     begin_literals(arena, run, &memory, &stream);
     if (LANE < STREAM_LANES) {
         outs[LANE] = stream.out + stream.next;
-        word_counts[LANE] = (stream.end - stream.next) / QUAD * 4;
+        word_counts[LANE] = (stream.end - stream.next) / QUAD_BYTES * 4;
         atomic_max(&most_words, word_counts[LANE]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (uint done = 0, most = most_words; done < most; done += CACHE_WORDS) {
-        for (uint word = 0; word < CACHE_WORDS && stream.next + QUAD <= stream.end; word += 4, stream.next += QUAD)
+        for (uint word = 0; word < CACHE_WORDS && stream.next + QUAD_BYTES <= stream.end;
+             word += 4, stream.next += QUAD_BYTES)
             vstore4(huffman_take_sixteen(&stream.reader), 0, &caches[LANE][word]);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (uint i = LANE; i < STREAM_LANES * CACHE_WORDS; i += LITERAL_LANES) {

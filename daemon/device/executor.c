@@ -1,6 +1,7 @@
 #include "daemon/device/executor.h"
 
 #include "cl/common/binding.h"
+#include "daemon/device/parts.h"
 #include "daemon/device/transfer.h"
 #include "lib/common/bytes.h"
 #include "lib/common/clock.h"
@@ -198,9 +199,11 @@ static void enqueue(struct executor *executor, const struct launch *launch)
     for (uint32_t i = 0; i < launch->value_count; i++)
         executor_check(executor, clSetKernelArg(kernel, argument++, launch->values[i].size, launch->values[i].at));
     size_t lanes = executor->device->shapes[launch->kernel].lanes, all_lanes = lanes * launch->groups;
+    size_t offset = launch->first_group;
     if (executor->status == THAW_OK)
-        executor_check(executor, clEnqueueNDRangeKernel(executor->queue, kernel, 1, NULL, &all_lanes, &lanes, 0, NULL,
-                                                        executor_event_for(executor, kernel_name(launch->kernel))));
+        executor_check(executor,
+                       clEnqueueNDRangeKernel(executor->queue, kernel, 1, offset ? &offset : NULL, &all_lanes, &lanes,
+                                              0, NULL, executor_event_for(executor, kernel_name(launch->kernel))));
 }
 
 /* PoCL 3.1 miscounts the users of a kernel's code, and aborts, if the kernel starts with a wider grid while it still
@@ -227,22 +230,29 @@ void executor_launch(struct executor *executor, const struct launch *launch)
         enqueue(executor, launch);
 }
 
+static void launch_in_parts(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+{
+    struct launch launch = { .kernel = dispatch->kernel,
+                             .buffer = resident,
+                             .value_count = 3,
+                             .values = { { &dispatch->rows.bytes, sizeof(cl_uint) },
+                                         { &dispatch->row_count, sizeof(cl_uint) },
+                                         { &executor->generation, sizeof(cl_uint) } } };
+    uint32_t each = groups_in_a_part(&executor->device->info, dispatch->kernel, dispatch->groups);
+    for (; launch.first_group < dispatch->groups; launch.first_group += launch.groups) {
+        launch.groups = (uint32_t)min_u64(each, dispatch->groups - launch.first_group);
+        executor_launch(executor, &launch);
+    }
+}
+
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
     for (uint32_t i = first; i < end && executor->status == THAW_OK; i++) /* a driver may load code for this */
         has_kernel(executor, batch->binding.dispatches.at[i].kernel);
     pthread_mutex_lock(&executor->device->driver);
-    for (uint32_t i = first; i < end; i++) {
-        const struct dispatch *dispatch = &batch->binding.dispatches.at[i];
-        executor_launch(executor, &(struct launch){ dispatch->kernel,
-                                                    dispatch->groups,
-                                                    resident ? resident : executor->arena,
-                                                    3,
-                                                    { { &dispatch->rows.bytes, sizeof(cl_uint) },
-                                                      { &dispatch->row_count, sizeof(cl_uint) },
-                                                      { &executor->generation, sizeof(cl_uint) } } });
-    }
+    for (uint32_t i = first; i < end; i++)
+        launch_in_parts(executor, &batch->binding.dispatches.at[i], resident ? resident : executor->arena);
     if (executor->status == THAW_OK && first < end)
         executor_check(executor, clFlush(executor->queue));
     pthread_mutex_unlock(&executor->device->driver);

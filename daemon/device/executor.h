@@ -37,6 +37,7 @@ struct launch {
         const void *at;
         size_t size;
     } values[3];
+    uint32_t first_group; /* of a dispatch that is launched in parts */
 };
 
 struct executor {

@@ -12,7 +12,9 @@ void scatter_ranges(struct executor *executor, cl_mem target, arena_offset strea
 {
     for (const struct range *range = ranges; range < ranges + count && executor->status == THAW_OK;) {
         struct scattered_ranges some = { 0 };
-        struct launch launch = { KERNEL_SCATTER_RANGES, 0, target, 1, { { &some, sizeof some } } };
+        struct launch launch = {
+            .kernel = KERNEL_SCATTER_RANGES, .buffer = target, .value_count = 1, .values = { { &some, sizeof some } }
+        };
         memset(some.first_group, 0xFF, sizeof some.first_group);
         for (uint32_t i = 0; i < SCATTERED_AT_ONCE && range < ranges + count; i++, range++) {
             some.to[i] = (uint64_t)(range->host - range->memory->base);

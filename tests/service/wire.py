@@ -21,7 +21,7 @@ from harness import PATIENCE, SOURCE, Daemon, wait_until
 KIB, MIB = 1 << 10, 1 << 20
 AUTO, OPENCL, CPU = 0, 1, 2
 STATUS, DEVICES, EXPLAIN, METRICS = 1, 2, 3, 4
-NO_CHECK = 1
+NO_CHECK, TIMED = 1, 2
 ALONE = 1
 END = 1
 BETWEEN_FRAMES, FINISHED = 1, 2

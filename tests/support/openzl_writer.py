@@ -1,6 +1,7 @@
 """Writes OpenZL frames from a tree of decoder nodes, valid or not."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from openzl_frames import MAGIC, STRING, varint
@@ -15,6 +16,7 @@ class Node(NamedTuple):
     is_custom: bool = False
     dictionary: int | None = None
     distance: int | None = None  # of its output, in place of the right one
+    is_shared: bool = False  # it is one node, with an output for each place that names it
 
 
 def packed(values: Iterable[int], bits: int) -> bytes:
@@ -27,25 +29,30 @@ def flagged(values: list[int], bias: int) -> bytes:
 
 
 def chunk_of(root: Node, output_count: int, version: int, has_bundle: bool) -> bytes:
-    nodes, distances, stored, cursor = [], [], {}, 0
+    nodes, distances, stored, shared, cursor = [], [], {}, {}, 0
 
     def place(node: Node) -> tuple[int, int]:
         """Gives the node's number, and the cursor after it."""
         nonlocal cursor
+        if id(node) in shared:
+            return shared[id(node)]
         sources = [place(source) if isinstance(source, Node) else source for source in node.inputs]
         for number, source in enumerate(reversed(sources), cursor):
             if isinstance(source, bytes):
                 stored[number] = source
             else:
                 producer, after = source
-                distances[producer] = number - after if nodes[producer].distance is None else nodes[producer].distance
+                wrong = nodes[producer].distance
+                distances[producer].append(number - after if wrong is None else wrong)
         cursor += len(sources)
         nodes.append(node)
-        distances.append(0)
+        distances.append([])
+        if node.is_shared:
+            shared[id(node)] = len(nodes) - 1, cursor
         return len(nodes) - 1, cursor
 
     place(root)
-    distances[-1:] = reversed(range(output_count))
+    distances[-1] += reversed(range(output_count))
     streams = [stored[number] for number in sorted(stored)]
     named = [node.dictionary for node in nodes if node.dictionary is not None]
     dictionaries = packed((node.dictionary is not None for node in nodes), 1) + bytes([8, *named]) * bool(named)
@@ -54,8 +61,8 @@ def chunk_of(root: Node, output_count: int, version: int, has_bundle: bool) -> b
         packed((node.codec for node in nodes if not node.is_custom), 7 if version >= 24 else 6),
         *(varint(node.codec) for node in nodes if node.is_custom), flagged([len(node.header) for node in nodes], 1),
         flagged([len(node.inputs) - FIXED_INPUTS.get(node.codec, len(node.inputs)) for node in nodes], 1),
-        flagged([1] * (len(nodes) - 1) + [output_count], 2), dictionaries * has_bundle,
-        packed(distances, (cursor + output_count - 1).bit_length()),
+        flagged([len(outputs) for outputs in distances], 2), dictionaries * has_bundle,
+        packed(chain(*distances), (cursor + output_count - 1).bit_length()),
         *(varint(len(stream)) for stream in streams), *(node.header for node in nodes), *streams])
 
 

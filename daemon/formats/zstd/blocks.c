@@ -12,8 +12,7 @@ enum literals_type {
 
 enum {
     FEWEST_FOR_FOUR_STREAMS = 6,
-    JUMP_TABLE_AND_STREAMS = 10,
-    QUAD_BYTES = 16 /* the kernels store literals and sequences in these */
+    JUMP_TABLE_AND_STREAMS = 10
 };
 
 struct literals_header {

@@ -3,7 +3,7 @@
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/sums.h"
 
-/* One lane decodes a bitstream, or indexes a node's blocks, so these bound a dispatch's time. The encoder cuts its
+/* One lane decodes a bitstream, or indexes a node's blocks, so these bound a node's time. The encoder cuts its
  * streams at 100,000 symbols, or into blocks of 32,768. */
 #define LONGEST_BITSTREAM (1 << 19) /* in symbols */
 #define MOST_PIVCO_BLOCKS 2048
@@ -32,11 +32,12 @@ static struct value new_symbols(struct node *node, uint32_t most_symbols, uint64
                                     is_wide ? sizeof(uint16_t) : 1, count);
 }
 
-static void decode_symbols(const struct node *node, enum kernel_id kernel, struct stream_list outputs, uint32_t ways)
+static void decode_bytes(struct node *node, enum kernel_id kernel, uint64_t count, uint32_t bitstreams, uint32_t ways)
 {
     const struct value *table = &node->in[0], *payload = &node->in[1];
-    launch(node, kernel, 1, STREAMS(table->bytes, payload->bytes), outputs,
-           PARAMETERS(table->count, payload->size, node->out->count, ways));
+    struct value symbols = new_symbols(node, OPENZL_BYTE_SYMBOLS, count, bitstreams);
+    launch(node, kernel, 1, STREAMS(table->bytes, payload->bytes), STREAMS(symbols.bytes),
+           PARAMETERS(table->count, payload->size, symbols.count, ways));
 }
 
 void plan_huffman(struct node *node)
@@ -44,8 +45,7 @@ void plan_huffman(struct node *node)
     uint32_t mode;
     uint64_t count = read_count(node, &mode);
     uint32_t ways = mode & FOUR_BITSTREAMS ? 4 : 1;
-    decode_symbols(node, KERNEL_OPENZL_HUFFMAN, STREAMS(new_symbols(node, OPENZL_BYTE_SYMBOLS, count, ways).bytes),
-                   ways);
+    decode_bytes(node, KERNEL_OPENZL_HUFFMAN, count, ways, ways);
 }
 
 /* Its bitstreams say how many symbols each has, so one may have them all. */
@@ -53,9 +53,15 @@ void plan_huffman_struct(struct node *node)
 {
     uint32_t mode;
     uint64_t count = read_count(node, &mode);
+    uint32_t ways = mode & FOUR_BITSTREAMS ? 4 : 1;
+    const struct value *weights = &node->in[0], *payload = &node->in[1];
     struct value symbols = new_symbols(node, WIDE_SYMBOLS, count, 1);
-    stream_index sorted = new_scratch(node, sizeof(uint16_t), node->in->count);
-    decode_symbols(node, KERNEL_OPENZL_HUFFMAN_STRUCT, STREAMS(symbols.bytes, sorted), mode & FOUR_BITSTREAMS ? 4 : 1);
+    stream_index sorted = new_scratch(node, sizeof(uint16_t), weights->count);
+    stream_index positions = new_scratch(node, sizeof(uint32_t), ways);
+    for (uint32_t skipped = 0; skipped < symbols.count; skipped += OPENZL_WIDE_HUFFMAN_LEG)
+        launch(node, KERNEL_OPENZL_HUFFMAN_STRUCT, 1, STREAMS(weights->bytes, payload->bytes, positions),
+               STREAMS(symbols.bytes, sorted, positions),
+               PARAMETERS(weights->count, payload->size, symbols.count, ways, skipped));
 }
 
 void plan_fse(struct node *node)
@@ -63,7 +69,7 @@ void plan_fse(struct node *node)
     uint32_t states;
     uint64_t count = read_count(node, &states);
     require_header(node, states == 2 || states == 4);
-    decode_symbols(node, KERNEL_OPENZL_FSE, STREAMS(new_symbols(node, OPENZL_BYTE_SYMBOLS, count, 1).bytes), states);
+    decode_bytes(node, KERNEL_OPENZL_FSE, count, 1, states);
 }
 
 /* The host reads the description only to count its symbols. */
@@ -101,8 +107,11 @@ void plan_pivco_huffman(struct node *node)
         (struct openzl_scan){ .measure = MEASURE_ONES, .sum_width = sizeof(uint32_t), .most = UINT32_MAX });
     stream_index tree = new_scratch(node, sizeof(struct pivco_tree), 1);
     stream_index places = new_scratch(node, OPENZL_PIVCO_NODES * sizeof(struct pivco_place), blocks);
-    launch(node, KERNEL_OPENZL_PIVCO_INDEX, 1, STREAMS(weights->bytes, payload->bytes, ones.bytes),
-           STREAMS(tree, places), PARAMETERS(weights->count, payload->size, output.count, (uint32_t)block_size));
+    stream_index bit = new_scratch(node, sizeof(uint32_t), 1);
+    for (uint32_t first = 0; first < blocks && require(node, true, THAW_OK); first += OPENZL_PIVCO_LEG)
+        launch(node, KERNEL_OPENZL_PIVCO_INDEX, 1, STREAMS(weights->bytes, payload->bytes, ones.bytes, bit),
+               STREAMS(tree, places, bit),
+               PARAMETERS(weights->count, payload->size, output.count, (uint32_t)block_size, first));
     launch(node, KERNEL_OPENZL_PIVCO, output.count, STREAMS(payload->bytes, ones.bytes, tree, places),
            STREAMS(output.bytes), PARAMETERS((uint32_t)block_size));
 }

@@ -46,7 +46,7 @@ static stream_index rank_takers(const struct node *node, const struct value *tok
 static stream_index scan_recent_offsets(const struct node *node, const struct value *tokens)
 {
     uint32_t count = (uint32_t)divide_up(tokens->count, OPENZL_TILE);
-    stream_index tiles = new_scratch(node, OPENZL_QUAD, count);
+    stream_index tiles = new_scratch(node, QUAD_BYTES, count);
     launch(node, KERNEL_OPENZL_RECENT_TILES, tokens->count, STREAMS(tokens->bytes), STREAMS(tiles), NO_PARAMETERS);
     launch(node, KERNEL_OPENZL_SCAN_RECENT, count > 0, STREAMS(tiles), STREAMS(tiles), PARAMETERS(count));
     return tiles;

@@ -117,6 +117,6 @@ void plan_float_deconstruct(struct node *node)
         return;
     require_shape(node, fractions->width == layouts[format].fraction_width && fractions->count == exponents->count);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, layouts[format].width, exponents->count);
-    launch(node, KERNEL_OPENZL_FLOAT_DECONSTRUCT, divide_up(output.size, OPENZL_QUAD),
+    launch(node, KERNEL_OPENZL_FLOAT_DECONSTRUCT, divide_up(output.size, QUAD_BYTES),
            STREAMS(fractions->bytes, exponents->bytes), STREAMS(output.bytes), PARAMETERS(format, output.size));
 }

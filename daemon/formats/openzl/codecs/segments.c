@@ -16,7 +16,7 @@ static void join_in_place(struct node *node, enum thaw_output_type type, uint32_
     uint64_t size = 0;
     for (uint32_t i = 0; i < node->input_count && require_shape(node, node->in[i].width == width); i++) {
         const struct value *input = &node->in[i];
-        if (input->movable && size % OPENZL_QUAD == 0) {
+        if (input->movable && size % QUAD_BYTES == 0) {
             struct stream *root = plan_stream(plan, input->root);
             root->kind = STREAM_ALIAS;
             root->parent = node->joined;
@@ -129,8 +129,8 @@ struct value gather_segments(const struct node *node, stream_index source, const
 {
     struct value output = new_value(node, THAW_OUTPUT_SERIAL, 1, size);
     struct value starts = running_sums(node, sizes, sizes_totalling(size));
-    launch(node, KERNEL_OPENZL_GATHER, divide_up(output.size, OPENZL_QUAD),
-           STREAMS(source, places->bytes, starts.bytes), STREAMS(output.bytes), PARAMETERS(places->count, output.size));
+    launch(node, KERNEL_OPENZL_GATHER, divide_up(output.size, QUAD_BYTES), STREAMS(source, places->bytes, starts.bytes),
+           STREAMS(output.bytes), PARAMETERS(places->count, output.size));
     return output;
 }
 
