@@ -7,7 +7,13 @@
 #include "cl/deflate/leader.h"
 
 enum {
-    WORDS_PAST_STRETCHES = 3 /* for a round's first bit, and for its last symbol and the distance after it */
+    WORDS_PAST_STRETCHES = 3, /* for a round's first bit, and for its last symbol and the distance after it */
+    CHECKPOINT_WORDS = sizeof(struct deflate_checkpoint) / sizeof(uint)
+};
+
+/* Rusticl 22.3 takes a struct that is cast to the type of its first member for that member, and drops any index. */
+struct checkpoint_words {
+    uint at[CHECKPOINT_WORDS];
 };
 
 struct parse_run {
@@ -20,15 +26,17 @@ struct parse_run {
 INLINE void load_checkpoint(global const uchar *arena, struct parse_run run, uint index, local struct parser *parser)
 {
     global const uint *saved = IN_ARENA(const uint, run.checkpoints_in + index * sizeof parser->block);
-    for (uint word = LANE; word < sizeof parser->block / sizeof(uint); word += DEFLATE_LANES)
-        ((local uint *)&parser->block)[word] = index == DEFLATE_NO_CHECKPOINT ? 0 : saved[word];
+    local struct checkpoint_words *block = (local struct checkpoint_words *)&parser->block;
+    for (uint word = LANE; word < CHECKPOINT_WORDS; word += DEFLATE_LANES)
+        block->at[word] = index == DEFLATE_NO_CHECKPOINT ? 0 : saved[word];
 }
 
 INLINE void save_checkpoint(global uchar *arena, struct parse_run run, uint index, local const struct parser *parser)
 {
-    uint words = index == DEFLATE_NO_CHECKPOINT ? 0 : sizeof parser->block / sizeof(uint);
+    local const struct checkpoint_words *block = (local const struct checkpoint_words *)&parser->block;
+    uint words = index == DEFLATE_NO_CHECKPOINT ? 0 : CHECKPOINT_WORDS;
     for (uint word = LANE; word < words; word += DEFLATE_LANES)
-        IN_ARENA(uint, run.checkpoints)[index * words + word] = ((local const uint *)&parser->block)[word];
+        IN_ARENA(uint, run.checkpoints)[index * words + word] = block->at[word];
 }
 
 INLINE void begin_part(global const uchar *arena, struct parse_run run, global const struct deflate_part *part,
@@ -45,6 +53,7 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
     parser->codes_are_fixed = false;
     parser->room = part->capacity;
     parser->spans = run.spans + frame->first_span * sizeof span;
+    parser->closed_spans = 0;
     parser->span = span;
     parser->round.new_codes =
         part->checkpoint != DEFLATE_NO_CHECKPOINT &&
@@ -55,7 +64,7 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
 INLINE void end_part(global uchar *arena, struct parse_run run, uint generation, global const struct deflate_part *part,
                      global const struct lz_frame *frame, local struct parser *parser)
 {
-    while (parser->spans < run.spans + (frame->first_span + frame->span_count) * sizeof parser->span)
+    while (parser->closed_spans < frame->span_count)
         close_span(arena, parser);
     uint size = parser->span.position;
     bool reached_its_end = parser->stop != NO_STOP && parser->stop != THAW_E_DEVICE;

@@ -35,9 +35,12 @@ struct parse_memory {
     uchar exits[TOKEN_TILE]; /* from the chunk's start; one inside the chunk is a token that guess_next gave up on */
     ushort entries[TOKEN_LANES];
     ushort row_exits[TOKEN_LANES]; /* from each of a row's first bytes */
-    uint2 taken;                   /* the same sums, up to the first token that the tile cannot take */
-    uint stop;                     /* where that starts */
+    uint stop;                     /* where the first token that the tile cannot take starts */
     uint ran_out;                  /* of tile, and not of room */
+
+    /* The sums up to there. They are no vector, since Rusticl 22.3 would build that inside the loop which they leave,
+     * and go on changing it for a lane that has left before its neighbours. */
+    uint taken_records, taken_size;
     struct parser parser;
 };
 
@@ -131,7 +134,8 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
         struct token token = read_token((local const uchar *)memory->quads, at, chunk_end, length);
         uint size = sum.y + token.literal_count + token.match;
         if (token.next >= length || size > most.y || sum.x == most.x) {
-            memory->taken = sum;
+            memory->taken_records = sum.x;
+            memory->taken_size = sum.y;
             memory->stop = at;
             memory->ran_out = token.next >= length;
             break;
@@ -149,8 +153,8 @@ INLINE void pass_tile(local struct parse_memory *memory, struct site site, uint 
 {
     struct parser parser = memory->parser;
     parser.at = start + memory->stop;
-    parser.records += memory->taken.x;
-    parser.size += memory->taken.y;
+    parser.records += memory->taken_records;
+    parser.size += memory->taken_size;
     if (memory->ran_out && memory->stop >= TOKEN_TILE - TOKEN_PADDING && parser.input_end - start > TOKEN_TILE)
         close_span_if_full(&parser, site);
     else
