@@ -124,9 +124,9 @@ INLINE struct parser begin_round(struct site site, struct token_result so_far)
     struct parser parser = {
         .state = so_far.state,
         .at = at,
-        .input_end = at + min(site.block->size - so_far.consumed, (uint)TOKEN_ROUND_INPUT),
+        .input_end = at + min(site.block->size - so_far.consumed, site.block->round_size),
         .size = so_far.size,
-        .output_end = so_far.size + min(site.block->bound - so_far.size, (uint)TOKEN_ROUND_OUTPUT),
+        .output_end = so_far.size + min(site.block->bound - so_far.size, site.block->round_size),
         .records = so_far.records,
         .spans = so_far.spans,
         .span_position = so_far.size,

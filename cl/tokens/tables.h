@@ -6,10 +6,7 @@
 #include "cl/lz/records.h"
 
 enum {
-    /* One dispatch takes no block further than this. */
-    TOKEN_ROUND_INPUT = 4 << 20,
-    TOKEN_ROUND_OUTPUT = 4 << 20,
-
+    TOKEN_LONGEST_ROUND = 4 << 20,
     TOKEN_SPAN_INPUT = 112 << 10, /* a span ends past this, so that a further tile's literals are still in reach */
     TOKEN_SMALLEST_TILE = 1024    /* in bytes of input */
 };
@@ -33,6 +30,7 @@ enum token_block_flag {
 struct token_block {
     uint32_t at, size; /* in the input */
     uint32_t bound;
+    uint32_t round_size; /* one dispatch takes it no further, in its input or its output */
     uint32_t first_record, record_quota;
     uint32_t first_span, span_quota;
     uint32_t chain, chain_bound; /* its lz_frame, and how large that may be up to here */

@@ -10,7 +10,6 @@
 
 #define IDLE_NS (5 * SECOND) /* before memory goes back to the device */
 #define HASH_THREADS 4
-#define SHORT_WALK (128 * KIB) /* takes few enough turns for a device that cuts loops */
 
 /* Small batches show a device's latency, and large ones its rate. These are where the averages start. */
 #define SMALL_BATCH (16 * MIB)
@@ -207,7 +206,7 @@ static void *work(void *argument)
             batch_begin(worker->pipeline.batch, device->settings, device_arena_limit(device));
             batch_allow_up_to(worker->pipeline.batch, device_largest_arena(device));
             if (device->info.limits.cuts_loops)
-                worker->pipeline.batch->budget.walk_limit = SHORT_WALK;
+                batch_keep_loops_short(worker->pipeline.batch);
             if (gather_take(&workers->gatherer, &worker->gathering, worker->pipeline.batch))
                 run_batch(worker);
         }

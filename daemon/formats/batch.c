@@ -1,6 +1,7 @@
 #include "daemon/formats/batch.h"
 
 #include "cl/lz/records.h"
+#include "cl/tokens/tables.h"
 #include "daemon/engine/layout.h"
 #include "daemon/engine/schedule.h"
 #include "daemon/engine/shape.h"
@@ -9,6 +10,8 @@
 #include <stdlib.h>
 
 #define DEFAULT_WALK_LIMIT (2 * MIB)
+#define SHORT_WALK (128 * KIB)
+#define SHORT_TOKEN_ROUND (64 * KIB)
 #define FIRST_SLICES 1024
 #define PREFETCH_DISTANCE UINT64_C(4)
 #define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
@@ -54,6 +57,7 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
                    .blocks = (uint64_t)LZ_MOST_SPANS / 9 * 8 },
         .execution = settings->execution,
         .walk_limit = settings->walk_limit ? settings->walk_limit : DEFAULT_WALK_LIMIT,
+        .token_round = TOKEN_LONGEST_ROUND,
     };
     batch->slices.count = 0;
     batch->timed = false;
@@ -70,6 +74,12 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena)
 {
     batch->budget.largest_memory = min_u64(largest_arena, LARGEST_STREAM) - OVERRUN;
+}
+
+void batch_keep_loops_short(struct batch *batch)
+{
+    batch->budget.walk_limit = SHORT_WALK;
+    batch->budget.token_round = SHORT_TOKEN_ROUND;
 }
 
 void batch_prefetch(const struct job *jobs, uint32_t count)

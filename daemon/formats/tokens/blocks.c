@@ -112,11 +112,13 @@ static bool add_to_tables(struct token_walk *walk, struct token_block block, con
     return true;
 }
 
-static struct token_block block_of(const struct token_unit *header, struct remainder rest)
+static struct token_block block_of(const struct token_walk *walk, const struct token_unit *header,
+                                   struct remainder rest)
 {
     return (struct token_block){
         .size = (uint32_t)rest.size,
         .bound = (uint32_t)rest.bound,
+        .round_size = walk->budget->token_round,
         .flags = (header->stored ? TOKEN_STORED : 0) | (rest.ends ? 0 : TOKEN_GOES_ON),
         .if_full = (uint8_t)rest.if_full,
         .if_cut = header->kind == TOKEN_RAW_BLOCK ? THAW_E_TRUNCATED : THAW_E_SEQUENCES,
@@ -134,7 +136,7 @@ static enum thaw_status add_whole(struct token_walk *walk, const struct token_un
 {
     struct token_planner *planner = walk->planner;
     struct token_reader *reader = &walk->position->reader;
-    struct token_block block = block_of(header, rest);
+    struct token_block block = block_of(walk, header, rest);
     block.flags |= header->exact ? TOKEN_EXACT : 0;
     if (!add_to_tables(walk, block, rest.bytes, unit.is_kept))
         return THAW_E_NO_MEMORY;
@@ -163,8 +165,8 @@ static struct remainder piece_of(const struct token_walk *walk, const struct tok
         hold_to(&rest, walk->job->room - walk->position->promised, THAW_OK);
     hold_to(&rest, min_u64(max_u64(token_output_bound(walk->planner->format, rest.size), MIB), LARGEST_OUTPUT),
             THAW_OK);
-    cut_to(&rest, min_u64(rest.bound + SMALLEST_PIECE, TOKEN_ROUND_INPUT));
-    while (!fits_in_batch(walk, block_of(header, rest))) {
+    cut_to(&rest, min_u64(rest.bound + SMALLEST_PIECE, TOKEN_LONGEST_ROUND));
+    while (!fits_in_batch(walk, block_of(walk, header, rest))) {
         hold_to(&rest, rest.bound / 2, THAW_OK);
         cut_to(&rest, rest.bound + SMALLEST_PIECE);
     }
@@ -184,7 +186,7 @@ static enum thaw_status add_piece(struct token_walk *walk, const struct token_un
                                   struct remainder rest)
 {
     struct cut_block *cut = &walk->position->cut;
-    struct token_block block = block_of(header, piece_of(walk, header, rest));
+    struct token_block block = block_of(walk, header, piece_of(walk, header, rest));
     if (cut->is_open)
         block.state = cut->state;
     else if (checks_blocks(walk) && checksum_of(rest) != header->checksum)
@@ -245,7 +247,7 @@ enum thaw_status token_add_block(struct token_walk *walk, const struct token_uni
         return THAW_OK;
     if (!can_be_whole(walk, rest))
         return add_piece(walk, header, unit, rest);
-    if (fits_in_batch(walk, block_of(header, rest)))
+    if (fits_in_batch(walk, block_of(walk, header, rest)))
         return add_whole(walk, header, unit, rest);
     walk->is_full = walk->planner->blocks.count > walk->first_block;
     return walk->is_full ? THAW_OK : add_piece(walk, header, unit, rest);

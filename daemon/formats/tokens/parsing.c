@@ -11,7 +11,7 @@ static uint32_t times_past(uint32_t count, uint32_t unit)
 /* A round ends at its limit of input or of output. So does a span, and also with its round. */
 uint32_t token_set_quotas(enum thaw_format format, struct token_block *block)
 {
-    uint32_t rounds = 1 + times_past(block->size, TOKEN_ROUND_INPUT) + times_past(block->bound, TOKEN_ROUND_OUTPUT);
+    uint32_t rounds = 1 + times_past(block->size, block->round_size) + times_past(block->bound, block->round_size);
     block->span_quota =
         times_past(block->bound, 1u << LZ_SPAN_BITS) + times_past(block->size, TOKEN_SPAN_INPUT) + rounds;
 

@@ -6,7 +6,8 @@
 #include "daemon/engine/plan.h"
 #include "lib/common/token_frames.h"
 
-/* Gives a block that has its size, bound and flags the scratch that no input can exceed. Returns its rounds. */
+/* Gives a block that has its size, bound, round size and flags the scratch that no input can exceed. Returns its
+ * rounds. */
 uint32_t token_set_quotas(enum thaw_format format, struct token_block *block);
 
 struct token_parsing {
