@@ -13,7 +13,8 @@
 /* A long dispatch is launched in parts, each with its first group for a global offset. */
 #define GROUP ((uint)get_global_offset(0) + (uint)get_group_id(0))
 
-#define IN_ARENA(type, offset) ((global type *)(arena + (offset)))
+/* The offset counts arrays of one byte: Rusticl 22.3 crashes on copying a struct that was found by counting bytes. */
+#define IN_ARENA(type, offset) ((global type *)((global uchar(*)[1])arena + (offset)))
 #define THIS_RUN(type)                                                                                                 \
     (IN_ARENA(const type, rows)[ROW_HOLDING(IN_ARENA(const type, rows), row_count, head.first_group, GROUP)])
 #define GROUP_IN(run) (GROUP - (run).head.first_group)

@@ -41,9 +41,8 @@ struct parser {
     int steps_left;
     uint useful_width; /* more lanes than lately were of use would be wasted, which a CPU pays for */
     uint codes_are_fixed;
-    uint room;  /* from the span's start */
-    uint spans; /* the arena offset of the part's first */
-    uint closed_spans;
+    uint room;           /* from the span's start */
+    uint spans;          /* the arena offset of its row */
     struct lz_span span; /* so far */
     struct round round;
     struct deflate_checkpoint block;
@@ -94,14 +93,14 @@ INLINE void begin_block(global const uchar *arena, local struct parser *parser)
     }
 }
 
-/* Rusticl 22.3 crashes on compiling this if the span goes to a plain arena offset, without an index. */
 INLINE void close_span(global uchar *arena, local struct parser *parser)
 {
     struct lz_span span = parser->span;
     struct lz_span next = { .position = span.position + span.size,
                             .literals = span.literals + span.literal_count,
                             .sequences = span.sequences + span.sequence_count * LZ_SEQUENCE_BYTES };
-    IN_ARENA(struct lz_span, parser->spans)[parser->closed_spans++] = span;
+    *IN_ARENA(struct lz_span, parser->spans) = span;
+    parser->spans += sizeof span;
     parser->room -= span.size;
     parser->span = next;
 }

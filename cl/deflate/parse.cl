@@ -53,7 +53,6 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
     parser->codes_are_fixed = false;
     parser->room = part->capacity;
     parser->spans = run.spans + frame->first_span * sizeof span;
-    parser->closed_spans = 0;
     parser->span = span;
     parser->round.new_codes =
         part->checkpoint != DEFLATE_NO_CHECKPOINT &&
@@ -64,7 +63,7 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
 INLINE void end_part(global uchar *arena, struct parse_run run, uint generation, global const struct deflate_part *part,
                      global const struct lz_frame *frame, local struct parser *parser)
 {
-    while (parser->closed_spans < frame->span_count)
+    while (parser->spans < run.spans + (frame->first_span + frame->span_count) * sizeof parser->span)
         close_span(arena, parser);
     uint size = parser->span.position;
     bool reached_its_end = parser->stop != NO_STOP && parser->stop != THAW_E_DEVICE;
