@@ -28,9 +28,13 @@ INLINE ulong xxh_round(ulong accumulator, ulong input)
     return rotate(accumulator + input * XXH_PRIME_2, 31ul) * XXH_PRIME_1;
 }
 
-INLINE ulong xxh_accumulate(global const uchar *arena, uint at, uint size, uint lane)
+INLINE ulong xxh_first_accumulator(uint lane)
 {
-    ulong accumulator = lane == 0 ? XXH_PRIME_1 + XXH_PRIME_2 : lane == 1 ? XXH_PRIME_2 : lane == 2 ? 0 : -XXH_PRIME_1;
+    return lane == 0 ? XXH_PRIME_1 + XXH_PRIME_2 : lane == 1 ? XXH_PRIME_2 : lane == 2 ? 0 : -XXH_PRIME_1;
+}
+
+INLINE ulong xxh_accumulate(global const uchar *arena, uint at, uint size, uint lane, ulong accumulator)
+{
     uint stripes = size / XXH_STRIPE;
     at += lane * 8;
     for (; stripes >= XXH_BURST; stripes -= XXH_BURST, at += XXH_BURST * XXH_STRIPE) {

@@ -24,7 +24,7 @@ enum {
 /* Serial work goes in legs, one to a wave, so that no dispatch takes long. What encoders usually write needs one. */
 enum {
     OPENZL_HASH_LEG = 1 << 15,         /* blocks */
-    OPENZL_WIDE_HUFFMAN_LEG = 1 << 17, /* symbols of each bitstream */
+    OPENZL_WIDE_HUFFMAN_LEG = 1 << 16, /* symbols of each bitstream */
     OPENZL_PIVCO_LEG = 256             /* blocks */
 };
 

@@ -51,6 +51,11 @@ struct zstd_frame {
     uint32_t verify, checksum;
 };
 
+enum {
+    ZSTD_HASH_LEG = 8 << 20, /* bytes of a frame that one dispatch hashes; only one inside OpenZL can be longer */
+    ZSTD_HASH_STATE_BYTES = 32
+};
+
 /* Frames whose outputs follow one another. */
 struct zstd_slice {
     uint32_t first_block, block_count;

@@ -6,9 +6,14 @@
 static uint64_t groups_per_unit(enum kernel_id kernel)
 {
     switch (kernel) {
+    case KERNEL_OPENZL_HUFFMAN:
+    case KERNEL_OPENZL_HUFFMAN_STRUCT:
+    case KERNEL_OPENZL_FSE:
+        return 48;
     case KERNEL_OPENZL_COUNT_MEMBERS:
     case KERNEL_OPENZL_MERGE_SORTED:
-        return 64;
+    case KERNEL_OPENZL_GATHER:
+        return 128;
     default:
         return 1024;
     }

@@ -17,7 +17,7 @@ from openzl_frames import SERIAL, flatten, reference_columns, varint
 from openzl_graphs import Case
 from openzl_writer import Node, frame_of, numeric, packed
 
-HASH_LEG, PIVCO_LEG, WIDE_HUFFMAN_LEG = 32 * MIB, 256, 1 << 17
+HASH_LEG, ZSTD_HASH_LEG, PIVCO_LEG, WIDE_HUFFMAN_LEG = 32 * MIB, 8 * MIB, 256, 1 << 16
 
 
 def flipped(frame: bytes, at: int) -> bytes:
@@ -46,6 +46,14 @@ class Legs(OpenZLTest):
         self.assert_as_the_reference(frames)
         for frame in frames[:2]:
             self.assertEqual(self.status_of(flipped(frame, len(frame) - 2), HASH_LEG + 1), Status.CHECKSUM)
+
+    def test_checksums_of_embedded_zstd_frames(self) -> None:
+        sizes = (0, 5, ZSTD_HASH_LEG, ZSTD_HASH_LEG + 1, 2 * ZSTD_HASH_LEG + 33)
+        nodes = [slow_openzl.zstd_node((sample(1001) * (size // 1000 + 1))[:size], "--check") for size in sizes]
+        self.assert_as_the_reference([frame_of(slow_openzl.joined(nodes), SERIAL, sum(sizes))])
+        for node, size in zip(nodes, sizes, strict=True):
+            frame = frame_of(node, SERIAL, size)
+            self.assertEqual(self.status_of(flipped(frame, len(frame) - 2), size), Status.CHECKSUM)
 
     def test_pivco_blocks(self) -> None:
         counts = (PIVCO_LEG, PIVCO_LEG + 1, 3 * PIVCO_LEG)

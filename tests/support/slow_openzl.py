@@ -218,22 +218,22 @@ def shortest_matches(memory: int) -> SlowInput:
     return matches(1, 1, memory // 48)
 
 
-def embedded_zstd(content: bytes, copies: int, *options: str) -> SlowInput:
+def zstd_node(content: bytes, *options: str) -> Node:
     frame = subprocess.run(["zstd", "-q", f"--stream-size={len(content)}", *options], input=content,
                            stdout=subprocess.PIPE, check=True).stdout
-    return as_many_as_fit(Node(22, b"", [varint(1) + frame[4:]]), content, len(content), copies)
+    return Node(22, b"", [varint(1) + frame[4:]])
 
 
 def zstd_checksums(memory: int) -> SlowInput:
     size = min(memory // 8, LARGEST_CHECKED_ZSTD)
-    return embedded_zstd(b"x" * size, memory // (7 * size), "--check")
+    return as_many_as_fit(zstd_node(b"x" * size, "--check"), b"x", size, memory // (7 * size))
 
 
 def zstd_short_matches(memory: int) -> SlowInput:
-    """Frames that one group each walks."""
     random, size = Random(1), min(memory // 8, 2 * MIB)
     content = b"".join(random.choices([random.randbytes(3) for _ in range(64)], k=size // 3))
-    return embedded_zstd(content, memory // (6 * size), "--no-check", "--zstd=mml=3,strat=7")
+    node = zstd_node(content, "--no-check", "--zstd=mml=3,strat=7")
+    return as_many_as_fit(node, content, len(content), memory // (10 * size))
 
 
 def lz4_short_matches(memory: int) -> SlowInput:

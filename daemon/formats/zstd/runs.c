@@ -68,6 +68,20 @@ static struct entropy_streams add_entropy_runs(const struct zstd_planner *planne
     return streams;
 }
 
+static void add_verification(const struct zstd_planner *planner, struct plan *plan, stream_index frames,
+                             const struct lz_streams *lz, stream_index results)
+{
+    uint32_t count = planner->frames.count, longest = 1;
+    for (const struct zstd_frame *frame = planner->frames.at; frame < planner->frames.at + count; frame++)
+        longest = frame->verify && frame->bound > longest ? frame->bound : longest;
+    stream_index carried =
+        add_scratch(plan, "hash states", shape_of_table(ZSTD_HASH_STATE_BYTES, longest > ZSTD_HASH_LEG ? count : 0));
+    for (uint32_t before = 0; before < longest; before += ZSTD_HASH_LEG)
+        plan_add_run(
+            plan, (struct run){ .transform = &verify, .items = count, .parameter_count = 1, .parameters = { before } },
+            STREAMS(frames, lz->progress, lz->output, carried), STREAMS(results, carried));
+}
+
 stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stream_index input, stream_index output)
 {
     uint32_t frame_count = planner->frames.count;
@@ -90,8 +104,7 @@ stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stre
                          entropy.sequence_results, lz.input, lz.literals, lz.sequences),
                  STREAMS(lz.spans, lz.progress, results, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);
-    plan_add_run(plan, (struct run){ .transform = &verify, .items = frame_count },
-                 STREAMS(frames, lz.progress, lz.output), STREAMS(results));
+    add_verification(planner, plan, frames, &lz, results);
     return results;
 }
 
