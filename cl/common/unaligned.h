@@ -1,8 +1,24 @@
-/* Little-endian loads at any place in the arena. Those of words may read a few bytes on either side. */
+/* Little-endian loads at any place in the arena. Those of words may read a few bytes on either side, and shift them
+ * out. Vectors are built from scalars, since Oclgrind 21.10 crashes on one that is built from vectors. */
 #ifndef THAW_CL_UNALIGNED_H
 #define THAW_CL_UNALIGNED_H
 
 #include "cl/common/kernel.h"
+
+/* The lowest `count` bits of a word, for any count. What follows a stream may be another client's, so a kernel that
+ * loads past the end drops it with this. */
+INLINE uint low_bits(uint word, int count)
+{
+    uint unwanted = max(32 - count, 0);
+    return count > 0 ? word << unwanted >> unwanted : 0;
+}
+
+/* The same for a quad's bytes. */
+INLINE uint4 first_bytes(uint4 quad, int count)
+{
+    return (uint4)(low_bits(quad.x, 8 * count), low_bits(quad.y, 8 * count - 32), low_bits(quad.z, 8 * count - 64),
+                   low_bits(quad.w, 8 * count - 96));
+}
 
 /* Element `index` of a stream whose width is 1, 2, 4 or 8. */
 INLINE ulong load_number(global const uchar *arena, uint stream, uint index, uint width)
@@ -49,7 +65,8 @@ INLINE uint4 load_quad(global const uchar *arena, uint at)
 {
     if (at % QUAD_BYTES == 0)
         return *IN_ARENA(const uint4, at);
-    return (uint4)(load_pair(arena, at), load_pair(arena, at + 8));
+    uint2 low = load_pair(arena, at), high = load_pair(arena, at + 8);
+    return (uint4)(low.x, low.y, high.x, high.y);
 }
 
 /* Stores the first `size` bytes of a quad, or all of it, at an aligned place. */
@@ -69,8 +86,8 @@ INLINE ulong load_bits(global const uchar *arena, uint stream, ulong first, uint
     uint at = stream + (uint)(first / 8), shift = at % 4 * 8 + (uint)first % 8;
     global const uint *words = IN_ARENA(const uint, at & ~3u);
     uint middle = shift + count > 32 ? words[1] : 0, high = shift + count > 64 ? words[2] : 0;
-    ulong field = upsample(funnel_right(high, middle, shift), funnel_right(middle, words[0], shift));
-    return count == 0 ? 0 : field & ~0ul >> (64 - count);
+    ulong field = join_words(funnel_right(high, middle, shift), funnel_right(middle, words[0], shift));
+    return count == 0 ? 0 : field << (64 - count) >> (64 - count);
 }
 
 #endif

@@ -4,6 +4,17 @@
 
 #include "cl/common/shared.h"
 
+/* Compilers make the same of this as of a shift and an or. Oclgrind follows uninitialised bits one by one through it
+ * and through shifts, but takes a whole value for uninitialised after any other operation. */
+INLINE ulong join_words(uint high, uint low)
+{
+    union {
+        uint words[2];
+        ulong whole;
+    } joined = { { low, high } };
+    return joined.whole;
+}
+
 /* The high word of high:low shifted left by count mod 32. */
 INLINE uint funnel_left(uint high, uint low, uint count)
 {
@@ -12,7 +23,7 @@ INLINE uint funnel_left(uint high, uint low, uint count)
     __asm__("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(count));
     return result;
 #else
-    return (uint)(((ulong)high << 32 | low) << (count & 31) >> 32);
+    return (uint)(join_words(high, low) << (count & 31) >> 32);
 #endif
 }
 
@@ -24,7 +35,7 @@ INLINE uint funnel_right(uint high, uint low, uint count)
     __asm__("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(count));
     return result;
 #else
-    return (uint)(((ulong)high << 32 | low) >> (count & 31));
+    return (uint)(join_words(high, low) >> (count & 31));
 #endif
 }
 
@@ -51,6 +62,16 @@ INLINE uint reverse_bits(uint value)
     value = (value >> 4 & 0x0F0F0F0F) | (value & 0x0F0F0F0F) << 4;
     value = (value >> 8 & 0x00FF00FF) | (value & 0x00FF00FF) << 8;
     return value >> 16 | value << 16;
+#endif
+}
+
+/* For a word that others may be changing atomically. In PTX, a volatile load is an atomic one. */
+INLINE uint load_atomically(volatile global uint *word)
+{
+#if NVIDIA_PTX
+    return *word;
+#else
+    return atomic_or(word, 0);
 #endif
 }
 

@@ -2,7 +2,7 @@
 #ifndef THAW_CL_XXH64_H
 #define THAW_CL_XXH64_H
 
-#include "cl/common/kernel.h"
+#include "cl/common/unaligned.h"
 
 #define XXH_PRIME_1 0x9E3779B185EBCA87ul
 #define XXH_PRIME_2 0xC2B2AE3D27D4EB4Ful
@@ -18,9 +18,8 @@ enum {
 
 INLINE ulong load_unaligned(global const uchar *arena, uint at)
 {
-    global const uint *word = IN_ARENA(const uint, at / 4 * 4);
-    uint middle = word[1];
-    return upsample(funnel_right(word[2], middle, at * 8), funnel_right(middle, word[0], at * 8));
+    uint2 words = load_pair(arena, at);
+    return join_words(words.y, words.x);
 }
 
 INLINE ulong xxh_round(ulong accumulator, ulong input)
@@ -66,7 +65,7 @@ INLINE ulong xxh_digest(global const uchar *arena, uint at, uint size, local con
     for (at = end - size % XXH_STRIPE; end - at >= 8; at += 8)
         hash = rotate(hash ^ xxh_round(0, load_unaligned(arena, at)), 27ul) * XXH_PRIME_1 + XXH_PRIME_4;
     if (end - at >= 4) {
-        hash = rotate(hash ^ (uint)load_unaligned(arena, at) * XXH_PRIME_1, 23ul) * XXH_PRIME_2 + XXH_PRIME_3;
+        hash = rotate(hash ^ load_word(arena, at) * XXH_PRIME_1, 23ul) * XXH_PRIME_2 + XXH_PRIME_3;
         at += 4;
     }
     for (; at < end; at++)

@@ -1,10 +1,11 @@
 /* A block's header (RFC 1951, 3.2.3 to 3.2.7), read by one lane.
  *
- * Reading runs on past the end of the input, by less than DEFLATE_LONGEST_BLOCK_HEADER. The caller looks at how far it
- * went before it believes the outcome. */
+ * Reading runs on past the end of the input, and finds zeros there. The caller looks at how far it went before it
+ * believes the outcome. */
 #ifndef THAW_CL_DEFLATE_BLOCK_HEADER_H
 #define THAW_CL_DEFLATE_BLOCK_HEADER_H
 
+#include "cl/common/unaligned.h"
 #include "cl/deflate/codes.h"
 
 enum block_type {
@@ -23,12 +24,13 @@ enum {
 
 struct header_reader {
     global const uint *words;
-    uint at;
+    uint at, limit;
 };
 
 INLINE uint peek_header(const struct header_reader *reader)
 {
-    return funnel_right(reader->words[reader->at / 32 + 1], reader->words[reader->at / 32], reader->at);
+    uint bits = funnel_right(reader->words[reader->at / 32 + 1], reader->words[reader->at / 32], reader->at);
+    return low_bits(bits, reader->limit - reader->at);
 }
 
 INLINE uint take_header_bits(struct header_reader *reader, uint count)
@@ -63,15 +65,16 @@ INLINE bool read_lengths(struct header_reader *reader, local const struct prefix
                          local uchar *lengths, uint count)
 {
     for (uint done = 0, last = 0; done < count;) {
-        uint entry = search_code(code, sorted, peek_header(reader), 1, LONGEST_LENGTH_CODE), symbol = entry_base(entry);
+        uint bits = peek_header(reader), entry = search_code(code, sorted, bits, 1, LONGEST_LENGTH_CODE);
+        uint symbol = entry_base(entry);
         reader->at += entry_bits(entry);
         if (symbol < REPEAT_LAST) {
             lengths[done++] = last = symbol;
             continue;
         }
-        uint repeats = symbol == REPEAT_LAST   ? 3 + take_header_bits(reader, 2)
-                       : symbol == REPEAT_ZERO ? 3 + take_header_bits(reader, 3)
-                                               : 11 + take_header_bits(reader, 7);
+        uint extra = symbol == REPEAT_LAST ? 2 : symbol == REPEAT_ZERO ? 3 : 7;
+        uint repeats = (symbol > REPEAT_ZERO ? 11 : 3) + (bits >> entry_bits(entry) & ((1u << extra) - 1));
+        reader->at += extra;
         if (repeats > count - done || (symbol == REPEAT_LAST && done == 0))
             return false;
         for (last = symbol == REPEAT_LAST ? last : 0; repeats > 0; repeats--)

@@ -62,7 +62,7 @@ INLINE void end_block(local struct parser *parser)
 INLINE void begin_block(global const uchar *arena, local struct parser *parser)
 {
     local struct deflate_checkpoint *block = &parser->block;
-    struct header_reader reader = { IN_ARENA(const uint, parser->words), parser->at };
+    struct header_reader reader = { IN_ARENA(const uint, parser->words), parser->at, parser->limit };
     block->is_final = take_header_bits(&reader, 1);
     uint type = take_header_bits(&reader, 2), status = THAW_OK;
     bool is_empty = false;

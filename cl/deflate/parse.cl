@@ -88,12 +88,17 @@ INLINE void copy_stored_bytes(global uchar *arena, local const struct round *rou
         arena[round->copy_to + loose] = arena[round->copy_from + loose];
 }
 
+/* Zeros follow the last bit. */
 INLINE void stage_input(global const uchar *arena, local const struct parser *parser, local uint *words)
 {
     global const uint *input = IN_ARENA(const uint, parser->words) + parser->at / 32;
     uint count = parser->round.width * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES;
-    for (uint i = LANE; i < count; i += DEFLATE_LANES)
+    uint bits = parser->limit - parser->at / 32 * 32, whole = min(count, bits / 32);
+    for (uint i = LANE; i < whole; i += DEFLATE_LANES)
         words[i] = input[i];
+#pragma unroll 1
+    for (uint i = whole + LANE; i < count; i += DEFLATE_LANES)
+        words[i] = low_bits(input[whole], bits - 32 * i);
 }
 
 INLINE void survey_stretch(const struct stretch *stretch, uint start, local struct parser *parser)

@@ -6,7 +6,7 @@
 #ifndef THAW_CL_BACKWARD_BITS_H
 #define THAW_CL_BACKWARD_BITS_H
 
-#include "cl/common/kernel.h"
+#include "cl/common/unaligned.h"
 
 enum {
     SECTOR_BYTES = 32,
@@ -56,11 +56,27 @@ INLINE void bits_fill(struct backward_bits *bits, int count)
     }
 }
 
+/* Below the first sector, that one is fetched again and again. If it is also the last, zeros take its place. */
+INLINE void bits_fill_for_good(struct backward_bits *bits)
+{
+#pragma unroll 1
+    for (uint word = 0; word < RING_ECHO + bits->words; word++)
+        bits->ring[word * bits->stride] = 0;
+    bits_fill(bits, bits->at);
+    bits->lowest = INT_MIN / (SECTOR_BYTES * 8);
+}
+
+/* What lies above is dropped, since it may be past the stream. */
 INLINE void bits_seek(struct backward_bits *bits, int at)
 {
+    int bytes = at % (SECTOR_BYTES * 8) / 8 + 1;
     bits->at = at;
     bits->lowest = at / (SECTOR_BYTES * 8) + 1;
     bits_fetch(bits);
+    bits->low = first_bytes(bits->low, bytes);
+    bits->high = first_bytes(bits->high, bytes - QUAD_BYTES);
+    if (bits->lowest == 1)
+        bits_fill_for_good(bits);
 }
 
 /* False if the stream is empty or lacks its closing 1 bit. */

@@ -26,6 +26,7 @@ struct tile_memory {
     uint2 sequences[LZ_LANES];
     uint4 cells[TILE / 4 + 1];
     uint next_sequence;
+    uint has_failed; /* on a bad offset; such a match yields zeros, so that later kernels read no stale byte */
 };
 
 struct execution {
@@ -46,6 +47,8 @@ INLINE struct execution begin_execution(global uchar *arena, global const uchar 
 {
     for (uint word = LANE; word < 2 * TILE_WORDS; word += LZ_LANES)
         tile->marks[word / TILE_WORDS][word % TILE_WORDS] = 0;
+    if (LANE == 0)
+        tile->has_failed = false;
     struct execution execution = { .arena = arena,
                                    .resident = resident,
                                    .pages = IN_ARENA(const uint, pages),
@@ -114,10 +117,9 @@ INLINE void describe_sequence(const struct execution *execution, const struct lz
         own.end = match_at = span->size;
     } else {
         offset = checked_offset(execution, span, index, own.offset, match_at);
-        if (offset == 0) { /* the frame has failed; any bytes that are safe to read will do */
+        if (offset == 0) {
             atomic_max(&execution->progress->fault, THAW_E_OFFSET);
-            match_at = end;
-            literal_shift = 0;
+            atomic_or(&tile->has_failed, true);
         }
     }
     tile->sequences[LANE] = (uint2)(literal_shift << SPLIT_BITS | (clamp(match_at, base, end) - base), offset);
@@ -179,7 +181,8 @@ INLINE void gather_tile(const struct execution *execution, const struct lz_span 
     }
 }
 
-/* For the rarer tiles: those that may reach into a history or a dictionary, or have one literal repeated. */
+/* For the rarer tiles: those that may reach into a history or a dictionary, have one literal repeated, or have
+ * a bad offset. */
 INLINE void gather_any_tile(const struct execution *execution, const struct lz_span *span, const struct tile *tile,
                             uint length, local struct tile_memory *memory, bool chased)
 {
@@ -187,7 +190,10 @@ INLINE void gather_any_tile(const struct execution *execution, const struct lz_s
     for (uint i = LANE; i < length; i += LZ_LANES) {
         uint2 sequence = sequence_of_byte(memory, tile, i);
         uint position = tile->position + i, cell;
-        if (i >= (sequence.x & ((1u << SPLIT_BITS) - 1)) && sequence.y > position)
+        bool is_match = i >= (sequence.x & ((1u << SPLIT_BITS) - 1));
+        if (is_match && sequence.y == 0)
+            cell = 0;
+        else if (is_match && sequence.y > position)
             cell = execution->resident[offset_before_frame(execution->pages, execution->frame, sequence.y - position)];
         else
             cell = gather_byte(execution, span, tile, i, sequence, span->flags & LZ_ONE_LITERAL ? 0 : ~0u, chased);
@@ -203,13 +209,31 @@ INLINE void store_cell(const struct execution *execution, uint position, uint ce
         execution->arena[execution->out + position] = cell;
 }
 
-/* Lanes publish their progress so that others skip ahead, the same deliberate race as in chase.cl. */
+/* In these two, lanes publish their progress so that others skip ahead: the same deliberate race as in chase.cl. */
 INLINE uint follow_in_tile(volatile local uint *cells, uint i, uint first_inside)
 {
     uint cell = cells[i];
     while (cell >= first_inside)
         cells[i] = cell = cells[cell - first_inside];
     return cell;
+}
+
+INLINE uint4 follow_four_in_tile(volatile local uint *cells, uint i, uint first_inside)
+{
+    volatile local uint4 *own = (volatile local uint4 *)(cells + i);
+    uint4 quad = *own;
+    while (max(max(quad.x, quad.y), max(quad.z, quad.w)) >= first_inside) {
+        if (quad.x >= first_inside)
+            quad.x = cells[quad.x - first_inside];
+        if (quad.y >= first_inside)
+            quad.y = cells[quad.y - first_inside];
+        if (quad.z >= first_inside)
+            quad.z = cells[quad.z - first_inside];
+        if (quad.w >= first_inside)
+            quad.w = cells[quad.w - first_inside];
+        *own = quad;
+    }
+    return quad;
 }
 
 INLINE void finish_tile(const struct execution *execution, const struct tile *tile, local struct tile_memory *memory,
@@ -220,19 +244,7 @@ INLINE void finish_tile(const struct execution *execution, const struct tile *ti
     uint head = min((4 - tile->skew) % 4, tile->length), tail = head + (tile->length - head) / 4 * 4;
 #pragma unroll 1
     for (uint i = head + 4 * LANE; i < tail; i += 4 * LZ_LANES) {
-        volatile local uint4 *own = (volatile local uint4 *)(cells + i);
-        uint4 quad = *own;
-        while (max(max(quad.x, quad.y), max(quad.z, quad.w)) >= first_inside) {
-            if (quad.x >= first_inside)
-                quad.x = cells[quad.x - first_inside];
-            if (quad.y >= first_inside)
-                quad.y = cells[quad.y - first_inside];
-            if (quad.z >= first_inside)
-                quad.z = cells[quad.z - first_inside];
-            if (quad.w >= first_inside)
-                quad.w = cells[quad.w - first_inside];
-            *own = quad;
-        }
+        uint4 quad = follow_four_in_tile(cells, i, first_inside);
         if (chased)
             *(global uint4 *)(execution->cells + tile->position + i) = quad;
         else
@@ -257,13 +269,14 @@ INLINE uint execute_span(const struct execution *execution, const struct lz_span
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
         first = memory->next_sequence;
+        uint has_failed = memory->has_failed;
         records = load_records(execution->arena, span, first);
         if (LANE < TILE_WORDS)
             memory->marks[parity ^ 1][LANE] = 0;
         uint position = span->position + base;
         struct tile tile = { base, end - base, position, (position + (chased ? 0 : execution->out)) % 4, marks };
         /* One of the two gets no bytes. An if and else between barriers here crashes PoCL 5's compiler. */
-        bool is_rare = position < execution->resident_reach || span->flags & LZ_ONE_LITERAL;
+        bool is_rare = position < execution->resident_reach || (span->flags & LZ_ONE_LITERAL) | has_failed;
         gather_any_tile(execution, span, &tile, is_rare ? tile.length : 0, memory, chased);
         gather_tile(execution, span, &tile, is_rare ? 0 : tile.length, memory, chased);
         barrier(CLK_LOCAL_MEM_FENCE);

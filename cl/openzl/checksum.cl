@@ -31,6 +31,7 @@ struct hash_blocks_run {
     uint fault, secret, message;
     uint sums;
     uint codec, size;
+    uint is_stored; /* or else a fault may have left the message unwritten */
 };
 
 KERNEL(openzl_hash_blocks, WIDE_LANES)
@@ -40,12 +41,13 @@ KERNEL(openzl_hash_blocks, WIDE_LANES)
     uint within = quarter % OPENZL_LANES_PER_HASH_BLOCK * QUAD_BYTES, first = block * OPENZL_HASH_BLOCK;
     if (block >= run.head.items)
         return;
-    uint stripes = min(run.size - 1 - first, (uint)OPENZL_HASH_BLOCK) / STRIPE;
+    bool is_written = run.is_stored || !HAS_FAILED(run);
+    uint stripes = is_written ? min(run.size - 1 - first, (uint)OPENZL_HASH_BLOCK) / STRIPE : 0;
     ulong2 sums = 0;
 #pragma unroll 4
     for (uint n = 0; n < stripes; n++)
         sums += stripe_sums(arena, run.message + first + n * STRIPE + within, run.secret + n * KEY_STEP + within);
-    if (block == run.head.items - 1)
+    if (is_written && block == run.head.items - 1)
         sums += stripe_sums(arena, run.message + run.size - STRIPE + within, run.secret + LAST_STRIPE_KEYS + within);
     IN_ARENA(ulong2, run.sums)[quarter] = sums;
 }

@@ -72,7 +72,7 @@ KERNEL(openzl_rank_tags, WIDE_LANES)
             uint8 places = 0;
 #pragma unroll
             for (uint i = 0; i < OPENZL_PLACES_AT_ONCE; i++)
-                places = (uint8)(places.s1234, places.s567,
+                places = (uint8)(places.s1, places.s2, places.s3, places.s4, places.s5, places.s6, places.s7,
                                  first + i < end ? take_place(arena, run, cursors, first + i) : 0);
             IN_ARENA(uint8, run.places)[first / OPENZL_PLACES_AT_ONCE] = places;
         }

@@ -44,11 +44,11 @@ INLINE void take_bytes(struct huffman_reader *reader, global uchar *out, uint fi
         out[i] = huffman_take_one(reader);
 }
 
-/* Reads the weights of up to 256 symbols. Every lane calls it. */
-INLINE void read_byte_code(global const uchar *weights, uint symbols, local struct huffman_code *code)
+/* Reads the weights of up to 256 symbols. Every lane calls it. After a fault they may be unwritten, and count as 0. */
+INLINE void read_byte_code(global const uchar *weights, uint symbols, bool has_failed, local struct huffman_code *code)
 {
     for (uint symbol = LANE; symbol < symbols; symbol += NARROW_LANES)
-        code->weight[symbol] = min((uint)weights[symbol], HUFFMAN_WEIGHTS - 1u);
+        code->weight[symbol] = has_failed ? 0 : min((uint)weights[symbol], HUFFMAN_WEIGHTS - 1u);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (LANE == 0) {
         huffman_begin(code);
@@ -63,7 +63,7 @@ KERNEL(openzl_huffman, NARROW_LANES)
     local uint rings[RING_SIZE(HUFFMAN_RING_WORDS, BITSTREAMS)];
     local struct huffman_code code;
     struct entropy_run run = THIS_RUN(struct entropy_run);
-    read_byte_code(arena + run.table, run.symbols, &code);
+    read_byte_code(arena + run.table, run.symbols, HAS_FAILED(run), &code);
     if (LANE == 0)
         huffman_arrange(&code, run.symbols, LONGEST_BYTE_CODE);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -124,7 +124,7 @@ KERNEL(openzl_huffman_struct, NARROW_LANES)
     local struct wide_code code;
     struct huffman_struct_run run = THIS_RUN(struct huffman_struct_run);
     global ushort *sorted = IN_ARENA(ushort, run.sorted);
-    wide_code_build(&code, arena + run.weights, run.symbols, sorted);
+    wide_code_build(&code, arena + run.weights, HAS_FAILED(run) ? 0 : run.symbols, sorted);
     if (LANE >= run.ways || HAS_FAILED(run))
         return;
 
@@ -154,7 +154,8 @@ INLINE uint take_fse_word(local const struct fse_wide_table *table, struct backw
     if (ways == 2)
         second = first;
     word |= fse_wide_take_two(table, bits, &window, &second) << 16;
-    *states = (uint4)(ways == 2 ? second : first, second);
+    first = ways == 2 ? second : first;
+    *states = (uint4)(first.x, first.y, second.x, second.y);
     return word;
 }
 
@@ -181,7 +182,7 @@ KERNEL(openzl_fse, NARROW_LANES)
     local short counts[OPENZL_BYTE_SYMBOLS];
     local uint ring[RING_SIZE(HUFFMAN_RING_WORDS, 1)];
     struct entropy_run run = THIS_RUN(struct entropy_run);
-    for (uint symbol = LANE; symbol < run.symbols; symbol += NARROW_LANES)
+    for (uint symbol = LANE, end = HAS_FAILED(run) ? 0 : run.symbols; symbol < end; symbol += NARROW_LANES)
         counts[symbol] = load_number(arena, run.table, symbol, sizeof(short));
     barrier(CLK_LOCAL_MEM_FENCE);
     if (LANE > 0 || HAS_FAILED(run))
@@ -208,7 +209,7 @@ KERNEL(openzl_fse, NARROW_LANES)
         bits_fill(&bits, 64);
         ulong window = bits_window(&bits);
         state = next + run.ways < run.count ? fse_wide_next_state(&table, &bits, &window, state) : state;
-        states = run.ways == 4 ? (uint4)(states.yzw, state) : (uint4)(states.y, state, 0, 0);
+        states = run.ways == 4 ? (uint4)(states.y, states.z, states.w, state) : (uint4)(states.y, state, 0, 0);
     }
     if (next < run.count || bits.at != bits.first)
         FAIL(run);

@@ -129,10 +129,11 @@ KERNEL(openzl_field_sequences, WIDE_LANES)
     struct field_sequences_run run = THIS_RUN(struct field_sequences_run);
     uint tile = GROUP_IN(run) * OPENZL_TILE, first = tile + LANE * ITEMS_PER_LANE;
     uint end = min(first + ITEMS_PER_LANE, run.head.items);
-    uint4 list = list_of_earlier_lanes(slots, list_of_tokens(arena, run.tokens, first, end));
+    bool has_failed = HAS_FAILED(run);
+    uint4 list = list_of_earlier_lanes(slots, list_of_tokens(arena, run.tokens, first, has_failed ? 0 : end));
     list = one_list_after_another(IN_ARENA(const uint4, run.tiles)[GROUP_IN(run)], list);
     for (uint i = first; i < end; i++) {
-        list = list_after_token(list, load_number(arena, run.tokens, i, sizeof(ushort)), i);
+        list = list_after_token(list, has_failed ? 0 : load_number(arena, run.tokens, i, sizeof(ushort)), i);
         chosen[i - tile + LANE] = list.x;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -10,7 +10,7 @@
 #include "cl/openzl/tables.h"
 
 /* Another group of the same wave may be failing, so the lanes of a group can disagree on this. */
-#define HAS_FAILED(run) (*IN_ARENA(volatile const uint, (run).fault) != 0)
+#define HAS_FAILED(run) (load_atomically(IN_ARENA(uint, (run).fault)) != 0)
 
 #define FAIL_WITH(run, status) atomic_cmpxchg(IN_ARENA(uint, (run).fault), 0, openzl_fault(status, (run).codec))
 #define FAIL(run) FAIL_WITH(run, THAW_E_CODEC_DATA)

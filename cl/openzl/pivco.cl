@@ -66,7 +66,7 @@ INLINE uint build_tree(local struct pivco_tree *tree, local const struct huffman
 
 INLINE uint ones_before(global const uchar *arena, uint word_ones, uint word, uint bit)
 {
-    return IN_ARENA(const uint, word_ones)[bit / 32] + popcount(word & ((1u << bit % 32) - 1));
+    return IN_ARENA(const uint, word_ones)[bit / 32] + popcount(low_bits(word, bit % 32));
 }
 
 #define WORD_HOLDING(run, bit) load_word(arena, (run).input + (bit) / 32 * 4)
@@ -115,7 +115,7 @@ KERNEL(openzl_pivco_index, NARROW_LANES)
     struct pivco_index_run run = THIS_RUN(struct pivco_index_run);
     for (uint i = LANE; i < sizeof tree; i += NARROW_LANES)
         ((local uchar *)&tree)[i] = 0;
-    read_byte_code(arena + run.weights, run.symbols, &code);
+    read_byte_code(arena + run.weights, run.symbols, HAS_FAILED(run), &code);
     if (LANE > 0 || HAS_FAILED(run))
         return;
 
@@ -151,7 +151,7 @@ KERNEL(openzl_pivco, WIDE_LANES)
         for (uint right = tree->nodes[at].right; right != LEAF; right = tree->nodes[at].right) {
             uint bit = places[at].bit + index, word = WORD_HOLDING(run, bit);
             uint ones = ones_before(arena, run.word_ones, word, bit) - places[at].ones;
-            bool goes_right = word >> bit % 32 & 1;
+            bool goes_right = word << (31 - bit % 32) >> 31;
             index = goes_right ? ones : index - ones;
             at = goes_right ? right : at + 1;
         }

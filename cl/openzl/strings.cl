@@ -36,7 +36,7 @@ KERNEL(openzl_gather, WIDE_LANES)
                 shift = run.source + places[segment] - at;
             }
             uint byte = at < run.size ? arena[at + shift] : 0;
-            bytes = bytes >> 8 | (uint4)(bytes.yzw, byte) << 24;
+            bytes = bytes >> 8 | (uint4)(bytes.y, bytes.z, bytes.w, byte) << 24;
         }
         store_quad(arena, run.output + first, bytes, run.size - first);
     }

@@ -9,6 +9,7 @@
 #define THAW_CL_TOKENS_PARSE_H
 
 #include "cl/common/group_scan.h"
+#include "cl/common/unaligned.h"
 #include "cl/tokens/lanes.h"
 #include "cl/tokens/serial.h"
 
@@ -44,16 +45,21 @@ struct parse_memory {
     struct parser parser;
 };
 
+/* Zeros follow its bytes. */
 INLINE void load_tile(local struct parse_memory *memory, global const uint4 *quads, uint length)
 {
-    uint4 loaded[QUADS_PER_LANE];
+    uint whole = length / QUAD_BYTES;
+    bool has_rest = length % QUAD_BYTES && LANE == whole % TOKEN_LANES;
+    uint4 loaded[QUADS_PER_LANE], rest = has_rest ? quads[whole] : (uint4)0;
 #pragma unroll
     for (uint n = 0; n < QUADS_PER_LANE; n++)
-        loaded[n] = (LANE + n * TOKEN_LANES) * 16 < length ? quads[LANE + n * TOKEN_LANES] : (uint4)0;
+        loaded[n] = LANE + n * TOKEN_LANES < whole ? quads[LANE + n * TOKEN_LANES] : (uint4)0;
 #pragma unroll
     for (uint n = 0; n < QUADS_PER_LANE; n++)
         if (LANE + n * TOKEN_LANES < TOKEN_QUADS)
             memory->quads[LANE + n * TOKEN_LANES] = loaded[n];
+    if (has_rest)
+        memory->quads[whole] = first_bytes(rest, length % QUAD_BYTES);
     memory->entries[LANE] = NO_ENTRY;
 }
 

@@ -101,7 +101,7 @@ void plan_pivco_huffman(struct node *node)
     uint64_t blocks = divide_up(output.count, block_size);
     require(node, blocks <= MOST_PIVCO_BLOCKS && payload->size <= LARGEST_PAYLOAD, THAW_E_LONG_BITSTREAM);
 
-    struct value words = words_in(payload->bytes, (uint32_t)divide_up(payload->size, sizeof(uint32_t)));
+    struct value words = words_in(payload->bytes, payload->size / sizeof(uint32_t));
     struct value ones = running_sums(
         node, &words,
         (struct openzl_scan){ .measure = MEASURE_ONES, .sum_width = sizeof(uint32_t), .most = UINT32_MAX });
