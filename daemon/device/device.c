@@ -70,6 +70,9 @@ const char *device_connect(struct device *device)
     device->side_queue = clCreateCommandQueue(device->context, device->info.id, 0, NULL);
     if (!device->side_queue)
         return "it gives no command queue";
+    device->finished_event = clCreateUserEvent(device->context, NULL);
+    if (!device->finished_event || clSetUserEventStatus(device->finished_event, CL_COMPLETE) != CL_SUCCESS)
+        return "it gives no event";
     return device_program(device, PROGRAM_CORE) ? NULL : BUILD_FAILURE;
 }
 
@@ -82,10 +85,13 @@ void device_disconnect(struct device *device)
     wrappers_forget(&device->wrappers);
     for (enum program_id id = 0; id < PROGRAM_COUNT; id++)
         device_drop_program(device, id);
+    if (device->finished_event)
+        clReleaseEvent(device->finished_event);
     if (device->side_queue)
         clReleaseCommandQueue(device->side_queue);
     if (device->context)
         clReleaseContext(device->context);
+    device->finished_event = NULL;
     device->side_queue = NULL;
     device->context = NULL;
 }

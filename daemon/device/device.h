@@ -21,6 +21,7 @@ struct device {
     /* These change only while no thread has entered. */
     cl_context context;
     cl_command_queue side_queue; /* for what belongs to no batch */
+    cl_event finished_event;     /* see executor_mark */
 
     pthread_mutex_t building;
     _Atomic(cl_program) programs[PROGRAM_COUNT];

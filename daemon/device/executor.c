@@ -274,12 +274,15 @@ static void record_times(struct executor *executor)
     executor->timed_commands.count = 0;
 }
 
+/* On NVIDIA's driver, a marker that names no event waits for the commands of every queue. This one names an event that
+ * is long over, and follows its own queue's commands because the queue is in order. */
 cl_event executor_mark(struct executor *executor)
 {
     cl_event mark = NULL;
     pthread_mutex_lock(&executor->device->driver);
     if (executor->status == THAW_OK &&
-        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 0, NULL, &mark)))
+        executor_check(executor,
+                       clEnqueueMarkerWithWaitList(executor->queue, 1, &executor->device->finished_event, &mark)))
         executor_check(executor, clFlush(executor->queue));
     pthread_mutex_unlock(&executor->device->driver);
     return mark;

@@ -47,6 +47,7 @@ CALL(clGetDeviceIDs, (cl_platform_id platform, cl_device_type type, cl_uint room
 CALL(clGetProgramInfo, (cl_program program, cl_program_info what, ANSWER), (program, what, ANSWERED))
 CALL(clGetEventInfo, (cl_event event, cl_event_info what, ANSWER), (event, what, ANSWERED))
 CALL(clGetEventProfilingInfo, (cl_event event, cl_profiling_info what, ANSWER), (event, what, ANSWERED))
+CALL(clSetUserEventStatus, (cl_event event, cl_int status), (event, status))
 CALL(clFlush, (cl_command_queue queue), (queue))
 CALL(clFinish, (cl_command_queue queue), (queue))
 CALL(clEnqueueMarkerWithWaitList, (cl_command_queue queue, WAITING), (queue, WAITED))
@@ -105,6 +106,12 @@ EXPORTED cl_int clReleaseMemObject(cl_mem buffer)
     control->buffer_bytes -= is_device_memory(flags) ? size : 0;
     control->objects--;
     return REAL(clReleaseMemObject)(buffer);
+}
+
+/* Events are not counted, since most come from other calls. */
+EXPORTED cl_event clCreateUserEvent(cl_context context, cl_int *error)
+{
+    return call_fails(__func__) ? refuse(error) : REAL(clCreateUserEvent)(context, error);
 }
 
 EXPORTED void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks, cl_map_flags flags, size_t at,

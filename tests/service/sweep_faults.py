@@ -24,9 +24,8 @@ from faults import (
     one_chunk,
 )
 from harness import Daemon, wait_until
-from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, Status, Type, load, memfd, params, sample
+from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, TIMED, Status, Type, load, memfd, params, sample
 
-TIMED = 2
 DEVICE = 3
 SETTINGS = ("--batch-size=256K", "--device-memory=2M")  # so that small frames are cut, and histories take turns
 TEXT = sample(6000)
