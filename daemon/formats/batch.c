@@ -78,7 +78,9 @@ void batch_allow_up_to(struct batch *batch, uint64_t largest_arena)
 
 void batch_keep_loops_short(struct batch *batch)
 {
-    batch->budget.walk_limit = SHORT_WALK;
+    if (batch->budget.execution == EXECUTION_WALK)
+        batch->budget.execution = EXECUTION_AUTO;
+    batch->budget.walk_limit = min_u64(batch->budget.walk_limit, SHORT_WALK);
     batch->budget.token_round = SHORT_TOKEN_ROUND;
 }
 

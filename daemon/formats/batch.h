@@ -29,7 +29,7 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 /* Lets work that cannot be cut take the arena past that limit. */
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
 
-/* Gives each work-group few enough turns for a device that cuts loops. */
+/* Gives each work-group few enough turns for a device that cuts loops, even if the settings ask for long walks. */
 void batch_keep_loops_short(struct batch *batch);
 
 /* For a planner that is about to add jobs[0]: planning waits mostly for the clients' memory. */
