@@ -82,11 +82,10 @@ static unsigned char *read_binary(const char *path, size_t *size)
     return binary;
 }
 
-static cl_program load_program(cl_context context, const struct device_info *info, const char *options,
-                               const char *path)
+/* Frees the binary, which may be NULL. */
+static cl_program program_from(cl_context context, const struct device_info *info, const char *options,
+                               unsigned char *binary, size_t size)
 {
-    size_t size = 0;
-    unsigned char *binary = read_binary(path, &size);
     if (!binary)
         return NULL;
     const unsigned char *binaries[] = { binary };
@@ -97,6 +96,14 @@ static cl_program load_program(cl_context context, const struct device_info *inf
         return NULL;
     }
     return program;
+}
+
+static cl_program load_program(cl_context context, const struct device_info *info, const char *options,
+                               const char *path)
+{
+    size_t size = 0;
+    unsigned char *binary = read_binary(path, &size);
+    return program_from(context, info, options, binary, size);
 }
 
 static void make_parents(char *path)
@@ -124,13 +131,23 @@ static bool write_binary(const char *path, const unsigned char *binary, size_t s
     return false;
 }
 
+/* The caller frees it. NULL if the driver gives none. */
+static unsigned char *binary_of(cl_program program, size_t *size)
+{
+    *size = 0;
+    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof *size, size, NULL);
+    unsigned char *binary = *size ? malloc(*size) : NULL;
+    if (binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS)
+        return binary;
+    free(binary);
+    return NULL;
+}
+
 static void store_program(cl_program program, const char *path)
 {
-    size_t size = 0;
-    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
-    unsigned char *binary = size ? malloc(size) : NULL;
-    if (binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS &&
-        !write_binary(path, binary, size))
+    size_t size;
+    unsigned char *binary = binary_of(program, &size);
+    if (binary && !write_binary(path, binary, size))
         log_line(LOG_LEVEL_WARNING, "cannot write the program cache %s: %m", path);
     free(binary);
 }
@@ -161,6 +178,26 @@ static cl_program compile_program(cl_context context, const struct device_info *
     return NULL;
 }
 
+/* NVIDIA's compiler holds up its context's batches for seconds. So what a GPU builds while it may be at work is
+ * compiled in a context of its own, if there is room for one, and only loaded into the other. */
+static cl_program compile_aside(cl_context context, const struct device_info *info, enum program_id id,
+                                const char *options)
+{
+    bool may_delay_batches = id != PROGRAM_CORE && !(info->type & CL_DEVICE_TYPE_CPU);
+    cl_context aside = may_delay_batches ? clCreateContext(NULL, 1, &info->id, NULL, NULL, NULL) : NULL;
+    if (!aside)
+        return compile_program(context, info, sources[id], options);
+    cl_program compiled = compile_program(aside, info, sources[id], options), program = NULL;
+    if (compiled) {
+        size_t size;
+        unsigned char *binary = binary_of(compiled, &size);
+        clReleaseProgram(compiled);
+        program = program_from(context, info, options, binary, size);
+    }
+    clReleaseContext(aside);
+    return program || !compiled ? program : compile_program(context, info, sources[id], options);
+}
+
 static void cache_path(char *path, const struct device_info *info, enum program_id id, const char *options,
                        const char *cache_directory)
 {
@@ -181,7 +218,7 @@ cl_program program_build(cl_context context, const struct device_info *info, enu
                          const char *cache_directory)
 {
     if (!cache_directory)
-        return compile_program(context, info, sources[id], options);
+        return compile_aside(context, info, id, options);
     char path[PATH_MAX];
     cache_path(path, info, id, options, cache_directory);
     cl_program program = load_program(context, info, options, path);
@@ -189,7 +226,7 @@ cl_program program_build(cl_context context, const struct device_info *info, enu
              program ? "kernels loaded from the cache" : "building the kernels", program_name(id));
     if (program)
         return program;
-    program = compile_program(context, info, sources[id], options);
+    program = compile_aside(context, info, id, options);
     if (program)
         store_program(program, path);
     return program;

@@ -14,7 +14,7 @@
 #define PAUSE_PER_ATTEMPT 10 /* so that trying again takes a tenth of the time at most */
 
 /* Programs that nobody has asked for wait until the device has been idle this long: a build cannot be interrupted for
- * one that somebody has, and a driver may hold up batches during part of it. */
+ * one that somebody has. */
 #define UNWANTED_DELAY_NS SECOND
 
 /* A build and its trial may take this long without counting as stuck, even if they use no processor time. */

@@ -33,6 +33,8 @@ PIECE = 64 * KIB
 REQUEST = 8 * MIB
 GREEDY_CONNECTIONS = (1, 2, 8, 32)
 RAMP_SECONDS = 0.3
+BUILD_SECONDS = 15
+OPENZL = 2
 PATIENCE = 600
 TARGET_P99_MS = 25
 TARGET_DEVIATION = 0.1
@@ -206,7 +208,7 @@ class Bench:
             self.row(f"64 KiB requests beside {name}", f"{result}; the flood {others[0].gb_per_second:.1f} GB/s",
                      f"p99 {TARGET_P99_MS} ms", p99 < TARGET_P99_MS)
         else:
-            self.row("64 KiB requests alone", result)
+            self.row(f"64 KiB requests {name}", result)
 
     def shares(self, works: Sequence[Work]) -> None:
         rates = [outcome.gb_per_second for outcome in self.run(*zip(works, GREEDY_CONNECTIONS, strict=True))]
@@ -218,8 +220,18 @@ class Bench:
     def alone(self, name: str, work: Work, connections: int) -> None:
         self.row(f"one user alone, {name}", f"{self.run((work, connections))[0].gb_per_second:.2f} GB/s")
 
+    def beside_a_build(self, small: Work) -> None:
+        """For a daemon with empty caches. Another client names OpenZL, whose kernels are the most to compile."""
+        with Client(self.daemon.socket) as other:
+            other.socket.settimeout(PATIENCE)
+            other.ask(wire.DEVICES)
+            other.send(Type.DECODE, wire.decode_inline(b"none", wire.span(0, 0, 0), wire.params(OPENZL, wire.OPENCL)))
+            self.latency(small, "while kernels are built", None)
+            if other.is_silent():
+                self.row("that build", f"outlasted the {self.seconds} s")
+
     def everything(self, workloads: Workloads) -> None:
-        self.latency(workloads.small, "", None)
+        self.latency(workloads.small, "alone", None)
         for name, flood in workloads.floods.items():
             self.latency(workloads.small, name, flood)
         name, flood = next(iter(workloads.floods.items()))
@@ -229,7 +241,7 @@ class Bench:
 
 
 def settled_devices(daemon: Daemon) -> list[str]:
-    """Their names, once each GPU has built all its kernels: a driver may hold up every batch while it does that."""
+    """Their names, once each GPU has built all its kernels."""
     with Client(daemon.socket) as client:
         client.socket.settimeout(PATIENCE)
         while True:
@@ -251,12 +263,17 @@ def main() -> int:
         parser.error("only root can act as several users")
 
     workloads = Workloads(arguments.file.read_bytes(), arguments.mib * MIB)
-    with Daemon(*(f"--set={setting}" for setting in arguments.set)) as daemon:
+    settings = [f"--set={setting}" for setting in arguments.set]
+    with Daemon(*settings) as daemon:
         ready = settled_devices(daemon)
         print(f"engine {arguments.engine}; devices: {', '.join(ready) or 'none'}\n\n"
               "| work | result | target | |\n| --- | --- | --- | --- |")
         bench = Bench(daemon, wire.OPENCL if arguments.engine == "opencl" else wire.CPU, arguments.seconds)
         bench.everything(workloads)
+    if arguments.engine == "opencl":
+        with (tempfile.TemporaryDirectory() as cache,
+              Daemon(*settings, f"--cache-directory={cache}", env={"CUDA_CACHE_PATH": cache}) as daemon):
+            Bench(daemon, wire.OPENCL, BUILD_SECONDS).beside_a_build(workloads.small)
     return 1 if bench.short else 0
 
 

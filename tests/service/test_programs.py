@@ -58,6 +58,26 @@ class Programs(FaultTest):
         self.assert_only_gzip_is_lost("it failed the known-answer test (deflate)")
         self.assertEqual(self.daemon.log().count("building the kernels (deflate)"), 2)
 
+    def build_on_a_gpu(self, call: bytes, fails: bool) -> None:
+        await_devices(self.start("--cache-directory=", as_gpu=1))
+        self.control.hanging, self.control.failing = (b"", call) if fails else (call, b"")
+        session = self.session()
+        session.submit([GZIP_FRAME])
+        if not fails:
+            await_hang(self.control)
+            self.assertEqual(self.session().outcomes([ZSTD_FRAME]), {(Status.OK, OPENCL)})
+            self.control.hanging = b""
+        self.assertEqual(session.conclude([GZIP_FRAME])[0][:2], (Status.OK, OPENCL))
+
+    def test_a_gpu_builds_in_a_context_of_its_own(self):
+        self.build_on_a_gpu(b"clCreateContext", fails=False)
+
+    def test_a_gpu_builds_without_room_for_a_second_context(self):
+        self.build_on_a_gpu(b"clCreateContext", fails=True)
+
+    def test_a_gpu_builds_though_it_cannot_load_a_binary(self):
+        self.build_on_a_gpu(b"clCreateProgramWithBinary", fails=True)
+
     def test_a_damaged_cache_is_rebuilt(self):
         cache = Path(self.enterContext(tempfile.TemporaryDirectory()))
         for damage in (None, lambda good: good[:len(good) // 2], lambda good: good[:100] + b"damage" + good[106:]):
