@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_MEMORY (4 * GIB)
-#define GPU_BATCHES 6 /* a batch's kernels take about twice as long as its download, which is what should be busy */
+#define GPU_BATCHES 8 /* so that the link stays busy while the others are planned and decoded */
 #define CPU_BATCHES 2
 
 /* The second keeps the link busy while the host notices that the first is done. */
