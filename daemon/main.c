@@ -12,7 +12,7 @@
 
 enum {
     EXIT_BAD_OPTIONS = 2,
-    LARGEST_HEAP_BLOCK = 32 << 20,
+    LARGEST_HEAP_BLOCK = 16 << 20,
     KEPT_HEAP = 64 << 20
 };
 
@@ -32,7 +32,8 @@ static void prepare_process(void)
     }
 
     /* Left to itself, malloc returns a large request's memory to the kernel, and the page faults of the next one
-     * cost the loop more than its items do. */
+     * cost the loop more than its items do. A CPU device's arenas are larger, and stay out of the heap: they would
+     * leave it holding pages at its end, where malloc_trim reaches only for the first thread. */
     mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
 

@@ -21,13 +21,9 @@ enum {
 
 bool transport_open(struct transport *transport, uv_loop_t *loop, int fd, uv_poll_cb on_event, fd_discarder *discard)
 {
-    *transport =
-        (struct transport){ .on_event = on_event, .discard = discard, .fd = fd, .input = malloc(INPUT_CAPACITY) };
+    *transport = (struct transport){ .on_event = on_event, .discard = discard, .fd = fd };
     transport->passed[0].fd = transport->passed[1].fd = FD_NONE;
-    if (transport->input && uv_poll_init(loop, &transport->poll, fd) == 0)
-        return true;
-    free(transport->input);
-    return false;
+    return uv_poll_init(loop, &transport->poll, fd) == 0;
 }
 
 static void discard_fd(struct transport *transport, struct passed_fd *passed)
@@ -132,6 +128,10 @@ static void read_input(struct transport *transport)
             read_some(transport, (struct iovec){ transport->large + filled, transport->large_size - filled });
         return;
     }
+    if (!transport->input && !(transport->input = malloc(INPUT_CAPACITY))) {
+        give_up(transport);
+        return;
+    }
     const uint32_t kept = transport->input_end - transport->input_start;
     if (transport->input_start > 0)
         memmove(transport->input, transport->input + transport->input_start, kept);
@@ -140,10 +140,22 @@ static void read_input(struct transport *transport)
         kept + read_some(transport, (struct iovec){ transport->input + kept, INPUT_CAPACITY - kept });
 }
 
+/* Kept by idle connections, these buffers would come to lie on pages that others have used, and hold them all. */
+static void release_empty_input(struct transport *transport)
+{
+    if (transport->input_start < transport->input_end)
+        return;
+    free(transport->input);
+    transport->input = NULL;
+    transport->input_start = transport->input_end = 0;
+}
+
 bool transport_read(struct transport *transport)
 {
-    if (!transport->readable)
+    if (!transport->readable) {
+        release_empty_input(transport);
         return false;
+    }
     transport->readable = false;
     read_input(transport);
     return true;
@@ -210,10 +222,10 @@ enum framing transport_next(struct transport *transport, uint64_t max_size, stru
         return transport->large_is_current ? make_current(transport, transport->large, message) : await_more(transport);
     }
 
-    const uint8_t *bytes = transport->input + transport->input_start;
     const uint32_t available = transport->input_end - transport->input_start;
     if (available < sizeof message->header)
         return await_more(transport);
+    const uint8_t *bytes = transport->input + transport->input_start;
     memcpy(&message->header, bytes, sizeof message->header);
     const uint32_t size = message->header.size;
     if (size < sizeof message->header)

@@ -49,7 +49,7 @@ struct transport {
     bool hung_up; /* the client will send no more */
     bool broken;  /* nor receive any more: output is dropped */
 
-    uint8_t *input; /* holds the messages that fit in it */
+    uint8_t *input; /* holds the messages that fit in it; NULL while none is arriving */
     uint32_t input_start, input_end;
     uint8_t *large; /* one that does not, while it arrives and while it is current */
     uint32_t large_size, large_filled;
@@ -96,7 +96,7 @@ static inline size_t transport_unsent(const struct transport *transport)
     return transport->output_end - transport->output_start;
 }
 
-/* What it holds beyond its fixed buffers. */
+/* What it holds beyond its buffers of fixed size. */
 static inline size_t transport_buffered(const struct transport *transport)
 {
     return transport_unsent(transport) + (transport->large ? transport->large_size : 0);

@@ -12,6 +12,7 @@ from typing import Any, Callable, Optional
 
 SOURCE = Path(__file__).resolve().parents[2]
 PATIENCE = 60.0  # seconds; only a failing test waits this long
+SANITIZED = "-fsanitize=address" in os.environ.get("CFLAGS", "")
 
 
 def program(name: str) -> str:

@@ -11,12 +11,11 @@ from unittest import mock
 
 import numcodecs
 from cli_support import SharedDaemonTest
-from harness import PATIENCE, SOURCE, program
+from harness import PATIENCE, SANITIZED, SOURCE, program
 
 PROJECT = SOURCE / "lib" / "python"
 SITE = program("python")
 BUILD_PATIENCE = 600  # seconds for a compiler, or for a driver to build the kernels
-SANITIZED = "-fsanitize=address" in os.environ.get("CFLAGS", "")
 
 # For tests whose time goes into other people's code.
 unsanitized = unittest.skipIf(SANITIZED, "it adds nothing under the sanitizers")

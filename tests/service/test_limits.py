@@ -6,10 +6,10 @@ import unittest
 from collections.abc import Callable
 
 from floods import bomb
-from harness import wait_until
+from harness import SANITIZED, wait_until
 from wire import (ALICE, BOB, CAROL, CPU, ENDLESS_ROOM, KIB, MIB, STATUS, Client, Reply, ServerTest, Status, Type,
-                  by_id, cancel, compress, decode_inline, endless, feed, load, memfd, message, needs_root, params,
-                  query, region, run_frame, sample, span)
+                  by_id, cancel, compress, decode_inline, endless, feed, load, memfd, message, needs_root, own_memory,
+                  params, query, region, run_frame, sample, span)
 
 Ask = Callable[[Client, int], Reply]
 
@@ -143,6 +143,16 @@ class BackPressure(ServerTest):
         stalled.socket.sendall(data[100:])
         waiting.socket.sendall(data[100:])
         self.assertEqual([client.receive().status for client in (stalled, waiting)], [Status.OK] * 2)
+
+    @unittest.skipIf(SANITIZED, "AddressSanitizer holds on to what is freed")
+    def test_idle_connections_keep_no_input_buffer(self) -> None:
+        self.start()
+        before = own_memory(self.daemon)
+        for _ in range(200):
+            client = self.connect()
+            self.assertEqual(client.call(Type.LOAD, load(1, bytes(120 * KIB))).status, Status.OK)
+            self.assertEqual(client.call(Type.UNLOAD, by_id(1)).status, Status.OK)
+        self.assertLess(own_memory(self.daemon) - before, 200 * 40 * KIB)
 
     def test_unread_replies_are_bounded_over_all_of_a_users_connections(self) -> None:
         self.start("max-user-buffered-bytes=256K")

@@ -292,6 +292,12 @@ def holdings(daemon: Daemon) -> tuple[int, int]:
     return descriptors, (process / "maps").read_text().count("memfd:test-region")
 
 
+def own_memory(daemon: Daemon) -> int:
+    """Its resident bytes, less regions and files."""
+    status = Path("/proc", str(daemon.pid), "status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * KIB
+
+
 # The status of a daemon whose only client is the one that asks.
 IDLE = {"clients": 1, "users": 1} | dict.fromkeys((
     "regions", "region_bytes", "dictionaries", "dictionary_bytes", "streams", "window_bytes", "requests_in_flight",
