@@ -8,6 +8,13 @@ struct tagging {
     uint size_width; /* 0: each segment counts as 1 */
 };
 
+/* Several to a turn, since there may be as many as the turns that some devices allow. */
+#define SOURCES_AT_ONCE 8
+#define FOR_EACH_SOURCE(source, count)                                                                                 \
+    for (uint source = 0; source < (count);)                                                                           \
+        for (uint source##_step = 0; source##_step < SOURCES_AT_ONCE; source##_step++, source++)                       \
+            if (source < (count))
+
 INLINE uint segment_size(global const uchar *arena, uint sizes, struct tagging tagging, uint index)
 {
     return tagging.size_width ? convert_uint_sat(load_number(arena, sizes, index, tagging.size_width)) : 1;
@@ -27,7 +34,7 @@ KERNEL(openzl_count_tags, WIDE_LANES)
     struct tagging tagging = run.tagging;
     FOR_EACH_IN_TILE (tile, run, WIDE_LANES) {
         global uint *counts = WORDS(run.counts) + tile;
-        for (uint source = 0; source < tagging.source_count; source++)
+        FOR_EACH_SOURCE (source, tagging.source_count)
             counts[source * run.head.items] = 0;
         for (uint i = tile * tagging.tile; i < min((tile + 1) * tagging.tile, tagging.tag_count); i++) {
             uint tag = load_number(arena, run.tags, i, tagging.tag_width), slot = tag * run.head.items;
@@ -63,7 +70,7 @@ KERNEL(openzl_rank_tags, WIDE_LANES)
     FOR_EACH_IN_TILE (tile, run, WIDE_LANES) {
         global uint *cursors = WORDS(run.cursors) + tile;
         uint misplaced = 0; /* a source starts elsewhere unless those before it are used up */
-        for (uint source = 0; tile == 0 && source < tagging.source_count; source++)
+        FOR_EACH_SOURCE (source, tile == 0 ? tagging.source_count : 0)
             misplaced |= cursors[source * run.head.items] ^ WORDS(run.source_starts)[source];
         if (misplaced)
             FAIL(run);

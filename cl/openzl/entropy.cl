@@ -95,7 +95,7 @@ struct huffman_struct_run {
     uint fault, weights, input, positions_in;
     uint output, sorted, positions; /* where a leg leaves off in each bitstream */
     uint codec, symbols, size, count, ways;
-    uint skipped; /* symbols of each bitstream that earlier legs took */
+    uint skipped, leg; /* symbols of each bitstream that earlier legs took, and that this one takes */
 };
 
 INLINE struct bitstream huffman_struct_bitstream(global const uchar *arena, struct huffman_struct_run run, uint which)
@@ -136,7 +136,7 @@ KERNEL(openzl_huffman_struct, NARROW_LANES)
     }
     if (run.skipped > 0)
         bits_seek(&bits, WORDS(run.positions)[LANE]);
-    uint next = stream.first + run.skipped, end = min(next + OPENZL_WIDE_HUFFMAN_LEG, stream.end);
+    uint next = stream.first + run.skipped, end = min(next + run.leg, stream.end);
     for (; next < end && bits.at >= bits.first; next++)
         IN_ARENA(ushort, run.output)[next] = sorted[wide_code_take(&code, &bits)];
     WORDS(run.positions)[LANE] = bits.at;

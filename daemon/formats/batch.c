@@ -1,7 +1,6 @@
 #include "daemon/formats/batch.h"
 
 #include "cl/lz/records.h"
-#include "cl/tokens/tables.h"
 #include "daemon/engine/layout.h"
 #include "daemon/engine/schedule.h"
 #include "daemon/engine/shape.h"
@@ -11,7 +10,6 @@
 
 #define DEFAULT_WALK_LIMIT (2 * MIB)
 #define SHORT_WALK (128 * KIB)
-#define SHORT_TOKEN_ROUND (64 * KIB)
 #define FIRST_SLICES 1024
 #define PREFETCH_DISTANCE UINT64_C(4)
 #define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
@@ -57,7 +55,6 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
                    .blocks = (uint64_t)LZ_MOST_SPANS / 9 * 8 },
         .execution = settings->execution,
         .walk_limit = settings->walk_limit ? settings->walk_limit : DEFAULT_WALK_LIMIT,
-        .token_round = TOKEN_LONGEST_ROUND,
     };
     batch->slices.count = 0;
     batch->timed = false;
@@ -81,7 +78,7 @@ void batch_keep_loops_short(struct batch *batch)
     if (batch->budget.execution == EXECUTION_WALK)
         batch->budget.execution = EXECUTION_AUTO;
     batch->budget.walk_limit = min_u64(batch->budget.walk_limit, SHORT_WALK);
-    batch->budget.token_round = SHORT_TOKEN_ROUND;
+    batch->budget.short_loops = true;
 }
 
 void batch_prefetch(const struct job *jobs, uint32_t count)

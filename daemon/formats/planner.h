@@ -64,7 +64,7 @@ struct budget {
     uint64_t largest_memory; /* what the batch may use for the sake of work that cannot be cut */
     enum execution_path execution;
     uint64_t walk_limit;
-    uint32_t token_round; /* the bytes of an LZ4 or Snappy block that one dispatch parses */
+    bool short_loops; /* the device ends a lane's loops after 65,535 turns in all */
 };
 
 /* A frame that is under way may go an eighth past the limit, so that small ones are not cut. */

@@ -118,7 +118,7 @@ static struct token_block block_of(const struct token_walk *walk, const struct t
     return (struct token_block){
         .size = (uint32_t)rest.size,
         .bound = (uint32_t)rest.bound,
-        .round_size = walk->budget->token_round,
+        .round_size = token_round_size(walk->budget),
         .flags = (header->stored ? TOKEN_STORED : 0) | (rest.ends ? 0 : TOKEN_GOES_ON),
         .if_full = (uint8_t)rest.if_full,
         .if_cut = header->kind == TOKEN_RAW_BLOCK ? THAW_E_TRUNCATED : THAW_E_SEQUENCES,

@@ -2,6 +2,13 @@
 
 #include "lib/common/bytes.h"
 
+#define SHORT_ROUND (64 * KIB) /* a thousand turns for each of the smallest tiles */
+
+uint32_t token_round_size(const struct budget *budget)
+{
+    return budget->short_loops ? SHORT_ROUND : TOKEN_LONGEST_ROUND;
+}
+
 /* The times that a count fills the unit and still goes on. */
 static uint32_t times_past(uint32_t count, uint32_t unit)
 {

@@ -4,7 +4,10 @@
 
 #include "cl/tokens/tables.h"
 #include "daemon/engine/plan.h"
+#include "daemon/formats/planner.h"
 #include "lib/common/token_frames.h"
+
+uint32_t token_round_size(const struct budget *budget);
 
 /* Gives a block that has its size, bound, round size and flags the scratch that no input can exceed. Returns its
  * rounds. */

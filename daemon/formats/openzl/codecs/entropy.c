@@ -10,6 +10,7 @@
 #define LARGEST_PAYLOAD (128 * MIB) /* so that its bits can be counted in an int */
 
 #define WIDE_SYMBOLS 65536
+#define SHORT_WIDE_HUFFMAN_LEG 4096 /* a symbol takes up to nine turns */
 #define FOUR_BITSTREAMS 1
 
 /* The header is a mode byte, and the count in all its other bytes. */
@@ -58,10 +59,11 @@ void plan_huffman_struct(struct node *node)
     struct value symbols = new_symbols(node, WIDE_SYMBOLS, count, 1);
     stream_index sorted = new_scratch(node, sizeof(uint16_t), weights->count);
     stream_index positions = new_scratch(node, sizeof(uint32_t), ways);
-    for (uint32_t skipped = 0; skipped < symbols.count; skipped += OPENZL_WIDE_HUFFMAN_LEG)
+    uint32_t leg = node->chunk->budget->short_loops ? SHORT_WIDE_HUFFMAN_LEG : OPENZL_WIDE_HUFFMAN_LEG;
+    for (uint32_t skipped = 0; skipped < symbols.count; skipped += leg)
         launch(node, KERNEL_OPENZL_HUFFMAN_STRUCT, 1, STREAMS(weights->bytes, payload->bytes, positions),
                STREAMS(symbols.bytes, sorted, positions),
-               PARAMETERS(weights->count, payload->size, symbols.count, ways, skipped));
+               PARAMETERS(weights->count, payload->size, symbols.count, ways, skipped, leg));
 }
 
 void plan_fse(struct node *node)

@@ -14,7 +14,7 @@ void plan_lz4(struct node *node)
     node->out[0] = new_value(node, THAW_OUTPUT_SERIAL, 1, size);
     struct token_block block = { .size = input->size,
                                  .bound = (uint32_t)size,
-                                 .round_size = node->chunk->budget->token_round,
+                                 .round_size = token_round_size(node->chunk->budget),
                                  .flags = TOKEN_EXACT,
                                  .if_full = THAW_E_CODEC_DATA,
                                  .if_cut = THAW_E_CODEC_DATA };

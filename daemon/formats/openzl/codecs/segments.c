@@ -7,6 +7,7 @@
 
 #define MOST_SOURCES 65535
 #define LEAST_TAG_TILE 64
+#define SHORT_TAG_TILE 8192
 #define COUNTS_PER_TAG 4 /* at most, which trades the table of counts against the length of a lane's work */
 
 /* An input that only its own kernels have touched is written in its place, so that the join launches nothing. */
@@ -104,11 +105,16 @@ static stream_index list_source_starts(const struct node *node, const struct val
     return table;
 }
 
+static uint32_t tag_tile_for(const struct node *node, uint32_t sources)
+{
+    uint64_t tile = round_up(max_u64(sources / COUNTS_PER_TAG, LEAST_TAG_TILE), OPENZL_PLACES_AT_ONCE);
+    return (uint32_t)(node->chunk->budget->short_loops ? min_u64(tile, SHORT_TAG_TILE) : tile);
+}
+
 struct value place_segments(const struct node *node, const struct value *tags, const struct value *sizes,
                             const struct value *sources, uint32_t count)
 {
-    uint32_t tile = (uint32_t)round_up(max_u64(count / COUNTS_PER_TAG, LEAST_TAG_TILE), OPENZL_PLACES_AT_ONCE),
-             tiles = (uint32_t)divide_up(tags->count, tile);
+    uint32_t tile = tag_tile_for(node, count), tiles = (uint32_t)divide_up(tags->count, tile);
     uint64_t total;
     stream_index source_starts = list_source_starts(node, sources, count, &total),
                  weights = sizes ? sizes->bytes : tags->bytes;
