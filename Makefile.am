@@ -92,6 +92,7 @@ kernel_programs = \
 kernels = $(kernel_programs) \
 	cl/common/binding.h \
 	cl/common/copy.cl \
+	cl/common/copy.h \
 	cl/common/crc.h \
 	cl/common/group_scan.h \
 	cl/common/kernel.h \

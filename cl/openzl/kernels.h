@@ -2,6 +2,7 @@
 #ifndef THAW_CL_OPENZL_KERNELS_H
 #define THAW_CL_OPENZL_KERNELS_H
 
+#include "cl/common/binding.h"
 #include "cl/openzl/tables.h"
 
 #define OPENZL_KERNELS(X)                                                                                              \
@@ -20,6 +21,7 @@
     X(OPENZL_PACK, openzl_pack, WIDE_LANES, OPENZL_TILE)                                                               \
     X(OPENZL_PARTITION, openzl_partition, WIDE_LANES, OPENZL_TILE)                                                     \
     X(OPENZL_BIT_SPLIT, openzl_bit_split, WIDE_LANES, OPENZL_TILE)                                                     \
+    X(OPENZL_COPY, openzl_copy, WIDE_LANES, COPY_TILE)                                                                 \
     X(OPENZL_CONSTANT, openzl_constant, WIDE_LANES, OPENZL_TILE)                                                       \
     X(OPENZL_TOKENIZE, openzl_tokenize, WIDE_LANES, OPENZL_TILE)                                                       \
     X(OPENZL_TRANSPOSE, openzl_transpose, WIDE_LANES, OPENZL_TILE)                                                     \

@@ -1,5 +1,21 @@
 /* Streams of records of any width. An item is a unit of the output: 1, 2, 4 or 8 bytes, which divide a record. */
+#include "cl/common/copy.h"
 #include "cl/openzl/node.h"
+
+struct copy_run {
+    struct run_head head; /* an item is a byte */
+    uint fault, from;
+    uint to;
+    uint codec;
+};
+
+/* Puts a stream in its place among others. */
+KERNEL(openzl_copy, WIDE_LANES)
+{
+    struct copy_run run = THIS_RUN(struct copy_run);
+    if (!HAS_FAILED(run))
+        copy_tile(arena, run.from, run.to, run.head.items, GROUP_IN(run));
+}
 
 struct constant_run {
     struct run_head head;

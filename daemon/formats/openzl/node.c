@@ -164,6 +164,6 @@ void add_aliasing_run(const struct node *node)
 void copy_into(const struct node *node, stream_index from, uint32_t size, stream_index whole, uint32_t offset)
 {
     if (size > 0)
-        plan_add_run(node->chunk->plan, run_of(node, KERNEL_COPY_STREAM, size), STREAMS(from),
-                     STREAMS(part_of(node, whole, offset, size)));
+        launch(node, KERNEL_OPENZL_COPY, size, STREAMS(from), STREAMS(part_of(node, whole, offset, size)),
+               NO_PARAMETERS);
 }
