@@ -636,6 +636,7 @@ longest_dispatch_SOURCES = \
 	tests/bench/longest_dispatch/main.c
 check_PROGRAMS += tests/kernel/print_options
 check_PROGRAMS += tests/kernel/simulated
+tests_kernel_simulated_SOURCES = tests/kernel/simulated.c tests/kernel/simulator.c tests/kernel/simulator.h
 
 # Preloaded into thawd, to fail its calls. It comes before a sanitizer's runtime, and so is built without CFLAGS.
 faults_sources = \

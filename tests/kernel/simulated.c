@@ -1,82 +1,36 @@
-/* simulated [FILE]...: work small enough for a simulator to watch. Each format's smallest frames, whole and damaged, go
- * down both paths, and one is cut into feeds. With files, it takes those instead, whole and damaged.
- * THAW_TEST_MUTATIONS is the number of damaged copies of each, and THAW_TEST_FORMAT one format.
+/* simulated FOLDER: work small enough for Oclgrind to watch. Each format's smallest frames are decoded whole and in
+ * feeds; OpenZL's are those that small_openzl_frames.py has put in the folder. Intact inputs have to launch every
+ * kernel, and so have damaged ones.
  *
- * It drives one pipeline, since Oclgrind can follow uninitialised bytes only on the thread that made the context. */
-#include "daemon/device/pipeline.h"
-#include "lib/common/clock.h"
+ * THAW_TEST_MUTATIONS is the number of damaged copies of each, THAW_TEST_SEED picks others, and THAW_TEST_FORMAT keeps
+ * to one format. */
+#include "tests/kernel/simulator.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/mutants.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 
-#define FILE_ROOM (64 * KIB)
+#define FILE_ROOM (16 * KIB)
+#define SPARE_ROOM 300 /* for a damaged frame to grow into */
 #define FEED_ROOM (256 * KIB)
-#define READ_AHEAD 256
+#define FEED_BYTES 300
+#define FED_ORIGINAL 27
 
-static const unsigned originals[] = { 1, 4, 5, 6, 10, 13, 21 };
-static char **paths;
-static const struct plan *not_uploaded_yet;
+static const unsigned originals[] = { 1, 4, 5, 6, 21, 33 };
+static const char *folder;
 
 struct simulation {
     struct rig *rig; /* for its device and its jobs */
     struct pipeline pipeline;
     enum execution_path path;
-    uint32_t copies; /* of each input: the intact one, then the damaged ones */
+    uint32_t mutants; /* of each input; with none, the input itself is decoded */
+    uint64_t seed;
     bool is_done[RIG_JOBS];
 };
 
-/* The bytes, or zeros, go in through a kernel. */
-static cl_int upload(cl_command_queue queue, cl_mem buffer, size_t offset, size_t size, const void *bytes)
-{
-    static const char *source = "kernel void upload(global uchar *to, global const uchar *from, uint at)"
-                                "{ to[at + get_global_id(0)] = from ? from[get_global_id(0)] : 0; }";
-    static cl_kernel kernel;
-    const cl_uint at = (cl_uint)offset;
-    cl_context context = NULL;
-    clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
-    if (!kernel) {
-        cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
-        clBuildProgram(program, 0, NULL, NULL, NULL, NULL);
-        kernel = clCreateKernel(program, "upload", NULL);
-    }
-    cl_mem from = bytes ? clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size, (void *)bytes, NULL) : NULL;
-    clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffer);
-    clSetKernelArg(kernel, 1, sizeof(cl_mem), &from);
-    clSetKernelArg(kernel, 2, sizeof at, &at);
-    return clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &size, NULL, 0, NULL, NULL);
-}
-
-/* Bit readers load past the end of their input on purpose. What lies there is as a rule another client's input, so
- * after the last input it counts as initialised too. */
-static void define_what_follows_input(cl_command_queue queue, cl_mem arena, const struct plan *plan)
-{
-    for (const struct stream *stream = plan->streams.at; stream < plan->streams.at + plan->streams.count; stream++)
-        if (stream->kind == STREAM_STORED && stream->sources && stream->first_wave != NEVER)
-            upload(queue, arena, stream->offset.bytes + shape_bytes(stream->shape), READ_AHEAD, NULL);
-}
-
-/* Oclgrind forgets which of a buffer's bytes are initialised whenever the host writes to a part of it, and takes a new
- * buffer for an old one with the same number. So these two hide the loader's: a kernel uploads, and no buffer goes. */
-cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write, size_t offset,
-                            size_t size, const void *ptr, cl_uint num_events_in_wait_list,
-                            const cl_event *event_wait_list, cl_event *event)
-{
-    assert_false(blocking_write || num_events_in_wait_list || event_wait_list || event);
-    if (not_uploaded_yet)
-        define_what_follows_input(command_queue, buffer, not_uploaded_yet);
-    not_uploaded_yet = NULL;
-    return upload(command_queue, buffer, offset, size, ptr);
-}
-
-cl_int clReleaseMemObject(cl_mem memobj)
-{
-    (void)memobj;
-    return CL_SUCCESS;
-}
-
-/* Each batch gets a new arena, in which nothing has been written. */
 static bool run_batch(struct simulation *simulation)
 {
     struct pipeline *pipeline = &simulation->pipeline;
@@ -86,9 +40,7 @@ static bool run_batch(struct simulation *simulation)
         i++;
     if (pipeline->batch->slices.count == 0)
         return false;
-    not_uploaded_yet = &pipeline->batch->plan;
-    pipeline_run(pipeline);
-    ledger_trim(&rig->device->ledger, NO_DEADLINE);
+    simulator_run_batch();
     for (uint32_t i = 0, landed = 0; i < pipeline->batch->slices.count; i++) {
         const struct slice *slice = &pipeline->batch->slices.at[i];
         if (slice->carry)
@@ -114,27 +66,45 @@ static struct job *add_job(struct simulation *simulation, struct sample input, s
     return &rig->jobs[rig->job_count++];
 }
 
-static void add_with_mutants(struct simulation *simulation, struct sample frame, struct job like)
+static struct sample copy_of(const uint8_t *bytes, size_t size)
 {
-    for (uint32_t i = 0; i < simulation->copies; i++) {
-        struct sample copy = { 0 };
-        sample_append(&copy, frame.data, frame.size);
-        if (i > 0)
-            mutate(&copy, number_from("THAW_TEST_SEED", 0) + simulation->rig->job_count);
-        add_job(simulation, copy, like)->flags = i > 0 ? THAW_NO_CHECK : 0;
+    struct sample copy = { 0 };
+    sample_append(&copy, bytes, size);
+    return copy;
+}
+
+/* Every other mutant skips its checksums, so that it can be delivered. */
+static void add_frame(struct simulation *simulation, struct sample frame, struct job like)
+{
+    if (simulation->mutants == 0)
+        add_job(simulation, copy_of(frame.data, frame.size), like);
+    for (uint32_t i = 0; i < simulation->mutants; i++) {
+        struct sample copy = copy_of(frame.data, frame.size);
+        mutate(&copy, simulation->seed++);
+        add_job(simulation, copy, like)->flags = i % 2 ? THAW_NO_CHECK : 0;
     }
 }
 
-static void run_jobs(struct simulation *simulation, const char *what)
+/* Gives the number that were refused. */
+static uint32_t run_jobs(struct simulation *simulation, const char *what)
 {
+    uint32_t refused = 0;
     while (run_batch(simulation))
         continue;
     for (uint32_t i = 0; i < simulation->rig->job_count; i++) {
         enum thaw_status status = simulation->rig->jobs[i].status;
-        if (status != THAW_OK && (i % simulation->copies == 0 || (status != THAW_E_NO_ROOM && status < THAW_E_CORRUPT)))
+        bool blames_input = status == THAW_E_NO_ROOM || status >= THAW_E_CORRUPT;
+        if (status != THAW_OK && !(simulation->mutants > 0 && blames_input))
             fail_msg("%s: input %u got status %d", what, i, status);
+        refused += status != THAW_OK;
     }
-    print_message("%s: %u inputs\n", what, simulation->rig->job_count);
+    return refused;
+}
+
+static void run_and_report(struct simulation *simulation, const char *what)
+{
+    uint32_t refused = run_jobs(simulation, what);
+    print_message("%s: %u inputs, %u refused\n", what, simulation->rig->job_count, refused);
 }
 
 static void drop_jobs(struct rig *rig)
@@ -149,25 +119,33 @@ static void drop_jobs(struct rig *rig)
     }
 }
 
-static void run_subject(struct simulation *simulation, const struct subject *subject)
+/* The result lasts until the next call. */
+static struct sample reference_of(const struct subject *subject, struct sample frame, const struct sample *dictionary)
 {
     static uint8_t bytes[MUTANT_ROOM];
+    struct sample plain = { bytes, sizeof bytes };
+    assert_true(subject->reference(subject->format, frame, dictionary, &plain));
+    return plain;
+}
+
+static void run_frames(struct simulation *simulation, const struct subject *subject)
+{
     struct sample words = sample_dictionary(KIB, 1);
     struct memory dictionary = { .base = words.data, .size = words.size };
     struct rig *rig = simulation->rig;
     for (size_t i = 0; i < COUNT_OF(originals); i++) {
-        bool has_dictionary = subject->takes_dictionaries && originals[i] % 5 == 0;
-        struct sample frame = subject->original(subject, originals[i], has_dictionary ? &words : NULL);
-        add_with_mutants(simulation, frame,
-                         (struct job){ .room = MUTANT_ROOM,
-                                       .format = (uint8_t)subject->format,
-                                       .dictionary = has_dictionary ? &dictionary : NULL });
+        const struct sample *used = subject->takes_dictionaries && originals[i] % 5 == 0 ? &words : NULL;
+        struct sample frame = subject->original(subject, originals[i], used);
+        add_frame(simulation, frame,
+                  (struct job){ .room = reference_of(subject, frame, used).size + SPARE_ROOM,
+                                .format = (uint8_t)subject->format,
+                                .dictionary = used ? &dictionary : NULL });
         free(frame.data);
     }
-    run_jobs(simulation, subject->name);
-    for (const struct job *job = rig->jobs; job < rig->jobs + rig->job_count; job += simulation->copies) {
-        struct sample input = { (uint8_t *)job->input, job->input_size }, plain = { bytes, sizeof bytes };
-        assert_true(subject->reference(subject->format, input, job->dictionary ? &words : NULL, &plain));
+    run_and_report(simulation, subject->name);
+    for (const struct job *job = rig->jobs; job < rig->jobs + rig->job_count && simulation->mutants == 0; job++) {
+        struct sample input = { (uint8_t *)job->input, job->input_size };
+        struct sample plain = reference_of(subject, input, job->dictionary ? &words : NULL);
         assert_int_equal(job->size, plain.size);
         assert_same_bytes(job->output, plain.data, plain.size, 0);
     }
@@ -176,82 +154,131 @@ static void run_subject(struct simulation *simulation, const struct subject *sub
     free(words.data);
 }
 
-/* So that a history is kept and read. */
-static void run_feeds(struct simulation *simulation)
+/* So that a history is kept and read. Gives what was decoded. */
+static struct sample decode_feeds(struct simulation *simulation, const struct subject *subject, struct sample frame)
 {
-    struct sample plain = sample_make(SAMPLE_TEXT, 1500, 1), decoded = { 0 };
-    struct sample frame = sample_compress(plain, (struct sample_format){ .flush_every = 500 });
+    struct sample decoded = { 0 };
     struct feed_context feeds = { 0 };
-    for (size_t read = 0; read < frame.size;) {
-        struct sample piece = { 0 };
-        sample_append(&piece, frame.data + read, min_u64(frame.size - read, 300));
+    bool goes_on = true;
+    for (size_t read = 0; goes_on;) {
+        struct sample piece = copy_of(frame.data + read, min_u64(frame.size - read, FEED_BYTES));
         struct job *job = add_job(simulation, piece,
                                   (struct job){ .room = FEED_ROOM,
+                                                .format = (uint8_t)subject->format,
                                                 .feeds = &feeds,
                                                 .state = feeds.state,
                                                 .more_input = read + piece.size < frame.size });
-        run_jobs(simulation, "a feed");
+        goes_on = run_jobs(simulation, subject->name) == 0 && job->more_input;
         sample_append(&decoded, job->output, job->size);
         read += job->consumed;
         feeds.state = job->state;
-        job->state = job->more_input ? NULL : job->state;
+        job->state = goes_on ? NULL : job->state;
         drop_jobs(simulation->rig);
     }
-    assert_int_equal(decoded.size, plain.size);
-    assert_same_bytes(decoded.data, plain.data, plain.size, 0);
-    free(decoded.data);
-    free(frame.data);
-    free(plain.data);
+    return decoded;
 }
 
-static void run_files(struct simulation *simulation)
+static void run_feeds(struct simulation *simulation, const struct subject *subject)
+{
+    struct sample frame = subject->original(subject, FED_ORIGINAL, NULL), plain = reference_of(subject, frame, NULL);
+    if (simulation->mutants > 0)
+        frame.data[frame.size - 1 - sample_random(&simulation->seed) % (frame.size / 4)] ^= 0x55;
+    struct sample decoded = decode_feeds(simulation, subject, frame);
+    if (simulation->mutants == 0) {
+        assert_int_equal(decoded.size, plain.size);
+        assert_same_bytes(decoded.data, plain.data, plain.size, 0);
+    }
+    free(decoded.data);
+    free(frame.data);
+}
+
+static void run_files(struct simulation *simulation, const char *ending, uint32_t flags, bool one_by_one)
 {
     static uint8_t bytes[FILE_ROOM];
-    for (char **path = paths; *path; path++) {
-        FILE *file = fopen(*path, "rbe");
+    char pattern[PATH_MAX];
+    glob_t paths;
+    snprintf(pattern, sizeof pattern, "%s/*.%s", folder, ending);
+    assert_int_equal(glob(pattern, 0, NULL, &paths), 0);
+    for (uint32_t i = 0; i < paths.gl_pathc; i++) {
+        FILE *file = fopen(paths.gl_pathv[i], "rbe");
         assert_non_null(file);
-        add_with_mutants(simulation, (struct sample){ bytes, fread(bytes, 1, sizeof bytes, file) },
-                         (struct job){ .room = FILE_ROOM });
+        add_job(simulation, copy_of(bytes, fread(bytes, 1, sizeof bytes, file)),
+                (struct job){ .room = FILE_ROOM, .flags = flags });
         fclose(file);
+        if (one_by_one)
+            run_jobs(simulation, paths.gl_pathv[i]);
     }
-    run_jobs(simulation, "files");
+    globfree(&paths);
+    run_and_report(simulation, "openzl");
     drop_jobs(simulation->rig);
 }
 
-static void simulate(struct rig *rig, enum execution_path path, enum literal_store store)
+/* Checksums vouch for what the intact frames decode to. Damage seldom comes before a given kernel, so those frames also
+ * go through with a fault from the start. */
+static void run_openzl(struct simulation *simulation)
+{
+    simulator_plant_faults(simulation->mutants > 0);
+    run_files(simulation, "intact", 0, simulation->mutants > 0);
+    simulator_plant_faults(false);
+    if (simulation->mutants > 0)
+        run_files(simulation, "damaged", THAW_NO_CHECK, false);
+}
+
+static void choose_kernels(struct simulation *simulation, enum execution_path path, enum literal_store store)
+{
+    simulation->path = path;
+    assert_true(executor_set_literal_store(simulation->pipeline.executor, store));
+}
+
+/* One format for each kind of record is chased too. */
+static void run_subject(struct simulation *simulation, const struct subject *subject)
+{
+    if (subject->format == THAW_FORMAT_ZSTD || subject->format == THAW_FORMAT_LZ4) {
+        choose_kernels(simulation, EXECUTION_CHASE, LITERAL_STORE_CACHED);
+        run_frames(simulation, subject);
+    }
+    choose_kernels(simulation, EXECUTION_WALK, LITERAL_STORE_PACKED);
+    run_frames(simulation, subject);
+    run_feeds(simulation, subject);
+}
+
+static bool is_wanted(const char *format)
 {
     const char *only = getenv("THAW_TEST_FORMAT");
-    struct simulation simulation = { .rig = rig,
-                                     .path = path,
-                                     .copies = 1 + (uint32_t)number_from("THAW_TEST_MUTATIONS", 3) };
-    rig->device->literal_store = store;
+    return !only || strcmp(only, format) == 0;
+}
+
+static void simulate(struct rig *rig, uint32_t mutants)
+{
+    struct simulation simulation = {
+        .rig = rig, .path = EXECUTION_WALK, .mutants = mutants, .seed = number_from("THAW_TEST_SEED", 0) << 32
+    };
     assert_true(pipeline_init(&simulation.pipeline, rig->device));
-    for (const struct subject *subject = subjects; subject->name && !*paths; subject++)
-        if (!only || strcmp(only, subject->name) == 0)
+    simulator_attach(&simulation.pipeline);
+    if (is_wanted("openzl"))
+        run_openzl(&simulation);
+    for (const struct subject *subject = subjects; subject->name; subject++)
+        if (is_wanted(subject->name))
             run_subject(&simulation, subject);
-    if (*paths)
-        run_files(&simulation);
-    else if (!only || strcmp(only, "zstd") == 0)
-        run_feeds(&simulation);
+    unsigned idle = getenv("THAW_TEST_FORMAT") ? 0 : simulator_idle_kernels();
+    simulator_detach();
     pipeline_destroy(&simulation.pipeline);
+    assert_int_equal(idle, 0);
 }
 
-static void walked(void **state)
+static void intact(void **state)
 {
-    simulate(*state, EXECUTION_WALK, LITERAL_STORE_PACKED);
+    simulate(*state, 0);
 }
 
-static void chased(void **state)
+static void damaged(void **state)
 {
-    if (*paths) /* the other inputs have taken those kernels through their paces */
-        skip();
-    simulate(*state, EXECUTION_CHASE, LITERAL_STORE_CACHED);
+    simulate(*state, (uint32_t)number_from("THAW_TEST_MUTATIONS", 2));
 }
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(walked), cmocka_unit_test(chased) };
-    (void)argc;
-    paths = argv + 1;
+    const struct CMUnitTest tests[] = { cmocka_unit_test(intact), cmocka_unit_test(damaged) };
+    folder = argc > 1 ? argv[1] : ".";
     return cmocka_run_group_tests(tests, rig_open, rig_close);
 }

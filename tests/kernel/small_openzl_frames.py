@@ -1,26 +1,46 @@
-"""small_openzl_frames.py FOLDER: writes a few small frames that between them have every codec of the random graphs."""
+"""small_openzl_frames.py FOLDER: writes a few small frames that between them have every codec of the random graphs, as
+N.intact, and damaged copies of them, as N-M.damaged. It reads the same variables as simulated.c."""
 
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
-from openzl_frames import Frame
+from openzl_frames import Frame, damage
 from openzl_graphs import random_case
 
-LARGEST_FRAME, LARGEST_CONTENT = 3000, 8000
+CANDIDATES = 1200
+LARGEST_FRAME, SMALLEST_CONTENT, LARGEST_CONTENT = 3000, 64, 4000
+
+
+def codecs_of(frame: Frame) -> list[int]:
+    return [codec for chunk in frame.chunks for codec in chunk.codecs]
+
+
+def covering_frames(seed: int) -> Iterator[Frame]:
+    """Each has the most new codecs for its number of nodes, which is what takes a simulator's time."""
+    cases = (random_case(seed * CANDIDATES + n, checksums=True) for n in range(CANDIDATES))
+    frames = [Frame(case.frame) for case in cases
+              if len(case.frame) <= LARGEST_FRAME and SMALLEST_CONTENT <= len(case.plain) <= LARGEST_CONTENT]
+    missing = {codec for frame in frames for codec in codecs_of(frame)}
+    print(f"OpenZL: {len(missing)} codecs")
+    yield next(frame for frame in frames if not codecs_of(frame))  # which is only copied
+    while missing:
+        best = max(frames, key=lambda frame: len(missing.intersection(codecs_of(frame))) / (2 + len(codecs_of(frame))))
+        missing.difference_update(codecs_of(best))
+        yield best
 
 
 def main(folder: Path) -> None:
-    cases = [case for case in map(random_case, range(1200))
-             if len(case.frame) <= LARGEST_FRAME and len(case.plain) <= LARGEST_CONTENT]
-    seen: set[int] = set()
-    for case in sorted(cases, key=lambda case: len(case.plain) < 64 or len(case.plain) / LARGEST_CONTENT):
-        codecs = {codec for chunk in Frame(case.frame).chunks for codec in chunk.codecs}
-        if codecs - seen:
-            seen |= codecs
-            (folder / f"{len(seen)}.zl").write_bytes(case.frame)
-    print(f"OpenZL: {len(seen)} codecs")
+    seed = int(os.environ.get("THAW_TEST_SEED", "0"))
+    random = Random(seed)
+    for number, frame in enumerate(covering_frames(seed)):
+        (folder / f"{number}.intact").write_bytes(frame.data)
+        for copy in range(int(os.environ.get("THAW_TEST_MUTATIONS", "2"))):
+            (folder / f"{number}-{copy}.damaged").write_bytes(damage(random, frame))
 
 
 if __name__ == "__main__":

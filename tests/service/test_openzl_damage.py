@@ -13,7 +13,7 @@ from random import Random
 from openzl_support import CANARY, FIRST_SEED, Decoded, OpenZLTest, describe_difference, describe_status
 
 # isort: split
-from openzl_frames import Frame, flatten, reference_columns
+from openzl_frames import Frame, damage, flatten, reference_columns
 from openzl_graphs import Case, random_case
 from wire import Status
 
@@ -49,20 +49,6 @@ def reference_outputs(frames: list[bytes]) -> list[bytes | None]:
             except BrokenProcessPool:
                 outputs.append(None)
     return outputs
-
-
-def damage(random: Random, frame: Frame) -> bytes:
-    """Each stream and codec header is as likely a target as any other, however short, and their ends more so."""
-    chunk, data = random.choice(frame.chunks), bytearray(frame.data)
-    targets = random.choice([chunk.stored, chunk.stored, chunk.stored, chunk.codec_headers, [chunk.graph]])
-    target = random.choice([target for target in targets if target] or [chunk.graph])
-    at = random.choice([target[0], target[-1], *random.choices(target, k=3)])
-    length = min(random.choice([2, 8, len(target)]), target.stop - at)
-    change = random.choice([bytes([data[at] ^ 1 << random.randrange(8)])] * 3 +
-                           [bytes([(data[at] + random.choice([-1, 1])) % 256]), random.randbytes(1),
-                            random.randbytes(length), bytes(length), b"\xff" * length])
-    data[at:at + len(change)] = change
-    return bytes(data) if data != frame.data else damage(random, frame)
 
 
 def is_about_the_input(status: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 import openzl.ext as zl
@@ -157,6 +158,20 @@ class Frame:
             reader.at += size
         reader.at += 4 * (self.flags & (CONTENT_CHECKSUMS | COMPRESSED_CHECKSUMS)).bit_count()
         return Chunk(codecs, ranges[0], ranges[1:1 + nodes], ranges[1 + nodes:])
+
+
+def damage(random: Random, frame: Frame) -> bytes:
+    """Each stream and codec header is as likely a target as any other, however short, and their ends more so."""
+    chunk, data = random.choice(frame.chunks), bytearray(frame.data)
+    targets = random.choice([chunk.stored, chunk.stored, chunk.stored, chunk.codec_headers, [chunk.graph]])
+    target = random.choice([target for target in targets if target] or [chunk.graph])
+    at = random.choice([target[0], target[-1], *random.choices(target, k=3)])
+    length = min(random.choice([2, 8, len(target)]), target.stop - at)
+    change = random.choice([bytes([data[at] ^ 1 << random.randrange(8)])] * 3 +
+                           [bytes([(data[at] + random.choice([-1, 1])) % 256]), random.randbytes(1),
+                            random.randbytes(length), bytes(length), b"\xff" * length])
+    data[at:at + len(change)] = change
+    return bytes(data) if data != frame.data else damage(random, frame)
 
 
 def has_right_check(frame: bytes) -> bool:
