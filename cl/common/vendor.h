@@ -65,13 +65,14 @@ INLINE uint reverse_bits(uint value)
 #endif
 }
 
-/* For a word that others may be changing atomically. In PTX, a volatile load is an atomic one. */
+/* For a word that others may be changing atomically. OpenCL 1.2 has no atomic load. A volatile one serves on devices,
+ * but a race detector has to be told what is meant. */
 INLINE uint load_atomically(volatile global uint *word)
 {
-#if NVIDIA_PTX
-    return *word;
-#else
+#ifdef DETECTING_RACES
     return atomic_or(word, 0);
+#else
+    return *word;
 #endif
 }
 

@@ -46,6 +46,7 @@
     X(OPENZL_MARK_SEQUENCES, openzl_mark_sequences, WIDE_LANES, OPENZL_TILE)                                           \
     X(OPENZL_SPANS, openzl_spans, NARROW_LANES, NARROW_LANES)                                                          \
     X(OPENZL_RECORDS, openzl_records, WIDE_LANES, OPENZL_TILE)                                                         \
+    X(OPENZL_START_PARSING, openzl_start_parsing, NARROW_LANES, 1)                                                     \
     X(OPENZL_END_PARSING, openzl_end_parsing, NARROW_LANES, 1)                                                         \
     X(OPENZL_START_LZ, openzl_start_lz, NARROW_LANES, 1)                                                               \
     X(OPENZL_END_LZ, openzl_end_lz, NARROW_LANES, 1)                                                                   \

@@ -213,21 +213,26 @@ static void run_files(struct simulation *simulation, const char *ending, uint32_
     drop_jobs(simulation->rig);
 }
 
-/* Checksums vouch for what the intact frames decode to. Damage seldom comes before a given kernel, so those frames also
- * go through with a fault from the start. */
-static void run_openzl(struct simulation *simulation)
-{
-    simulator_plant_faults(simulation->mutants > 0);
-    run_files(simulation, "intact", 0, simulation->mutants > 0);
-    simulator_plant_faults(false);
-    if (simulation->mutants > 0)
-        run_files(simulation, "damaged", THAW_NO_CHECK, false);
-}
-
 static void choose_kernels(struct simulation *simulation, enum execution_path path, enum literal_store store)
 {
     simulation->path = path;
     assert_true(executor_set_literal_store(simulation->pipeline.executor, store));
+}
+
+/* Checksums vouch for what the intact frames decode to. Damage seldom comes before a given kernel, so those frames also
+ * go through with a fault from the start. */
+static void run_openzl(struct simulation *simulation)
+{
+    choose_kernels(simulation, EXECUTION_WALK, LITERAL_STORE_PACKED);
+    if (simulation->mutants == 0) {
+        run_files(simulation, "intact", 0, false);
+        return;
+    }
+    run_files(simulation, "damaged", THAW_NO_CHECK, false);
+    choose_kernels(simulation, EXECUTION_CHASE, LITERAL_STORE_PACKED);
+    simulator_plant_faults(true);
+    run_files(simulation, "intact", 0, true);
+    simulator_plant_faults(false);
 }
 
 /* One format for each kind of record is chased too. */
@@ -250,9 +255,7 @@ static bool is_wanted(const char *format)
 
 static void simulate(struct rig *rig, uint32_t mutants)
 {
-    struct simulation simulation = {
-        .rig = rig, .path = EXECUTION_WALK, .mutants = mutants, .seed = number_from("THAW_TEST_SEED", 0) << 32
-    };
+    struct simulation simulation = { .rig = rig, .mutants = mutants, .seed = number_from("THAW_TEST_SEED", 0) << 32 };
     assert_true(pipeline_init(&simulation.pipeline, rig->device));
     simulator_attach(&simulation.pipeline);
     if (is_wanted("openzl"))

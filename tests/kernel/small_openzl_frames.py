@@ -9,15 +9,24 @@ from random import Random
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
-from openzl_frames import Frame, damage
+from openzl_frames import SERIAL, Frame, damage, varint
 from openzl_graphs import random_case
+from openzl_writer import Node, frame_of
 
+LZ4 = 62
 CANDIDATES = 1200
 LARGEST_FRAME, SMALLEST_CONTENT, LARGEST_CONTENT = 3000, 64, 4000
 
 
 def codecs_of(frame: Frame) -> list[int]:
     return [codec for chunk in frame.chunks for codec in chunk.codecs]
+
+
+def lz4_of_lz4() -> Frame:
+    """The parser that all formats share, on a block that another node writes. No random graph has that."""
+    block = b"\x44thaw\x04\x00\xc0" + b"twelve bytes"
+    outer = bytes([0xF0, len(block) - 15]) + block
+    return Frame(frame_of(Node(LZ4, varint(24), [Node(LZ4, varint(len(block)), [outer])]), SERIAL, 24))
 
 
 def covering_frames(seed: int) -> Iterator[Frame]:
@@ -37,7 +46,7 @@ def covering_frames(seed: int) -> Iterator[Frame]:
 def main(folder: Path) -> None:
     seed = int(os.environ.get("THAW_TEST_SEED", "0"))
     random = Random(seed)
-    for number, frame in enumerate(covering_frames(seed)):
+    for number, frame in enumerate([*covering_frames(seed), lz4_of_lz4()]):
         (folder / f"{number}.intact").write_bytes(frame.data)
         for copy in range(int(os.environ.get("THAW_TEST_MUTATIONS", "2"))):
             (folder / f"{number}-{copy}.damaged").write_bytes(damage(random, frame))

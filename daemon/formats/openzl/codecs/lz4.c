@@ -3,6 +3,16 @@
 #include "daemon/formats/openzl/execution.h"
 #include "daemon/formats/tokens/parsing.h"
 
+static stream_index block_for_parser(const struct node *node, const struct token_block *block)
+{
+    stream_index planned = new_table(node, block, sizeof *block);
+    if (node->in->stored)
+        return planned;
+    stream_index checked = new_scratch(node, sizeof *block, 1);
+    launch(node, KERNEL_OPENZL_START_PARSING, 1, STREAMS(planned, node->in->bytes), STREAMS(checked), NO_PARAMETERS);
+    return checked;
+}
+
 void plan_lz4(struct node *node)
 {
     const struct value *input = node->in;
@@ -20,7 +30,7 @@ void plan_lz4(struct node *node)
                                  .if_cut = THAW_E_CODEC_DATA };
     struct token_parsing parsing = { .format = THAW_FORMAT_LZ4_BLOCK, .block_count = 1, .input = input->bytes };
     parsing.rounds = token_set_quotas(parsing.format, &block);
-    parsing.blocks = new_table(node, &block, sizeof block);
+    parsing.blocks = block_for_parser(node, &block);
     parsing.results = new_scratch(node, sizeof(struct token_result), 1);
     parsing.spans = new_scratch(node, sizeof(struct lz_span), block.span_quota);
     parsing.records = new_scratch(node, LZ_SEQUENCE_BYTES, block.record_quota);
