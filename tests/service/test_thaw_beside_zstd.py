@@ -178,6 +178,7 @@ class BesideZstd(SideBySide):
         self.alike("ln -s ../a.zst tree/link.zst; $Z -drf tree")
         self.alike("mkdir out; $Z -dr tree a.zst --output-dir-flat out")
         self.alike("$Z -dr tree ./a.zst --output-dir-mirror out")
+        self.alike("umask 002; $Z -dr tree --output-dir-mirror out")
         self.alike("$Z -d $PWD/tree/sub/y.zst --output-dir-mirror=out/")
         self.alike("mkdir out; cd tree; $Z -d ../a.zst --output-dir-mirror ../out", 1)
         self.alike("printf 'b.zst\\ntree/x.zst' >list; $Z -dc --filelist list a.zst --filelist=list")

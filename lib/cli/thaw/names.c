@@ -65,7 +65,8 @@ static bool climbs(const char *path)
     return strncmp(path, "../", 3) == 0 || strstr(path, "/../");
 }
 
-/* Each takes the mode of the source's directory that it stands for. The source's path starts at `mirrored`. */
+/* Each takes the mode of the source's directory that it stands for, or else zstd's default. The source's path
+ * starts at `mirrored`. */
 static bool make_directories(const char *source, char path[PATH_MAX], size_t mirrored)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -73,7 +74,7 @@ static bool make_directories(const char *source, char path[PATH_MAX], size_t mir
         struct stat status;
         size_t end = slash - path;
         snprintf(original, sizeof original, "%.*s", end > mirrored ? (int)(end - mirrored) : 0, source);
-        mode_t mode = stat(original, &status) == 0 ? (status.st_mode & ALLPERMS) | S_IRWXU : ACCESSPERMS;
+        mode_t mode = stat(original, &status) == 0 ? (status.st_mode & ALLPERMS) | S_IRWXU : 0755;
         *slash = '\0';
         if (mkdir(path, mode) != 0 && errno != EEXIST)
             return complain("%s: cannot create %s: %s", source, path, strerror(errno));
