@@ -69,7 +69,7 @@ INLINE void bits_fill_for_good(struct backward_bits *bits)
 /* What lies above is dropped, since it may be past the stream. */
 INLINE void bits_seek(struct backward_bits *bits, int at)
 {
-    int bytes = at % (SECTOR_BYTES * 8) / 8 + 1;
+    int bytes = (at % (SECTOR_BYTES * 8) + 7) / 8;
     bits->at = at;
     bits->lowest = at / (SECTOR_BYTES * 8) + 1;
     bits_fetch(bits);

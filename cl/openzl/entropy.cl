@@ -29,7 +29,8 @@ INLINE struct bitstream huffman_bitstream(global const uchar *arena, struct entr
     uint start = 0, end = run.ways > 1 ? JUMP_TABLE_BYTES : 0, each = (run.count + run.ways - 1) / run.ways;
     for (uint i = 0; i <= which; i++) {
         start = end;
-        end = i < run.ways - 1 ? start + (uint)load_number(arena, run.input, i, sizeof(ushort)) : run.size;
+        bool is_listed = i < run.ways - 1 && run.size >= JUMP_TABLE_BYTES;
+        end = is_listed ? start + (uint)load_number(arena, run.input, i, sizeof(ushort)) : run.size;
     }
     bool valid = start < end && end <= run.size && which * each <= run.count;
     struct bitstream stream = { run.input + (valid ? start : 0), valid ? end - start : 0, which * each,

@@ -65,7 +65,8 @@ INLINE void jump_to_stream(global const uchar *arena, uint stream, uint *at, uin
     uint start = JUMP_TABLE_BYTES, end = JUMP_TABLE_BYTES;
     for (uint i = 0; i <= stream; i++) {
         start = end;
-        end = i < STREAMS_PER_BLOCK - 1 ? start + arena[*at + 2 * i] + (arena[*at + 2 * i + 1] << 8) : *size;
+        bool is_listed = i < STREAMS_PER_BLOCK - 1 && *size >= JUMP_TABLE_BYTES;
+        end = is_listed ? start + arena[*at + 2 * i] + (arena[*at + 2 * i + 1] << 8) : *size;
     }
     *size = start < end && end <= *size ? end - start : 0;
     *at += *size ? start : 0;

@@ -26,6 +26,7 @@ struct simulation {
     struct rig *rig; /* for its device and its jobs */
     struct pipeline pipeline;
     enum execution_path path;
+    bool is_alone;    /* each job gets a batch, so that nothing initialised follows its input */
     uint32_t mutants; /* of each input; with none, the input itself is decoded */
     uint64_t seed;
     bool is_done[RIG_JOBS];
@@ -36,8 +37,9 @@ static bool run_batch(struct simulation *simulation)
     struct pipeline *pipeline = &simulation->pipeline;
     struct rig *rig = simulation->rig;
     batch_begin(pipeline->batch, &(struct service_settings){ .execution = simulation->path }, 64 * MIB);
-    for (uint32_t i = 0; i < rig->job_count && (simulation->is_done[i] || pipeline_add(pipeline, &rig->jobs[i]));)
-        i++;
+    for (uint32_t i = 0; i < rig->job_count; i++)
+        if (!simulation->is_done[i] && (!pipeline_add(pipeline, &rig->jobs[i]) || simulation->is_alone))
+            break;
     if (pipeline->batch->slices.count == 0)
         return false;
     simulator_run_batch();
@@ -192,7 +194,7 @@ static void run_feeds(struct simulation *simulation, const struct subject *subje
     free(frame.data);
 }
 
-static void run_files(struct simulation *simulation, const char *ending, uint32_t flags, bool one_by_one)
+static void run_files(struct simulation *simulation, const char *ending, uint32_t flags)
 {
     static uint8_t bytes[FILE_ROOM];
     char pattern[PATH_MAX];
@@ -205,16 +207,16 @@ static void run_files(struct simulation *simulation, const char *ending, uint32_
         add_job(simulation, copy_of(bytes, fread(bytes, 1, sizeof bytes, file)),
                 (struct job){ .room = FILE_ROOM, .flags = flags });
         fclose(file);
-        if (one_by_one)
-            run_jobs(simulation, paths.gl_pathv[i]);
     }
     globfree(&paths);
     run_and_report(simulation, "openzl");
     drop_jobs(simulation->rig);
 }
 
-static void choose_kernels(struct simulation *simulation, enum execution_path path, enum literal_store store)
+static void choose_way(struct simulation *simulation, enum execution_path path, bool is_alone)
 {
+    enum literal_store store = path == EXECUTION_WALK ? LITERAL_STORE_PACKED : LITERAL_STORE_CACHED;
+    simulation->is_alone = is_alone;
     simulation->path = path;
     assert_true(executor_set_literal_store(simulation->pipeline.executor, store));
 }
@@ -223,15 +225,15 @@ static void choose_kernels(struct simulation *simulation, enum execution_path pa
  * go through with a fault from the start. */
 static void run_openzl(struct simulation *simulation)
 {
-    choose_kernels(simulation, EXECUTION_WALK, LITERAL_STORE_PACKED);
+    choose_way(simulation, EXECUTION_WALK, false);
     if (simulation->mutants == 0) {
-        run_files(simulation, "intact", 0, false);
+        run_files(simulation, "intact", 0);
         return;
     }
-    run_files(simulation, "damaged", THAW_NO_CHECK, false);
-    choose_kernels(simulation, EXECUTION_CHASE, LITERAL_STORE_PACKED);
+    run_files(simulation, "damaged", THAW_NO_CHECK);
+    choose_way(simulation, EXECUTION_CHASE, true);
     simulator_plant_faults(true);
-    run_files(simulation, "intact", 0, true);
+    run_files(simulation, "intact", 0);
     simulator_plant_faults(false);
 }
 
@@ -239,10 +241,10 @@ static void run_openzl(struct simulation *simulation)
 static void run_subject(struct simulation *simulation, const struct subject *subject)
 {
     if (subject->format == THAW_FORMAT_ZSTD || subject->format == THAW_FORMAT_LZ4) {
-        choose_kernels(simulation, EXECUTION_CHASE, LITERAL_STORE_CACHED);
+        choose_way(simulation, EXECUTION_CHASE, false);
         run_frames(simulation, subject);
     }
-    choose_kernels(simulation, EXECUTION_WALK, LITERAL_STORE_PACKED);
+    choose_way(simulation, EXECUTION_WALK, true);
     run_frames(simulation, subject);
     run_feeds(simulation, subject);
 }
