@@ -9,6 +9,9 @@ from faults import FaultTest, await_devices, far_reaching, framed, one_chunk
 from wire import AUTO, KIB, MIB, OPENCL, Status, Type, load, params
 
 ZLIB = 8
+# Each ends after a first block of four stored bytes.
+CUT_SHORT = {"zstd": bytes.fromhex("28b52ffd0038200000") + b"thaw",
+             "LZ4": bytes.fromhex("04224d184040c004000080") + b"thaw"}
 
 
 class Budget(FaultTest):
@@ -42,6 +45,14 @@ class Budget(FaultTest):
         self.assertEqual({(progress.status, progress.engine) for progress, _ in starts.values()}, {(Status.OK, OPENCL)})
         for number, (frame, content) in frames.items():
             self.assertTrue(starts[number][1] + session.end_stream(number, frame)[1] == content)
+
+    def test_frames_that_are_cut_short_keep_no_history(self):
+        await_devices(self.start("--device-memory=64M"))
+        session = self.session()
+        for name, frame in CUT_SHORT.items():
+            with self.subTest(name):
+                self.assertEqual(session.outcomes([(frame, b"thaw")] * 1000, params(engine=OPENCL)),
+                                 {(Status.TRUNCATED, OPENCL)})
 
     def test_formats_that_use_different_parts_of_a_dictionary_share_it(self):
         self.start()

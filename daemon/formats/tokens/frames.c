@@ -98,13 +98,13 @@ bool token_close_chain(struct token_walk *walk, bool goes_on)
     return reserved;
 }
 
-/* Without an end mark, the frame goes on in a later slice. */
-static bool close_part(struct token_walk *walk, const struct token_unit *end_mark)
+/* Without an end mark, the frame goes on in a later slice, or has been refused and keeps no history. */
+static bool close_part(struct token_walk *walk, const struct token_unit *end_mark, bool goes_on)
 {
     struct token_planner *planner = walk->planner;
     struct token_part *part = &VECTOR_LAST(planner->parts);
     walk->part_is_open = false;
-    if (!token_close_chain(walk, !end_mark) || !VECTOR_RESERVE(planner->checks, 1))
+    if (!token_close_chain(walk, goes_on) || !VECTOR_RESERVE(planner->checks, 1))
         return false;
     bool is_whole = part->frame.begins && end_mark;
     bool checked = walk->position->reader.cursor.frame.has_checksum && !(walk->job->flags & THAW_NO_CHECK);
@@ -146,7 +146,7 @@ static enum thaw_status walk_unit(struct token_walk *walk)
     walk->stopped = header.kind == TOKEN_INPUT_END;
     walk->budget->used.blocks +=
         header.kind == TOKEN_SKIPPABLE || (header.kind == TOKEN_FRAME_END && !walk->part_is_open);
-    if (header.kind == TOKEN_FRAME_END && !(token_open_part(walk) && close_part(walk, &header)))
+    if (header.kind == TOKEN_FRAME_END && !(token_open_part(walk) && close_part(walk, &header, false)))
         return THAW_E_NO_MEMORY;
     return THAW_OK;
 }
@@ -168,7 +168,7 @@ static enum thaw_status walk_slice(struct token_walk *walk)
     enum thaw_status status = THAW_OK;
     while (status == THAW_OK && !walk->stopped && !walk->is_full && !walk->slice->pauses && may_go_on(walk))
         status = walk_unit(walk);
-    if (walk->part_is_open && !close_part(walk, NULL))
+    if (walk->part_is_open && !close_part(walk, NULL, status == THAW_OK))
         return THAW_E_NO_MEMORY;
     bool goes_on = status == THAW_OK && !walk->stopped;
     return walk->slice->carry || !(walk->needs_carry || goes_on) || make_carry(walk) ? status : THAW_E_NO_MEMORY;

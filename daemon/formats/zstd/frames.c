@@ -137,7 +137,8 @@ static bool open_part(struct walk *walk)
     return true;
 }
 
-static bool close_part(struct walk *walk, bool ends)
+/* A frame that neither ends nor goes on has been refused, and keeps no history. */
+static bool close_part(struct walk *walk, bool ends, bool goes_on)
 {
     struct zstd_planner *planner = walk->planner;
     struct lz_frame *lz_frame = &VECTOR_LAST(planner->lz.frames);
@@ -155,7 +156,7 @@ static bool close_part(struct walk *walk, bool ends)
     part->host_verifies = checked && !frame->verify;
     walk->needs_carry |= part->host_verifies || !is_whole;
     walk->slice->part_count++;
-    lz_close_frame(&planner->lz, frame->bound, !ends);
+    lz_close_frame(&planner->lz, frame->bound, goes_on);
     return is_whole || lz_reserve_history(&planner->lz, walk->budget, lz_frame, walk->cursor.frame_bound);
 }
 
@@ -270,7 +271,7 @@ static enum thaw_status walk_block(struct walk *walk)
         VECTOR_LAST(walk->planner->frames).checksum =
             (uint32_t)read_le(unit.bytes + header.size - ZSTD_CHECKSUM_BYTES, ZSTD_CHECKSUM_BYTES);
     walk->cursor.phase = BETWEEN_FRAMES;
-    return close_part(walk, true) ? THAW_OK : THAW_E_NO_MEMORY;
+    return close_part(walk, true, false) ? THAW_OK : THAW_E_NO_MEMORY;
 }
 
 static enum thaw_status walk_slice(struct walk *walk)
@@ -290,7 +291,7 @@ static enum thaw_status walk_slice(struct walk *walk)
 static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
 {
     bool was_in_frame = walk->part_is_open;
-    if (was_in_frame && !close_part(walk, false))
+    if (was_in_frame && !close_part(walk, false, status == THAW_OK))
         return THAW_E_NO_MEMORY;
     if (!walk->carry && (walk->needs_carry || (status == THAW_OK && !walk->stopped)) && !make_carry(walk))
         return THAW_E_NO_MEMORY;
