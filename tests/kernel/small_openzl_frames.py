@@ -9,7 +9,8 @@ from random import Random
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
-from openzl_frames import SERIAL, Frame, damage, varint
+import openzl.ext as zl
+from openzl_frames import SERIAL, Column, Frame, compress, damage, varint
 from openzl_graphs import random_case
 from openzl_writer import Node, frame_of
 
@@ -22,6 +23,10 @@ def codecs_of(frame: Frame) -> list[int]:
     return [codec for chunk in frame.chunks for codec in chunk.codecs]
 
 
+def stored() -> Frame:
+    return Frame(compress([Column(SERIAL, 1, bytes(range(251)))], zl.graphs.Store()))
+
+
 def lz4_of_lz4() -> Frame:
     """The parser that all formats share, on a block that another node writes. No random graph has that."""
     block = b"\x44thaw\x04\x00\xc0" + b"twelve bytes"
@@ -29,14 +34,13 @@ def lz4_of_lz4() -> Frame:
     return Frame(frame_of(Node(LZ4, varint(24), [Node(LZ4, varint(len(block)), [outer])]), SERIAL, 24))
 
 
-def covering_frames(seed: int) -> Iterator[Frame]:
+def covering_frames() -> Iterator[Frame]:
     """Each has the most new codecs for its number of nodes, which is what takes a simulator's time."""
-    cases = (random_case(seed * CANDIDATES + n, checksums=True) for n in range(CANDIDATES))
+    cases = (random_case(seed, checksums=True) for seed in range(CANDIDATES))
     frames = [Frame(case.frame) for case in cases
               if len(case.frame) <= LARGEST_FRAME and SMALLEST_CONTENT <= len(case.plain) <= LARGEST_CONTENT]
     missing = {codec for frame in frames for codec in codecs_of(frame)}
     print(f"OpenZL: {len(missing)} codecs")
-    yield next(frame for frame in frames if not codecs_of(frame))  # which is only copied
     while missing:
         best = max(frames, key=lambda frame: len(missing.intersection(codecs_of(frame))) / (2 + len(codecs_of(frame))))
         missing.difference_update(codecs_of(best))
@@ -44,9 +48,8 @@ def covering_frames(seed: int) -> Iterator[Frame]:
 
 
 def main(folder: Path) -> None:
-    seed = int(os.environ.get("THAW_TEST_SEED", "0"))
-    random = Random(seed)
-    for number, frame in enumerate([*covering_frames(seed), lz4_of_lz4()]):
+    random = Random(int(os.environ.get("THAW_TEST_SEED", "0")))
+    for number, frame in enumerate([*covering_frames(), stored(), lz4_of_lz4()]):
         (folder / f"{number}.intact").write_bytes(frame.data)
         for copy in range(int(os.environ.get("THAW_TEST_MUTATIONS", "2"))):
             (folder / f"{number}-{copy}.damaged").write_bytes(damage(random, frame))
