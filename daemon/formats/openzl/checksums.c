@@ -34,7 +34,8 @@ static void hash_on_device(const struct node *node, stream_index message, uint32
     stream_index secret = node->chunk->planner->streams.secret;
     uint64_t blocks = divide_up(size, OPENZL_HASH_BLOCK);
     stream_index sums = new_scratch(node, OPENZL_HASH_SUM_BYTES, blocks);
-    launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, STREAMS(secret, message), STREAMS(sums), PARAMETERS(size, is_stored));
+    launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, STREAMS(secret, message), STREAMS(sums),
+           PARAMETERS(size, is_stored));
     for (uint32_t first = 0; first < blocks; first += OPENZL_HASH_LEG)
         launch(node, KERNEL_OPENZL_HASH_CHAIN, 1, STREAMS(secret, sums), STREAMS(sums),
                PARAMETERS(size, expected, is_stored, first));

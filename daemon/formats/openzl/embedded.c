@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define OUTPUT_ALIGNMENT STREAM_ALIGNMENT /* bit readers load whole sectors, so no two frames share one */
-#define LARGEST_CHECKED (128 * MIB) /* the frame's own checksum is serial, and takes an H100 0.3 s for this */
+#define LARGEST_CHECKED (128 * MIB)       /* the frame's own checksum is serial, and takes an H100 0.3 s for this */
 
 static const struct transform end_zstd = { "zstd", KERNEL_OPENZL_END_ZSTD, NULL };
 

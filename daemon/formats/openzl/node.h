@@ -76,6 +76,11 @@ bool require(const struct node *node, bool condition, enum thaw_status fault);
 /* The same, and the whole header must have been read. */
 bool require_header(const struct node *node, bool condition);
 
+static inline bool is_sound(const struct node *node)
+{
+    return require(node, true, THAW_OK);
+}
+
 static inline bool require_shape(const struct node *node, bool condition)
 {
     return require(node, condition, THAW_E_SHAPE);

@@ -110,7 +110,7 @@ void plan_pivco_huffman(struct node *node)
     stream_index tree = new_scratch(node, sizeof(struct pivco_tree), 1);
     stream_index places = new_scratch(node, OPENZL_PIVCO_NODES * sizeof(struct pivco_place), blocks);
     stream_index bit = new_scratch(node, sizeof(uint32_t), 1);
-    for (uint32_t first = 0; first < blocks && require(node, true, THAW_OK); first += OPENZL_PIVCO_LEG)
+    for (uint32_t first = 0; first < blocks && is_sound(node); first += OPENZL_PIVCO_LEG)
         launch(node, KERNEL_OPENZL_PIVCO_INDEX, 1, STREAMS(weights->bytes, payload->bytes, ones.bytes, bit),
                STREAMS(tree, places, bit),
                PARAMETERS(weights->count, payload->size, output.count, (uint32_t)block_size, first));

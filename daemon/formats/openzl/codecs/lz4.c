@@ -34,7 +34,7 @@ void plan_lz4(struct node *node)
     parsing.results = new_scratch(node, sizeof(struct token_result), 1);
     parsing.spans = new_scratch(node, sizeof(struct lz_span), block.span_quota);
     parsing.records = new_scratch(node, LZ_SEQUENCE_BYTES, block.record_quota);
-    if (!require(node, true, THAW_OK))
+    if (!is_sound(node))
         return;
     token_add_parsing(node->chunk->plan, node->chunk->owner, &parsing);
     launch(node, KERNEL_OPENZL_END_PARSING, 1, STREAMS(parsing.results, parsing.spans), STREAMS(parsing.spans),

@@ -27,7 +27,7 @@ static void join_in_place(struct node *node, enum thaw_output_type type, uint32_
         }
         size += input->size;
     }
-    if (!require(node, true, THAW_OK))
+    if (!is_sound(node))
         return;
     plan_stream(plan, node->joined)->shape = (struct shape){ type, width, size / width, false };
     node->out[0] = (struct value){ .type = type,
