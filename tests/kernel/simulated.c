@@ -30,7 +30,21 @@ struct simulation {
     uint32_t mutants; /* of each input; with none, the input itself is decoded */
     uint64_t seed;
     bool is_done[RIG_JOBS];
+    bool has_copied;
 };
+
+/* No frame leads to the engine's own copy, since OpenZL's planner joins stored outputs itself. */
+static void add_stored_output(struct plan *plan)
+{
+    static const uint8_t bytes[100];
+    struct stream whole = { .name = "stored", .kind = STREAM_STORED, .shape = shape_of_bytes(sizeof bytes) };
+    whole.table = bytes;
+    plan_deliver(plan, plan_add_stream(plan, (struct stream){ .name = "unaligned",
+                                                              .kind = STREAM_ALIAS,
+                                                              .shape = shape_of_bytes(sizeof bytes - 3),
+                                                              .parent = plan_add_stream(plan, whole),
+                                                              .offset_in_parent = 3 }));
+}
 
 static bool run_batch(struct simulation *simulation)
 {
@@ -42,6 +56,9 @@ static bool run_batch(struct simulation *simulation)
             break;
     if (pipeline->batch->slices.count == 0)
         return false;
+    if (!simulation->has_copied)
+        add_stored_output(&pipeline->batch->plan);
+    simulation->has_copied = true;
     simulator_run_batch();
     for (uint32_t i = 0, landed = 0; i < pipeline->batch->slices.count; i++) {
         const struct slice *slice = &pipeline->batch->slices.at[i];
