@@ -32,10 +32,10 @@ static void make_sample(struct trial *trial)
     for (size_t at = 0; at < SAMPLE_SIZE;) {
         random = random * 1664525 + 1013904223;
         size_t length = 1 + (random >> 28), offset = 1 + (random >> 8) % ((size_t)2 << random % 15);
-        for (; offset <= at && random >> 26 & 1 && length > 0 && at < SAMPLE_SIZE; length--, at++)
+        bool copies = offset <= at && random >> 26 & 1;
+        for (size_t end = copies ? min_u64(at + length, SAMPLE_SIZE - 1) : at; at < end; at++)
             trial->plain[at] = trial->plain[at - offset];
-        if (at < SAMPLE_SIZE)
-            trial->plain[at++] = (uint8_t)(random >> 10 & random >> 18);
+        trial->plain[at++] = (uint8_t)(random >> 10 & random >> 18);
     }
 }
 
