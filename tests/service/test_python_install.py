@@ -47,7 +47,7 @@ class Installing(ToolTest):
              stderr=subprocess.DEVNULL)
         shutil.rmtree(top / "source")
         (cls.wheel,) = top.glob("thaw-*-cp311-abi3-*.whl")
-        venv.create(top / "venv", symlinks=True)
+        venv.create(top / "venv", symlinks=False)  # libthaw would find an installed thawd beside the system's Python
         cls.python = top / "venv/bin/python"
         call(*PIP, "--python", cls.python, "install", "--no-index", cls.wheel)
 
