@@ -13,6 +13,7 @@ from typing import Any, Callable, Optional
 SOURCE = Path(__file__).resolve().parents[2]
 PATIENCE = 60.0  # seconds; only a failing test waits this long
 SANITIZED = "-fsanitize=address" in os.environ.get("CFLAGS", "")
+THREAD_SANITIZED = "TSAN_OPTIONS" in os.environ
 
 
 def program(name: str) -> str:

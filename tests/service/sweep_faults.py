@@ -81,8 +81,9 @@ class Sweep(unittest.TestCase):
     def round_with_a_fault(self, daemon: Daemon, kind: int) -> None:
         try:
             failures = Round(daemon).failures
-        except (AssertionError, EOFError, ConnectionError) as error:
-            # Without memory for a request, the daemon refuses all of it, or ends its connection.
+        except (AssertionError, EOFError, ConnectionError, FileNotFoundError) as error:
+            # Without memory for a request, the daemon refuses all of it, or ends its connection. Without memory for
+            # its engines it exits, and takes its socket away.
             if kind == A_CALL or "wrong bytes" in str(error):
                 raise
             return

@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Callable
 
 from floods import bomb
-from harness import SANITIZED, wait_until
+from harness import SANITIZED, THREAD_SANITIZED, wait_until
 from wire import (ALICE, BOB, CAROL, CPU, ENDLESS_ROOM, KIB, MIB, STATUS, Client, Reply, ServerTest, Status, Type,
                   by_id, cancel, compress, decode_inline, endless, feed, load, memfd, message, needs_root, own_memory,
                   params, query, region, run_frame, sample, span)
@@ -144,7 +144,7 @@ class BackPressure(ServerTest):
         waiting.socket.sendall(data[100:])
         self.assertEqual([client.receive().status for client in (stalled, waiting)], [Status.OK] * 2)
 
-    @unittest.skipIf(SANITIZED, "AddressSanitizer holds on to what is freed")
+    @unittest.skipIf(SANITIZED or THREAD_SANITIZED, "the sanitizer's own memory would be counted")
     def test_idle_connections_keep_no_input_buffer(self) -> None:
         self.start()
         before = own_memory(self.daemon)
