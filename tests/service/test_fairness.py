@@ -37,9 +37,11 @@ class Sharing(ServerTest):
             self.assertEqual({result.status for result in bob.receive().results}, {Status.OK})
             return bob.ask()["frames"]["cpu"] - before - copies
 
-        # A newcomer has some credit, which may cover his first requests. By connections, Alice would get 24 times his.
-        rounds = [alices_frames_beside_bobs() for _ in range(8)]
-        self.assertTrue(copies / 10 < statistics.median(rounds[3:]) < copies * 4, rounds)
+        # A newcomer's credit is time, so it covers more of his requests on a faster machine.
+        self.assertTrue(any(alices_frames_beside_bobs() > copies / 10 for _ in range(100)), "Alice gets no turns")
+        # By connections, Alice would get 24 times his.
+        rounds = [alices_frames_beside_bobs() for _ in range(5)]
+        self.assertTrue(copies / 10 < statistics.median(rounds) < copies * 4, rounds)
 
     def test_the_loop_is_shared_by_user(self) -> None:
         self.start()
