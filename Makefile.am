@@ -723,7 +723,8 @@ tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOUR
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
-threaded_tests = batching canary in_flight leftovers limits replay_flag
+threaded_tests = batching canary device_memory device_regions fairness in_flight leftovers limits long_dispatches \
+	metrics programs protocol recovery regions replay_flag startup thaw_recovery typed_limits wire_streams
 
 check-threads: all faults.so tsan/thawd python-packages
 	ln -sf ../thaw ../thawctl ../faults.so tsan

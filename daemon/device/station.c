@@ -250,8 +250,10 @@ void station_describe(const struct station *station, json_t *description)
     static const char *const program_states[] = { [PENDING] = "unbuilt", [READY] = "ready", [UNAVAILABLE] = "failed" };
     enum readiness state = station_state(station);
     json_t *programs = json_object();
-    for (enum program_id id = 0; id < PROGRAM_COUNT; id++)
-        json_object_set_new(programs, program_name(id), json_string(program_states[station->programs[id].readiness]));
+    for (enum program_id id = 0; id < PROGRAM_COUNT; id++) {
+        enum readiness readiness = station->programs[id].readiness; /* as a subscript, GCC 12 loads it plainly */
+        json_object_set_new(programs, program_name(id), json_string(program_states[readiness]));
+    }
     const char *literal_store = station->device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed";
     json_object_update_new(description, json_pack("{ssss*ss*sosIsI}", "state", device_states[state], "error",
                                                   state == UNAVAILABLE ? station->programs[PROGRAM_CORE].error : NULL,

@@ -16,7 +16,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from harness import PATIENCE, SOURCE, Daemon, program, wait_until
+from harness import PATIENCE, SOURCE, THREAD_SANITIZED, Daemon, program, wait_until
 from wire import ALICE, BOB, MIB, Client, acting_as, needs_root
 
 THAWD = [program("thawd"), "--config", os.devnull, "--device", "none"]
@@ -180,6 +180,7 @@ class Life(StartupTest):
         with Daemon("--on-demand") as daemon:
             self.assertEqual(daemon.status()["device_state"], "idle")
 
+    @unittest.skipIf(THREAD_SANITIZED, "the sanitizer's own thread wakes ten times a second")
     def test_an_idle_daemon_never_wakes(self) -> None:
         with Daemon("--device=none") as daemon, Client(daemon.socket) as client:
             def activity() -> list[str]:
