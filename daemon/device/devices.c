@@ -238,12 +238,12 @@ bool devices_stop(struct devices *devices)
 {
     int64_t deadline = clock_now() + STOP_PATIENCE_NS;
     bool stopped = stop_searching(devices, deadline);
+    if (stopped && devices->state != DEVICES_IDLE)
+        pthread_join(devices->scout, NULL);
     for (unsigned i = 0; i < devices->count; i++)
         stopped = station_wind_down(devices->stations[i], deadline) && stopped;
     if (!stopped)
         return false;
-    if (devices->state != DEVICES_IDLE)
-        pthread_join(devices->scout, NULL);
     for (unsigned i = 0; i < devices->count; i++) /* all of them first, since a keeper looks at every station */
         pthread_join(devices->stations[i]->keeper, NULL);
     for (unsigned i = 0; i < devices->count; i++)
