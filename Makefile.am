@@ -25,50 +25,57 @@ pkginclude_HEADERS = \
 	include/thaw/thaw.h
 pkgconfig_DATA = lib/thaw.pc
 
-libcommon_la_SOURCES = \
-	lib/common/bytes.h \
-	lib/common/clock.h \
-	lib/common/gzip_headers.c lib/common/gzip_headers.h \
-	lib/common/lz4_headers.c lib/common/lz4_headers.h \
-	lib/common/measure.c lib/common/measure.h \
-	lib/common/openzl_headers.c lib/common/openzl_headers.h \
-	lib/common/openzl_reader.h \
-	lib/common/snappy_headers.c lib/common/snappy_headers.h \
-	lib/common/status_text.c lib/common/status_text.h \
-	lib/common/table.c lib/common/table.h \
-	lib/common/token_frames.c lib/common/token_frames.h \
-	lib/common/zstd_headers.c lib/common/zstd_headers.h
+lib_base_files = \
+	lib/base/bytes.h \
+	lib/base/clock.h \
+	lib/base/list.h \
+	lib/base/parse_size.c lib/base/parse_size.h \
+	lib/base/status_text.c lib/base/status_text.h \
+	lib/base/table.c lib/base/table.h
 
-libclient_la_SOURCES = \
-	lib/address.c lib/address.h \
-	lib/arguments.c lib/arguments.h \
-	lib/buffer.c lib/buffer.h \
-	lib/call.c lib/call.h \
-	lib/cancel.c \
-	lib/client.c lib/client.h \
-	lib/decode.c \
-	lib/dial.c lib/dial.h \
-	lib/dictionary.c lib/dictionary.h \
-	lib/error.c lib/error.h \
-	lib/fork.c lib/fork.h \
-	lib/heap.c lib/heap.h \
-	lib/input.c lib/input.h \
-	lib/launch.c lib/launch.h \
-	lib/list.h \
-	lib/outputs.c lib/outputs.h \
-	lib/poll_fd.c lib/poll_fd.h \
-	lib/pool.c lib/pool.h \
-	lib/query.c \
-	lib/reap.c \
-	lib/recovery.c lib/recovery.h \
-	lib/region.c lib/region.h \
-	lib/replies.c lib/replies.h \
-	lib/results.c lib/results.h \
-	lib/stream.c lib/stream.h \
-	lib/submission.c lib/submission.h \
-	lib/submit.c \
-	lib/transport.c lib/transport.h \
-	lib/wait.c lib/wait.h
+lib_framing_files = \
+	lib/framing/formats.c lib/framing/formats.h \
+	lib/framing/gzip_headers.c lib/framing/gzip_headers.h \
+	lib/framing/lz4_headers.c lib/framing/lz4_headers.h \
+	lib/framing/openzl_headers.c lib/framing/openzl_headers.h \
+	lib/framing/openzl_reader.h \
+	lib/framing/snappy_headers.c lib/framing/snappy_headers.h \
+	lib/framing/token_frames.c lib/framing/token_frames.h \
+	lib/framing/zstd_headers.c lib/framing/zstd_headers.h
+
+libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
+
+lib_client_files = \
+	lib/client/decode/arguments.c lib/client/decode/arguments.h \
+	lib/client/decode/cancel.c \
+	lib/client/decode/client.c lib/client/decode/client.h \
+	lib/client/decode/decode.c \
+	lib/client/decode/dictionary.c lib/client/decode/dictionary.h \
+	lib/client/decode/fork.c lib/client/decode/fork.h \
+	lib/client/decode/outputs.c lib/client/decode/outputs.h \
+	lib/client/decode/query.c \
+	lib/client/decode/reap.c \
+	lib/client/decode/results.c lib/client/decode/results.h \
+	lib/client/decode/stream.c lib/client/decode/stream.h \
+	lib/client/decode/submission.c lib/client/decode/submission.h \
+	lib/client/decode/submit.c \
+	lib/client/link/address.c lib/client/link/address.h \
+	lib/client/link/call.c lib/client/link/call.h \
+	lib/client/link/dial.c lib/client/link/dial.h \
+	lib/client/link/error.c lib/client/link/error.h \
+	lib/client/link/launch.c lib/client/link/launch.h \
+	lib/client/link/poll_fd.c lib/client/link/poll_fd.h \
+	lib/client/link/recovery.c lib/client/link/recovery.h \
+	lib/client/link/replies.c lib/client/link/replies.h \
+	lib/client/link/transport.c lib/client/link/transport.h \
+	lib/client/link/wait.c lib/client/link/wait.h \
+	lib/client/memory/buffer.c lib/client/memory/buffer.h \
+	lib/client/memory/heap.c lib/client/memory/heap.h \
+	lib/client/memory/input.c lib/client/memory/input.h \
+	lib/client/memory/pool.c lib/client/memory/pool.h \
+	lib/client/memory/region.c lib/client/memory/region.h
+
+libclient_la_SOURCES = $(lib_client_files)
 libclient_la_LIBADD = libcommon.la
 
 libthaw_la_SOURCES =
@@ -78,9 +85,6 @@ libthaw_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/libt
 EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map
 
 # ---- thawd
-
-# For the programs' options; no part of the library.
-parse_size = lib/common/parse_size.c lib/common/parse_size.h
 
 kernel_programs = \
 	cl/core/program.cl \
@@ -166,26 +170,103 @@ kernels = $(kernel_programs) \
 kernels.c: cl/embed $(kernels) include/thaw/constants.h
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
-libdaemon_a_SOURCES = $(parse_size) \
-	daemon/choice.c daemon/choice.h \
-	daemon/config_file.c daemon/config_file.h \
-	daemon/explain.c daemon/explain.h \
-	daemon/histogram.h \
-	daemon/job.h \
-	daemon/log.c daemon/log.h \
-	daemon/memory.c daemon/memory.h \
-	daemon/metrics.c daemon/metrics.h \
-	daemon/metrics_text.c daemon/metrics_text.h \
-	daemon/option_keys.c daemon/option_keys.h \
-	daemon/options.c daemon/options.h \
-	daemon/router.c daemon/router.h \
-	daemon/service.c daemon/service.h \
-	daemon/settings.h \
+daemon_base_files = \
+	daemon/base/config_file.c daemon/base/config_file.h \
+	daemon/base/histogram.h \
+	daemon/base/item.h \
+	daemon/base/log.c daemon/base/log.h \
+	daemon/base/memory.c daemon/base/memory.h \
+	daemon/base/metrics.c daemon/base/metrics.h \
+	daemon/base/metrics_text.c daemon/base/metrics_text.h \
+	daemon/base/option_keys.c daemon/base/option_keys.h \
+	daemon/base/options.c daemon/base/options.h \
+	daemon/base/server_settings.h \
+	daemon/base/settings.h \
+	daemon/base/vector.c daemon/base/vector.h
+
+daemon_queue_files = \
+	daemon/queue/queue.c daemon/queue/queue.h
+
+daemon_plan_files = \
+	daemon/plan/bind.c daemon/plan/bind.h \
+	daemon/plan/kernels.c daemon/plan/kernels.h \
+	daemon/plan/layout.c daemon/plan/layout.h \
+	daemon/plan/plan.c daemon/plan/plan.h \
+	daemon/plan/ranges.c daemon/plan/ranges.h \
+	daemon/plan/schedule.c daemon/plan/schedule.h \
+	daemon/plan/shape.c daemon/plan/shape.h
+
+daemon_codecs_files =
+
+daemon_formats_files = \
+	daemon/formats/batch.c daemon/formats/batch.h \
+	daemon/formats/deflate/deflate.c \
+	daemon/formats/deflate/guess.c \
+	daemon/formats/deflate/members.c \
+	daemon/formats/deflate/planner.h \
+	daemon/formats/deflate/results.c \
+	daemon/formats/deflate/runs.c \
+	daemon/formats/deflate/wrapper.c daemon/formats/deflate/wrapper.h \
+	daemon/formats/format.c daemon/formats/format.h \
+	daemon/formats/lz4/lz4.c \
+	daemon/formats/lz_resident.c daemon/formats/lz_resident.h \
+	daemon/formats/lz_runs.c daemon/formats/lz_runs.h \
+	daemon/formats/openzl/answers.c daemon/formats/openzl/answers.h \
+	daemon/formats/openzl/bundle.c daemon/formats/openzl/bundle.h \
+	daemon/formats/openzl/checksums.c daemon/formats/openzl/checksums.h \
+	daemon/formats/openzl/chunk.c daemon/formats/openzl/chunk.h \
+	daemon/formats/openzl/codecs.c daemon/formats/openzl/codecs.h \
+	daemon/formats/openzl/codecs/bits.c \
+	daemon/formats/openzl/codecs/conversions.c \
+	daemon/formats/openzl/codecs/entropy.c \
+	daemon/formats/openzl/codecs/lz.c \
+	daemon/formats/openzl/codecs/lz4.c \
+	daemon/formats/openzl/codecs/numbers.c \
+	daemon/formats/openzl/codecs/partition.c \
+	daemon/formats/openzl/codecs/records.c \
+	daemon/formats/openzl/codecs/segments.c daemon/formats/openzl/codecs/segments.h \
+	daemon/formats/openzl/codecs/strings.c \
+	daemon/formats/openzl/embedded.c daemon/formats/openzl/embedded.h \
+	daemon/formats/openzl/execution.c daemon/formats/openzl/execution.h \
+	daemon/formats/openzl/frames.c \
+	daemon/formats/openzl/graph.c daemon/formats/openzl/graph.h \
+	daemon/formats/openzl/held.c daemon/formats/openzl/held.h \
+	daemon/formats/openzl/node.c daemon/formats/openzl/node.h \
+	daemon/formats/openzl/openzl.c \
+	daemon/formats/openzl/outputs.c daemon/formats/openzl/outputs.h \
+	daemon/formats/openzl/planner.h \
+	daemon/formats/openzl/results.c \
+	daemon/formats/openzl/runs.c \
+	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
+	daemon/formats/parts.c daemon/formats/parts.h \
+	daemon/formats/planner.h \
+	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
+	daemon/formats/streams.h \
+	daemon/formats/tokens/blocks.c \
+	daemon/formats/tokens/frames.c \
+	daemon/formats/tokens/parsing.c daemon/formats/tokens/parsing.h \
+	daemon/formats/tokens/planner.h \
+	daemon/formats/tokens/reader.c daemon/formats/tokens/reader.h \
+	daemon/formats/tokens/results.c \
+	daemon/formats/tokens/runs.c \
+	daemon/formats/units.c daemon/formats/units.h \
+	daemon/formats/uploads.c daemon/formats/uploads.h \
+	daemon/formats/zstd/blocks.c \
+	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
+	daemon/formats/zstd/frames.c \
+	daemon/formats/zstd/planner.h \
+	daemon/formats/zstd/results.c \
+	daemon/formats/zstd/runs.c \
+	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
+
+daemon_cpu_files = \
 	daemon/cpu/decoder.h \
 	daemon/cpu/deflate_decoder.c \
 	daemon/cpu/pool.c daemon/cpu/pool.h \
 	daemon/cpu/token_decoder.c \
-	daemon/cpu/zstd_decoder.c \
+	daemon/cpu/zstd_decoder.c
+
+daemon_device_files = \
 	daemon/device/device.c daemon/device/device.h \
 	daemon/device/devices.c daemon/device/devices.h \
 	daemon/device/diagnosis.c daemon/device/diagnosis.h \
@@ -209,24 +290,15 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/device/tuning.c daemon/device/tuning.h \
 	daemon/device/turns.c daemon/device/turns.h \
 	daemon/device/workers.c daemon/device/workers.h \
-	daemon/device/wrappers.c daemon/device/wrappers.h \
-	daemon/engine/bind.c daemon/engine/bind.h \
-	daemon/engine/kernels.c daemon/engine/kernels.h \
-	daemon/engine/layout.c daemon/engine/layout.h \
-	daemon/engine/plan.c daemon/engine/plan.h \
-	daemon/engine/ranges.c daemon/engine/ranges.h \
-	daemon/engine/schedule.c daemon/engine/schedule.h \
-	daemon/engine/shape.c daemon/engine/shape.h \
-	daemon/engine/vector.c daemon/engine/vector.h \
-	daemon/formats/batch.c daemon/formats/batch.h \
-	daemon/formats/format.c daemon/formats/format.h \
-	daemon/formats/lz_resident.c daemon/formats/lz_resident.h \
-	daemon/formats/lz_runs.c daemon/formats/lz_runs.h \
-	daemon/formats/parts.c daemon/formats/parts.h \
-	daemon/formats/planner.h \
-	daemon/formats/streams.h \
-	daemon/formats/units.c daemon/formats/units.h \
-	daemon/formats/uploads.c daemon/formats/uploads.h \
+	daemon/device/wrappers.c daemon/device/wrappers.h
+
+daemon_route_files = \
+	daemon/route/choice.c daemon/route/choice.h \
+	daemon/route/explain.c daemon/route/explain.h \
+	daemon/route/router.c daemon/route/router.h \
+	daemon/route/service.c daemon/route/service.h
+
+daemon_server_files = \
 	daemon/server/admission.c daemon/server/admission.h \
 	daemon/server/chore.c daemon/server/chore.h \
 	daemon/server/connection.c daemon/server/connection.h \
@@ -238,68 +310,20 @@ libdaemon_a_SOURCES = $(parse_size) \
 	daemon/server/operation.c daemon/server/operation.h \
 	daemon/server/pacing.c daemon/server/pacing.h \
 	daemon/server/queries.c daemon/server/queries.h \
-	daemon/server/queue.c daemon/server/queue.h \
 	daemon/server/quota.c daemon/server/quota.h \
 	daemon/server/regions.c daemon/server/regions.h \
 	daemon/server/replay.c daemon/server/replay.h \
 	daemon/server/reply.c daemon/server/reply.h \
 	daemon/server/resource.c daemon/server/resource.h \
 	daemon/server/server.c daemon/server/server.h \
-	daemon/server/settings.h \
 	daemon/server/streams.c daemon/server/streams.h \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
-	daemon/server/watchdog.c daemon/server/watchdog.h \
-	daemon/formats/deflate/deflate.c \
-	daemon/formats/deflate/guess.c \
-	daemon/formats/deflate/members.c \
-	daemon/formats/deflate/planner.h \
-	daemon/formats/deflate/results.c \
-	daemon/formats/deflate/runs.c \
-	daemon/formats/deflate/wrapper.c daemon/formats/deflate/wrapper.h \
-	daemon/formats/lz4/lz4.c \
-	daemon/formats/openzl/answers.c daemon/formats/openzl/answers.h \
-	daemon/formats/openzl/bundle.c daemon/formats/openzl/bundle.h \
-	daemon/formats/openzl/checksums.c daemon/formats/openzl/checksums.h \
-	daemon/formats/openzl/chunk.c daemon/formats/openzl/chunk.h \
-	daemon/formats/openzl/codecs.c daemon/formats/openzl/codecs.h \
-	daemon/formats/openzl/embedded.c daemon/formats/openzl/embedded.h \
-	daemon/formats/openzl/execution.c daemon/formats/openzl/execution.h \
-	daemon/formats/openzl/frames.c \
-	daemon/formats/openzl/graph.c daemon/formats/openzl/graph.h \
-	daemon/formats/openzl/held.c daemon/formats/openzl/held.h \
-	daemon/formats/openzl/node.c daemon/formats/openzl/node.h \
-	daemon/formats/openzl/openzl.c \
-	daemon/formats/openzl/outputs.c daemon/formats/openzl/outputs.h \
-	daemon/formats/openzl/planner.h \
-	daemon/formats/openzl/results.c \
-	daemon/formats/openzl/runs.c \
-	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
-	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
-	daemon/formats/tokens/blocks.c \
-	daemon/formats/tokens/frames.c \
-	daemon/formats/tokens/parsing.c daemon/formats/tokens/parsing.h \
-	daemon/formats/tokens/planner.h \
-	daemon/formats/tokens/reader.c daemon/formats/tokens/reader.h \
-	daemon/formats/tokens/results.c \
-	daemon/formats/tokens/runs.c \
-	daemon/formats/zstd/blocks.c \
-	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
-	daemon/formats/zstd/frames.c \
-	daemon/formats/zstd/planner.h \
-	daemon/formats/zstd/results.c \
-	daemon/formats/zstd/runs.c \
-	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h \
-	daemon/formats/openzl/codecs/bits.c \
-	daemon/formats/openzl/codecs/conversions.c \
-	daemon/formats/openzl/codecs/entropy.c \
-	daemon/formats/openzl/codecs/lz.c \
-	daemon/formats/openzl/codecs/lz4.c \
-	daemon/formats/openzl/codecs/numbers.c \
-	daemon/formats/openzl/codecs/partition.c \
-	daemon/formats/openzl/codecs/records.c \
-	daemon/formats/openzl/codecs/segments.c daemon/formats/openzl/codecs/segments.h \
-	daemon/formats/openzl/codecs/strings.c
+	daemon/server/watchdog.c daemon/server/watchdog.h
+
+libdaemon_a_SOURCES = \
+	$(daemon_base_files) $(daemon_queue_files) $(daemon_plan_files) $(daemon_codecs_files) $(daemon_formats_files) \
+	$(daemon_cpu_files) $(daemon_device_files) $(daemon_route_files) $(daemon_server_files)
 nodist_libdaemon_a_SOURCES = kernels.c
 daemon_libraries = $(DAEMON_LIBS) $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
 
@@ -308,13 +332,15 @@ thawd_LDADD = libdaemon.a libcommon.la $(daemon_libraries)
 
 # ---- thaw and thawctl. They hold the library's code, so they are real executables even before they are installed.
 
-libcli_a_SOURCES = $(parse_size) \
+lib_cli_files = \
 	lib/cli/arguments.c lib/cli/arguments.h \
 	lib/cli/connect.c lib/cli/connect.h \
 	lib/cli/contents.c lib/cli/contents.h \
 	lib/cli/message.c lib/cli/message.h
 
-thaw_SOURCES = \
+libcli_a_SOURCES = $(lib_cli_files)
+
+lib_cli_thaw_files = \
 	lib/cli/thaw/batch.c lib/cli/thaw/batch.h \
 	lib/cli/thaw/channel.c lib/cli/thaw/channel.h \
 	lib/cli/thaw/decoder.c lib/cli/thaw/decoder.h \
@@ -333,6 +359,8 @@ thaw_SOURCES = \
 	lib/cli/thaw/resume.c lib/cli/thaw/resume.h \
 	lib/cli/thaw/thread.h \
 	lib/cli/thaw/usage.c lib/cli/thaw/usage.h
+
+thaw_SOURCES = $(lib_cli_thaw_files)
 thaw_LDADD = libcli.a libclient.la
 
 # thawcat is thaw by another name.
@@ -450,7 +478,7 @@ systemd/thaw.conf: systemd/thaw.sysusers
 	$(AM_V_GEN)$(MKDIR_P) systemd && cat $(srcdir)/systemd/thaw.sysusers >$@
 
 # It holds $(sysconfdir).
-daemon/options.o: Makefile
+daemon/base/options.o: Makefile
 
 # An operator's own settings are neither replaced nor removed.
 installed_config = $(DESTDIR)$(sysconfdir)/thaw/thawd.conf
@@ -560,6 +588,7 @@ python_tests = \
 	tests/service/test_python_sharing.py \
 	tests/service/test_python_torch.py \
 	tests/service/test_python_zarr.py \
+	tests/service/test_queued_feeds.py \
 	tests/service/test_recovery.py \
 	tests/service/test_regions.py \
 	tests/service/test_replay_flag.py \
@@ -597,6 +626,7 @@ EXTRA_DIST += \
 	tests/service/sweep_faults.py \
 	tests/service/threads.supp \
 	tests/service/wire.py \
+	tests/style/includes \
 	tests/support/openzl_columns.py \
 	tests/support/openzl_frames.py \
 	tests/support/openzl_graphs.py \
@@ -724,7 +754,7 @@ nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
 threaded_tests = batching canary device_memory device_regions fairness in_flight leftovers limits long_dispatches \
-	metrics programs protocol recovery regions replay_flag startup thaw_recovery typed_limits wire_streams
+	metrics programs protocol queued_feeds recovery regions replay_flag startup thaw_recovery typed_limits wire_streams
 
 check-threads: all faults.so tsan/thawd python-packages
 	ln -sf ../thaw ../thawctl ../faults.so tsan

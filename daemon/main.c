@@ -1,6 +1,6 @@
-#include "daemon/options.h"
+#include "daemon/base/options.h"
+#include "daemon/route/service.h"
 #include "daemon/server/server.h"
-#include "daemon/service.h"
 
 #include <fcntl.h>
 #include <malloc.h>

@@ -1,4 +1,4 @@
-/* The kernels of cl/deflate/program.cl, as daemon/engine/kernels.h lists them. */
+/* The kernels of cl/deflate/program.cl, as daemon/plan/kernels.h lists them. */
 #ifndef THAW_CL_DEFLATE_KERNELS_H
 #define THAW_CL_DEFLATE_KERNELS_H
 

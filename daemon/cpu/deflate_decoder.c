@@ -2,7 +2,7 @@
  * there. */
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/deflate/wrapper.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <libdeflate.h>
 #include <stdlib.h>
@@ -24,10 +24,10 @@ struct deflate_decoder {
     bool last_was_short;
 };
 
-/* One turn. The copy holds the job's input from copy_at to copy_end. */
+/* One turn. The copy holds the item's input from copy_at to copy_end. */
 struct turn {
     struct deflate_decoder *decoder;
-    struct job *job;
+    struct item *item;
     uint8_t *copy;
     uint64_t copy_at, copy_end;
     uint64_t budget;
@@ -56,62 +56,62 @@ static struct deflate_decoder *new_decoder(void)
     return NULL;
 }
 
-static struct deflate_decoder *take_decoder(struct decoder_state **spare, const struct job *job,
+static struct deflate_decoder *take_decoder(struct decoder_state **spare, const struct item *item,
                                             enum thaw_format format)
 {
     struct deflate_decoder *decoder = *spare ? CONTAINER_OF(*spare, struct deflate_decoder, state) : new_decoder();
     *spare = NULL;
     if (decoder) {
-        decoder->wrapper = wrapper_begin(format, job);
+        decoder->wrapper = wrapper_begin(format, item);
         decoder->takes_steps = decoder->output_pending = decoder->last_was_short = false;
     }
     return decoder;
 }
 
-static void give_up_decoder(struct decoder_state **spare, struct job *job)
+static void give_up_decoder(struct decoder_state **spare, struct item *item)
 {
     if (*spare)
-        release_decoder(job->state);
+        release_decoder(item->state);
     else
-        *spare = job->state;
-    job->state = NULL;
+        *spare = item->state;
+    item->state = NULL;
 }
 
 static uint8_t *next_input(const struct turn *turn)
 {
-    return turn->copy + (turn->job->consumed - turn->copy_at);
+    return turn->copy + (turn->item->consumed - turn->copy_at);
 }
 
 static uint64_t copied_left(const struct turn *turn)
 {
-    return turn->copy_end - turn->job->consumed;
+    return turn->copy_end - turn->item->consumed;
 }
 
 /* No more than the room can use, or a stream with little room would copy the same input over and over. */
 static void copy_input(struct turn *turn)
 {
-    const struct job *job = turn->job;
-    uint64_t room = job->room - job->size, useful = min_u64(room + room / 8 + 4 * KIB, CPU_INPUT_COPY);
-    uint64_t size = min_u64(job->input_size - job->consumed, useful);
+    const struct item *item = turn->item;
+    uint64_t room = item->room - item->size, useful = min_u64(room + room / 8 + 4 * KIB, CPU_INPUT_COPY);
+    uint64_t size = min_u64(item->input_size - item->consumed, useful);
     if (copied_left(turn) > min_u64(SHORT_MEMBER, size / 2))
         return;
-    memcpy(turn->copy, job->input + job->consumed, size);
-    turn->copy_at = job->consumed;
-    turn->copy_end = job->consumed + size;
+    memcpy(turn->copy, item->input + item->consumed, size);
+    turn->copy_at = item->consumed;
+    turn->copy_end = item->consumed + size;
 }
 
 static void add_output(struct turn *turn, size_t size)
 {
-    struct job *job = turn->job;
+    struct item *item = turn->item;
     struct wrapper *wrapper = &turn->decoder->wrapper;
     struct member_sum *sum = &wrapper->sum;
-    const uint8_t *bytes = job->output + job->size;
-    if (size > 0 && checksum_is_wanted(wrapper->format, job))
+    const uint8_t *bytes = item->output + item->size;
+    if (size > 0 && checksum_is_wanted(wrapper->format, item))
         sum->checksum = wrapper->format == THAW_FORMAT_GZIP
                             ? libdeflate_crc32(sum->size ? sum->checksum : 0, bytes, size)
                             : libdeflate_adler32(sum->size ? sum->checksum : 1, bytes, size);
     sum->size += size;
-    job->size += size;
+    item->size += size;
 }
 
 static void end_body(struct turn *turn, uint64_t body_size)
@@ -127,16 +127,16 @@ static void end_body(struct turn *turn, uint64_t body_size)
 static bool decode_at_once(struct turn *turn)
 {
     struct deflate_decoder *decoder = turn->decoder;
-    struct job *job = turn->job;
-    bool has_the_rest = turn->copy_end == job->input_size && !job->more_input;
+    struct item *item = turn->item;
+    bool has_the_rest = turn->copy_end == item->input_size && !item->more_input;
     bool seems_whole = has_the_rest || decoder->last_was_short;
     size_t consumed, produced;
     if (!seems_whole || decoder->wrapper.format == THAW_FORMAT_DEFLATE || decoder->wrapper.uses_dictionary ||
-        libdeflate_deflate_decompress_ex(decoder->at_once, next_input(turn), copied_left(turn), job->output + job->size,
-                                         min_u64(job->room - job->size, turn->budget), &consumed,
-                                         &produced) != LIBDEFLATE_SUCCESS)
+        libdeflate_deflate_decompress_ex(decoder->at_once, next_input(turn), copied_left(turn),
+                                         item->output + item->size, min_u64(item->room - item->size, turn->budget),
+                                         &consumed, &produced) != LIBDEFLATE_SUCCESS)
         return false;
-    job->consumed += consumed;
+    item->consumed += consumed;
     add_output(turn, produced);
     end_body(turn, consumed);
     return true;
@@ -165,17 +165,17 @@ static enum thaw_status status_of(int result, const z_stream *stream)
 static enum thaw_status take_step(struct turn *turn)
 {
     struct deflate_decoder *decoder = turn->decoder;
-    struct job *job = turn->job;
+    struct item *item = turn->item;
     z_stream *stream = &decoder->in_steps;
     uint8_t overflow;
-    uInt room = (uInt)min_u64(min_u64(job->room - job->size, turn->budget), STEP), given = room ? room : !job->feeds;
+    uInt room = (uInt)min_u64(min_u64(item->room - item->size, turn->budget), STEP), given = room ? room : !item->feed;
     stream->next_in = next_input(turn);
     stream->avail_in = (uInt)min_u64(copied_left(turn), STEP);
-    stream->next_out = room ? job->output + job->size : &overflow;
+    stream->next_out = room ? item->output + item->size : &overflow;
     stream->avail_out = given;
     int result = inflate(stream, Z_NO_FLUSH);
     stream->next_out = NULL;
-    job->consumed += stream->next_in - next_input(turn);
+    item->consumed += stream->next_in - next_input(turn);
     if (given - stream->avail_out > room)
         return THAW_E_NO_ROOM;
 
@@ -192,17 +192,17 @@ static enum thaw_status decode_some(struct turn *turn)
     struct deflate_decoder *decoder = turn->decoder;
     copy_input(turn);
     if (decoder->wrapper.phase != IN_BODY)
-        return wrapper_read(&decoder->wrapper, turn->job, next_input(turn), copied_left(turn), &turn->members);
+        return wrapper_read(&decoder->wrapper, turn->item, next_input(turn), copied_left(turn), &turn->members);
     if (decoder->takes_steps)
         return take_step(turn);
-    return decode_at_once(turn) ? THAW_OK : begin_steps(decoder, turn->job->dictionary);
+    return decode_at_once(turn) ? THAW_OK : begin_steps(decoder, turn->item->dictionary);
 }
 
 static bool has_work(const struct turn *turn)
 {
-    const struct job *job = turn->job;
-    return job->status == THAW_OK && !turn->wants_room &&
-           (job->consumed < job->input_size || turn->decoder->output_pending);
+    const struct item *item = turn->item;
+    return item->status == THAW_OK && !turn->wants_room &&
+           (item->consumed < item->input_size || turn->decoder->output_pending);
 }
 
 static uint64_t cost_of(uint64_t input, uint64_t output)
@@ -212,49 +212,49 @@ static uint64_t cost_of(uint64_t input, uint64_t output)
 
 static void take_turn(struct turn *turn)
 {
-    struct job *job = turn->job;
-    uint64_t consumed = job->consumed, produced = job->size;
-    while (has_work(turn) && cost_of(job->consumed - consumed, job->size - produced) < turn->budget)
-        job->status = decode_some(turn);
-    job->frames += turn->members;
+    struct item *item = turn->item;
+    uint64_t consumed = item->consumed, produced = item->size;
+    while (has_work(turn) && cost_of(item->consumed - consumed, item->size - produced) < turn->budget)
+        item->status = decode_some(turn);
+    item->frames += turn->members;
 }
 
-static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t budget, size_t format)
+static bool decode(struct cpu_workspace *workspace, struct item *item, uint64_t budget, size_t format)
 {
     struct decoder_state **spare = &workspace->spares[format];
-    struct deflate_decoder *decoder = job->state ? CONTAINER_OF(job->state, struct deflate_decoder, state)
-                                                 : take_decoder(spare, job, formats[format]->id);
+    struct deflate_decoder *decoder = item->state ? CONTAINER_OF(item->state, struct deflate_decoder, state)
+                                                  : take_decoder(spare, item, formats[format]->id);
     if (!decoder) {
-        job->status = THAW_E_NO_MEMORY;
+        item->status = THAW_E_NO_MEMORY;
         return true;
     }
-    job->state = &decoder->state;
-    struct turn turn = { decoder, job, workspace->input, job->consumed, job->consumed, .budget = budget };
+    item->state = &decoder->state;
+    struct turn turn = { decoder, item, workspace->input, item->consumed, item->consumed, .budget = budget };
     take_turn(&turn);
     if (has_work(&turn))
         return false;
 
-    job->room_wanted = turn.wants_room;
-    if (job->status == THAW_OK && !turn.wants_room)
-        job->status = wrapper_end_of_input(&decoder->wrapper, job);
-    if (job->feeds)
-        job->feeds->past_first_frame = decoder->wrapper.past_first_member;
-    if (job->status != THAW_OK || wrapper_is_between_members(&decoder->wrapper, job))
-        give_up_decoder(spare, job);
+    item->room_wanted = turn.wants_room;
+    if (item->status == THAW_OK && !turn.wants_room)
+        item->status = wrapper_end_of_input(&decoder->wrapper, item);
+    if (item->feed)
+        item->feed->past_first_frame = decoder->wrapper.past_first_member;
+    if (item->status != THAW_OK || wrapper_is_between_members(&decoder->wrapper, item))
+        give_up_decoder(spare, item);
     return true;
 }
 
-bool cpu_decode_gzip(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+bool cpu_decode_gzip(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
-    return decode(workspace, job, budget, FORMAT_INDEX_gzip);
+    return decode(workspace, item, budget, FORMAT_INDEX_gzip);
 }
 
-bool cpu_decode_zlib(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+bool cpu_decode_zlib(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
-    return decode(workspace, job, budget, FORMAT_INDEX_zlib);
+    return decode(workspace, item, budget, FORMAT_INDEX_zlib);
 }
 
-bool cpu_decode_deflate(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+bool cpu_decode_deflate(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
-    return decode(workspace, job, budget, FORMAT_INDEX_deflate);
+    return decode(workspace, item, budget, FORMAT_INDEX_deflate);
 }

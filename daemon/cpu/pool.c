@@ -2,8 +2,8 @@
 
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/format.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 #include <uv.h>
@@ -27,40 +27,40 @@ struct cpu_pool {
     struct worker workers[];
 };
 
-bool cpu_decode_openzl(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+bool cpu_decode_openzl(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
     (void)workspace;
     (void)budget;
-    job->status = THAW_E_NO_CPU_ENGINE;
+    item->status = THAW_E_NO_CPU_ENGINE;
     return true;
 }
 
-static bool decode(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+static bool decode(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
 #define CPU_DECODER_OF(name) cpu_decode_##name,
     static cpu_decoder *const decoders[] = { FORMAT_LIST(CPU_DECODER_OF) };
-    size_t format = format_index_of(job);
-    job->format_used = formats[format]->id;
-    bool done = decoders[format](workspace, job, budget);
-    if (job->state)
-        job->state->format = format;
+    size_t format = format_index_of(item);
+    item->format_used = formats[format]->id;
+    bool done = decoders[format](workspace, item, budget);
+    if (item->state)
+        item->state->format = format;
     return done;
 }
 
-static bool take_turn(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+static bool take_turn(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
-    job->started = true;
-    job->engine_used = THAW_ENGINE_CPU;
+    item->started = true;
+    item->engine_used = THAW_ENGINE_CPU;
     if (!workspace->input)
         workspace->input = malloc(CPU_INPUT_COPY);
     if (!workspace->input)
-        job->status = THAW_E_NO_MEMORY;
-    else if (atomic_load(&job->request->cancelled))
-        job->status = THAW_E_CANCELLED;
-    else if (!decode(workspace, job, budget))
+        item->status = THAW_E_NO_MEMORY;
+    else if (atomic_load(&item->request->cancelled))
+        item->status = THAW_E_CANCELLED;
+    else if (!decode(workspace, item, budget))
         return false;
-    if (job->status == THAW_E_NO_ROOM)
-        format_report_room_needed(job);
+    if (item->status == THAW_E_NO_ROOM)
+        format_report_room_needed(item);
     return true;
 }
 
@@ -75,24 +75,24 @@ static void free_workspace(struct cpu_workspace *workspace)
 static void decode_share(struct worker *worker, struct share share)
 {
     struct cpu_pool *pool = worker->pool;
-    bool resumed = share.jobs->started;
-    size_t format = format_index_of(share.jobs);
+    bool resumed = share.items->started;
+    size_t format = format_index_of(share.items);
     uint64_t start = clock_now(), cost = 0;
     uint32_t done = 0;
     /* Costs are guesses, so the bytes moved end the turn too. */
     for (uint64_t moved = 0; done < share.count && moved < WORKER_TURN; done++) {
-        struct job *job = &share.jobs[done];
-        if (!take_turn(&worker->workspace, job, WORKER_TURN))
+        struct item *item = &share.items[done];
+        if (!take_turn(&worker->workspace, item, WORKER_TURN))
             break;
-        cost += job->cost;
-        moved += job->consumed + min_u64(job->size, job->room);
+        cost += item->cost;
+        moved += item->consumed + min_u64(item->size, item->room);
     }
     if (done < share.count)
-        queue_put_back(pool->queue, (struct share){ share.jobs + done, share.count - done });
+        queue_put_back(pool->queue, (struct share){ share.items + done, share.count - done });
     else if (!resumed && cost >= SHARE_COST / 4)
         average_in(&pool->ns_per_cost[format], (double)(clock_now() - start) / (double)cost);
     if (done > 0)
-        queue_finish(pool->queue, (struct share){ share.jobs, done });
+        queue_finish(pool->queue, (struct share){ share.items, done });
 }
 
 static void *work(void *argument)
@@ -142,9 +142,9 @@ void cpu_pool_stop(struct cpu_pool *pool)
     free(pool);
 }
 
-bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job)
+bool cpu_pool_decode_here(struct cpu_pool *pool, struct item *item)
 {
-    return take_turn(&pool->callers_workspace, job, CALLER_TURN);
+    return take_turn(&pool->callers_workspace, item, CALLER_TURN);
 }
 
 struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest)

@@ -1,9 +1,9 @@
-/* The CPU engine: worker threads that run the reference libraries on one queue's jobs. */
+/* The CPU engine: worker threads that run the reference libraries on one queue's items. */
 #ifndef THAW_CPU_POOL_H
 #define THAW_CPU_POOL_H
 
-#include "daemon/metrics.h"
-#include "daemon/server/queue.h"
+#include "daemon/base/metrics.h"
+#include "daemon/queue/queue.h"
 
 struct cpu_pool;
 
@@ -13,11 +13,11 @@ struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads);
 /* Closes the queue and joins the workers. */
 void cpu_pool_stop(struct cpu_pool *pool);
 
-/* Gives a job that is in no queue a short turn on the caller's thread, always the same one. True if that finishes it.
+/* Gives an item that is in no queue a short turn on the caller's thread, always the same one. True if that finishes it.
  */
-bool cpu_pool_decode_here(struct cpu_pool *pool, struct job *job);
+bool cpu_pool_decode_here(struct cpu_pool *pool, struct item *item);
 
-/* For work in this format and of this cost, whose largest job costs `largest`. */
+/* For work in this format and of this cost, whose largest item costs `largest`. */
 struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest);
 
 #endif

@@ -3,9 +3,9 @@
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/snappy/snappy.h"
 #include "daemon/formats/tokens/reader.h"
-#include "lib/common/bytes.h"
-#include "lib/common/lz4_headers.h"
-#include "lib/common/snappy_headers.h"
+#include "lib/base/bytes.h"
+#include "lib/framing/lz4_headers.h"
+#include "lib/framing/snappy_headers.h"
 
 #include <limits.h>
 #include <lz4.h>
@@ -69,7 +69,8 @@ static void release_decoder(struct decoder_state *state)
     free(decoder);
 }
 
-static struct token_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format, const struct job *job)
+static struct token_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format,
+                                          const struct item *item)
 {
     struct token_decoder *decoder =
         *spare ? CONTAINER_OF(*spare, struct token_decoder, state) : calloc(1, sizeof *decoder);
@@ -78,7 +79,7 @@ static struct token_decoder *take_decoder(struct decoder_state **spare, enum tha
         return NULL;
     free(decoder->reader.partial.bytes);
     decoder->state.release = release_decoder;
-    decoder->reader = token_reader_for(format, job);
+    decoder->reader = token_reader_for(format, item);
     decoder->held.size = decoder->delivered = 0;
     return decoder;
 }
@@ -94,45 +95,45 @@ static void remember(struct buffer *history, const uint8_t *bytes, size_t size)
     history->size += added;
 }
 
-static enum thaw_status start_frame(struct token_decoder *decoder, const struct job *job)
+static enum thaw_status start_frame(struct token_decoder *decoder, const struct item *item)
 {
     const struct token_frame *frame = &decoder->reader.cursor.frame;
     decoder->frame_size = 0;
     XXH32_reset(&decoder->hash, 0);
-    if (!job->feeds && frame->content_size > job->room - job->size)
+    if (!item->feed && frame->content_size > item->room - item->size)
         return THAW_E_NO_ROOM;
     if (frame->linked && !reserve(&decoder->history, HISTORY_BYTES))
         return THAW_E_NO_MEMORY;
-    if (frame->linked && job->dictionary && job->dictionary->size > 0)
-        remember(&decoder->history, job->dictionary->base, job->dictionary->size);
+    if (frame->linked && item->dictionary && item->dictionary->size > 0)
+        remember(&decoder->history, item->dictionary->base, item->dictionary->size);
     return THAW_OK;
 }
 
-static bool checks(const struct job *job, bool has_checksum)
+static bool checks(const struct item *item, bool has_checksum)
 {
-    return has_checksum && !(job->flags & THAW_NO_CHECK);
+    return has_checksum && !(item->flags & THAW_NO_CHECK);
 }
 
-static enum thaw_status end_frame(const struct token_decoder *decoder, struct job *job, uint32_t checksum)
+static enum thaw_status end_frame(const struct token_decoder *decoder, struct item *item, uint32_t checksum)
 {
     const struct token_frame *frame = &decoder->reader.cursor.frame;
     if (frame->has_content_size && decoder->frame_size != frame->content_size)
         return THAW_E_CONTENT_SIZE;
-    if (checks(job, frame->has_checksum) && XXH32_digest(&decoder->hash) != checksum)
+    if (checks(item, frame->has_checksum) && XXH32_digest(&decoder->hash) != checksum)
         return THAW_E_CHECKSUM;
-    job->frames++;
+    item->frames++;
     return THAW_OK;
 }
 
 /* The library gives one answer for damage and for too little room. If it can fill the room, that was the trouble. */
-static enum thaw_status decompress_lz4(const struct token_decoder *decoder, const struct job *job, struct block block,
+static enum thaw_status decompress_lz4(const struct token_decoder *decoder, const struct item *item, struct block block,
                                        struct buffer *out)
 {
     struct buffer before = { 0 };
     if (decoder->reader.cursor.frame.linked)
         before = decoder->history;
-    else if (job->dictionary)
-        before = (struct buffer){ .bytes = job->dictionary->base, .size = job->dictionary->size };
+    else if (item->dictionary)
+        before = (struct buffer){ .bytes = item->dictionary->base, .size = item->dictionary->size };
     const char *from = (const char *)block.bytes, *reach = (const char *)before.bytes;
     int size = (int)block.size, room = (int)min_u64(out->capacity, INT_MAX), reach_size = (int)before.size;
     int result = LZ4_decompress_safe_usingDict(from, (char *)out->bytes, size, room, reach, reach_size);
@@ -158,7 +159,7 @@ static enum thaw_status decompress_snappy(uint8_t *copy, struct block block, str
                : THAW_E_CORRUPT;
 }
 
-static enum thaw_status decompress(struct token_decoder *decoder, const struct job *job, struct block block,
+static enum thaw_status decompress(struct token_decoder *decoder, const struct item *item, struct block block,
                                    struct buffer *out)
 {
     if (block.exact && block.bound > out->capacity)
@@ -172,26 +173,27 @@ static enum thaw_status decompress(struct token_decoder *decoder, const struct j
         return THAW_E_NO_MEMORY;
     uint8_t *copy = memcpy(decoder->input.bytes + SNAPPY_LONGEST_PREAMBLE, block.bytes, block.size);
     block.bytes = copy;
-    return token_format_is_lz4(decoder->reader.format) ? decompress_lz4(decoder, job, block, out)
+    return token_format_is_lz4(decoder->reader.format) ? decompress_lz4(decoder, item, block, out)
                                                        : decompress_snappy(copy, block, out);
 }
 
-static enum thaw_status decode_block(struct token_decoder *decoder, struct job *job, struct block block,
+static enum thaw_status decode_block(struct token_decoder *decoder, struct item *item, struct block block,
                                      uint32_t checksum)
 {
     const struct token_frame *frame = &decoder->reader.cursor.frame;
-    bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(job, frame->has_block_checksums);
+    bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(item, frame->has_block_checksums);
     if (checked && is_lz4 && XXH32(block.bytes, block.size, 0) != checksum)
         return THAW_E_CHECKSUM;
-    struct buffer out = { .bytes = job->output + job->size, .capacity = min_u64(block.bound, job->room - job->size) };
-    bool is_held = out.capacity == 0 || (job->feeds && out.capacity < block.bound);
+    struct buffer out = { .bytes = item->output + item->size,
+                          .capacity = min_u64(block.bound, item->room - item->size) };
+    bool is_held = out.capacity == 0 || (item->feed && out.capacity < block.bound);
     if (is_held) {
-        out.capacity = job->feeds ? min_u64(block.bound, max_u64(job->max_window, frame->largest_block)) : 0;
+        out.capacity = item->feed ? min_u64(block.bound, max_u64(item->max_window, frame->largest_block)) : 0;
         if (!reserve(&decoder->held, out.capacity))
             return THAW_E_NO_MEMORY;
         out.bytes = decoder->held.bytes;
     }
-    enum thaw_status status = decompress(decoder, job, block, &out);
+    enum thaw_status status = decompress(decoder, item, block, &out);
     if (status != THAW_OK)
         return status;
     if (checked && !is_lz4 && snappy_checksum(out.bytes, out.size) != checksum)
@@ -200,30 +202,30 @@ static enum thaw_status decode_block(struct token_decoder *decoder, struct job *
     if (frame->has_content_size && decoder->frame_size > frame->content_size)
         return THAW_E_CONTENT_SIZE;
 
-    if (checks(job, frame->has_checksum))
+    if (checks(item, frame->has_checksum))
         XXH32_update(&decoder->hash, out.bytes, out.size);
     if (frame->linked)
         remember(&decoder->history, out.bytes, out.size);
     decoder->delivered = 0;
     decoder->held.size = is_held ? out.size : 0;
-    job->size += is_held ? 0 : out.size;
+    item->size += is_held ? 0 : out.size;
     return THAW_OK;
 }
 
 /* Input that no block within the limit could have is refused before it is copied. */
-static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct job *job, bool *starved)
+static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct item *item, bool *starved)
 {
     struct token_reader *reader = &decoder->reader;
     bool is_lz4 = token_format_is_lz4(reader->format);
-    uint64_t size = reader->partial.size + (job->input_size - job->consumed);
+    uint64_t size = reader->partial.size + (item->input_size - item->consumed);
     uint64_t content_size = reader->cursor.frame.content_size, bound = token_output_bound(reader->format, size);
-    uint64_t limit = job->feeds ? job->max_window : job->room;
+    uint64_t limit = item->feed ? item->max_window : item->room;
     if (is_lz4 ? size > limit + limit / 255 + 16 : size > SNAPPY_MOST_BYTES_PER_BYTE * content_size)
         return is_lz4 ? THAW_E_NO_ROOM : THAW_E_CONTENT_SIZE;
-    if (size > INT_MAX && (is_lz4 || job->feeds))
+    if (size > INT_MAX && (is_lz4 || item->feed))
         return THAW_E_LIMIT;
-    if (job->more_input || reader->partial.size > 0) {
-        enum thaw_status status = unit_gather(job, &reader->partial, UINT32_MAX, starved);
+    if (item->more_input || reader->partial.size > 0) {
+        enum thaw_status status = unit_gather(item, &reader->partial, UINT32_MAX, starved);
         if (status != THAW_E_TRUNCATED)
             return status;
         *starved = false;
@@ -231,83 +233,83 @@ static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct j
     if (size == 0 ? is_lz4 || content_size > 0 : content_size > bound)
         return THAW_E_TRUNCATED;
 
-    struct block block = { unit_next(job, &reader->partial).bytes, size, is_lz4 ? bound : content_size, false,
+    struct block block = { unit_next(item, &reader->partial).bytes, size, is_lz4 ? bound : content_size, false,
                            !is_lz4 };
-    job->consumed = job->input_size;
+    item->consumed = item->input_size;
     reader->partial.size = 0;
     reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
-    return decode_block(decoder, job, block, 0);
+    return decode_block(decoder, item, block, 0);
 }
 
-static enum thaw_status decode_unit(struct token_decoder *decoder, struct job *job, bool *starved)
+static enum thaw_status decode_unit(struct token_decoder *decoder, struct item *item, bool *starved)
 {
     struct token_unit header;
     struct unit unit;
-    enum thaw_status status = token_reader_next(&decoder->reader, job, &header, &unit);
+    enum thaw_status status = token_reader_next(&decoder->reader, item, &header, &unit);
     *starved = header.kind == TOKEN_INPUT_END;
     if (status != THAW_OK)
         return status;
     switch (header.kind) {
     case TOKEN_FRAME_START:
-        return start_frame(decoder, job);
+        return start_frame(decoder, item);
     case TOKEN_BLOCK:
-        unit_pass(job, &decoder->reader.partial, unit, header.size);
-        return decode_block(decoder, job,
+        unit_pass(item, &decoder->reader.partial, unit, header.size);
+        return decode_block(decoder, item,
                             (struct block){ unit.bytes + header.payload_at, header.payload_size, header.bound,
                                             header.stored, header.exact },
                             header.checksum);
     case TOKEN_RAW_BLOCK:
-        return decode_raw_block(decoder, job, starved);
+        return decode_raw_block(decoder, item, starved);
     case TOKEN_FRAME_END:
-        return end_frame(decoder, job, header.checksum);
+        return end_frame(decoder, item, header.checksum);
     default:
         return THAW_OK;
     }
 }
 
 /* False if the stream is full. */
-static bool deliver_held(struct token_decoder *decoder, struct job *job, uint64_t budget)
+static bool deliver_held(struct token_decoder *decoder, struct item *item, uint64_t budget)
 {
-    size_t size = min_u64(min_u64(decoder->held.size - decoder->delivered, job->room - job->size), budget);
+    size_t size = min_u64(min_u64(decoder->held.size - decoder->delivered, item->room - item->size), budget);
     if (size > 0)
-        memcpy(job->output + job->size, decoder->held.bytes + decoder->delivered, size);
-    job->size += size;
+        memcpy(item->output + item->size, decoder->held.bytes + decoder->delivered, size);
+    item->size += size;
     decoder->delivered += size;
-    job->room_wanted = size == 0;
+    item->room_wanted = size == 0;
     return size > 0;
 }
 
-static bool decode_turn(struct token_decoder *decoder, struct job *job, uint64_t budget)
+static bool decode_turn(struct token_decoder *decoder, struct item *item, uint64_t budget)
 {
     bool stopped = false;
-    uint64_t start = job->consumed + job->size;
-    for (uint64_t units = 0; !stopped && job->status == THAW_OK; units++) {
-        if (job->consumed + job->size - start + units * COST_OF_A_UNIT >= budget)
+    uint64_t start = item->consumed + item->size;
+    for (uint64_t units = 0; !stopped && item->status == THAW_OK; units++) {
+        if (item->consumed + item->size - start + units * COST_OF_A_UNIT >= budget)
             return false;
         if (decoder->delivered < decoder->held.size)
-            stopped = !deliver_held(decoder, job, budget);
+            stopped = !deliver_held(decoder, item, budget);
         else
-            job->status = decode_unit(decoder, job, &stopped);
+            item->status = decode_unit(decoder, item, &stopped);
     }
-    if (job->status == THAW_E_NO_ROOM && job->feeds) /* of a raw block, which a stream has to hold whole */
-        job->status = THAW_E_WINDOW;
+    if (item->status == THAW_E_NO_ROOM && item->feed) /* of a raw block, which a stream has to hold whole */
+        item->status = THAW_E_WINDOW;
     return true;
 }
 
-static bool decode(struct decoder_state **spare, enum thaw_format format, struct job *job, uint64_t budget)
+static bool decode(struct decoder_state **spare, enum thaw_format format, struct item *item, uint64_t budget)
 {
     struct token_decoder *decoder =
-        job->state ? CONTAINER_OF(job->state, struct token_decoder, state) : take_decoder(spare, format, job);
+        item->state ? CONTAINER_OF(item->state, struct token_decoder, state) : take_decoder(spare, format, item);
     if (!decoder) {
-        job->status = THAW_E_NO_MEMORY;
+        item->status = THAW_E_NO_MEMORY;
         return true;
     }
-    job->state = &decoder->state;
-    bool done = decode_turn(decoder, job, budget);
+    item->state = &decoder->state;
+    bool done = decode_turn(decoder, item, budget);
     decoder->state.held = memory_of(decoder);
-    if (!done || (job->status == THAW_OK && !token_reader_is_between_frames(&decoder->reader)))
+    if (!done || (item->status == THAW_OK && !token_reader_is_between_frames(&decoder->reader)))
         return done;
-    job->state = NULL;
+    item->state = NULL;
     if (*spare || memory_of(decoder) > LARGEST_SPARE)
         release_decoder(&decoder->state);
     else
@@ -316,9 +318,9 @@ static bool decode(struct decoder_state **spare, enum thaw_format format, struct
 }
 
 #define TOKEN_DECODER(name)                                                                                            \
-    bool cpu_decode_##name(struct cpu_workspace *workspace, struct job *job, uint64_t budget)                          \
+    bool cpu_decode_##name(struct cpu_workspace *workspace, struct item *item, uint64_t budget)                        \
     {                                                                                                                  \
-        return decode(&workspace->spares[FORMAT_INDEX_##name], name##_format.id, job, budget);                         \
+        return decode(&workspace->spares[FORMAT_INDEX_##name], name##_format.id, item, budget);                        \
     }
 TOKEN_DECODER(lz4)
 TOKEN_DECODER(lz4_block)

@@ -1,6 +1,6 @@
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/zstd/zstd.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +49,7 @@ static void release_decoder(struct decoder_state *state)
     free(decoder);
 }
 
-static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const struct job *job)
+static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const struct item *item)
 {
     struct zstd_decoder *decoder = workspace->spares[FORMAT_INDEX_zstd]
                                        ? CONTAINER_OF(workspace->spares[FORMAT_INDEX_zstd], struct zstd_decoder, state)
@@ -59,7 +59,7 @@ static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const 
         return NULL;
     *decoder = (struct zstd_decoder){ .state.release = release_decoder,
                                       .context = decoder->context ? decoder->context : ZSTD_createDCtx(),
-                                      .past_first_frame = job->feeds && job->feeds->past_first_frame };
+                                      .past_first_frame = item->feed && item->feed->past_first_frame };
     decoder->state.held = ZSTD_sizeof_DCtx(decoder->context);
     if (decoder->context)
         return decoder;
@@ -67,9 +67,9 @@ static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const 
     return NULL;
 }
 
-static void give_up_decoder(struct cpu_workspace *workspace, struct job *job, struct zstd_decoder *decoder)
+static void give_up_decoder(struct cpu_workspace *workspace, struct item *item, struct zstd_decoder *decoder)
 {
-    job->state = NULL;
+    item->state = NULL;
     ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters); /* lets go of the dictionary */
     if (workspace->spares[FORMAT_INDEX_zstd] || ZSTD_sizeof_DCtx(decoder->context) > LARGEST_SPARE)
         release_decoder(&decoder->state);
@@ -93,14 +93,14 @@ static enum thaw_status status_of(size_t result)
     }
 }
 
-static enum thaw_status configure(struct zstd_decoder *decoder, const struct job *job)
+static enum thaw_status configure(struct zstd_decoder *decoder, const struct item *item)
 {
     static const char key;
     ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);
-    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (job->flags & THAW_NO_CHECK) != 0);
-    if (!job->dictionary)
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (item->flags & THAW_NO_CHECK) != 0);
+    if (!item->dictionary)
         return THAW_OK;
-    struct attachment *prepared = memory_attachment(job->dictionary, &key, prepare_dictionary, NULL);
+    struct attachment *prepared = memory_attachment(item->dictionary, &key, prepare_dictionary, NULL);
     if (!prepared)
         return THAW_E_NO_MEMORY;
     const ZSTD_DDict *tables = CONTAINER_OF(prepared, struct prepared_dictionary, attachment)->tables;
@@ -108,7 +108,7 @@ static enum thaw_status configure(struct zstd_decoder *decoder, const struct job
 }
 
 /* Checks the header before the library sees it. One that the input cuts short is consumed and kept. */
-static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct job *job, ZSTD_inBuffer *in)
+static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct item *item, ZSTD_inBuffer *in)
 {
     size_t kept = decoder->header_size, added = min_u64(sizeof decoder->header - kept, in->size - in->pos);
     memcpy(decoder->header + kept, (const uint8_t *)in->src + in->pos, added);
@@ -122,11 +122,11 @@ static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct job *jo
     if (status == THAW_E_UNKNOWN_FORMAT && decoder->past_first_frame)
         return THAW_E_TRAILING_DATA;
     if (status == THAW_OK && !frame.skippable)
-        status = zstd_admit_frame(job, &frame);
-    if (status == THAW_OK && !frame.skippable && !job->feeds && frame.content_size > job->room - job->size)
+        status = zstd_admit_frame(item, &frame);
+    if (status == THAW_OK && !frame.skippable && !item->feed && frame.content_size > item->room - item->size)
         status = THAW_E_NO_ROOM;
     if (status == THAW_OK && !frame.skippable)
-        status = configure(decoder, job);
+        status = configure(decoder, item);
     if (status == THAW_OK && kept > 0)
         status = status_of(ZSTD_decompressStream(decoder->context, &(ZSTD_outBuffer){ 0 },
                                                  &(ZSTD_inBuffer){ .src = decoder->header, .size = kept }));
@@ -137,80 +137,81 @@ static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct job *jo
 }
 
 /* An item whose room is full may still have a checksum to come, so it goes on with one byte to catch an overflow. */
-static enum thaw_status continue_frame(struct zstd_decoder *decoder, struct job *job, ZSTD_inBuffer *in,
+static enum thaw_status continue_frame(struct zstd_decoder *decoder, struct item *item, ZSTD_inBuffer *in,
                                        uint64_t budget)
 {
     uint8_t overflow;
-    ZSTD_outBuffer out = { .dst = job->output + job->size, .size = min_u64(job->room - job->size, budget) };
+    ZSTD_outBuffer out = { .dst = item->output + item->size, .size = min_u64(item->room - item->size, budget) };
     if (out.size == 0)
         out = (ZSTD_outBuffer){ .dst = &overflow, .size = 1 };
     size_t result = ZSTD_decompressStream(decoder->context, &out, in);
     if (out.dst == &overflow && out.pos > 0)
         return THAW_E_NO_ROOM;
-    job->size += out.pos;
+    item->size += out.pos;
     decoder->output_pending = result != 0 && out.pos == out.size;
     if (result == 0) {
-        job->frames += !decoder->skippable;
+        item->frames += !decoder->skippable;
         decoder->in_frame = false;
         decoder->past_first_frame = true;
     }
     return status_of(result);
 }
 
-static bool has_work(const struct zstd_decoder *decoder, const struct job *job)
+static bool has_work(const struct zstd_decoder *decoder, const struct item *item)
 {
-    return job->status == THAW_OK && (job->consumed < job->input_size || decoder->output_pending);
+    return item->status == THAW_OK && (item->consumed < item->input_size || decoder->output_pending);
 }
 
-static bool stream_is_full(const struct job *job)
+static bool stream_is_full(const struct item *item)
 {
-    return job->feeds && job->size == job->room;
+    return item->feed && item->size == item->room;
 }
 
-static void decode_turn(struct cpu_workspace *workspace, struct zstd_decoder *decoder, struct job *job, uint64_t budget)
+static void decode_turn(struct cpu_workspace *workspace, struct zstd_decoder *decoder, struct item *item,
+                        uint64_t budget)
 {
     ZSTD_inBuffer in = { .src = workspace->input };
-    uint64_t end = job->consumed + job->size + budget;
-    while (has_work(decoder, job) && !stream_is_full(job) && job->consumed + job->size < end) {
+    uint64_t end = item->consumed + item->size + budget;
+    while (has_work(decoder, item) && !stream_is_full(item) && item->consumed + item->size < end) {
         if (in.pos == in.size) {
             /* No more than the room can use, or a stream with little room would copy the same input over and over. */
-            uint64_t useful = job->room - job->size + 4 * KIB;
-            in.size = min_u64(min_u64(job->input_size - job->consumed, useful), CPU_INPUT_COPY);
+            uint64_t useful = item->room - item->size + 4 * KIB;
+            in.size = min_u64(min_u64(item->input_size - item->consumed, useful), CPU_INPUT_COPY);
             in.pos = 0;
-            memcpy(workspace->input, job->input + job->consumed, in.size);
+            memcpy(workspace->input, item->input + item->consumed, in.size);
         }
         size_t before = in.pos;
-        job->status = decoder->in_frame ? continue_frame(decoder, job, &in, budget) : begin_frame(decoder, job, &in);
-        job->consumed += in.pos - before;
+        item->status = decoder->in_frame ? continue_frame(decoder, item, &in, budget) : begin_frame(decoder, item, &in);
+        item->consumed += in.pos - before;
     }
 }
 
-bool cpu_decode_zstd(struct cpu_workspace *workspace, struct job *job, uint64_t budget)
+bool cpu_decode_zstd(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
 {
     struct zstd_decoder *decoder =
-        job->state ? CONTAINER_OF(job->state, struct zstd_decoder, state) : take_decoder(workspace, job);
+        item->state ? CONTAINER_OF(item->state, struct zstd_decoder, state) : take_decoder(workspace, item);
     if (!decoder) {
-        job->status = THAW_E_NO_MEMORY;
+        item->status = THAW_E_NO_MEMORY;
         return true;
     }
-    job->state = &decoder->state;
-    const uint64_t moved = job->consumed + job->size;
-    decode_turn(workspace, decoder, job, budget);
+    item->state = &decoder->state;
+    const uint64_t moved = item->consumed + item->size;
+    decode_turn(workspace, decoder, item, budget);
     /* The library allocates the whole window at once, but its pages are touched only as bytes pass. */
     decoder->state.held =
-        min_u64(ZSTD_sizeof_DCtx(decoder->context), decoder->state.held + job->consumed + job->size - moved);
+        min_u64(ZSTD_sizeof_DCtx(decoder->context), decoder->state.held + item->consumed + item->size - moved);
 
     bool between_frames = !decoder->in_frame && decoder->header_size == 0;
-    if (has_work(decoder, job)) {
-        if (!stream_is_full(job))
+    if (has_work(decoder, item)) {
+        if (!stream_is_full(item))
             return false;
-        job->room_wanted = 1;
-    } else if (job->status == THAW_OK && !job->more_input && !(between_frames && decoder->past_first_frame)) {
-        job->status = THAW_E_TRUNCATED;
+        item->room_wanted = 1;
+    } else if (item->status == THAW_OK && !item->more_input && !(between_frames && decoder->past_first_frame)) {
+        item->status = THAW_E_TRUNCATED;
     }
-    if (job->feeds)
-        job->feeds->past_first_frame = decoder->past_first_frame;
-    if (job->status != THAW_OK || between_frames)
-        give_up_decoder(workspace, job, decoder);
+    if (item->feed)
+        item->feed->past_first_frame = decoder->past_first_frame;
+    if (item->status != THAW_OK || between_frames)
+        give_up_decoder(workspace, item, decoder);
     return true;
 }

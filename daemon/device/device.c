@@ -1,11 +1,11 @@
 #include "daemon/device/device.h"
 
+#include "daemon/base/log.h"
 #include "daemon/device/program.h"
-#include "daemon/engine/shape.h"
 #include "daemon/formats/batch.h"
-#include "daemon/log.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "daemon/plan/shape.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 
@@ -53,7 +53,7 @@ struct device *device_new(const struct device_info *info, const struct tuning *t
     wrappers_init(&device->wrappers);
 
     uint64_t most_resident = device->memory_budget / QUARTERS * (QUARTERS - 1);
-    resident_init(&device->resident, device, min_u64(min_u64(most_resident, info->largest_buffer), LARGEST_STREAM));
+    resident_init(&device->resident, device, min_u64(min_u64(most_resident, info->largest_buffer), LARGEST_BUFFER));
     ledger_init(&device->ledger, max_u64(device->memory_budget, most_resident + SMALLEST_ARENA), &device->turns,
                 metrics);
     return device;
@@ -195,7 +195,7 @@ void device_tidy(struct device *device, int64_t time)
 
 static uint64_t within_one_buffer(const struct device *device, uint64_t size)
 {
-    return max_u64(min_u64(min_u64(size, device->info.largest_buffer), LARGEST_STREAM), SMALLEST_ARENA);
+    return max_u64(min_u64(min_u64(size, device->info.largest_buffer), LARGEST_BUFFER), SMALLEST_ARENA);
 }
 
 uint64_t device_largest_arena(const struct device *device)

@@ -2,9 +2,9 @@
 #ifndef THAW_DEVICES_H
 #define THAW_DEVICES_H
 
-#include "daemon/metrics.h"
-#include "daemon/server/queue.h"
-#include "daemon/settings.h"
+#include "daemon/base/metrics.h"
+#include "daemon/base/settings.h"
+#include "daemon/queue/queue.h"
 
 struct devices;
 
@@ -51,7 +51,7 @@ uint64_t devices_version(const struct devices *devices);
 /* Of those that have a queue, ready or not. It never goes down. */
 unsigned devices_count(const struct devices *devices);
 
-/* What would become of work in this format and of this cost if it were queued for that device now. A job that reaches
+/* What would become of work in this format and of this cost if it were queued for that device now. An item that reaches
  * a device which is not ready for it comes back with THAW_E_AGAIN. */
 struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t format, uint64_t cost);
 

@@ -1,7 +1,7 @@
 #include "daemon/device/diagnosis.h"
 
 #include "daemon/device/late_drivers.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <glob.h>
 #include <limits.h>

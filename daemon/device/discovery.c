@@ -1,7 +1,7 @@
 #include "daemon/device/discovery.h"
 
 #include "daemon/device/late_drivers.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -3,8 +3,8 @@
 #include "cl/common/binding.h"
 #include "daemon/device/parts.h"
 #include "daemon/device/transfer.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 

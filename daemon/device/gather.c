@@ -1,7 +1,7 @@
 #include "daemon/device/gather.h"
 
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 
@@ -26,8 +26,8 @@ void gatherer_init(struct gatherer *gatherer, const struct device *device, struc
 
 static bool ends_its_request(struct share share)
 {
-    const struct request *request = share.jobs->request;
-    return share.jobs + share.count == request->jobs + request->job_count;
+    const struct request *request = share.items->request;
+    return share.items + share.count == request->items + request->item_count;
 }
 
 static bool take_share(struct gathering *gathering, uint64_t budget)
@@ -113,12 +113,12 @@ static uint64_t cost_so_far(const struct batch *batch)
     return batch->budget.used.memory + batch->budget.used.blocks * COST_PER_BLOCK;
 }
 
-/* Plans the share's jobs until one does not fit, or does not end. Returns how many it got to. */
+/* Plans the share's items until one does not fit, or does not end. Returns how many it got to. */
 static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
 {
     for (uint32_t i = 0; i < share.count; i++) {
-        batch_prefetch(share.jobs + i, share.count - i);
-        const struct slice *slice = pipeline_add(pipeline, &share.jobs[i]);
+        batch_prefetch(share.items + i, share.count - i);
+        const struct slice *slice = pipeline_add(pipeline, &share.items[i]);
         *unfinished = slice && !slice->last && !slice->pauses;
         if (!slice || *unfinished)
             return i + *unfinished;
@@ -126,7 +126,8 @@ static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *
     return share.count;
 }
 
-/* What is left goes back only now, so that a job's next slice is always in a batch that was planned after this one. */
+/* What is left goes back only now, so that an item's next slice is always in a batch that was planned after this one.
+ */
 uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
 {
     struct queue *queue = gathering->turn.queue;
@@ -136,9 +137,9 @@ uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
         const struct share share = gathering->shares[reached];
         const uint64_t before = cost_so_far(pipeline->batch);
         planned = plan_share(pipeline, share, &unfinished);
-        turn_bill(&gathering->turn, share.jobs->request, cost_so_far(pipeline->batch) - before);
+        turn_bill(&gathering->turn, share.items->request, cost_so_far(pipeline->batch) - before);
         if (planned > 0)
-            gathering->clients[client_count++] = share.jobs->request->client;
+            gathering->clients[client_count++] = share.items->request->client;
         if (planned < share.count || unfinished)
             break;
     }
@@ -146,10 +147,14 @@ uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
         const struct share share = gathering->shares[i];
         const uint32_t done = i == reached ? planned : 0;
         if (done < share.count)
-            queue_put_back(queue, (struct share){ share.jobs + done, share.count - done });
+            queue_put_back(queue, (struct share){ share.items + done, share.count - done });
         if (i == reached && unfinished)
-            queue_put_back(queue, (struct share){ share.jobs + done - 1, 1 });
+            queue_put_back(queue, (struct share){ share.items + done - 1, 1 });
     }
+    const struct batch *batch = pipeline->batch;
+    for (const struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
+        if (slice->carry && slice->hands_over)
+            feed_hand_over(slice->item, slice->between_frames);
     return count_distinct(gathering->clients, client_count);
 }
 

@@ -3,7 +3,7 @@
 #define THAW_GATHER_H
 
 #include "daemon/device/pipeline.h"
-#include "daemon/server/queue.h"
+#include "daemon/queue/queue.h"
 
 enum {
     MOST_SHARES = 4096
@@ -26,7 +26,7 @@ struct gathering {
     uint64_t clients[MOST_SHARES];
 };
 
-/* About what the router counts for jobs with this much output. */
+/* About what the router counts for items with this much output. */
 static inline uint64_t cost_of_output(uint64_t bytes)
 {
     return bytes + bytes / 2;
@@ -34,11 +34,11 @@ static inline uint64_t cost_of_output(uint64_t bytes)
 
 void gatherer_init(struct gatherer *gatherer, const struct device *device, struct queue *queue);
 
-/* Takes jobs for a batch that has been begun, and may lower its limits. If there are any, gather_plan and gather_end
+/* Takes items for a batch that has been begun, and may lower its limits. If there are any, gather_plan and gather_end
  * must follow. */
 bool gather_take(struct gatherer *gatherer, struct gathering *gathering, struct batch *batch);
 
-/* Adds the jobs to the pipeline's batch, and puts back what is left. Returns the number of clients in the batch. */
+/* Adds the items to the pipeline's batch, and puts back what is left. Returns the number of clients in the batch. */
 uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline);
 
 /* Once the batch has run. Returns how many batches were under way, this one included. */

@@ -4,7 +4,7 @@
 
 #include "daemon/device/imports.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <CL/cl_ext.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 
 #include "daemon/device/imports.h"
 #include "daemon/formats/format.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -22,14 +22,14 @@ struct landing_crew {
 
 void land_slice(const struct slice *slice)
 {
-    struct job *job = slice->job;
-    if (job->status == THAW_OK) {
-        job->status = slice->status;
-        job->size += slice->produced;
-        job->frames += slice->frames;
+    struct item *item = slice->item;
+    if (item->status == THAW_OK) {
+        item->status = slice->status;
+        item->size += slice->produced;
+        item->frames += slice->frames;
     }
-    if (slice->last && job->status == THAW_E_NO_ROOM)
-        format_report_room_needed(job);
+    if (slice->last && item->status == THAW_E_NO_ROOM)
+        format_report_room_needed(item);
 }
 
 static bool passes(const struct landing *landing, const struct host_check *check, const uint8_t *bytes)
@@ -40,7 +40,7 @@ static bool passes(const struct landing *landing, const struct host_check *check
 /* Output in a client's device memory is read back, a piece at a time. Like a region, it may have been rewritten. */
 static enum thaw_status check_imported(const struct landing *landing, const struct host_check *check)
 {
-    const struct memory *memory = landing->slice.job->output_memory;
+    const struct memory *memory = landing->slice.item->output_memory;
     uint64_t start = (uint64_t)(landing->bytes - memory->base) + check->offset;
     uint8_t *bytes = malloc(min_u64(check->size, READ_BACK_PIECE) + 1);
     enum thaw_status status = bytes ? THAW_OK : THAW_E_NO_MEMORY;
@@ -62,8 +62,8 @@ static enum thaw_status check_imported(const struct landing *landing, const stru
 void landing_verify(struct landing *landing)
 {
     struct slice *slice = &landing->slice;
-    const struct memory *memory = slice->job->output_memory;
-    for (uint32_t i = 0; i < landing->checks.list.count && slice->job->status == THAW_OK; i++) {
+    const struct memory *memory = slice->item->output_memory;
+    for (uint32_t i = 0; i < landing->checks.list.count && slice->item->status == THAW_OK; i++) {
         const struct host_check *check = &landing->checks.list.at[i];
         enum thaw_status status = THAW_OK;
         if (memory && memory->import)
@@ -84,7 +84,7 @@ void land_now(struct landing *landing)
     landing_verify(landing);
     free(landing->checks.list.at);
     land_slice(&landing->slice);
-    if (landing->slice.job->status != THAW_OK)
+    if (landing->slice.item->status != THAW_OK)
         atomic_store(&landing->slice.carry->failed, true);
 }
 
@@ -93,11 +93,11 @@ static bool is_next(const struct landing *landing)
     return landing->slice.ticket == landing->slice.carry->landed;
 }
 
-/* Called without the lock. True if the job has paused, and is to be queued again. */
+/* Called without the lock. True if the item has paused, and is to be queued again. */
 static bool land(struct landing_crew *crew, struct landing *landing)
 {
     const struct slice *slice = &landing->slice;
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     land_now(landing);
 
     pthread_mutex_lock(&crew->lock);
@@ -107,10 +107,10 @@ static bool land(struct landing_crew *crew, struct landing *landing)
     if (!slice->last)
         return slice->pauses;
     if (slice->between_frames) {
-        job->state->release(job->state);
-        job->state = NULL;
+        state_release(item->state);
+        item->state = NULL;
     }
-    queue_finish(crew->queue, (struct share){ job, 1 });
+    queue_finish(crew->queue, (struct share){ item, 1 });
     return false;
 }
 
@@ -162,7 +162,7 @@ static void *work(void *argument)
         }
         pthread_mutex_unlock(&crew->lock);
         if (land(crew, landing))
-            queue_put_back(crew->queue, (struct share){ landing->slice.job, 1 });
+            queue_put_back(crew->queue, (struct share){ landing->slice.item, 1 });
         pthread_mutex_lock(&crew->lock);
         end_landing(crew, landing);
     }
@@ -179,7 +179,7 @@ bool landing_crew_add(struct landing_crew *crew, struct landing landing)
         while (*link)
             link = &(*link)->next;
         *kept = landing;
-        kept->user = landing.slice.job->request->user;
+        kept->user = landing.slice.item->request->user;
         kept->next = NULL;
         *link = kept;
         pthread_cond_broadcast(&crew->changed);

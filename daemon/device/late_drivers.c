@@ -2,7 +2,7 @@
  * that table. So it serves a platform that it has never heard of. */
 #include "daemon/device/late_drivers.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <dlfcn.h>
 #include <glob.h>

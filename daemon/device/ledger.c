@@ -1,6 +1,6 @@
 #include "daemon/device/ledger.h"
 
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 
 #include <string.h>
 

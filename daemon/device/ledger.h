@@ -3,8 +3,8 @@
 #ifndef THAW_LEDGER_H
 #define THAW_LEDGER_H
 
+#include "daemon/base/metrics.h"
 #include "daemon/device/turns.h"
-#include "daemon/metrics.h"
 
 #include <CL/cl.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/device/pages.h"
 
 #include "daemon/device/device.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 

@@ -6,7 +6,7 @@
 #define THAW_PAGES_H
 
 #include "cl/lz/records.h"
-#include "daemon/engine/vector.h"
+#include "daemon/base/vector.h"
 
 #include <CL/cl.h>
 #include <pthread.h>

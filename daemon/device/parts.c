@@ -1,6 +1,6 @@
 #include "daemon/device/parts.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 /* As many as one of an H100's compute units gets through in well under 100 ms, on the slowest input. */
 static uint64_t groups_per_unit(enum kernel_id kernel)

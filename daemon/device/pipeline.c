@@ -2,7 +2,7 @@
 
 #include "daemon/device/imports.h"
 #include "daemon/device/transfer.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 
@@ -24,34 +24,35 @@ void pipeline_destroy(struct pipeline *pipeline)
 }
 
 /* Of resident memory: a dictionary, and a history as it is and as this slice may make it. */
-static uint64_t resident_need_of(const struct pipeline *pipeline, const struct job *job)
+static uint64_t resident_need_of(const struct pipeline *pipeline, const struct item *item)
 {
     struct resident *resident = &pipeline->executor->device->resident;
     uint64_t need = 0;
-    if (job->dictionary && job->dictionary != pipeline->last_dictionary)
-        need += job->dictionary->size + PAGE_BYTES;
-    if (job->state)
-        need += resident_history_size(resident, CONTAINER_OF(job->state, struct carry, state));
-    if (job->state || job->feeds)
-        need += min_u64(job->room, pipeline->batch->budget.limit.output) + PAGE_BYTES;
+    if (item->dictionary && item->dictionary != pipeline->last_dictionary)
+        need += item->dictionary->size + PAGE_BYTES;
+    if (item->state)
+        need += resident_history_size(resident, CONTAINER_OF(item->state, struct carry, state));
+    if (item->state || item->feed)
+        need += min_u64(item->room, pipeline->batch->budget.limit.output) + PAGE_BYTES;
     return need;
 }
 
-/* All that one batch needs of resident memory has to be there at once, so a job that might not fit waits for the next.
+/* All that one batch needs of resident memory has to be there at once, so an item that might not fit waits for the
+ * next.
  */
-struct slice *pipeline_add(struct pipeline *pipeline, struct job *job)
+struct slice *pipeline_add(struct pipeline *pipeline, struct item *item)
 {
     if (pipeline->batch->slices.count == 0) {
         pipeline->landings.count = 0;
         pipeline->resident_need = 0;
         pipeline->last_dictionary = NULL;
     }
-    uint64_t need = resident_need_of(pipeline, job), before = pipeline->resident_need;
+    uint64_t need = resident_need_of(pipeline, item), before = pipeline->resident_need;
     if (need > 0 && before > 0 && before + need > resident_limit(&pipeline->executor->device->resident) / 2)
         return NULL;
     pipeline->resident_need += need;
-    pipeline->last_dictionary = job->dictionary ? job->dictionary : pipeline->last_dictionary;
-    struct slice *slice = VECTOR_RESERVE(pipeline->landings, 1) ? batch_add(pipeline->batch, job) : NULL;
+    pipeline->last_dictionary = item->dictionary ? item->dictionary : pipeline->last_dictionary;
+    struct slice *slice = VECTOR_RESERVE(pipeline->landings, 1) ? batch_add(pipeline->batch, item) : NULL;
     if (slice && slice->carry)
         VECTOR_NEXT(pipeline->landings) = (struct landing){ 0 };
     return slice;
@@ -161,18 +162,18 @@ static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice,
     const struct plan *plan = &pipeline->batch->plan;
     const struct planner *planner = pipeline->batch->planners[slice->format];
     struct ranges *deliveries = &pipeline->deliveries[slice->format];
-    const struct job *job = slice->job;
+    const struct item *item = slice->item;
     if (slice->produced == 0 && (slice->piece_count == 0 || slice->status != THAW_OK))
         return true;
     if (slice->piece_count == 0)
-        return ranges_add(deliveries, (struct range){ job->output_memory, output,
-                                                      plan_stream(plan, planner->output)->offset.bytes + slice->out,
+        return ranges_add(deliveries, (struct range){ item->output_memory, output,
+                                                      plan_buffer(plan, planner->output)->offset.bytes + slice->out,
                                                       slice->produced });
     bool added = true;
     for (uint32_t i = 0; i < slice->piece_count && added; i++) {
         const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
-        const struct stream *stream = plan_stream(plan, piece->stream);
-        added = ranges_add(deliveries, (struct range){ job->output_memory, job->output + piece->at,
+        const struct buffer *stream = plan_buffer(plan, piece->stream);
+        added = ranges_add(deliveries, (struct range){ item->output_memory, item->output + piece->at,
                                                        stream->offset.bytes, (uint32_t)shape_bytes(stream->shape) });
     }
     return added;
@@ -190,24 +191,24 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
                    struct landing *landing)
 {
     struct carry *carry = slice->carry;
-    struct job *job = slice->job;
-    uint8_t *output = job->output + (carry ? carry->delivered : 0);
+    struct item *item = slice->item;
+    uint8_t *output = item->output + (carry ? carry->delivered : 0);
     if (batch_status != THAW_OK)
         slice->status = batch_status;
-    else if (slice->status != THAW_E_AGAIN && !can_reach(job->output_memory, pipeline->batch))
+    else if (slice->status != THAW_E_AGAIN && !can_reach(item->output_memory, pipeline->batch))
         slice->status = THAW_E_DEVICE;
     else
         formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
                                                 pipeline->executor->generation, carry ? &landing->checks : NULL);
-    if (slice->status != THAW_OK && !job->feeds)
+    if (slice->status != THAW_OK && !item->feed)
         slice->produced = 0;
     if (!add_deliveries(pipeline, slice, output)) {
         slice->status = THAW_E_NO_MEMORY;
         slice->produced = 0;
     }
     if (!carry) {
-        if (job->state) /* settling found that the job goes on */
-            job->state->format = slice->format;
+        if (item->state) /* settling found that the item goes on */
+            item->state->format = slice->format;
         return;
     }
     landing->bytes = output;

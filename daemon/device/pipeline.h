@@ -19,7 +19,7 @@ bool pipeline_init(struct pipeline *pipeline, struct device *device);
 void pipeline_destroy(struct pipeline *pipeline);
 
 /* Adds a slice to the batch, as batch_add does. */
-struct slice *pipeline_add(struct pipeline *pipeline, struct job *job);
+struct slice *pipeline_add(struct pipeline *pipeline, struct item *item);
 
 /* Seals and runs the batch. When this returns, every slice has its outcome and nothing touches the clients' memory.
  * The slices before each of its own must be in batches that were planned before it. */

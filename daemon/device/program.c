@@ -1,8 +1,8 @@
 #include "daemon/device/program.h"
 
+#include "daemon/base/log.h"
 #include "daemon/formats/format.h"
-#include "daemon/log.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <inttypes.h>
 #include <limits.h>

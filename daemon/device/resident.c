@@ -2,8 +2,8 @@
 
 #include "daemon/device/device.h"
 #include "daemon/formats/lz_runs.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 

@@ -8,7 +8,7 @@
 
 #include "daemon/device/pages.h"
 #include "daemon/formats/planner.h"
-#include "lib/list.h"
+#include "lib/base/list.h"
 
 #include <stdatomic.h>
 

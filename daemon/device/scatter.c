@@ -3,7 +3,7 @@
 #include "cl/common/binding.h"
 #include "cl/common/scatter.h"
 #include "daemon/device/imports.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <string.h>
 

@@ -1,11 +1,11 @@
 #include "daemon/device/station.h"
 
+#include "daemon/base/log.h"
 #include "daemon/device/program.h"
 #include "daemon/device/trial.h"
 #include "daemon/formats/format.h"
-#include "daemon/log.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 
 #include "cl/common/binding.h"
 #include "daemon/device/scatter.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <string.h>
 
@@ -176,9 +176,9 @@ static void upload_table(struct executor *executor, arena_offset offset, const v
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
 {
     const struct plan *plan = &batch->plan;
-    for (uint32_t i = 0; i < plan->streams.count; i++) {
-        const struct stream *stream = &plan->streams.at[i];
-        if (stream->kind != STREAM_STORED || stream->late != late || stream->first_wave == NEVER)
+    for (uint32_t i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *stream = &plan->buffers.at[i];
+        if (stream->kind != BUFFER_STORED || stream->late != late || stream->first_wave == NEVER)
             continue;
         if (stream->sources)
             move_ranges(executor, stream->offset, stream->sources->list.at, stream->sources->list.count, true);
@@ -199,8 +199,8 @@ void transfer_download(struct executor *executor, arena_offset stream, const str
 
 void transfer_read_reports(struct executor *executor, const struct batch *batch)
 {
-    for (uint32_t i = 0; i < batch->plan.streams.count; i++) {
-        const struct stream *stream = &batch->plan.streams.at[i];
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
+        const struct buffer *stream = &batch->plan.buffers.at[i];
         if (stream->report && stream->first_wave != NEVER)
             transfer_download(executor, stream->offset,
                               &(struct range){ .host = stream->report, .size = (uint32_t)shape_bytes(stream->shape) },

@@ -1,12 +1,12 @@
 #include "daemon/device/trial.h"
 
+#include "daemon/base/log.h"
 #include "daemon/device/pipeline.h"
 #include "daemon/device/program.h"
 #include "daemon/device/scatter.h"
 #include "daemon/device/transfer.h"
-#include "daemon/log.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +22,7 @@ struct trial {
     uint8_t plain[SAMPLE_SIZE], decoded[SAMPLE_SIZE], frame[2 * SAMPLE_SIZE];
     size_t frame_size;
     const struct format *format;
-    struct job jobs[TIMED_COPIES];
+    struct item items[TIMED_COPIES];
 };
 
 /* Skewed bytes for the Huffman codes, and copies from near and far for the sequences. */
@@ -46,25 +46,25 @@ static bool encode_sample(struct trial *trial, const struct format *format)
     return trial->frame_size > 0;
 }
 
-static void end_job(struct job *job)
+static void end_item(struct item *item)
 {
-    if (job->state)
-        job->state->release(job->state);
-    free(job->outputs);
-    *job = (struct job){ 0 };
+    if (item->state)
+        state_release(item->state);
+    free(item->outputs);
+    *item = (struct item){ 0 };
 }
 
-static struct job *new_job(struct trial *trial, uint32_t index)
+static struct item *new_item(struct trial *trial, uint32_t index)
 {
-    end_job(&trial->jobs[index]);
-    trial->jobs[index] = (struct job){ .request = &trial->request,
-                                       .input = trial->frame,
-                                       .input_size = trial->frame_size,
-                                       .output = trial->decoded,
-                                       .room = SAMPLE_SIZE,
-                                       .max_window = MAX_WINDOW,
-                                       .format = (uint8_t)trial->format->id };
-    return &trial->jobs[index];
+    end_item(&trial->items[index]);
+    trial->items[index] = (struct item){ .request = &trial->request,
+                                         .input = trial->frame,
+                                         .input_size = trial->frame_size,
+                                         .output = trial->decoded,
+                                         .room = SAMPLE_SIZE,
+                                         .max_window = MAX_WINDOW,
+                                         .format = (uint8_t)trial->format->id };
+    return &trial->items[index];
 }
 
 static void begin_batch(struct trial *trial, enum execution_path path)
@@ -73,12 +73,12 @@ static void begin_batch(struct trial *trial, enum execution_path path)
                 device_arena_limit(trial->pipeline.executor->device));
 }
 
-/* Returns whether the job has more. */
-static bool run_slice(struct trial *trial, struct job *job, enum execution_path path)
+/* Returns whether the item has more. */
+static bool run_slice(struct trial *trial, struct item *item, enum execution_path path)
 {
     struct pipeline *pipeline = &trial->pipeline;
     begin_batch(trial, path);
-    const struct slice *slice = pipeline_add(pipeline, job);
+    const struct slice *slice = pipeline_add(pipeline, item);
     if (!slice)
         return false;
     pipeline_run(pipeline);
@@ -86,16 +86,17 @@ static bool run_slice(struct trial *trial, struct job *job, enum execution_path 
         land_now(pipeline->landings.at);
     else
         land_slice(slice);
-    return !slice->last && job->status == THAW_OK;
+    return !slice->last && item->status == THAW_OK;
 }
 
 static bool decodes_right(struct trial *trial, enum execution_path path)
 {
-    struct job *job = new_job(trial, 0);
+    struct item *item = new_item(trial, 0);
     memset(trial->decoded, 0, SAMPLE_SIZE);
-    for (unsigned slices = 0; slices < MOST_SLICES && run_slice(trial, job, path); slices++)
+    for (unsigned slices = 0; slices < MOST_SLICES && run_slice(trial, item, path); slices++)
         continue;
-    return job->status == THAW_OK && job->size == SAMPLE_SIZE && memcmp(trial->decoded, trial->plain, SAMPLE_SIZE) == 0;
+    return item->status == THAW_OK && item->size == SAMPLE_SIZE &&
+           memcmp(trial->decoded, trial->plain, SAMPLE_SIZE) == 0;
 }
 
 /* Into a buffer of its own, since a client's memory is not there to be tried on. */
@@ -149,7 +150,7 @@ static bool choose_literal_store(struct trial *trial, struct device *device)
 {
     struct executor *executor = trial->pipeline.executor;
     begin_batch(trial, EXECUTION_WALK);
-    for (uint32_t i = 0; i < TIMED_COPIES && pipeline_add(&trial->pipeline, new_job(trial, i)); i++)
+    for (uint32_t i = 0; i < TIMED_COPIES && pipeline_add(&trial->pipeline, new_item(trial, i)); i++)
         continue;
     if (batch_seal(trial->pipeline.batch, device->shapes) != THAW_OK)
         return false;
@@ -194,7 +195,7 @@ const char *device_try_program(struct device *device, enum program_id program)
     const char *error = pipeline_init(&trial->pipeline, device) ? run_trial(trial, device, program) : "out of memory";
     pipeline_destroy(&trial->pipeline);
     for (size_t i = 0; i < TIMED_COPIES; i++)
-        end_job(&trial->jobs[i]);
+        end_item(&trial->items[i]);
     free(trial);
     return error;
 }

@@ -1,7 +1,7 @@
 #include "daemon/device/tuning.h"
 
 #include "cl/common/binding.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
 #ifndef THAW_TUNING_H
 #define THAW_TUNING_H
 
-#include "daemon/engine/kernels.h"
-#include "daemon/settings.h"
+#include "daemon/base/settings.h"
+#include "daemon/plan/kernels.h"
 
 #include <stddef.h>
 

@@ -2,8 +2,8 @@
 
 #include "daemon/device/gather.h"
 #include "daemon/device/transfer.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -54,25 +54,25 @@ static bool ends_without_a_carry(const struct slice *slice)
     return !slice->carry && (slice->last || slice->status != THAW_OK);
 }
 
-/* With gathering held off, so that jobs which shared this batch share the next too. */
-static void put_paused_jobs_back(struct workers *workers, const struct batch *batch)
+/* With gathering held off, so that items which shared this batch share the next too. */
+static void put_paused_items_back(struct workers *workers, const struct batch *batch)
 {
     pthread_mutex_lock(&workers->gatherer.lock);
     for (uint32_t i = batch->slices.count; i-- > 0;)
         if (batch->slices.at[i].pauses)
-            queue_put_back(workers->queue, (struct share){ batch->slices.at[i].job, 1 });
+            queue_put_back(workers->queue, (struct share){ batch->slices.at[i].item, 1 });
     pthread_mutex_unlock(&workers->gatherer.lock);
 }
 
-/* Afterwards `pauses` is set on just those slices whose jobs this worker has to put back. */
-static void finish_jobs(struct worker *worker)
+/* Afterwards `pauses` is set on just those slices whose items this worker has to put back. */
+static void finish_items(struct worker *worker)
 {
     struct batch *batch = worker->pipeline.batch;
     struct slice *slice = batch->slices.at, *end = slice + batch->slices.count;
     const struct landing *landing = worker->pipeline.landings.at;
     bool any_paused = false;
     while (slice < end) {
-        struct share share = { slice->job, 0 };
+        struct share share = { slice->item, 0 };
         if (!ends_without_a_carry(slice)) {
             if (!slice->carry) /* only settling showed that it needs more slices */
                 land_slice(slice);
@@ -84,12 +84,12 @@ static void finish_jobs(struct worker *worker)
             slice->pauses = false;
             land_slice(slice++);
             share.count++;
-        } while (slice < end && ends_without_a_carry(slice) && slice->job == share.jobs + share.count &&
-                 slice->job->request == share.jobs->request);
+        } while (slice < end && ends_without_a_carry(slice) && slice->item == share.items + share.count &&
+                 slice->item->request == share.items->request);
         queue_finish(worker->workers->queue, share);
     }
     if (any_paused)
-        put_paused_jobs_back(worker->workers, batch);
+        put_paused_items_back(worker->workers, batch);
 }
 
 static double first_ns_per_cost(const struct workers *workers)
@@ -157,7 +157,7 @@ static void tidy_and_leave(struct worker *worker)
     device_leave(worker->workers->device);
 }
 
-/* While the device takes no work, its jobs still go through a batch: that ends each after its earlier slices, and
+/* While the device takes no work, its items still go through a batch: that ends each after its earlier slices, and
  * sends it back to the router. */
 static void run_batch(struct worker *worker)
 {
@@ -179,7 +179,7 @@ static void run_batch(struct worker *worker)
         metrics_count_batch(metrics, batch->binding.dispatches.count, clients);
         metrics_count_batch_size(metrics, batch->budget.used.output);
     }
-    finish_jobs(worker);
+    finish_items(worker);
     gather_end(&workers->gatherer, &worker->gathering);
     if (entered)
         tidy_and_leave(worker);

@@ -3,7 +3,7 @@
 #define THAW_WORKERS_H
 
 #include "daemon/device/device.h"
-#include "daemon/server/queue.h"
+#include "daemon/queue/queue.h"
 
 struct workers;
 

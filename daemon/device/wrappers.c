@@ -1,7 +1,7 @@
 #include "daemon/device/wrappers.h"
 
 #include "daemon/device/device.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 

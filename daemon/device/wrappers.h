@@ -3,8 +3,8 @@
 #ifndef THAW_WRAPPERS_H
 #define THAW_WRAPPERS_H
 
-#include "daemon/memory.h"
-#include "lib/list.h"
+#include "daemon/base/memory.h"
+#include "lib/base/list.h"
 
 #include <CL/cl.h>
 #include <pthread.h>

@@ -1,10 +1,10 @@
 #include "daemon/formats/batch.h"
 
 #include "cl/lz/records.h"
-#include "daemon/engine/layout.h"
-#include "daemon/engine/schedule.h"
-#include "daemon/engine/shape.h"
-#include "lib/common/bytes.h"
+#include "daemon/plan/layout.h"
+#include "daemon/plan/schedule.h"
+#include "daemon/plan/shape.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 
@@ -50,8 +50,8 @@ void batch_free(struct batch *batch)
 void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit)
 {
     batch->budget = (struct budget){
-        .limit = { .output = settings->batch_size ? min_u64(settings->batch_size, LARGEST_STREAM) : DEFAULT_BATCH_SIZE,
-                   .memory = (min_u64(arena_limit, LARGEST_STREAM) - OVERRUN) / 9 * 8,
+        .limit = { .output = settings->batch_size ? min_u64(settings->batch_size, LARGEST_BUFFER) : DEFAULT_BATCH_SIZE,
+                   .memory = (min_u64(arena_limit, LARGEST_BUFFER) - OVERRUN) / 9 * 8,
                    .blocks = (uint64_t)LZ_MOST_SPANS / 9 * 8 },
         .execution = settings->execution,
         .walk_limit = settings->walk_limit ? settings->walk_limit : DEFAULT_WALK_LIMIT,
@@ -70,7 +70,7 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena)
 {
-    batch->budget.largest_memory = min_u64(largest_arena, LARGEST_STREAM) - OVERRUN;
+    batch->budget.largest_memory = min_u64(largest_arena, LARGEST_BUFFER) - OVERRUN;
 }
 
 void batch_keep_loops_short(struct batch *batch)
@@ -81,29 +81,29 @@ void batch_keep_loops_short(struct batch *batch)
     batch->budget.short_loops = true;
 }
 
-void batch_prefetch(const struct job *jobs, uint32_t count)
+void batch_prefetch(const struct item *items, uint32_t count)
 {
     if (count > 2 * PREFETCH_DISTANCE)
-        __builtin_prefetch(jobs[2 * PREFETCH_DISTANCE].input);
-    if (count > PREFETCH_DISTANCE && jobs[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
-        const struct job *job = &jobs[PREFETCH_DISTANCE];
-        formats[format_index_of(job)]->planner->prefetch(job->input, job->input_size);
+        __builtin_prefetch(items[2 * PREFETCH_DISTANCE].input);
+    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
+        const struct item *item = &items[PREFETCH_DISTANCE];
+        formats[format_index_of(item)]->planner->prefetch(item->input, item->input_size);
     }
 }
 
-struct slice *batch_add(struct batch *batch, struct job *job)
+struct slice *batch_add(struct batch *batch, struct item *item)
 {
     if (budget_is_spent(&batch->budget, false) || !VECTOR_RESERVE(batch->slices, 1))
         return NULL;
     struct slice *slice = &VECTOR_NEXT(batch->slices);
-    struct carry *carry = job->state ? CONTAINER_OF(job->state, struct carry, state) : NULL;
-    size_t format = format_index_of(job);
-    *slice = (struct slice){ .job = job, .carry = carry, .format = (uint8_t)format };
-    batch->timed |= job->flags & THAW_TIMED;
-    job->engine_used = THAW_ENGINE_OPENCL;
-    job->format_used = formats[format]->id;
+    struct carry *carry = item->state ? CONTAINER_OF(item->state, struct carry, state) : NULL;
+    size_t format = format_index_of(item);
+    *slice = (struct slice){ .item = item, .carry = carry, .format = (uint8_t)format };
+    batch->timed |= item->flags & THAW_TIMED;
+    item->engine_used = THAW_ENGINE_OPENCL;
+    item->format_used = formats[format]->id;
 
-    if (atomic_load(&job->request->cancelled) || (carry && atomic_load(&carry->failed))) {
+    if (atomic_load(&item->request->cancelled) || (carry && atomic_load(&carry->failed))) {
         slice->status = THAW_E_CANCELLED; /* an earlier slice's fault lands first, and stands */
         slice->last = true;
     } else if (batch->missing_formats >> format & 1) {
@@ -112,7 +112,7 @@ struct slice *batch_add(struct batch *batch, struct job *job)
     } else {
         formats[format]->planner->add(batch->planners[format], &batch->budget, slice);
     }
-    job->started = true;
+    item->started = true;
     if (slice->carry) {
         slice->carry->state.format = format;
         slice->ticket = slice->carry->planned++;

@@ -2,9 +2,9 @@
 #ifndef THAW_BATCH_H
 #define THAW_BATCH_H
 
-#include "daemon/engine/bind.h"
 #include "daemon/formats/format.h"
 #include "daemon/formats/planner.h"
+#include "daemon/plan/bind.h"
 
 #define DEFAULT_BATCH_SIZE ((uint64_t)128 << 20)
 #define SMALLEST_ARENA ((uint64_t)16 << 20)
@@ -13,8 +13,8 @@ struct batch {
     struct budget budget;
     VECTOR(struct slice) slices;
     struct planner *planners[FORMAT_COUNT];
-    uint32_t missing_formats; /* bit n: jobs in formats[n] are not planned, and get THAW_E_AGAIN */
-    bool timed;               /* some job has THAW_TIMED */
+    uint32_t missing_formats; /* bit n: items in formats[n] are not planned, and get THAW_E_AGAIN */
+    bool timed;               /* some item has THAW_TIMED */
     struct plan plan;
     struct binding binding;
 };
@@ -32,11 +32,11 @@ void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
 /* Gives each work-group few enough turns for a device that cuts loops, even if the settings ask for long walks. */
 void batch_keep_loops_short(struct batch *batch);
 
-/* For a planner that is about to add jobs[0]: planning waits mostly for the clients' memory. */
-void batch_prefetch(const struct job *jobs, uint32_t count);
+/* For a planner that is about to add items[0]: planning waits mostly for the clients' memory. */
+void batch_prefetch(const struct item *items, uint32_t count);
 
-/* Plans the job's next slice. NULL if the batch is full. */
-struct slice *batch_add(struct batch *batch, struct job *job);
+/* Plans the item's next slice. NULL if the batch is full. */
+struct slice *batch_add(struct batch *batch, struct item *item);
 
 /* Shapes, schedules, lays out and binds. */
 enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes);

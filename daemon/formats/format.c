@@ -1,6 +1,6 @@
 #include "daemon/formats/format.h"
 
-#include "lib/common/lz4_headers.h"
+#include "lib/framing/lz4_headers.h"
 
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
@@ -23,44 +23,45 @@ static size_t recogniser_of(const uint8_t *bytes, uint64_t size)
 }
 
 /* The first byte of a magic number is enough to tell the formats apart, unless it is that of a skippable frame. */
-static size_t detect(const struct job *job)
+static size_t detect(const struct item *item)
 {
-    uint64_t at = pass_skippable_frames(job->input, job->input_size);
-    if (at == job->input_size)
-        return job->feeds && at > 0 ? FORMAT_INDEX_lz4 : FORMAT_INDEX_zstd;
-    size_t index = recogniser_of(job->input + at, job->input_size - at);
-    bool follows_skippable = at > 0 || (job->feeds && job->feeds->past_first_frame);
+    uint64_t at = pass_skippable_frames(item->input, item->input_size);
+    if (at == item->input_size)
+        return item->feed && at > 0 ? FORMAT_INDEX_lz4 : FORMAT_INDEX_zstd;
+    size_t index = recogniser_of(item->input + at, item->input_size - at);
+    bool follows_skippable = at > 0 || (item->feed && item->feed->past_first_frame);
     if (index == FORMAT_COUNT || (follows_skippable && index != FORMAT_INDEX_lz4))
         index = FORMAT_INDEX_zstd;
-    if (job->feeds)
-        job->feeds->format = (uint8_t)formats[index]->id;
+    if (item->feed)
+        item->feed->format = (uint8_t)formats[index]->id;
     return index;
 }
 
-size_t format_index_of(const struct job *job)
+size_t format_index_of(const struct item *item)
 {
-    if (job->state)
-        return job->state->format;
-    enum thaw_format id = job->format == THAW_FORMAT_AUTO && job->feeds ? job->feeds->format : job->format;
-    return id == THAW_FORMAT_AUTO ? detect(job) : index_of(id);
+    if (item->state)
+        return item->state->format;
+    enum thaw_format id = item->format == THAW_FORMAT_AUTO && item->feed ? item->feed->format : item->format;
+    return id == THAW_FORMAT_AUTO ? detect(item) : index_of(id);
 }
 
-void format_report_room_needed(struct job *job)
+void format_report_room_needed(struct item *item)
 {
-    if (job_is_measured_later(job)) {
-        job->size = 0;
-        job->size_kind = THAW_SIZE_UNKNOWN;
+    if (item_is_measured_later(item)) {
+        item->size = 0;
+        item->size_kind = THAW_SIZE_UNKNOWN;
         return;
     }
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
-    enum thaw_status status = formats[format_index_of(job)]->measure(job->input, job->input_size, &job->size, &kind);
-    job->size_kind = kind;
-    if (status == THAW_OK && kind == THAW_SIZE_UNKNOWN && job->size <= job->room)
-        job->size = 0; /* a guess that has proved wrong */
-    if (status == THAW_OK && (kind == THAW_SIZE_UNKNOWN || job->size > job->room))
+    enum thaw_status status =
+        formats[format_index_of(item)]->measure(item->input, item->input_size, &item->size, &kind);
+    item->size_kind = kind;
+    if (status == THAW_OK && kind == THAW_SIZE_UNKNOWN && item->size <= item->room)
+        item->size = 0; /* a guess that has proved wrong */
+    if (status == THAW_OK && (kind == THAW_SIZE_UNKNOWN || item->size > item->room))
         return;
     /* More room would not help: a header is damaged, or the content outgrew what its headers allow. */
-    job->status = status == THAW_OK ? THAW_E_CONTENT_SIZE : status;
-    job->size = 0;
-    job->size_kind = THAW_SIZE_UNKNOWN;
+    item->status = status == THAW_OK ? THAW_E_CONTENT_SIZE : status;
+    item->size = 0;
+    item->size_kind = THAW_SIZE_UNKNOWN;
 }

@@ -2,7 +2,7 @@
 #ifndef THAW_FORMAT_H
 #define THAW_FORMAT_H
 
-#include "daemon/job.h"
+#include "daemon/base/item.h"
 
 #include <stddef.h>
 
@@ -43,11 +43,11 @@ enum {
 
 extern const struct format *const formats[FORMAT_COUNT];
 
-/* The index of the job's format. Input that none recognises goes to the first, which says what is wrong with it.
+/* The index of the item's format. Input that none recognises goes to the first, which says what is wrong with it.
  * A stream keeps the format of its first frame. */
-size_t format_index_of(const struct job *job);
+size_t format_index_of(const struct item *item);
 
 /* Gives an item that ran out of room the size that it needs, or the fault that hides that size. */
-void format_report_room_needed(struct job *job);
+void format_report_room_needed(struct item *item);
 
 #endif

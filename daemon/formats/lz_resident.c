@@ -1,6 +1,6 @@
 #include "daemon/formats/lz_resident.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/formats/lz_runs.h"
 
 #include "daemon/formats/streams.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -103,22 +103,22 @@ void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struc
 {
     struct lz_streams s = *streams;
     plan_add_run(plan, (struct run){ .transform = &walk, .items = work.walked_frames },
-                 STREAMS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, s.progress),
-                 STREAMS(s.progress, s.output));
+                 BUFFERS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, s.progress),
+                 BUFFERS(s.progress, s.output));
     if (work.chased_frames == 0)
         return;
-    stream_index cells = add_scratch(
+    buffer_index cells = add_scratch(
         plan, "cells",
         (struct shape){ THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE, true });
-    stream_index flags = add_scratch(plan, "unfinished tiles",
+    buffer_index flags = add_scratch(plan, "unfinished tiles",
                                      (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
     plan_add_run(plan, (struct run){ &expand, WHOLE_BATCH, work.chased_spans, 1, .parameters = { work.chased_frames } },
-                 STREAMS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, work.chased, s.progress),
-                 STREAMS(s.progress, cells, flags));
+                 BUFFERS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, work.chased, s.progress),
+                 BUFFERS(s.progress, cells, flags));
     for (uint32_t round = 0; round < LZ_CHASE_ROUNDS; round++)
         plan_add_run(
             plan, (struct run){ &chase, WHOLE_BATCH, work.chase_tiles, 2, .parameters = { work.chased_frames, round } },
-            STREAMS(work.chased, s.progress, cells, flags), STREAMS(s.progress, cells, flags, s.output));
+            BUFFERS(work.chased, s.progress, cells, flags), BUFFERS(s.progress, cells, flags, s.output));
 }
 
 void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams)
@@ -129,10 +129,10 @@ void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct
                             .chase_tiles = tables->chase_tiles };
     work.pages = ADD_TABLE(plan, "pages", tables->pages, true);
     work.chased = ADD_TABLE(plan, "chased frames", tables->chased, false);
-    stream_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
+    buffer_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
     lz_add_execution(plan, streams, work);
     plan_add_run(
         plan,
         (struct run){ &keep_history, WHOLE_BATCH, tables->history_tiles, 1, .parameters = { tables->kept.count } },
-        STREAMS(streams->frames, work.pages, kept, streams->progress, streams->output), STREAMS(streams->progress));
+        BUFFERS(streams->frames, work.pages, kept, streams->progress, streams->output), BUFFERS(streams->progress));
 }

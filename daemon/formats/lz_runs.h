@@ -19,8 +19,8 @@ struct lz_tables {
 };
 
 struct lz_streams {
-    stream_index frames, spans, progress; /* from lz_add_streams; the format's kernels write the last two */
-    stream_index input, literals, sequences, output;
+    buffer_index frames, spans, progress; /* from lz_add_streams; the format's kernels write the last two */
+    buffer_index input, literals, sequences, output;
 };
 
 void lz_clear(struct lz_tables *tables);
@@ -57,7 +57,7 @@ void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct
 
 /* How much work there is for each of the execution kernels, and the tables that they read. */
 struct lz_work {
-    stream_index pages, chased;
+    buffer_index pages, chased;
     uint32_t walked_frames, chased_frames, chased_spans, chase_tiles;
 };
 

@@ -1,6 +1,6 @@
 #include "daemon/formats/parts.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #define PREFETCH_AHEAD (4 * KIB)
 #define CACHE_LINE 64
@@ -9,13 +9,13 @@
 static enum thaw_status judge(const struct slice *slice, const struct frame_part *part, struct part_outcome outcome,
                               uint64_t end)
 {
-    if (outcome.status == THAW_E_NO_ROOM && slice->job->feeds) /* it had all the room that its headers asked for */
+    if (outcome.status == THAW_E_NO_ROOM && slice->item->feed) /* it had all the room that its headers asked for */
         return THAW_E_CONTENT_SIZE;
     if (outcome.status != THAW_OK)
         return outcome.status;
     if (part->has_content_size && (part->ends ? end != part->content_size : end > part->content_size))
         return THAW_E_CONTENT_SIZE;
-    uint64_t room = slice->job->room - (slice->carry ? slice->carry->delivered : 0) - slice->produced;
+    uint64_t room = slice->item->room - (slice->carry ? slice->carry->delivered : 0) - slice->produced;
     return outcome.size > room ? THAW_E_NO_ROOM : THAW_OK;
 }
 

@@ -17,7 +17,7 @@ struct part_outcome {
     uint32_t checksum; /* that the frame states */
 };
 
-/* Holds the outcome against the frame's declared size and the job's room. Then it adds the part to the slice's
+/* Holds the outcome against the frame's declared size and the item's room. Then it adds the part to the slice's
  * output and to *position, which counts the frame's bytes; or it gives the slice its fault, and is false. */
 bool settle_part(struct slice *slice, const struct frame_part *part, struct part_outcome outcome, uint64_t *position,
                  struct host_checks *checks);

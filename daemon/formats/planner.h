@@ -1,30 +1,31 @@
-/* How a format turns jobs into a batch's plan, and the device's reports into results.
+/* How a format turns items into a batch's plan, and the device's reports into results.
  *
- * The part of a job that is in one batch is a slice. A job of several slices has a carry. Its slices may be in
+ * The part of an item that is in one batch is a slice. An item of several slices has a carry. Its slices may be in
  * flight together, on different threads: each is planned, settled and landed after the one before it, and each of
  * those three steps keeps to its own fields. */
 #ifndef THAW_PLANNER_H
 #define THAW_PLANNER_H
 
-#include "daemon/engine/plan.h"
-#include "daemon/settings.h"
+#include "daemon/base/settings.h"
+#include "daemon/plan/plan.h"
 
 struct carry {
     struct decoder_state state;
     atomic_bool failed;                /* later slices need not try */
     uint64_t planned, settled, landed; /* slices so far */
-    uint64_t delivered;                /* settling: of the job's room */
+    uint64_t delivered;                /* settling: of the item's room */
     struct attachment *history;        /* the device's, released with the carry */
 };
 
 struct slice {
-    struct job *job;
-    struct carry *carry; /* NULL if this is the whole job and needs nothing of the host afterwards */
+    struct item *item;
+    struct carry *carry; /* NULL if this is the whole item and needs nothing of the host afterwards */
     uint64_t ticket;     /* its place among the carry's slices */
-    bool last;   /* of the job; settling may clear it, and then gives a job that had no carry one as its state */
-    bool pauses; /* with a carry: the next slice is planned only once this one has landed, so settling may move the job
+    bool last;   /* of the item; settling may clear it, and then gives an item that had no carry one as its state */
+    bool pauses; /* with a carry: the next slice is planned only once this one has landed, so settling may move the item
                     on, or end it by setting `last` */
     bool between_frames; /* at its end, so that a stream needs the carry no more */
+    bool hands_over;     /* it is a feed's last, and the next feed may be planned before it has run */
     uint8_t format;
     uint32_t first_part, part_count;   /* the planner's own */
     uint32_t out;                      /* in the planner's output stream */
@@ -38,8 +39,8 @@ struct slice {
 
 /* A stream that is delivered whole. */
 struct piece {
-    stream_index stream;
-    uint64_t at; /* in the job's output */
+    buffer_index stream;
+    uint64_t at; /* in the item's output */
 };
 
 /* Output whose checksum the host has to compute, once it has landed. */
@@ -84,7 +85,7 @@ struct residency {
 
 struct planner {
     struct plan *plan; /* the batch's, which a planner may add to before it seals */
-    stream_index output;
+    buffer_index output;
     VECTOR(struct piece) pieces; /* the batch clears and frees them */
 };
 
@@ -96,8 +97,8 @@ struct planner_class {
     /* Starts loading the headers that lie deeper in the input than its first bytes, which have been prefetched. */
     void (*prefetch)(const uint8_t *input, uint64_t size);
 
-    /* Reads headers from job->consumed on, until the job ends or the budget is spent. Sets the slice's carry, if it
-     * needs one, and makes that the job's state. */
+    /* Reads headers from item->consumed on, until the item ends or the budget is spent. Sets the slice's carry, if it
+     * needs one, and makes that the item's state. */
     void (*add)(struct planner *planner, struct budget *budget, struct slice *slice);
 
     /* Adds the streams and runs for all the slices. */

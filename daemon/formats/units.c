@@ -1,6 +1,6 @@
 #include "daemon/formats/units.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,26 +17,26 @@ static bool make_room(struct partial_unit *partial, uint32_t size, uint32_t need
     return bytes;
 }
 
-enum thaw_status unit_gather(struct job *job, struct partial_unit *partial, uint32_t needed, bool *starved)
+enum thaw_status unit_gather(struct item *item, struct partial_unit *partial, uint32_t needed, bool *starved)
 {
-    if (!job->feeds)
+    if (!item->feed)
         return THAW_E_TRUNCATED;
-    uint32_t added = (uint32_t)min_u64(needed - partial->size, job->input_size - job->consumed);
+    uint32_t added = (uint32_t)min_u64(needed - partial->size, item->input_size - item->consumed);
     if (!make_room(partial, partial->size + added, needed))
         return THAW_E_NO_MEMORY;
     if (added > 0)
-        memcpy(partial->bytes + partial->size, job->input + job->consumed, added);
+        memcpy(partial->bytes + partial->size, item->input + item->consumed, added);
     partial->size += added;
-    job->consumed += added;
+    item->consumed += added;
     *starved = partial->size < needed;
-    return *starved && !job->more_input ? THAW_E_TRUNCATED : THAW_OK;
+    return *starved && !item->more_input ? THAW_E_TRUNCATED : THAW_OK;
 }
 
-enum thaw_status unit_skip(struct job *job, uint64_t *left, bool *starved)
+enum thaw_status unit_skip(struct item *item, uint64_t *left, bool *starved)
 {
-    uint64_t skipped = min_u64(*left, job->input_size - job->consumed);
-    job->consumed += skipped;
+    uint64_t skipped = min_u64(*left, item->input_size - item->consumed);
+    item->consumed += skipped;
     *left -= skipped;
     *starved = *left > 0;
-    return *starved && !job->more_input ? THAW_E_TRUNCATED : THAW_OK;
+    return *starved && !item->more_input ? THAW_E_TRUNCATED : THAW_OK;
 }

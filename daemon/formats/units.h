@@ -2,7 +2,7 @@
 #ifndef THAW_FORMAT_UNITS_H
 #define THAW_FORMAT_UNITS_H
 
-#include "daemon/job.h"
+#include "daemon/base/item.h"
 
 /* What has come of such a unit. Zero it to start; its owner frees the bytes. */
 struct partial_unit {
@@ -10,7 +10,7 @@ struct partial_unit {
     uint32_t size, capacity;
 };
 
-/* The bytes at which the next unit starts: a partial one that was kept, or the job's. */
+/* The bytes at which the next unit starts: a partial one that was kept, or the item's. */
 struct unit {
     const uint8_t *bytes;
     uint64_t size;
@@ -18,27 +18,27 @@ struct unit {
 };
 
 /* An item may have NULL for `partial`, here and below. */
-static inline struct unit unit_next(const struct job *job, const struct partial_unit *partial)
+static inline struct unit unit_next(const struct item *item, const struct partial_unit *partial)
 {
     if (partial && partial->size > 0)
         return (struct unit){ partial->bytes, partial->size, true };
-    return (struct unit){ job->input + job->consumed, job->input_size - job->consumed, false };
+    return (struct unit){ item->input + item->consumed, item->input_size - item->consumed, false };
 }
 
 /* A kept unit is passed whole or not at all. */
-static inline void unit_pass(struct job *job, struct partial_unit *partial, struct unit unit, uint32_t size)
+static inline void unit_pass(struct item *item, struct partial_unit *partial, struct unit unit, uint32_t size)
 {
     if (unit.is_kept)
         partial->size -= size;
     else
-        job->consumed += size;
+        item->consumed += size;
 }
 
 /* The next unit needs this many bytes, and has fewer. A stream keeps what there is, and is starved if that is still
  * too little. */
-enum thaw_status unit_gather(struct job *job, struct partial_unit *partial, uint32_t needed, bool *starved);
+enum thaw_status unit_gather(struct item *item, struct partial_unit *partial, uint32_t needed, bool *starved);
 
 /* Consumes bytes that nobody reads, counting them down. */
-enum thaw_status unit_skip(struct job *job, uint64_t *left, bool *starved);
+enum thaw_status unit_skip(struct item *item, uint64_t *left, bool *starved);
 
 #endif

@@ -38,10 +38,10 @@ bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payloa
     return upload(uploads, budget, NULL, payload);
 }
 
-stream_index uploads_add_stream(const struct uploads *uploads, struct plan *plan)
+buffer_index uploads_add_stream(const struct uploads *uploads, struct plan *plan)
 {
-    return plan_add_stream(plan, (struct stream){ .name = "input",
-                                                  .kind = STREAM_STORED,
+    return plan_add_buffer(plan, (struct buffer){ .name = "input",
+                                                  .kind = BUFFER_STORED,
                                                   .shape = shape_of_bytes(uploads->ranges.end),
                                                   .sources = &uploads->ranges });
 }

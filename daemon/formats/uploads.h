@@ -25,6 +25,6 @@ bool upload(struct uploads *uploads, struct budget *budget, struct memory *memor
 /* The same for bytes that would not last until the batch runs. payload->host becomes the copy. */
 bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payload *payload);
 
-stream_index uploads_add_stream(const struct uploads *uploads, struct plan *plan);
+buffer_index uploads_add_stream(const struct uploads *uploads, struct plan *plan);
 
 #endif

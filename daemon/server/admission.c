@@ -1,8 +1,8 @@
 #include "daemon/server/admission.h"
 
+#include "daemon/route/service.h"
 #include "daemon/server/quota.h"
-#include "daemon/service.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -100,47 +100,47 @@ static bool overlaps(const struct admission *admission, const struct thaw_wire_r
            input->offset < output->offset + output->size && output->offset < input->offset + input->size;
 }
 
-static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *item, struct job *job)
+static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
 {
-    if (item->input.reserved != 0 || item->output.reserved != 0 || !params_supported(&item->params, admission->formats))
+    if (wire->input.reserved != 0 || wire->output.reserved != 0 || !params_supported(&wire->params, admission->formats))
         return THAW_E_UNSUPPORTED;
-    if (item->output.region == THAW_WIRE_INLINE && item->output.size > 0)
+    if (wire->output.region == THAW_WIRE_INLINE && wire->output.size > 0)
         return THAW_E_INVALID;
 
     uint8_t *input = NULL;
-    enum thaw_status status = place(admission, &admission->input, &item->input, &job->input_memory, &input);
+    enum thaw_status status = place(admission, &admission->input, &wire->input, &item->input_memory, &input);
     if (status == THAW_OK)
-        status = place(admission, &admission->output, &item->output, &job->output_memory, &job->output);
+        status = place(admission, &admission->output, &wire->output, &item->output_memory, &item->output);
     if (status != THAW_OK)
         return status;
-    if (item->input.region != THAW_WIRE_INLINE && admission->input.resource->on_device)
+    if (wire->input.region != THAW_WIRE_INLINE && admission->input.resource->on_device)
         return THAW_E_INVALID;
-    if (overlaps(admission, &item->input, &item->output))
+    if (overlaps(admission, &wire->input, &wire->output))
         return THAW_E_OVERLAP;
 
-    if (item->params.dictionary != 0) {
+    if (wire->params.dictionary != 0) {
         struct resource *dictionary =
-            hold(admission, &admission->dictionary, &admission->connection->dictionaries, item->params.dictionary);
+            hold(admission, &admission->dictionary, &admission->connection->dictionaries, wire->params.dictionary);
         if (!dictionary)
             return THAW_E_UNKNOWN_ID;
-        job->dictionary = &dictionary->memory;
+        item->dictionary = &dictionary->memory;
     }
-    job->input = input;
-    job->input_size = item->input.size;
-    job->room = item->output.size;
-    job->flags = item->params.flags;
-    job->format = item->params.format;
-    job->engine = item->params.engine;
+    item->input = input;
+    item->input_size = wire->input.size;
+    item->room = wire->output.size;
+    item->flags = wire->params.flags;
+    item->format = wire->params.format;
+    item->engine = wire->params.engine;
     return THAW_OK;
 }
 
-void admit(struct admission *admission, const struct thaw_wire_item *item, struct job *job)
+void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
 {
     const uint64_t limit = admission->connection->limits->window;
-    *job = (struct job){ .request = &admission->work->request,
-                         .max_window = item->params.max_window ? min_u64(item->params.max_window, limit) : limit };
-    job->status = (uint16_t)resolve(admission, item, job);
-    const uint64_t bytes = min_u64(job->input_size + job->room, MOST_COUNTED);
+    *item = (struct item){ .request = &admission->work->request,
+                           .max_window = wire->params.max_window ? min_u64(wire->params.max_window, limit) : limit };
+    item->status = (uint16_t)resolve(admission, wire, item);
+    const uint64_t bytes = min_u64(item->input_size + item->room, MOST_COUNTED);
     admission->work->bytes += bytes;
     quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
 }
@@ -150,23 +150,24 @@ static void on_finished(struct request *request)
     operation_post(&CONTAINER_OF(request, struct work, request)->operation);
 }
 
-void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t job_count,
+void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t item_count,
                  uint32_t inline_start)
 {
     struct connection *connection = call->connection;
     const size_t inline_size = call->message->header.size - inline_start;
     const bool takes_message = inline_size > inline_start && transport_can_give_message(&connection->transport);
-    const size_t most_held = min_u64((uint64_t)job_count * RESOURCES_PER_ITEM,
-                                     (uint64_t)connection->regions.count + connection->dictionaries.count);
-    const size_t held_at = size + job_count * sizeof(struct job);
+    const size_t most_held =
+        min_u64((uint64_t)item_count * RESOURCES_PER_ITEM,
+                (uint64_t)connection->regions.count + connection->dictionaries.count + RESOURCES_PER_ITEM);
+    const size_t held_at = size + item_count * sizeof(struct item);
     const size_t inline_at = held_at + most_held * sizeof(struct resource *);
     uint8_t *bytes = operation_begin(connection, call->tag, inline_at + (takes_message ? 0 : inline_size));
     if (!bytes)
         return NULL;
 
     struct work *work = (void *)bytes;
-    work->request = (struct request){ .jobs = (void *)(bytes + size),
-                                      .job_count = job_count,
+    work->request = (struct request){ .items = (void *)(bytes + size),
+                                      .item_count = item_count,
                                       .client = connection->number,
                                       .flows = connection->flows,
                                       .accounts = connection->user->accounts,
@@ -183,7 +184,7 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
                                   ? (uint8_t *)work->message + inline_start
                                   : memcpy(bytes + inline_at, call->message->bytes + inline_start, inline_size);
 
-    quota_add(connection, QUOTA_ITEMS_IN_FLIGHT, job_count);
+    quota_add(connection, QUOTA_ITEMS_IN_FLIGHT, item_count);
     connection->inline_bytes += inline_size;
     *admission = (struct admission){ .work = work,
                                      .connection = connection,
@@ -200,18 +201,18 @@ static void cancel(struct operation *operation)
     atomic_store(&request->cancelled, true);
 }
 
-static bool needs_measuring(const struct job *job)
+static bool needs_measuring(const struct item *item)
 {
-    return job->status == THAW_E_NO_ROOM && job->input_size > LARGEST_MEASURED_AT_ONCE;
+    return item->status == THAW_E_NO_ROOM && item->input_size > LARGEST_MEASURED_AT_ONCE;
 }
 
 static void measure(struct chore *chore)
 {
     struct request *request = &CONTAINER_OF(chore, struct work, chore)->request;
     request->measures_later = false;
-    for (uint32_t i = 0; i < request->job_count && !atomic_load(&request->cancelled); i++) {
-        if (needs_measuring(&request->jobs[i]))
-            service_measure(&request->jobs[i]);
+    for (uint32_t i = 0; i < request->item_count && !atomic_load(&request->cancelled); i++) {
+        if (needs_measuring(&request->items[i]))
+            service_measure(&request->items[i]);
     }
 }
 
@@ -224,8 +225,8 @@ static void after_measuring(struct chore *chore)
 static void after_engines(struct operation *operation)
 {
     struct work *work = (struct work *)operation;
-    for (uint32_t i = 0; i < work->request.job_count; i++) {
-        if (needs_measuring(&work->request.jobs[i]) && !atomic_load(&work->request.cancelled)) {
+    for (uint32_t i = 0; i < work->request.item_count; i++) {
+        if (needs_measuring(&work->request.items[i]) && !atomic_load(&work->request.cancelled)) {
             chore_start(operation->connection->user, LANE_MEASURING, &work->chore, measure, after_measuring);
             return;
         }
@@ -244,7 +245,7 @@ void work_submit(struct work *work, void (*complete)(struct operation *operation
 void work_end(struct work *work)
 {
     struct connection *connection = work->operation.connection;
-    quota_remove(connection, QUOTA_ITEMS_IN_FLIGHT, work->request.job_count);
+    quota_remove(connection, QUOTA_ITEMS_IN_FLIGHT, work->request.item_count);
     quota_remove(connection, QUOTA_BYTES_IN_FLIGHT, work->bytes);
     connection->user->outputs -= work->request.outputs;
     connection->inline_bytes -= work->inline_input.size;
@@ -255,8 +256,8 @@ void work_free(struct work *work)
 {
     for (uint32_t i = 0; i < work->held_count; i++)
         resource_unref(work->held[i]);
-    for (uint32_t i = 0; i < work->request.job_count; i++)
-        free(work->request.jobs[i].outputs);
+    for (uint32_t i = 0; i < work->request.item_count; i++)
+        free(work->request.items[i].outputs);
     memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
     free(work->message);
     free(work);

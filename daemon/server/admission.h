@@ -1,11 +1,11 @@
-/* From items on the wire to jobs whose ranges are checked and whose memory is held. */
+/* From items on the wire to items whose ranges are checked and whose memory is held. */
 #ifndef THAW_ADMISSION_H
 #define THAW_ADMISSION_H
 
 #include "daemon/server/dispatch.h"
 #include "daemon/server/resource.h"
 
-/* A decode, a feed or a query, first in the struct that holds the rest of it. That struct, the jobs, the list of
+/* A decode, a feed or a query, first in the struct that holds the rest of it. That struct, the items, the list of
  * references and all but large inline input share one allocation. */
 struct work {
     struct operation operation;
@@ -16,7 +16,7 @@ struct work {
     uint32_t held_count;
     struct chore chore;
     void (*complete)(struct operation *operation);
-    uint64_t bytes; /* the input and room of its jobs */
+    uint64_t bytes; /* the input and room of its items */
 };
 
 /* The last id looked up in one role: neighbouring items mostly name the same ones. */
@@ -25,7 +25,7 @@ struct recent_id {
     struct resource *resource;
 };
 
-/* Lasts while the work's jobs are filled in. */
+/* Lasts while the work's items are filled in. */
 struct admission {
     struct work *work;
     struct connection *connection;
@@ -34,15 +34,15 @@ struct admission {
     struct recent_id input, output, dictionary;
 };
 
-/* Begins an operation on `size` bytes that start with a struct work, with unset jobs. The message's bytes from
+/* Begins an operation on `size` bytes that start with a struct work, with unset items. The message's bytes from
  * inline_start on are its inline input. Without memory, it refuses the call and returns NULL. */
-void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t job_count,
+void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t item_count,
                  uint32_t inline_start);
 
-/* Sets the whole job. A bad item leaves its status there. */
-void admit(struct admission *admission, const struct thaw_wire_item *item, struct job *job);
+/* Sets the whole item. A bad item leaves its status there. */
+void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item);
 
-/* Hands the jobs to the service. `complete` is called on the loop when they have finished. */
+/* Hands the items to the service. `complete` is called on the loop when they have finished. */
 void work_submit(struct work *work, void (*complete)(struct operation *operation));
 
 /* After the reply is written. */

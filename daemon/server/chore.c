@@ -1,6 +1,6 @@
 #include "daemon/server/chore.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 /* Faulting in this much takes about as long as the trip to the pool and back. */
 #define FEW_BYTES (128 * KIB)

@@ -1,13 +1,13 @@
 #include "daemon/server/connection.h"
 
-#include "daemon/log.h"
+#include "daemon/base/log.h"
 #include "daemon/server/dispatch.h"
 #include "daemon/server/pacing.h"
 #include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/resource.h"
 #include "daemon/server/streams.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,11 +2,11 @@
 #ifndef THAW_CONNECTION_H
 #define THAW_CONNECTION_H
 
-#include "daemon/job.h"
+#include "daemon/base/item.h"
 #include "daemon/server/server.h"
 #include "daemon/server/transport.h"
 #include "daemon/server/user.h"
-#include "lib/common/table.h"
+#include "lib/base/table.h"
 
 enum connection_state {
     CONNECTION_NEW, /* awaiting the hello */

@@ -15,46 +15,46 @@ static bool has_room_for_outputs(const struct connection *connection)
 }
 
 /* Returns how many typed outputs the reply is to list. The engines have bounded that. */
-static uint32_t settle_outputs(struct job *jobs, uint32_t count, bool has_room)
+static uint32_t settle_outputs(struct item *items, uint32_t count, bool has_room)
 {
     uint32_t total = 0;
     for (uint32_t i = 0; i < count; i++) {
-        struct job *job = &jobs[i];
-        if (job->status == THAW_OK && job->output_count > 0 && !has_room) {
-            job->status = THAW_E_OUTPUTS;
-            job->size = 0;
+        struct item *item = &items[i];
+        if (item->status == THAW_OK && item->output_count > 0 && !has_room) {
+            item->status = THAW_E_OUTPUTS;
+            item->size = 0;
         }
-        if (job->status != THAW_OK)
-            job->output_count = 0;
-        total += job->output_count;
+        if (item->status != THAW_OK)
+            item->output_count = 0;
+        total += item->output_count;
     }
     return total;
 }
 
-static uint8_t *put_result(uint8_t *bytes, const struct job *job)
+static uint8_t *put_result(uint8_t *bytes, const struct item *item)
 {
-    const struct thaw_wire_result result = { .status = job->status,
-                                             .engine = job->engine_used,
-                                             .size_kind = job->size_kind,
-                                             .output_count = job->output_count,
-                                             .size = job->size,
-                                             .detail = job->detail };
+    const struct thaw_wire_result result = { .status = item->status,
+                                             .engine = item->engine_used,
+                                             .size_kind = item->size_kind,
+                                             .output_count = item->output_count,
+                                             .size = item->size,
+                                             .detail = item->detail };
     return mempcpy(bytes, &result, sizeof result);
 }
 
-static uint8_t *put_outputs(uint8_t *bytes, const struct job *job)
+static uint8_t *put_outputs(uint8_t *bytes, const struct item *item)
 {
-    for (uint32_t i = 0; i < job->output_count; i++) {
-        const struct typed_output *typed = &job->outputs[i];
+    for (uint32_t i = 0; i < item->output_count; i++) {
+        const struct typed_output *typed = &item->outputs[i];
         const struct thaw_wire_output output = { typed->type, typed->width, typed->count, typed->offset, typed->size };
         bytes = mempcpy(bytes, &output, sizeof output);
     }
     return bytes;
 }
 
-static void reply_results(struct connection *connection, uint64_t tag, struct job *jobs, uint32_t count)
+static void reply_results(struct connection *connection, uint64_t tag, struct item *items, uint32_t count)
 {
-    const uint32_t output_count = settle_outputs(jobs, count, has_room_for_outputs(connection));
+    const uint32_t output_count = settle_outputs(items, count, has_room_for_outputs(connection));
     const struct thaw_wire_results results = { .result_count = count,
                                                .output_count = output_count,
                                                .body_size = sizeof results,
@@ -67,15 +67,15 @@ static void reply_results(struct connection *connection, uint64_t tag, struct jo
         return;
     bytes = mempcpy(bytes, &results, sizeof results);
     for (uint32_t i = 0; i < count; i++)
-        bytes = put_result(bytes, &jobs[i]);
+        bytes = put_result(bytes, &items[i]);
     for (uint32_t i = 0; output_count > 0 && i < count; i++)
-        bytes = put_outputs(bytes, &jobs[i]);
+        bytes = put_outputs(bytes, &items[i]);
 }
 
 static void complete(struct operation *operation)
 {
     struct work *work = (struct work *)operation;
-    reply_results(operation->connection, operation->tag, work->request.jobs, work->request.job_count);
+    reply_results(operation->connection, operation->tag, work->request.items, work->request.item_count);
     work_end(work);
     work_free(work);
 }
@@ -89,15 +89,15 @@ static bool all_zero(const uint8_t *bytes, size_t size)
     return true;
 }
 
-static void admit_items(struct admission *admission, const uint8_t *items, uint32_t stride)
+static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride)
 {
     const struct request *request = &admission->work->request;
-    for (uint32_t i = 0; i < request->job_count; i++, items += stride) {
-        struct thaw_wire_item item;
-        memcpy(&item, items, sizeof item);
-        admit(admission, &item, &request->jobs[i]);
-        if (!all_zero(items + sizeof item, stride - sizeof item))
-            request->jobs[i].status = THAW_E_UNSUPPORTED;
+    for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
+        struct thaw_wire_item wire;
+        memcpy(&wire, bytes, sizeof wire);
+        admit(admission, &wire, &request->items[i]);
+        if (!all_zero(bytes + sizeof wire, stride - sizeof wire))
+            request->items[i].status = THAW_E_UNSUPPORTED;
     }
 }
 

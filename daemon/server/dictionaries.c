@@ -3,7 +3,7 @@
 #include "daemon/server/admission.h"
 #include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "daemon/server/dispatch.h"
 
+#include "daemon/route/service.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/dictionaries.h"
 #include "daemon/server/queries.h"
@@ -7,14 +8,13 @@
 #include "daemon/server/regions.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/streams.h"
-#include "daemon/service.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 enum {
-    FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS
+    FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS | THAW_WIRE_FEATURE_QUEUED_FEEDS
 };
 
 bool check_reserved(const struct call *call, uint32_t reserved)

@@ -1,7 +1,7 @@
 #include "daemon/server/lane.h"
 
 #include "daemon/server/user.h"
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 
 static const struct {
     unsigned in_all, per_user;

@@ -1,6 +1,6 @@
 #include "daemon/server/listener.h"
 
-#include "daemon/log.h"
+#include "daemon/base/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef THAW_LISTENER_H
 #define THAW_LISTENER_H
 
-#include "daemon/server/settings.h"
+#include "daemon/base/server_settings.h"
 
 #include <sys/stat.h>
 

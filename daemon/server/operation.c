@@ -2,7 +2,7 @@
 
 #include "daemon/server/connection.h"
 #include "daemon/server/reply.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 

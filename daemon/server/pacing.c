@@ -1,7 +1,7 @@
 #include "daemon/server/pacing.h"
 
 #include "daemon/server/quota.h"
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 
 #define ROUND_NS (500 * MICROSECOND) /* of the loop, for one user, while there are others */
 #define MOST_DISCARDED 256

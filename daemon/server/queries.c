@@ -2,12 +2,12 @@
  * thread cannot be stopped. */
 #include "daemon/server/queries.h"
 
+#include "daemon/route/service.h"
 #include "daemon/server/admission.h"
 #include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
-#include "daemon/service.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -86,7 +86,7 @@ static void free_if_done(struct query *query)
 static void answer(struct operation *operation)
 {
     struct query *query = (struct query *)operation;
-    const enum thaw_status status = query->cut_short != THAW_OK ? query->cut_short : query->work.request.jobs->status;
+    const enum thaw_status status = query->cut_short != THAW_OK ? query->cut_short : query->work.request.items->status;
     if (status == THAW_OK)
         reply_answer(operation->connection, operation->tag, query->json);
     else
@@ -101,7 +101,7 @@ static void run(struct chore *chore)
     struct query *query = CONTAINER_OF(chore, struct query, work.chore);
     struct service *service = query->server->service;
     query->json = to_text(query->topic == THAW_TOPIC_DEVICES ? service_devices(service)
-                                                             : service_explain(service, query->work.request.jobs));
+                                                             : service_explain(service, query->work.request.items));
 }
 
 static void mark_over(struct query *query)
@@ -160,9 +160,9 @@ static void begin_query(const struct call *call)
     query->over = query->answered = false;
     query->json = NULL;
 
-    struct job *job = query->work.request.jobs;
-    admit(&admission, &(struct thaw_wire_item){ .input = wanted->input, .params = wanted->params }, job);
-    if (job->status != THAW_OK) {
+    struct item *item = query->work.request.items;
+    admit(&admission, &(struct thaw_wire_item){ .input = wanted->input, .params = wanted->params }, item);
+    if (item->status != THAW_OK) {
         query->over = true;
         answer(&query->work.operation);
         return;

@@ -1,10 +1,10 @@
 #include "daemon/server/regions.h"
 
+#include "daemon/route/service.h"
 #include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/resource.h"
-#include "daemon/service.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <errno.h>
 #include <fcntl.h>

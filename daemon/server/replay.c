@@ -1,7 +1,7 @@
 #include "daemon/server/replay.h"
 
 #include "daemon/server/reply.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 /* After this, other users' replays go ahead beside it. */
 #define LONGEST_WAIT_MS 2000
@@ -41,8 +41,8 @@ static void cancel_waiting(struct operation *operation)
 {
     struct replay *replay = (struct replay *)operation;
     const struct request *request = &replay->work.request;
-    for (struct job *job = request->jobs; job < request->jobs + request->job_count; job++)
-        job->status = job->status == THAW_OK ? THAW_E_CANCELLED : job->status;
+    for (struct item *item = request->items; item < request->items + request->item_count; item++)
+        item->status = item->status == THAW_OK ? THAW_E_CANCELLED : item->status;
     operation->cancel = NULL;
     lane_leave(&replay->ticket);
     operation_post(operation);

@@ -1,6 +1,6 @@
 #include "daemon/server/reply.h"
 
-#include "lib/common/status_text.h"
+#include "lib/base/status_text.h"
 
 #include <stdarg.h>
 #include <string.h>

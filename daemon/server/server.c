@@ -1,6 +1,6 @@
 #include "daemon/server/server.h"
 
-#include "daemon/log.h"
+#include "daemon/base/log.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/pacing.h"
 #include "daemon/server/queries.h"

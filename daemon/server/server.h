@@ -2,12 +2,12 @@
 #ifndef THAW_SERVER_H
 #define THAW_SERVER_H
 
+#include "daemon/base/server_settings.h"
 #include "daemon/server/lane.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/operation.h"
-#include "daemon/server/settings.h"
 #include "daemon/server/watchdog.h"
-#include "lib/common/table.h"
+#include "lib/base/table.h"
 
 #include <sys/queue.h>
 #include <uv.h>

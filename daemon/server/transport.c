@@ -1,7 +1,7 @@
 /* libuv's own pipes are not used because they ignore MSG_CTRUNC. */
 #include "daemon/server/transport.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "daemon/server/user.h"
 
 #include "daemon/server/chore.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -2,7 +2,7 @@
 #ifndef THAW_USER_H
 #define THAW_USER_H
 
-#include "daemon/job.h"
+#include "daemon/base/item.h"
 #include "daemon/server/lane.h"
 #include "daemon/server/server.h"
 

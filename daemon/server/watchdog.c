@@ -1,8 +1,8 @@
 #include "daemon/server/watchdog.h"
 
-#include "daemon/log.h"
-#include "daemon/service.h"
-#include "lib/common/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/route/service.h"
+#include "lib/base/clock.h"
 
 #include <systemd/sd-daemon.h>
 

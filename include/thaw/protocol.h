@@ -22,21 +22,22 @@ enum thaw_wire_type {
     THAW_WIRE_DECODE = 6,            /* decode, items, inline bytes -> RESULTS */
     THAW_WIRE_CANCEL = 7,            /* cancel -> ACK, after the reply to the cancelled request */
     THAW_WIRE_OPEN_STREAM = 8,       /* stream -> ACK */
-    THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes; one at a time for a stream -> PROGRESS */
-    THAW_WIRE_CLOSE_STREAM = 10,     /* id -> ACK, after the reply to its feed in flight */
+    THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes -> PROGRESS */
+    THAW_WIRE_CLOSE_STREAM = 10,     /* id -> ACK, after the replies to its feeds in flight */
     THAW_WIRE_QUERY = 11,            /* query, inline bytes -> ACK with text */
     THAW_WIRE_GOODBYE = 12,          /* no body; cancels everything -> ACK, once no work touches any region */
 
     THAW_WIRE_ACK = 0x8000,      /* ack, then UTF-8 text to the end of the message */
     THAW_WIRE_WELCOME = 0x8001,  /* welcome */
     THAW_WIRE_RESULTS = 0x8002,  /* results, one result per item in order, then their outputs in order */
-    THAW_WIRE_PROGRESS = 0x8003, /* progress */
+    THAW_WIRE_PROGRESS = 0x8003, /* progress, or queued_progress */
     THAW_WIRE_STARTED = 0x8004   /* no body, and no reply: the request with this tag is about to be decoded */
 };
 
 enum thaw_wire_feature {
     THAW_WIRE_FEATURE_ALONE = 1 << 0,
-    THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1 /* the kinds are known; whether a device takes them shows later */
+    THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1, /* the kinds are known; whether a device takes them shows later */
+    THAW_WIRE_FEATURE_QUEUED_FEEDS = 1 << 2    /* a feed may have the flags that follow END */
 };
 
 enum thaw_wire_header_flag {
@@ -175,7 +176,12 @@ struct thaw_wire_stream {
 };
 
 enum thaw_wire_feed_flag {
-    THAW_WIRE_FEED_END = 1 << 0 /* no input follows this range */
+    THAW_WIRE_FEED_END = 1 << 0, /* no input follows this range */
+    /* Several may be in flight, and are answered in order. Input that one leaves is decoded into the room of the next,
+     * so each byte is sent once. Either all feeds of a stream have this flag, or none. */
+    THAW_WIRE_FEED_QUEUED = 1 << 1,
+    THAW_WIRE_FEED_LONG = 1 << 2,     /* much more input will follow, so the stream is worth a GPU */
+    THAW_WIRE_FEED_RESUMABLE = 1 << 3 /* the client can start again, so a daemon that is stopping need not wait */
 };
 
 struct thaw_wire_feed {
@@ -187,7 +193,9 @@ struct thaw_wire_feed {
 
 enum thaw_wire_progress_flag {
     THAW_WIRE_BETWEEN_FRAMES = 1 << 0, /* everything consumed so far is decoded, verified and delivered */
-    THAW_WIRE_FINISHED = 1 << 1        /* and the input has ended */
+    THAW_WIRE_FINISHED = 1 << 1,       /* and the input has ended */
+    THAW_WIRE_ON_GPU = 1 << 2,         /* this and the next are for queued feeds only */
+    THAW_WIRE_GPU_READY = 1 << 3       /* a new, long stream that began with the present frame would get a GPU */
 };
 
 /* An error ends the stream: later feeds repeat it. The bytes produced before it are still given. */
@@ -201,6 +209,15 @@ struct thaw_wire_progress {
     uint64_t frames;      /* that ended in this feed, skippable ones apart */
     uint64_t room_wanted; /* not 0: it stopped for room, and goes on when fed the rest with at least this much */
     uint64_t detail;
+};
+
+#define THAW_WIRE_MAX_QUEUED_RANGES 64u /* of input that a stream has not consumed; those that touch count as one */
+
+/* These offsets count from the start of the stream. */
+struct thaw_wire_queued_progress {
+    struct thaw_wire_progress progress;
+    uint64_t boundary_input, boundary_output; /* the end of the last frame that was verified */
+    uint64_t good_input;                      /* a fault lies at this offset or later */
 };
 
 struct thaw_wire_query {

@@ -1,8 +1,8 @@
 #include "lib/cli/arguments.h"
 
+#include "lib/base/bytes.h"
+#include "lib/base/parse_size.h"
 #include "lib/cli/message.h"
-#include "lib/common/bytes.h"
-#include "lib/common/parse_size.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -12,19 +12,6 @@ static const char *const engines[ENGINE_COUNT] = {
     [THAW_ENGINE_AUTO] = "auto",
     [THAW_ENGINE_OPENCL] = "opencl",
     [THAW_ENGINE_CPU] = "cpu",
-};
-
-static const char *const formats[] = {
-    [THAW_FORMAT_AUTO] = "auto",
-    [THAW_FORMAT_ZSTD] = "zstd",
-    [THAW_FORMAT_OPENZL] = "openzl",
-    [THAW_FORMAT_LZ4] = "lz4",
-    [THAW_FORMAT_LZ4_BLOCK] = "lz4-block",
-    [THAW_FORMAT_SNAPPY] = "snappy",
-    [THAW_FORMAT_SNAPPY_FRAMED] = "snappy-framed",
-    [THAW_FORMAT_GZIP] = "gzip",
-    [THAW_FORMAT_ZLIB] = "zlib",
-    [THAW_FORMAT_DEFLATE] = "deflate",
 };
 
 static bool find_name(const char *const *names, uint32_t count, const char *text, uint32_t *index)
@@ -40,11 +27,6 @@ const char *engine_name(uint32_t engine)
     return engine < ENGINE_COUNT ? engines[engine] : "unknown";
 }
 
-const char *format_name(uint32_t format)
-{
-    return format < COUNT_OF(formats) ? formats[format] : "unknown";
-}
-
 bool parse_engine(const char *text, uint32_t *engine)
 {
     return find_name(engines, COUNT_OF(engines), text, engine) ||
@@ -53,8 +35,7 @@ bool parse_engine(const char *text, uint32_t *engine)
 
 bool parse_format(const char *text, uint32_t *format)
 {
-    return find_name(formats, COUNT_OF(formats), text, format) ||
-           complain("unknown format '%s': --help lists them", text);
+    return format_named(text, format) || complain("unknown format '%s': --help lists them", text);
 }
 
 bool parse_amount(const char *option, const char *text, uint64_t least, uint64_t most, uint64_t *amount)

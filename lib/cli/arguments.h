@@ -2,6 +2,8 @@
 #ifndef THAW_CLI_ARGUMENTS_H
 #define THAW_CLI_ARGUMENTS_H
 
+#include "lib/framing/formats.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -11,9 +13,6 @@ enum {
 
 /* engine is an enum thaw_engine. */
 const char *engine_name(uint32_t engine);
-
-/* format is an enum thaw_format. */
-const char *format_name(uint32_t format);
 
 bool parse_engine(const char *text, uint32_t *engine);
 bool parse_format(const char *text, uint32_t *format);

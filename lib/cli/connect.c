@@ -1,8 +1,8 @@
 #include "lib/cli/connect.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/contents.h"
 #include "lib/cli/message.h"
-#include "lib/common/bytes.h"
 
 #include <errno.h>
 #include <fcntl.h>

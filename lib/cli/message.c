@@ -1,6 +1,6 @@
 #include "lib/cli/message.h"
 
-#include "lib/common/openzl_headers.h"
+#include "lib/framing/openzl_headers.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -13,12 +13,12 @@ HERE = Path(__file__).resolve().parent
 # A source distribution holds what it needs of the repository in a folder of its own.
 BUNDLE = "repository"
 ROOT = HERE / BUNDLE if (HERE / BUNDLE).is_dir() else HERE.parents[1]
-C_FOLDERS = ("include/thaw", "lib", "lib/common", "lib/python/native")
+C_FOLDERS = ("include/thaw", "lib/base", "lib/framing", "lib/client", "lib/python/native")
 VERSION = re.findall(r"AC_INIT\(\[thaw\], \[(.+?)\]", (ROOT / "configure.ac").read_text(encoding="utf-8"))[0]
 
 
 def c_files(pattern: str) -> list[Path]:
-    return sorted(path for folder in C_FOLDERS for path in (ROOT / folder).glob(pattern))
+    return sorted(path for folder in C_FOLDERS for path in (ROOT / folder).rglob(pattern))
 
 
 class BuildExtension(build_ext):

@@ -1,7 +1,7 @@
 #include "tests/bench/link.h"
 
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "tests/bench/rig.h"
 
 #define READ_SIZE (512 * MIB)

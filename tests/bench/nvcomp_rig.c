@@ -1,6 +1,6 @@
 /* The peer: nvCOMP's batched calls, with their default options. Built only where configure finds it. */
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "tests/bench/rig.h"
 
 #include <cuda_runtime_api.h>

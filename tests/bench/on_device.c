@@ -1,10 +1,10 @@
 /* Times decoding on the device alone, thaw beside nvCOMP on the same frames, and prints one line of JSON for each.
  * tests/bench/table runs it; by hand, its options are for trying other kernel shapes. */
 #include "daemon/device/trial.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
+#include "lib/base/parse_size.h"
 #include "lib/cli/thawctl/workload.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
-#include "lib/common/parse_size.h"
 #include "tests/bench/link.h"
 #include "tests/bench/rig.h"
 

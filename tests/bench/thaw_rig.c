@@ -2,10 +2,10 @@
  * and the host's other steps come before and after, with the device idle. */
 #include "daemon/device/pipeline.h"
 #include "daemon/device/transfer.h"
-#include "daemon/engine/shape.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
-#include "lib/common/status_text.h"
+#include "daemon/plan/shape.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
+#include "lib/base/status_text.h"
 #include "tests/bench/rig.h"
 
 #include <stdlib.h>
@@ -24,7 +24,7 @@ struct thaw_rig {
     const struct frames *frames;
     struct memory input, output;
     struct request request;
-    struct job *jobs;
+    struct item *items;
     bool *finished;
     unsigned wanted_batches;
     bool timing_stages;
@@ -34,45 +34,45 @@ struct thaw_rig {
     unsigned count; /* in use in this round */
 };
 
-static void make_jobs(struct thaw_rig *rig)
+static void make_items(struct thaw_rig *rig)
 {
     const struct frames *frames = rig->frames;
     for (size_t i = 0; i < frames->workload->frame_count; i++) {
         struct frame frame = workload_frame(frames->workload, i);
         rig->finished[i] = false;
-        rig->jobs[i] = (struct job){ .request = &rig->request,
-                                     .input = frames->input + frames->starts[i],
-                                     .input_size = frame.compressed_size,
-                                     .input_memory = &rig->input,
-                                     .output = frames->output + frame.start,
-                                     .output_memory = &rig->output,
-                                     .room = frame.size,
-                                     .max_window = MAX_WINDOW,
-                                     .flags = rig->timing_stages ? THAW_TIMED : 0,
-                                     .format = frames->workload->spec.format->id };
+        rig->items[i] = (struct item){ .request = &rig->request,
+                                       .input = frames->input + frames->starts[i],
+                                       .input_size = frame.compressed_size,
+                                       .input_memory = &rig->input,
+                                       .output = frames->output + frame.start,
+                                       .output_memory = &rig->output,
+                                       .room = frame.size,
+                                       .max_window = MAX_WINDOW,
+                                       .flags = rig->timing_stages ? THAW_TIMED : 0,
+                                       .format = frames->workload->spec.format->id };
     }
 }
 
-static size_t next_unfinished(const struct thaw_rig *rig, size_t job)
+static size_t next_unfinished(const struct thaw_rig *rig, size_t item)
 {
-    while (job < rig->frames->workload->frame_count && rig->finished[job])
-        job++;
-    return job;
+    while (item < rig->frames->workload->frame_count && rig->finished[item])
+        item++;
+    return item;
 }
 
-/* Gives the job with which the next batch starts. */
+/* Gives the item with which the next batch starts. */
 static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t next)
 {
     const struct workload *workload = rig->frames->workload;
     struct service_settings settings = *rig->device->settings;
     settings.batch_size = divide_up(workload->spec.total, rig->wanted_batches);
     uint64_t start = clock_now();
-    batch_begin(pipeline->batch, &settings, min_u64(LARGEST_STREAM, rig->device->info.largest_buffer));
+    batch_begin(pipeline->batch, &settings, min_u64(LARGEST_BUFFER, rig->device->info.largest_buffer));
     for (const struct slice *slice;
-         next < workload->frame_count && (slice = pipeline_add(pipeline, &rig->jobs[next]));) {
+         next < workload->frame_count && (slice = pipeline_add(pipeline, &rig->items[next]));) {
         if (!slice->last && !slice->pauses)
             break;
-        batch_prefetch(&rig->jobs[next], (uint32_t)(workload->frame_count - next));
+        batch_prefetch(&rig->items[next], (uint32_t)(workload->frame_count - next));
         next = next_unfinished(rig, next + 1);
     }
     require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");
@@ -141,7 +141,7 @@ static void run_kernels(struct thaw_rig *rig, struct pipeline *pipelines, unsign
 
 static void land(struct thaw_rig *rig, struct slice *slice, struct landing *landing)
 {
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     if (landing) {
         for (uint32_t i = 0; i < landing->checks.list.count; i++)
             rig->outcome.host_checked_bytes += landing->checks.list.at[i].size;
@@ -151,14 +151,14 @@ static void land(struct thaw_rig *rig, struct slice *slice, struct landing *land
         slice->carry->landed++;
     }
     land_slice(slice);
-    require(job->status == THAW_OK, status_text(job->status));
+    require(item->status == THAW_OK, status_text(item->status));
     if (!slice->last)
         return;
-    require(job->size == job->room, "every frame has its size");
-    rig->finished[job - rig->jobs] = true;
-    if (job->state)
-        job->state->release(job->state);
-    free(job->outputs);
+    require(item->size == item->room, "every frame has its size");
+    rig->finished[item - rig->items] = true;
+    if (item->state)
+        state_release(item->state);
+    free(item->outputs);
 }
 
 static void conclude(struct thaw_rig *rig, struct pipeline *pipeline)
@@ -198,7 +198,7 @@ static uint64_t run(struct rig *base)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
     rig->outcome = (struct outcome){ 0 };
-    make_jobs(rig);
+    make_items(rig);
     while (next_unfinished(rig, 0) < rig->frames->workload->frame_count)
         run_round(rig);
     return rig->outcome.kernel_ns;
@@ -234,7 +234,7 @@ static void close_rig(struct rig *base, json_t *row)
         pipeline_destroy(&rig->pipelines[i]);
     memory_release_attachments(&rig->input);
     memory_release_attachments(&rig->output);
-    free(rig->jobs);
+    free(rig->items);
     free(rig->finished);
     free(rig);
 }
@@ -249,7 +249,7 @@ struct rig *thaw_rig_open(struct device *device, const struct frames *frames, un
         .frames = frames,
         .input = { .base = frames->input, .size = frames->starts[workload->frame_count], .pinnable = true },
         .output = { .base = frames->output, .size = workload->spec.total, .pinnable = true },
-        .jobs = allocate(workload->frame_count, sizeof *rig->jobs),
+        .items = allocate(workload->frame_count, sizeof *rig->items),
         .finished = allocate(workload->frame_count, sizeof *rig->finished),
         .wanted_batches = batches,
     };

@@ -2,7 +2,7 @@
 
 #include "daemon/device/landing.h"
 #include "daemon/device/tuning.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <sanitizer/asan_interface.h>
 #include <string.h>
@@ -39,7 +39,7 @@ static bool is_readable(const void *bytes, uint64_t size)
     return size == 0 || (bytes && !__asan_region_is_poisoned((void *)bytes, size));
 }
 
-static void check_upload(const struct stream *stream)
+static void check_upload(const struct buffer *stream)
 {
     if (!stream->sources) {
         REQUIRE(is_readable(stream->table, shape_bytes(stream->shape)));
@@ -56,21 +56,21 @@ static void check_streams(void)
 {
     const struct plan *plan = &batch->plan;
     REQUIRE(batch->binding.arena_size <= LARGEST_ARENA);
-    for (stream_index index = { 0 }; index.n < plan->streams.count; index.n++) {
-        const struct stream *stream = plan_stream(plan, index), *root = plan_root(plan, index);
+    for (buffer_index index = { 0 }; index.n < plan->buffers.count; index.n++) {
+        const struct buffer *stream = plan_buffer(plan, index), *root = plan_root(plan, index);
         if (root->first_wave == NEVER || plan_status_of(plan, stream->owner) != THAW_OK)
             continue;
         REQUIRE(stream->offset_in_root + shape_bytes(stream->shape) <= shape_bytes(root->shape));
         REQUIRE(stream->offset.bytes + shape_bytes(stream->shape) <= plan->size);
-        if (stream->kind == STREAM_STORED)
+        if (stream->kind == BUFFER_STORED)
             check_upload(stream);
     }
 }
 
 static void write_reports(struct bytes *answers)
 {
-    for (uint32_t i = 0; i < batch->plan.streams.count; i++) {
-        const struct stream *stream = &batch->plan.streams.at[i];
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
+        const struct buffer *stream = &batch->plan.buffers.at[i];
         const uint64_t size = shape_bytes(stream->shape);
         if (!stream->report || stream->first_wave == NEVER || size == 0)
             continue;
@@ -83,15 +83,15 @@ static void write_reports(struct bytes *answers)
 static void check_delivery(const struct slice *slice, uint64_t delivered)
 {
     const struct planner *planner = batch->planners[slice->format];
-    const uint64_t room = slice->job->room;
+    const uint64_t room = slice->item->room;
     REQUIRE(delivered + slice->produced <= room);
     if (slice->piece_count == 0) {
-        const struct stream *output = plan_stream(&batch->plan, planner->output);
+        const struct buffer *output = plan_buffer(&batch->plan, planner->output);
         REQUIRE((uint64_t)slice->out + slice->produced <= shape_bytes(output->shape));
     }
     for (uint32_t i = 0; i < slice->piece_count; i++) {
         const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
-        const uint64_t size = shape_bytes(plan_stream(&batch->plan, piece->stream)->shape);
+        const uint64_t size = shape_bytes(plan_buffer(&batch->plan, piece->stream)->shape);
         REQUIRE(piece->at <= room && size <= room - piece->at);
         REQUIRE(size == 0 || plan_root(&batch->plan, piece->stream)->first_wave != NEVER);
     }
@@ -102,8 +102,8 @@ static void hash_output(const struct slice *slice, const struct host_checks *che
 {
     for (uint32_t i = 0; i < checks->list.count; i++) {
         const struct host_check *check = &checks->list.at[i];
-        REQUIRE(delivered + check->offset + check->size <= slice->job->room);
-        formats[slice->format]->planner->check(slice->carry, check, slice->job->output + delivered + check->offset);
+        REQUIRE(delivered + check->offset + check->size <= slice->item->room);
+        formats[slice->format]->planner->check(slice->carry, check, slice->item->output + delivered + check->offset);
     }
 }
 
@@ -113,7 +113,7 @@ static void settle_and_land(struct slice *slice)
     struct host_checks checks = { 0 };
     const uint64_t delivered = carry ? carry->delivered : 0;
     formats[slice->format]->planner->settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
-    if (slice->status != THAW_OK && !slice->job->feeds)
+    if (slice->status != THAW_OK && !slice->item->feed)
         slice->produced = 0;
     if (slice->produced > 0 || (slice->piece_count > 0 && slice->status == THAW_OK))
         check_delivery(slice, delivered);
@@ -123,17 +123,17 @@ static void settle_and_land(struct slice *slice)
 
     land_slice(slice);
     if (!carry) {
-        if (slice->job->state)
-            slice->job->state->format = slice->format;
+        if (slice->item->state)
+            slice->item->state->format = slice->format;
         return;
     }
     carry->delivered = slice->last ? 0 : delivered + slice->produced;
-    carry->failed = slice->job->status != THAW_OK;
+    carry->failed = slice->item->status != THAW_OK;
     carry->settled++;
     carry->landed++;
     if (slice->last && slice->between_frames) {
         carry->state.release(&carry->state);
-        slice->job->state = NULL;
+        slice->item->state = NULL;
     }
 }
 
@@ -167,24 +167,24 @@ static void set_up(void)
     REQUIRE(batch);
 }
 
-void mock_device_run(struct mock_device *device, struct job *jobs, unsigned count)
+void mock_device_run(struct mock_device *device, struct item *items, unsigned count)
 {
     if (!batch)
         set_up();
-    bool finished[MOST_JOBS] = { false };
+    bool finished[MOST_ITEMS] = { false };
     for (unsigned left = count; left > 0;) {
         const bool cancelled = device->batches_left == 0;
         device->batches_left -= !cancelled;
-        jobs->request->cancelled = cancelled;
+        items->request->cancelled = cancelled;
         batch_begin(batch, &device->settings, SMALLEST_ARENA);
         batch_allow_up_to(batch, LARGEST_ARENA);
         for (unsigned i = 0; i < count; i++)
             if (!finished[i])
-                batch_add(batch, &jobs[i]);
+                batch_add(batch, &items[i]);
         REQUIRE(batch->slices.count > 0);
         run_batch(device);
         for (uint32_t i = 0; i < batch->slices.count; i++) {
-            finished[batch->slices.at[i].job - jobs] = batch->slices.at[i].last;
+            finished[batch->slices.at[i].item - items] = batch->slices.at[i].last;
             left -= batch->slices.at[i].last;
         }
     }

@@ -2,7 +2,7 @@
  *
  * An input is a byte of options, 3 bytes of room, and 2 bytes each for the size of a feed, of the dictionary and of
  * the frames. Then come the dictionary, the frames and the device's answers. */
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 #include "tests/fuzz/mock_device.h"
 
 #include <sanitizer/asan_interface.h>
@@ -63,75 +63,75 @@ static void release(struct memory *memory)
     free(memory->base);
 }
 
-static struct job with_input(struct job job, struct memory *input)
+static struct item with_input(struct item item, struct memory *input)
 {
-    job.input_memory = input;
-    job.input = input->base;
-    job.input_size = input->size;
-    return job;
+    item.input_memory = input;
+    item.input = input->base;
+    item.input_size = input->size;
+    return item;
 }
 
-static void release_job(struct job *job)
+static void release_item(struct item *item)
 {
-    if (job->state)
-        job->state->release(job->state);
-    free(job->outputs);
+    if (item->state)
+        state_release(item->state);
+    free(item->outputs);
 }
 
-static void check_result(const struct job *job)
+static void check_result(const struct item *item)
 {
-    if (job->status != THAW_OK)
+    if (item->status != THAW_OK)
         return;
-    REQUIRE(job->size <= job->room && job->consumed <= job->input_size);
-    for (uint32_t i = 0; i < job->output_count; i++)
-        REQUIRE(job->outputs[i].offset <= job->size && job->outputs[i].size <= job->size - job->outputs[i].offset);
+    REQUIRE(item->size <= item->room && item->consumed <= item->input_size);
+    for (uint32_t i = 0; i < item->output_count; i++)
+        REQUIRE(item->outputs[i].offset <= item->size && item->outputs[i].size <= item->size - item->outputs[i].offset);
 }
 
-static void decode_items(struct mock_device *device, struct job model, struct bytes frames, unsigned count)
+static void decode_items(struct mock_device *device, struct item model, struct bytes frames, unsigned count)
 {
     struct memory input = copy_of(frames);
-    struct job jobs[MOST_JOBS];
+    struct item items[MOST_ITEMS];
     for (unsigned i = 0; i < count; i++)
-        jobs[i] = with_input(model, &input);
+        items[i] = with_input(model, &input);
 
     uint64_t size = 0;
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
     format->peek(input.base, input.size);
     format->measure(input.base, input.size, &size, &kind);
 
-    mock_device_run(device, jobs, count);
+    mock_device_run(device, items, count);
     for (unsigned i = 0; i < count; i++) {
-        check_result(&jobs[i]);
-        release_job(&jobs[i]);
+        check_result(&items[i]);
+        release_item(&items[i]);
     }
     release(&input);
 }
 
-static void decode_stream(struct mock_device *device, struct job model, struct bytes rest, size_t feed_size)
+static void decode_stream(struct mock_device *device, struct item model, struct bytes rest, size_t feed_size)
 {
-    struct feed_context feeds = { 0 };
-    model.feeds = &feeds;
+    struct feed feed = { 0 };
+    model.feed = &feed;
     for (bool goes_on = true; goes_on;) {
         struct memory input = copy_of((struct bytes){ rest.at, min_u64(rest.size, feed_size) });
-        struct job job = with_input(model, &input);
-        job.more_input = input.size < rest.size;
-        job.state = feeds.state;
+        struct item item = with_input(model, &input);
+        item.more_input = input.size < rest.size;
+        item.state = feed.state;
         const unsigned dispatches = device->dispatches;
-        mock_device_run(device, &job, 1);
-        check_result(&job);
+        mock_device_run(device, &item, 1);
+        check_result(&item);
 
         /* Otherwise the client would feed the same bytes for ever. */
-        REQUIRE(job.status != THAW_OK || job.consumed > 0 || job.size > 0 || job.room_wanted > job.room ||
-                job.frames > 0 || device->dispatches > dispatches || input.size == 0);
-        goes_on = job.status == THAW_OK && (job.consumed < rest.size || job.room_wanted > 0) &&
-                  job.room_wanted <= LARGEST_ROOM;
+        REQUIRE(item.status != THAW_OK || item.consumed > 0 || item.size > 0 || item.room_wanted > item.room ||
+                item.frames > 0 || device->dispatches > dispatches || input.size == 0);
+        goes_on = item.status == THAW_OK && (item.consumed < rest.size || item.room_wanted > 0) &&
+                  item.room_wanted <= LARGEST_ROOM;
         if (goes_on) {
-            take_bytes(&rest, job.consumed);
-            model.room = max_u64(model.room, job.room_wanted);
-            feeds.state = job.state;
-            job.state = NULL;
+            take_bytes(&rest, item.consumed);
+            model.room = max_u64(model.room, item.room_wanted);
+            feed.state = item.state;
+            item.state = NULL;
         }
-        release_job(&job);
+        release_item(&item);
         release(&input);
     }
 }
@@ -152,19 +152,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                   .batches_left = MOST_BATCHES };
     struct request request = { 0 };
     struct memory output_memory = { .base = output, .size = sizeof output };
-    const struct job model = { .request = &request,
-                               .output = output + sizeof output - (options & AS_STREAM ? LARGEST_ROOM : room),
-                               .room = room,
-                               .output_memory = &output_memory,
-                               .dictionary = dictionary.size > 0 ? &dictionary : NULL,
-                               .max_window = options & SMALL_WINDOW ? 64 * KIB : MAX_WINDOW,
-                               .flags = options & NO_CHECK ? THAW_NO_CHECK : 0,
-                               .format = options & BY_MAGIC ? THAW_FORMAT_AUTO : format->id,
-                               .engine = THAW_ENGINE_OPENCL };
+    const struct item model = { .request = &request,
+                                .output = output + sizeof output - (options & AS_STREAM ? LARGEST_ROOM : room),
+                                .room = room,
+                                .output_memory = &output_memory,
+                                .dictionary = dictionary.size > 0 ? &dictionary : NULL,
+                                .max_window = options & SMALL_WINDOW ? 64 * KIB : MAX_WINDOW,
+                                .flags = options & NO_CHECK ? THAW_NO_CHECK : 0,
+                                .format = options & BY_MAGIC ? THAW_FORMAT_AUTO : format->id,
+                                .engine = THAW_ENGINE_OPENCL };
     if (options & AS_STREAM)
         decode_stream(&device, model, frames, feed_size);
     else
-        decode_items(&device, model, frames, options & TWICE ? MOST_JOBS : 1);
+        decode_items(&device, model, frames, options & TWICE ? MOST_ITEMS : 1);
     release(&dictionary);
     return 0;
 }

@@ -1,11 +1,11 @@
 /* Fuzzes the real server, with the CPU engine behind it, over a socket in a directory of its own.
  *
  * An input is one connection: a row of messages, each a byte of options, 2 bytes of length, and that many bytes. */
-#include "daemon/options.h"
+#include "daemon/base/options.h"
+#include "daemon/route/service.h"
 #include "daemon/server/lane.h"
 #include "daemon/server/server.h"
-#include "daemon/service.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <errno.h>

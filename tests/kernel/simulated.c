@@ -23,13 +23,13 @@ static const unsigned originals[] = { 1, 4, 5, 6, 21, 33 };
 static const char *folder;
 
 struct simulation {
-    struct rig *rig; /* for its device and its jobs */
+    struct rig *rig; /* for its device and its items */
     struct pipeline pipeline;
     enum execution_path path;
-    bool is_alone;    /* each job gets a batch, so that nothing initialised follows its input */
+    bool is_alone;    /* each item gets a batch, so that nothing initialised follows its input */
     uint32_t mutants; /* of each input; with none, the input itself is decoded */
     uint64_t seed;
-    bool is_done[RIG_JOBS];
+    bool is_done[RIG_ITEMS];
     bool has_copied;
 };
 
@@ -37,12 +37,12 @@ struct simulation {
 static void add_stored_output(struct plan *plan)
 {
     static const uint8_t bytes[100];
-    struct stream whole = { .name = "stored", .kind = STREAM_STORED, .shape = shape_of_bytes(sizeof bytes) };
+    struct buffer whole = { .name = "stored", .kind = BUFFER_STORED, .shape = shape_of_bytes(sizeof bytes) };
     whole.table = bytes;
-    plan_deliver(plan, plan_add_stream(plan, (struct stream){ .name = "unaligned",
-                                                              .kind = STREAM_ALIAS,
+    plan_deliver(plan, plan_add_buffer(plan, (struct buffer){ .name = "unaligned",
+                                                              .kind = BUFFER_ALIAS,
                                                               .shape = shape_of_bytes(sizeof bytes - 3),
-                                                              .parent = plan_add_stream(plan, whole),
+                                                              .parent = plan_add_buffer(plan, whole),
                                                               .offset_in_parent = 3 }));
 }
 
@@ -51,8 +51,8 @@ static bool run_batch(struct simulation *simulation)
     struct pipeline *pipeline = &simulation->pipeline;
     struct rig *rig = simulation->rig;
     batch_begin(pipeline->batch, &(struct service_settings){ .execution = simulation->path }, 64 * MIB);
-    for (uint32_t i = 0; i < rig->job_count; i++)
-        if (!simulation->is_done[i] && (!pipeline_add(pipeline, &rig->jobs[i]) || simulation->is_alone))
+    for (uint32_t i = 0; i < rig->item_count; i++)
+        if (!simulation->is_done[i] && (!pipeline_add(pipeline, &rig->items[i]) || simulation->is_alone))
             break;
     if (pipeline->batch->slices.count == 0)
         return false;
@@ -66,23 +66,23 @@ static bool run_batch(struct simulation *simulation)
             land_now(&pipeline->landings.at[landed++]);
         else
             land_slice(slice);
-        simulation->is_done[slice->job - rig->jobs] = slice->last;
+        simulation->is_done[slice->item - rig->items] = slice->last;
     }
     return true;
 }
 
-static struct job *add_job(struct simulation *simulation, struct sample input, struct job like)
+static struct item *add_item(struct simulation *simulation, struct sample input, struct item like)
 {
     struct rig *rig = simulation->rig;
-    assert_in_range(rig->job_count, 0, RIG_JOBS - 1);
-    simulation->is_done[rig->job_count] = false;
+    assert_in_range(rig->item_count, 0, RIG_ITEMS - 1);
+    simulation->is_done[rig->item_count] = false;
     like.request = &rig->request;
     like.input = input.data;
     like.input_size = input.size;
     like.output = zeroed(like.room, 1);
     like.max_window = MAX_WINDOW;
-    rig->jobs[rig->job_count] = like;
-    return &rig->jobs[rig->job_count++];
+    rig->items[rig->item_count] = like;
+    return &rig->items[rig->item_count++];
 }
 
 static struct sample copy_of(const uint8_t *bytes, size_t size)
@@ -93,25 +93,25 @@ static struct sample copy_of(const uint8_t *bytes, size_t size)
 }
 
 /* Every other mutant skips its checksums, so that it can be delivered. */
-static void add_frame(struct simulation *simulation, struct sample frame, struct job like)
+static void add_frame(struct simulation *simulation, struct sample frame, struct item like)
 {
     if (simulation->mutants == 0)
-        add_job(simulation, copy_of(frame.data, frame.size), like);
+        add_item(simulation, copy_of(frame.data, frame.size), like);
     for (uint32_t i = 0; i < simulation->mutants; i++) {
         struct sample copy = copy_of(frame.data, frame.size);
         mutate(&copy, simulation->seed++);
-        add_job(simulation, copy, like)->flags = i % 2 ? THAW_NO_CHECK : 0;
+        add_item(simulation, copy, like)->flags = i % 2 ? THAW_NO_CHECK : 0;
     }
 }
 
 /* Gives the number that were refused. */
-static uint32_t run_jobs(struct simulation *simulation, const char *what)
+static uint32_t run_items(struct simulation *simulation, const char *what)
 {
     uint32_t refused = 0;
     while (run_batch(simulation))
         continue;
-    for (uint32_t i = 0; i < simulation->rig->job_count; i++) {
-        enum thaw_status status = simulation->rig->jobs[i].status;
+    for (uint32_t i = 0; i < simulation->rig->item_count; i++) {
+        enum thaw_status status = simulation->rig->items[i].status;
         bool blames_input = status == THAW_E_NO_ROOM || status >= THAW_E_CORRUPT;
         if (status != THAW_OK && !(simulation->mutants > 0 && blames_input))
             fail_msg("%s: input %u got status %d", what, i, status);
@@ -122,19 +122,19 @@ static uint32_t run_jobs(struct simulation *simulation, const char *what)
 
 static void run_and_report(struct simulation *simulation, const char *what)
 {
-    uint32_t refused = run_jobs(simulation, what);
-    print_message("%s: %u inputs, %u refused\n", what, simulation->rig->job_count, refused);
+    uint32_t refused = run_items(simulation, what);
+    print_message("%s: %u inputs, %u refused\n", what, simulation->rig->item_count, refused);
 }
 
-static void drop_jobs(struct rig *rig)
+static void drop_items(struct rig *rig)
 {
-    while (rig->job_count > 0) {
-        struct job *job = &rig->jobs[--rig->job_count];
-        if (job->state)
-            job->state->release(job->state);
-        free((void *)job->input);
-        free(job->output);
-        free(job->outputs);
+    while (rig->item_count > 0) {
+        struct item *item = &rig->items[--rig->item_count];
+        if (item->state)
+            state_release(item->state);
+        free((void *)item->input);
+        free(item->output);
+        free(item->outputs);
     }
 }
 
@@ -156,19 +156,20 @@ static void run_frames(struct simulation *simulation, const struct subject *subj
         const struct sample *used = subject->takes_dictionaries && originals[i] % 5 == 0 ? &words : NULL;
         struct sample frame = subject->original(subject, originals[i], used);
         add_frame(simulation, frame,
-                  (struct job){ .room = reference_of(subject, frame, used).size + SPARE_ROOM,
-                                .format = (uint8_t)subject->format,
-                                .dictionary = used ? &dictionary : NULL });
+                  (struct item){ .room = reference_of(subject, frame, used).size + SPARE_ROOM,
+                                 .format = (uint8_t)subject->format,
+                                 .dictionary = used ? &dictionary : NULL });
         free(frame.data);
     }
     run_and_report(simulation, subject->name);
-    for (const struct job *job = rig->jobs; job < rig->jobs + rig->job_count && simulation->mutants == 0; job++) {
-        struct sample input = { (uint8_t *)job->input, job->input_size };
-        struct sample plain = reference_of(subject, input, job->dictionary ? &words : NULL);
-        assert_int_equal(job->size, plain.size);
-        assert_same_bytes(job->output, plain.data, plain.size, 0);
+    for (const struct item *item = rig->items; item < rig->items + rig->item_count && simulation->mutants == 0;
+         item++) {
+        struct sample input = { (uint8_t *)item->input, item->input_size };
+        struct sample plain = reference_of(subject, input, item->dictionary ? &words : NULL);
+        assert_int_equal(item->size, plain.size);
+        assert_same_bytes(item->output, plain.data, plain.size, 0);
     }
-    drop_jobs(rig);
+    drop_items(rig);
     memory_release_attachments(&dictionary);
     free(words.data);
 }
@@ -177,22 +178,22 @@ static void run_frames(struct simulation *simulation, const struct subject *subj
 static struct sample decode_feeds(struct simulation *simulation, const struct subject *subject, struct sample frame)
 {
     struct sample decoded = { 0 };
-    struct feed_context feeds = { 0 };
+    struct feed feed = { 0 };
     bool goes_on = true;
     for (size_t read = 0; goes_on;) {
         struct sample piece = copy_of(frame.data + read, min_u64(frame.size - read, FEED_BYTES));
-        struct job *job = add_job(simulation, piece,
-                                  (struct job){ .room = FEED_ROOM,
-                                                .format = (uint8_t)subject->format,
-                                                .feeds = &feeds,
-                                                .state = feeds.state,
-                                                .more_input = read + piece.size < frame.size });
-        goes_on = run_jobs(simulation, subject->name) == 0 && job->more_input;
-        sample_append(&decoded, job->output, job->size);
-        read += job->consumed;
-        feeds.state = job->state;
-        job->state = goes_on ? NULL : job->state;
-        drop_jobs(simulation->rig);
+        struct item *item = add_item(simulation, piece,
+                                     (struct item){ .room = FEED_ROOM,
+                                                    .format = (uint8_t)subject->format,
+                                                    .feed = &feed,
+                                                    .state = feed.state,
+                                                    .more_input = read + piece.size < frame.size });
+        goes_on = run_items(simulation, subject->name) == 0 && item->more_input;
+        sample_append(&decoded, item->output, item->size);
+        read += item->consumed;
+        feed.state = item->state;
+        item->state = goes_on ? NULL : item->state;
+        drop_items(simulation->rig);
     }
     return decoded;
 }
@@ -221,13 +222,13 @@ static void run_files(struct simulation *simulation, const char *ending, uint32_
     for (uint32_t i = 0; i < paths.gl_pathc; i++) {
         FILE *file = fopen(paths.gl_pathv[i], "rbe");
         assert_non_null(file);
-        add_job(simulation, copy_of(bytes, fread(bytes, 1, sizeof bytes, file)),
-                (struct job){ .room = FILE_ROOM, .flags = flags });
+        add_item(simulation, copy_of(bytes, fread(bytes, 1, sizeof bytes, file)),
+                 (struct item){ .room = FILE_ROOM, .flags = flags });
         fclose(file);
     }
     globfree(&paths);
     run_and_report(simulation, "openzl");
-    drop_jobs(simulation->rig);
+    drop_items(simulation->rig);
 }
 
 static void choose_way(struct simulation *simulation, enum execution_path path, bool is_alone)

@@ -2,7 +2,7 @@
 
 #include "cl/openzl/tables.h"
 #include "daemon/device/scatter.h"
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 
@@ -95,7 +95,7 @@ static void upload_overlap(cl_command_queue queue, struct copy copy, uint64_t at
         overwrite(queue, simulator.pipeline->executor->arena, first, end, copy.host + (first - copy.at));
 }
 
-static void plant_faults(cl_command_queue queue, const struct stream *faults)
+static void plant_faults(cl_command_queue queue, const struct buffer *faults)
 {
     const uint32_t fault = openzl_fault(THAW_E_CODEC_DATA, 0);
     for (uint64_t at = faults->offset.bytes; at < faults->offset.bytes + shape_bytes(faults->shape); at += sizeof fault)
@@ -114,9 +114,9 @@ cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bo
     }
     const struct batch *batch = simulator.pipeline->batch;
     struct copy copy = { (uint8_t *)ptr, (uint32_t)offset, (uint32_t)size, true };
-    for (uint32_t i = 0; i < batch->plan.streams.count; i++) {
-        const struct stream *stream = &batch->plan.streams.at[i];
-        if (stream->kind != STREAM_STORED || stream->first_wave == NEVER)
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
+        const struct buffer *stream = &batch->plan.buffers.at[i];
+        if (stream->kind != BUFFER_STORED || stream->first_wave == NEVER)
             continue;
         if (simulator.plants_faults && !batch->slices.at->pauses && strcmp(stream->name, "faults") == 0)
             plant_faults(command_queue, stream);
@@ -163,8 +163,8 @@ cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_boo
 static void forget_dead_streams(cl_command_queue queue, uint32_t wave)
 {
     const struct plan *plan = &simulator.pipeline->batch->plan;
-    for (const struct stream *stream = plan->streams.at; stream < plan->streams.at + plan->streams.count; stream++)
-        if (stream->kind != STREAM_DESTINATION && stream->first_wave != NEVER && stream->last_wave >= simulator.wave &&
+    for (const struct buffer *stream = plan->buffers.at; stream < plan->buffers.at + plan->buffers.count; stream++)
+        if (stream->kind != BUFFER_DESTINATION && stream->first_wave != NEVER && stream->last_wave >= simulator.wave &&
             stream->last_wave < wave)
             overwrite(queue, simulator.pipeline->executor->arena, stream->offset.bytes,
                       stream->offset.bytes + shape_bytes(stream->shape), NULL);

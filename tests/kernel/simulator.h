@@ -10,7 +10,7 @@
 void simulator_attach(struct pipeline *pipeline);
 void simulator_detach(void);
 
-/* While this holds, every OpenZL chunk starts out as if a kernel had found it corrupt. A batch has to have one job,
+/* While this holds, every OpenZL chunk starts out as if a kernel had found it corrupt. A batch has to have one item,
  * and is spared if that pauses, so that the kernels which need its answers are reached too. */
 void simulator_plant_faults(bool plants);
 

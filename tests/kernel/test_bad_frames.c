@@ -88,13 +88,13 @@ static void check_between_good_frames(struct service *service, const struct bad_
     }
     order_run(&order, service);
     for (size_t i = 0; i < count; i++) {
-        const struct job *job = &order.jobs.at[2 * i + 1];
-        if (job->status != cases[i].status || (job->size == 0) != (job->status != THAW_OK))
-            fail_msg("%s: status %d, not %d, with %u bytes", cases[i].name, job->status, cases[i].status,
-                     (unsigned)job->size);
+        const struct item *item = &order.items.at[2 * i + 1];
+        if (item->status != cases[i].status || (item->size == 0) != (item->status != THAW_OK))
+            fail_msg("%s: status %d, not %d, with %u bytes", cases[i].name, item->status, cases[i].status,
+                     (unsigned)item->size);
     }
     for (size_t i = 0; i <= count; i++)
-        assert_decoded(&order.jobs.at[2 * i], good.plain, i);
+        assert_decoded(&order.items.at[2 * i], good.plain, i);
     order_free(&order);
     built_frame_free(&good);
 }
@@ -117,13 +117,13 @@ static enum thaw_status status_with_dictionary(struct service *service, struct s
     frame_add_match(&frame, distance, 3);
     frame_end(&frame);
     struct order order = { 0 };
-    struct job *job = order_add(&order, frame.bytes, 3);
-    job->dictionary = &dictionary;
+    struct item *item = order_add(&order, frame.bytes, 3);
+    item->dictionary = &dictionary;
     order_run(&order, service);
-    enum thaw_status status = job->status;
+    enum thaw_status status = item->status;
     if (status == THAW_OK)
-        assert_decoded(job, (struct sample){ bytes.data + bytes.size - distance, 3 }, distance);
-    assert_int_equal(job->detail, status == THAW_E_DICTIONARY_WRONG ? id : 0);
+        assert_decoded(item, (struct sample){ bytes.data + bytes.size - distance, 3 }, distance);
+    assert_int_equal(item->detail, status == THAW_E_DICTIONARY_WRONG ? id : 0);
     order_free(&order);
     memory_release_attachments(&dictionary);
     built_frame_free(&frame);
@@ -169,11 +169,11 @@ static void faults_in_later_slices(void **state)
     order_add(&order, good.bytes, good.plain.size);
     order_add(&order, good.bytes, good.plain.size)->flags = THAW_NO_CHECK;
     order_run(&order, *state);
-    assert_int_equal(order.jobs.at[0].status, THAW_E_OFFSET);
-    assert_decoded(&order.jobs.at[1], good.plain, 1);
-    assert_int_equal(order.jobs.at[2].status, THAW_E_TRUNCATED);
-    assert_int_equal(order.jobs.at[3].status, THAW_E_CHECKSUM);
-    assert_decoded(&order.jobs.at[4], good.plain, 4);
+    assert_int_equal(order.items.at[0].status, THAW_E_OFFSET);
+    assert_decoded(&order.items.at[1], good.plain, 1);
+    assert_int_equal(order.items.at[2].status, THAW_E_TRUNCATED);
+    assert_int_equal(order.items.at[3].status, THAW_E_CHECKSUM);
+    assert_decoded(&order.items.at[4], good.plain, 4);
     order_free(&order);
     built_frame_free(&good);
     built_frame_free(&bad_offset);

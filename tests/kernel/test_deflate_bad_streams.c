@@ -1,5 +1,5 @@
 /* Hand-built faults in gzip, zlib and raw Deflate, each with the status that names it, as items and as streams. */
-#include "lib/common/gzip_headers.h"
+#include "lib/framing/gzip_headers.h"
 #include "tests/support/deflate_cases.h"
 #include "tests/support/encoders.h"
 
@@ -256,15 +256,15 @@ static void a_feed_stops_at_the_end_of_the_last_member(void **state)
     struct sample *input = &add_text(&cases, "gzip", THAW_FORMAT_GZIP, 500, THAW_OK)->input;
     size_t end = input->size;
     sample_append(input, "\x28\xB5\x2F\xFD and so on", 14);
-    struct feed_context feeds = { 0 };
+    struct feed feed = { 0 };
     struct order order = { 0 };
-    struct job *job = order_add(&order, *input, 500);
-    job->feeds = &feeds;
-    job->engine = engine->engine;
+    struct item *item = order_add(&order, *input, 500);
+    item->feed = &feed;
+    item->engine = engine->engine;
     order_run(&order, engine->service);
-    assert_int_equal(job->status, THAW_E_TRAILING_DATA);
-    assert_int_equal(job->consumed, end);
-    assert_int_equal(job->size, 500);
+    assert_int_equal(item->status, THAW_E_TRAILING_DATA);
+    assert_int_equal(item->consumed, end);
+    assert_int_equal(item->size, 500);
     order_free(&order);
     cases_free(&cases);
 }

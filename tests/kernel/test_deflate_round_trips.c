@@ -1,5 +1,5 @@
 /* Valid gzip, zlib and raw Deflate through the whole service: on the CPU, and on each of the device's paths. */
-#include "lib/common/gzip_headers.h"
+#include "lib/framing/gzip_headers.h"
 #include "tests/support/deflate_cases.h"
 #include "tests/support/encoders.h"
 
@@ -294,16 +294,16 @@ static void too_little_room_is_not_a_fault_of_the_input(void **state)
     for (size_t i = 0; i < 3; i++)
         inputs[i] = deflate_compress(plain, (struct deflate_coding){ format_number(i), .level = 1 });
     for (size_t i = 0; i < 4 * COUNT_OF(rooms); i++) {
-        struct job *job = order_add(&order, inputs[i % 4], rooms[i / 4]);
-        job->format = format_number(i % 4);
-        job->engine = engine->engine;
+        struct item *item = order_add(&order, inputs[i % 4], rooms[i / 4]);
+        item->format = format_number(i % 4);
+        item->engine = engine->engine;
     }
     order_run(&order, engine->service);
-    for (size_t i = 0; i < order.jobs.count; i++) {
-        assert_int_equal(order.jobs.at[i].status, THAW_E_NO_ROOM);
-        assert_int_equal(order.jobs.at[i].size_kind, i % 4 == 3 ? THAW_SIZE_EXACT : THAW_SIZE_UNKNOWN);
+    for (size_t i = 0; i < order.items.count; i++) {
+        assert_int_equal(order.items.at[i].status, THAW_E_NO_ROOM);
+        assert_int_equal(order.items.at[i].size_kind, i % 4 == 3 ? THAW_SIZE_EXACT : THAW_SIZE_UNKNOWN);
         if (i % 4 == 3)
-            assert_int_equal(order.jobs.at[i].size, plain.size);
+            assert_int_equal(order.items.at[i].size, plain.size);
     }
     order_free(&order);
     for (size_t i = 0; i < 4; i++)

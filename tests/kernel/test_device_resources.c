@@ -28,12 +28,12 @@ static void assert_decodes(struct service *service, const struct built_frame *fr
     struct order order = { 0 };
     order_add(&order, frame->bytes, frame->plain.size);
     order_run(&order, service);
-    assert_decoded(order.jobs.at, frame->plain, 0);
+    assert_decoded(order.items.at, frame->plain, 0);
     order_free(&order);
 }
 
 /* Resident memory holds 3 MiB, so the frames that follow show that the failed one gave its pages back. */
-static void a_history_that_does_not_fit_fails_only_its_own_job(void **state)
+static void a_history_that_does_not_fit_fails_only_its_own_item(void **state)
 {
     (void)state;
     struct service_settings settings = { .batch_size = 256 * KIB, .device_memory = 4 * MIB };
@@ -45,10 +45,10 @@ static void a_history_that_does_not_fit_fails_only_its_own_job(void **state)
     order_add(&order, large.bytes, large.plain.size);
     order_add(&order, whole.bytes, whole.plain.size);
     order_run(&order, service);
-    assert_decoded(&order.jobs.at[0], whole.plain, 0);
-    assert_int_equal(order.jobs.at[1].status, THAW_E_DEVICE_MEMORY);
-    assert_int_equal(order.jobs.at[1].size, 0);
-    assert_decoded(&order.jobs.at[2], whole.plain, 2);
+    assert_decoded(&order.items.at[0], whole.plain, 0);
+    assert_int_equal(order.items.at[1].status, THAW_E_DEVICE_MEMORY);
+    assert_int_equal(order.items.at[1].size, 0);
+    assert_decoded(&order.items.at[2], whole.plain, 2);
     order_free(&order);
     assert_decodes(service, &fits);
     assert_decodes(service, &fits);
@@ -57,7 +57,7 @@ static void a_history_that_does_not_fit_fails_only_its_own_job(void **state)
     struct memory dictionary = { .base = bytes.data, .size = bytes.size };
     order_add(&order, whole.bytes, whole.plain.size)->dictionary = &dictionary;
     order_run(&order, service);
-    assert_int_equal(order.jobs.at->status, THAW_E_DEVICE_MEMORY);
+    assert_int_equal(order.items.at->status, THAW_E_DEVICE_MEMORY);
     order_free(&order);
     memory_release_attachments(&dictionary);
     free(bytes.data);
@@ -87,11 +87,11 @@ static void a_frame_is_cancelled_in_the_middle(void **state)
         usleep(500);
     service_cancel(service, &order.request);
     order_wait(&order);
-    assert_int_equal(order.jobs.at->status, THAW_E_CANCELLED);
-    assert_int_equal(order.jobs.at->size, 0);
-    assert_null(order.jobs.at->state);
-    assert_int_equal(order.jobs.at->output[0], 'x');
-    assert_int_not_equal(order.jobs.at->output[order.jobs.at->room - 1], 'x');
+    assert_int_equal(order.items.at->status, THAW_E_CANCELLED);
+    assert_int_equal(order.items.at->size, 0);
+    assert_null(order.items.at->state);
+    assert_int_equal(order.items.at->output[0], 'x');
+    assert_int_not_equal(order.items.at->output[order.items.at->room - 1], 'x');
     order_free(&order);
 
     assert_decodes(service, &fits);
@@ -146,7 +146,7 @@ static void a_cached_program_is_reused_and_a_damaged_one_rebuilt(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_history_that_does_not_fit_fails_only_its_own_job),
+        cmocka_unit_test(a_history_that_does_not_fit_fails_only_its_own_item),
         cmocka_unit_test(a_frame_is_cancelled_in_the_middle),
         cmocka_unit_test_setup_teardown(a_cached_program_is_reused_and_a_damaged_one_rebuilt, rig_open, rig_close),
     };

@@ -203,7 +203,7 @@ static void history_holds_the_last_window_after_every_slice(void **state)
             position += slice->produced;
             assert_history(rig, frame.plain.data, position, seed);
             batch_begin(rig->batch, &(struct service_settings){ .batch_size = slice_sizes[seed] }, 64 * MIB);
-            slice = batch_add(rig->batch, rig->jobs);
+            slice = batch_add(rig->batch, rig->items);
         }
         assert_in_range(position, MIB, frame.plain.size);
     }
@@ -216,21 +216,21 @@ static void several_copies_share_one_dispatch(void **state)
     struct rig *rig = *state;
     struct plan *plan = &rig->batch->plan;
     struct sample source = sample_make(SAMPLE_RANDOM, 6 * COPY_TILE, 1);
-    stream_index copies[COUNT_OF(sizes)];
+    buffer_index copies[COUNT_OF(sizes)];
     rig_begin(rig, EXECUTION_AUTO);
-    stream_index stored = plan_add_stream(
-        plan, (struct stream){ .kind = STREAM_STORED, .shape = shape_of_bytes(source.size), .table = source.data });
+    buffer_index stored = plan_add_buffer(
+        plan, (struct buffer){ .kind = BUFFER_STORED, .shape = shape_of_bytes(source.size), .table = source.data });
     for (uint32_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct stream part = {
-            .kind = STREAM_ALIAS, .shape = shape_of_bytes(sizes[i]), .parent = stored, .offset_in_parent = 3 * i
+        struct buffer part = {
+            .kind = BUFFER_ALIAS, .shape = shape_of_bytes(sizes[i]), .parent = stored, .offset_in_parent = 3 * i
         };
-        copies[i] = plan_deliver(plan, plan_add_stream(plan, part));
+        copies[i] = plan_deliver(plan, plan_add_buffer(plan, part));
     }
     rig_seal(rig);
     assert_int_equal(rig->batch->binding.dispatches.count, 1);
     rig_run_through(rig, KERNEL_COPY_STREAM);
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct stream padded = *plan_stream(plan, copies[i]);
+        struct buffer padded = *plan_buffer(plan, copies[i]);
         padded.shape.count = round_up(sizes[i], STREAM_ALIGNMENT);
         uint8_t *copy = rig_read(rig, &padded);
         assert_same_bytes(copy, source.data + 3 * i, sizes[i], i);

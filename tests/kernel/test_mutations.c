@@ -1,6 +1,6 @@
 /* Damaged frames among good ones, against each format's reference decoder. In the environment, THAW_TEST_MUTATIONS is
  * the number of frames for each format and path, THAW_TEST_SEED the first seed, and THAW_TEST_FORMAT one format. */
-#include "lib/common/status_text.h"
+#include "lib/base/status_text.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/mutants.h"
@@ -35,9 +35,9 @@ static void add_mutant(struct campaign *campaign, struct order *order, uint64_t 
     sample_append(&mutant, original.data, original.size);
     if (seed % INTACT_EVERY)
         mutate(&mutant, seed);
-    struct job *job = order_add(order, mutant, MUTANT_ROOM);
-    job->format = (uint8_t)campaign->subject->format;
-    job->dictionary = dictionary_of(campaign, seed) ? &campaign->dictionary : NULL;
+    struct item *item = order_add(order, mutant, MUTANT_ROOM);
+    item->format = (uint8_t)campaign->subject->format;
+    item->dictionary = dictionary_of(campaign, seed) ? &campaign->dictionary : NULL;
     free(mutant.data);
 }
 
@@ -51,25 +51,25 @@ static bool is_allowed(const struct subject *subject, enum thaw_status refusal)
     return *status;
 }
 
-static void compare(struct campaign *campaign, const struct job *job, uint64_t seed)
+static void compare(struct campaign *campaign, const struct item *item, uint64_t seed)
 {
     static uint8_t bytes[MUTANT_ROOM];
     const struct subject *subject = campaign->subject;
-    struct sample input = { (uint8_t *)job->input, job->input_size }, expected = { bytes, sizeof bytes };
-    bool accepted = job->status == THAW_OK;
+    struct sample input = { (uint8_t *)item->input, item->input_size }, expected = { bytes, sizeof bytes };
+    bool accepted = item->status == THAW_OK;
     bool reference_accepted = subject->reference(subject->format, input, dictionary_of(campaign, seed), &expected);
-    if (!accepted && job->status != THAW_E_NO_ROOM && job->status < THAW_E_CORRUPT)
-        fail_msg("seed %llu: status %d does not blame the input", (unsigned long long)seed, job->status);
+    if (!accepted && item->status != THAW_E_NO_ROOM && item->status < THAW_E_CORRUPT)
+        fail_msg("seed %llu: status %d does not blame the input", (unsigned long long)seed, item->status);
     if (seed % INTACT_EVERY == 0 && !(accepted && reference_accepted))
-        fail_msg("seed %llu: an intact frame got status %d", (unsigned long long)seed, job->status);
+        fail_msg("seed %llu: an intact frame got status %d", (unsigned long long)seed, item->status);
     if (accepted && reference_accepted)
-        assert_decoded(job, expected, seed);
+        assert_decoded(item, expected, seed);
     campaign->both_accept += accepted && reference_accepted;
     campaign->both_refuse += !accepted && !reference_accepted;
-    campaign->only_reference_accepts[job->status] += !accepted && reference_accepted;
-    if (accepted != reference_accepted && !is_allowed(subject, job->status) && ++campaign->unexplained <= 10)
+    campaign->only_reference_accepts[item->status] += !accepted && reference_accepted;
+    if (accepted != reference_accepted && !is_allowed(subject, item->status) && ++campaign->unexplained <= 10)
         print_message("seed %llu: only the reference %s it; thaw says: %s\n", (unsigned long long)seed,
-                      accepted ? "refuses" : "accepts", thawlib_status_text(job->status));
+                      accepted ? "refuses" : "accepts", thawlib_status_text(item->status));
 }
 
 static void report(const struct campaign *campaign, uint64_t count)
@@ -96,8 +96,8 @@ static uint64_t run_campaign(struct service *service, const struct subject *subj
         for (uint64_t i = 0; i < min_u64(FRAMES_PER_REQUEST, first + count - seed); i++)
             add_mutant(&campaign, &order, seed + i);
         order_run(&order, service);
-        for (uint32_t i = 0; i < order.jobs.count; i++)
-            compare(&campaign, &order.jobs.at[i], seed + i);
+        for (uint32_t i = 0; i < order.items.count; i++)
+            compare(&campaign, &order.items.at[i], seed + i);
         order_free(&order);
     }
     memory_release_attachments(&campaign.dictionary);

@@ -13,27 +13,27 @@ struct trips {
 };
 
 /* Takes over the plain bytes. */
-static struct job *add_frame(struct trips *trips, struct sample frame, struct sample plain)
+static struct item *add_frame(struct trips *trips, struct sample frame, struct sample plain)
 {
-    uint32_t index = trips->order.jobs.count;
+    uint32_t index = trips->order.items.count;
     assert_in_range(index, 0, COUNT_OF(trips->plains) - 1);
     trips->plains[index] = plain;
-    struct job *job = order_add(&trips->order, frame, plain.size + index % 2 * 1000);
+    struct item *item = order_add(&trips->order, frame, plain.size + index % 2 * 1000);
     free(frame.data);
-    return job;
+    return item;
 }
 
-static struct job *add_sample(struct trips *trips, enum sample_kind kind, size_t size, struct sample_format format)
+static struct item *add_sample(struct trips *trips, enum sample_kind kind, size_t size, struct sample_format format)
 {
-    struct sample plain = sample_make(kind, size, trips->order.jobs.count);
+    struct sample plain = sample_make(kind, size, trips->order.items.count);
     return add_frame(trips, sample_compress(plain, format), plain);
 }
 
 static void check_trips(struct trips *trips, struct service *service)
 {
     order_run(&trips->order, service);
-    for (uint32_t i = 0; i < trips->order.jobs.count; i++) {
-        assert_decoded(&trips->order.jobs.at[i], trips->plains[i], i);
+    for (uint32_t i = 0; i < trips->order.items.count; i++) {
+        assert_decoded(&trips->order.items.at[i], trips->plains[i], i);
         free(trips->plains[i].data);
     }
     order_free(&trips->order);
@@ -171,7 +171,7 @@ static void an_offset_may_pass_a_small_window_by_up_to_a_page(void **state)
     struct order order = { 0 };
     order_add(&order, frame.bytes, frame.plain.size);
     order_run(&order, *state);
-    assert_int_equal(order.jobs.at->status, THAW_E_OFFSET);
+    assert_int_equal(order.items.at->status, THAW_E_OFFSET);
     order_free(&order);
     built_frame_free(&frame);
 }
@@ -179,25 +179,25 @@ static void an_offset_may_pass_a_small_window_by_up_to_a_page(void **state)
 /* Returns the number of frames that ended. */
 static uint64_t feed_in_odd_pieces(struct service *service, struct sample input, struct sample *output, uint64_t seed)
 {
-    struct feed_context feeds = { 0 };
+    struct feed feed = { 0 };
     uint64_t frames = 0, wanted = 0;
     for (size_t at = 0; at < input.size || wanted > 0;) {
         uint32_t largest = sample_random(&seed) % 3 ? 150000 : 9;
         struct sample piece = { input.data + at, min_u64(1 + sample_random(&seed) % largest, input.size - at) };
         struct order order = { 0 };
-        struct job *job = order_add(&order, piece, wanted + sample_random(&seed) % (seed & 1 << 20 ? 700001 : 1001));
-        job->feeds = &feeds;
-        job->more_input = at + piece.size < input.size;
+        struct item *item = order_add(&order, piece, wanted + sample_random(&seed) % (seed & 1 << 20 ? 700001 : 1001));
+        item->feed = &feed;
+        item->more_input = at + piece.size < input.size;
         order_run(&order, service);
-        assert_int_equal(job->status, THAW_OK);
-        assert_true(job->consumed > 0 || job->size > 0 || job->room_wanted > job->room);
-        sample_append(output, job->output, job->size);
-        at += job->consumed;
-        frames += job->frames;
-        wanted = job->room_wanted;
+        assert_int_equal(item->status, THAW_OK);
+        assert_true(item->consumed > 0 || item->size > 0 || item->room_wanted > item->room);
+        sample_append(output, item->output, item->size);
+        at += item->consumed;
+        frames += item->frames;
+        wanted = item->room_wanted;
         order_free(&order);
     }
-    assert_null(feeds.state);
+    assert_null(feed.state);
     return frames;
 }
 
@@ -227,11 +227,11 @@ static void too_little_room_is_answered_with_the_size_or_a_bound(void **state)
     order_add(&order, bounded, plain.size);
     order_run(&order, *state);
     for (size_t i = 0; i < 2 * COUNT_OF(rooms); i++) {
-        assert_int_equal(order.jobs.at[i].status, THAW_E_NO_ROOM);
-        assert_int_equal(order.jobs.at[i].size_kind, i % 2 ? THAW_SIZE_BOUND : THAW_SIZE_EXACT);
-        assert_int_equal(order.jobs.at[i].size, i % 2 ? 6 * LARGEST_BLOCK : plain.size);
+        assert_int_equal(order.items.at[i].status, THAW_E_NO_ROOM);
+        assert_int_equal(order.items.at[i].size_kind, i % 2 ? THAW_SIZE_BOUND : THAW_SIZE_EXACT);
+        assert_int_equal(order.items.at[i].size, i % 2 ? 6 * LARGEST_BLOCK : plain.size);
     }
-    assert_decoded(&VECTOR_LAST(order.jobs), plain, 1);
+    assert_decoded(&VECTOR_LAST(order.items), plain, 1);
     order_free(&order);
     free(plain.data);
     free(exact.data);

@@ -265,14 +265,14 @@ static void a_raw_stream_that_is_cut_where_its_room_ends(void **state)
 {
     const struct engine_under_test *engine = *state;
     struct built_tokens block = cut_by(lz4_block(false, 0, 20, 30), 1);
-    struct feed_context feeds = { 0 };
+    struct feed feed = { 0 };
     struct order order = { 0 };
-    struct job *job = order_add(&order, block.bytes, block.plain.size - 1);
-    job->format = THAW_FORMAT_LZ4_BLOCK;
-    job->engine = engine->engine;
-    job->feeds = &feeds;
+    struct item *item = order_add(&order, block.bytes, block.plain.size - 1);
+    item->format = THAW_FORMAT_LZ4_BLOCK;
+    item->engine = engine->engine;
+    item->feed = &feed;
     order_run(&order, engine->service);
-    assert_int_equal(job->status, engine->engine == THAW_ENGINE_CPU ? THAW_E_CORRUPT : THAW_E_TRUNCATED);
+    assert_int_equal(item->status, engine->engine == THAW_ENGINE_CPU ? THAW_E_CORRUPT : THAW_E_TRUNCATED);
     order_free(&order);
     free(block.bytes.data);
     free(block.plain.data);
@@ -285,21 +285,21 @@ static void a_stream_holds_no_raw_block_past_its_window(void **state)
     for (unsigned i = 0; i < 4; i++) {
         enum thaw_format format = i % 2 ? THAW_FORMAT_SNAPPY : THAW_FORMAT_LZ4_BLOCK;
         struct built_tokens block = compressed(70000 + i / 2, (struct token_coding){ .format = format });
-        struct feed_context feeds = { 0 };
+        struct feed feed = { 0 };
         struct order order = { 0 };
-        struct job *job = order_add(&order, block.bytes, 1000);
-        job->format = format;
-        job->engine = engine->engine;
-        job->feeds = &feeds;
-        job->max_window = 70000;
+        struct item *item = order_add(&order, block.bytes, 1000);
+        item->format = format;
+        item->engine = engine->engine;
+        item->feed = &feed;
+        item->max_window = 70000;
         order_run(&order, engine->service);
         bool is_refused = i / 2 && (format == THAW_FORMAT_SNAPPY || engine->engine == THAW_ENGINE_CPU);
-        assert_int_equal(job->status, is_refused ? THAW_E_WINDOW : THAW_OK);
-        assert_int_equal(job->size, is_refused ? 0 : 1000);
-        assert_int_equal(job->room_wanted, !is_refused);
-        assert_same_bytes(job->output, block.plain.data, job->size, i);
-        if (feeds.state)
-            feeds.state->release(feeds.state);
+        assert_int_equal(item->status, is_refused ? THAW_E_WINDOW : THAW_OK);
+        assert_int_equal(item->size, is_refused ? 0 : 1000);
+        assert_int_equal(item->room_wanted, !is_refused);
+        assert_same_bytes(item->output, block.plain.data, item->size, i);
+        if (feed.state)
+            state_release(feed.state);
         order_free(&order);
         free(block.bytes.data);
         free(block.plain.data);
@@ -337,9 +337,9 @@ static void damage_deep_in_a_block(void **state)
         for (unsigned mutant = 0; mutant < 25; mutant++) {
             size_t at = sample_random(&random) % block.bytes.size;
             uint8_t bits = (uint8_t)(1 + sample_random(&random) % 255);
-            struct job *job = order_add(&order, flipped(block, (ptrdiff_t)at, bits).bytes, room);
-            job->format = format;
-            job->engine = engine->engine;
+            struct item *item = order_add(&order, flipped(block, (ptrdiff_t)at, bits).bytes, room);
+            item->format = format;
+            item->engine = engine->engine;
             flipped(block, (ptrdiff_t)at, bits);
         }
         free(block.bytes.data);
@@ -347,21 +347,21 @@ static void damage_deep_in_a_block(void **state)
     }
     order_run(&order, engine->service);
     unsigned accepted = 0;
-    for (uint32_t i = 0; i < order.jobs.count; i++) {
-        const struct job *job = &order.jobs.at[i];
+    for (uint32_t i = 0; i < order.items.count; i++) {
+        const struct item *item = &order.items.at[i];
         struct sample plain = { zeroed(room, 1), room };
-        bool is_valid = token_reference(job->format, order.inputs.at[i], NULL, &plain);
-        bool is_stricter = job->format == THAW_FORMAT_LZ4_BLOCK && job->status == THAW_E_OFFSET;
-        if ((job->status == THAW_OK) != is_valid && !is_stricter)
-            fail_msg("mutant %u: status %d", i, job->status);
-        if (job->status == THAW_OK) {
-            assert_int_equal(job->size, plain.size);
-            assert_same_bytes(job->output, plain.data, plain.size, i);
+        bool is_valid = token_reference(item->format, order.inputs.at[i], NULL, &plain);
+        bool is_stricter = item->format == THAW_FORMAT_LZ4_BLOCK && item->status == THAW_E_OFFSET;
+        if ((item->status == THAW_OK) != is_valid && !is_stricter)
+            fail_msg("mutant %u: status %d", i, item->status);
+        if (item->status == THAW_OK) {
+            assert_int_equal(item->size, plain.size);
+            assert_same_bytes(item->output, plain.data, plain.size, i);
             accepted++;
         }
         free(plain.data);
     }
-    assert_in_range(accepted, order.jobs.count / 8, order.jobs.count - order.jobs.count / 8);
+    assert_in_range(accepted, order.items.count / 8, order.items.count - order.items.count / 8);
     order_free(&order);
 }
 

@@ -240,18 +240,18 @@ static void too_little_room_is_answered_with_the_size_or_a_bound(void **state)
     struct order order = { 0 };
     for (unsigned i = 0; i < 3 * COUNT_OF(all_formats); i++) {
         struct sample input = token_compress(plain, (struct token_coding){ .format = all_formats[i / 3] });
-        struct job *job = order_add(&order, input, (plain.size - 1) * (i % 3) / 2);
-        job->format = all_formats[i / 3];
-        job->engine = engine->engine;
+        struct item *item = order_add(&order, input, (plain.size - 1) * (i % 3) / 2);
+        item->format = all_formats[i / 3];
+        item->engine = engine->engine;
         free(input.data);
     }
     order_run(&order, engine->service);
-    for (const struct job *job = order.jobs.at; job < order.jobs.at + order.jobs.count; job++) {
-        uint64_t bound = job->format == THAW_FORMAT_LZ4 ? 128 * KIB : 255 * job->input_size;
-        bool is_exact = job->format == THAW_FORMAT_SNAPPY || job->format == THAW_FORMAT_SNAPPY_FRAMED;
-        assert_int_equal(job->status, THAW_E_NO_ROOM);
-        assert_int_equal(job->size_kind, is_exact ? THAW_SIZE_EXACT : THAW_SIZE_BOUND);
-        assert_int_equal(job->size, is_exact ? plain.size : bound);
+    for (const struct item *item = order.items.at; item < order.items.at + order.items.count; item++) {
+        uint64_t bound = item->format == THAW_FORMAT_LZ4 ? 128 * KIB : 255 * item->input_size;
+        bool is_exact = item->format == THAW_FORMAT_SNAPPY || item->format == THAW_FORMAT_SNAPPY_FRAMED;
+        assert_int_equal(item->status, THAW_E_NO_ROOM);
+        assert_int_equal(item->size_kind, is_exact ? THAW_SIZE_EXACT : THAW_SIZE_BOUND);
+        assert_int_equal(item->size, is_exact ? plain.size : bound);
     }
     order_free(&order);
     free(plain.data);

@@ -1,5 +1,5 @@
 /* Finding a daemon, starting one, and meeting one that talks nonsense. */
-#include "lib/address.h"
+#include "lib/client/link/address.h"
 #include "tests/support/fixture.h"
 
 #include <glob.h>

@@ -1,5 +1,5 @@
 /* Clients whose daemon is killed or stopped, and another started in its place. */
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 #include "tests/support/fixture.h"
 
 #include <poll.h>

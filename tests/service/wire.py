@@ -23,8 +23,8 @@ AUTO, OPENCL, CPU = 0, 1, 2
 STATUS, DEVICES, EXPLAIN, METRICS = 1, 2, 3, 4
 NO_CHECK, TIMED = 1, 2
 ALONE = 1
-END = 1
-BETWEEN_FRAMES, FINISHED = 1, 2
+END, QUEUED, LONG, RESUMABLE = 1, 2, 4, 8
+BETWEEN_FRAMES, FINISHED, ON_GPU, GPU_READY = 1, 2, 4, 8
 ENDLESS_ROOM = 8 * MIB
 ALICE, BOB, CAROL = 60001, 60002, 60003
 
@@ -72,6 +72,9 @@ class Progress(NamedTuple):
     frames: int
     room_wanted: int
     detail: int
+    boundary_input: int = 0  # these three are for queued feeds
+    boundary_output: int = 0
+    good_input: int = 0
 
 
 class Reply(NamedTuple):
@@ -99,7 +102,8 @@ class Reply(NamedTuple):
 
     @property
     def progress(self) -> Progress:
-        return Progress(*struct.unpack("<HBB4x5Q", self._expect(Type.PROGRESS)))
+        body = self._expect(Type.PROGRESS)
+        return Progress(*struct.unpack("<HBB4x5Q" if len(body) == 48 else "<HBB4x8Q", body))
 
 
 def message(kind: int, tag: int, body: bytes = b"", flags: int = 0) -> bytes:

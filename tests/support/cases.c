@@ -1,6 +1,6 @@
 #include "tests/support/cases.h"
 
-#include "daemon/log.h"
+#include "daemon/base/log.h"
 
 #define SPARE_ROOM 1000
 
@@ -41,15 +41,15 @@ struct decode_case *cases_add(struct decode_cases *cases, struct decode_case add
     return &VECTOR_LAST(cases->list);
 }
 
-static struct job *add_job(struct order *order, const struct decode_case *of, struct sample input, uint64_t room,
-                           enum thaw_engine engine)
+static struct item *add_item(struct order *order, const struct decode_case *of, struct sample input, uint64_t room,
+                             enum thaw_engine engine)
 {
-    struct job *job = order_add(order, input, room);
-    job->format = of->format;
-    job->engine = engine;
-    job->flags = of->flags;
-    job->dictionary = of->dictionary;
-    return job;
+    struct item *item = order_add(order, input, room);
+    item->format = of->format;
+    item->engine = engine;
+    item->flags = of->flags;
+    item->dictionary = of->dictionary;
+    return item;
 }
 
 static void check_status(const struct decode_case *of, uint32_t index, enum thaw_status status, enum thaw_engine engine)
@@ -74,22 +74,22 @@ void cases_check_as_items(const struct decode_cases *cases, const struct engine_
     struct order order = { 0 };
     for (uint32_t i = 0; i < cases->list.count; i++) {
         const struct decode_case *of = &cases->list.at[i];
-        add_job(&order, of, of->input, of->plain.size + (i % 2 || of->status ? SPARE_ROOM : 0), engine->engine);
+        add_item(&order, of, of->input, of->plain.size + (i % 2 || of->status ? SPARE_ROOM : 0), engine->engine);
         if (cases->reference && !(of->flags & THAW_NO_CHECK))
             check_with_reference(cases, i);
     }
     order_run(&order, engine->service);
     for (uint32_t i = 0; i < cases->list.count; i++) {
         const struct decode_case *of = &cases->list.at[i];
-        const struct job *job = &order.jobs.at[i];
-        check_status(of, i, job->status, engine->engine);
-        assert_int_equal(job->engine_used, engine->engine);
+        const struct item *item = &order.items.at[i];
+        check_status(of, i, item->status, engine->engine);
+        assert_int_equal(item->engine_used, engine->engine);
         if (of->status == THAW_E_NO_ROOM)
             continue;
-        assert_int_equal(job->size, of->status == THAW_OK ? of->plain.size : 0);
-        assert_same_bytes(job->output, of->plain.data, job->size, i);
+        assert_int_equal(item->size, of->status == THAW_OK ? of->plain.size : 0);
+        assert_same_bytes(item->output, of->plain.data, item->size, i);
         if (of->status == THAW_OK)
-            assert_int_equal(job->frames, of->members);
+            assert_int_equal(item->frames, of->members);
     }
     order_free(&order);
 }
@@ -97,7 +97,7 @@ void cases_check_as_items(const struct decode_cases *cases, const struct engine_
 static void check_as_stream(const struct decode_case *of, uint32_t index, const struct engine_under_test *engine,
                             size_t largest_feed)
 {
-    struct feed_context feeds = { 0 };
+    struct feed feed = { 0 };
     uint64_t random = index, consumed = 0, produced = 0, members = 0, wanted = 0;
     enum thaw_status status = THAW_OK;
     for (bool finished = false; !finished && status == THAW_OK;) {
@@ -106,28 +106,28 @@ static void check_as_stream(const struct decode_case *of, uint32_t index, const 
                                 min_u64(sample_random(&random) % (most + 1), of->input.size - consumed) };
         uint64_t room = wanted + sample_random(&random) % (sample_random(&random) % 4 ? 8 * largest_feed + 300 : 100);
         struct order order = { 0 };
-        struct job *job = add_job(&order, of, piece, room, engine->engine);
-        job->feeds = &feeds;
-        job->more_input = consumed + piece.size < of->input.size || sample_random(&random) % 2;
+        struct item *item = add_item(&order, of, piece, room, engine->engine);
+        item->feed = &feed;
+        item->more_input = consumed + piece.size < of->input.size || sample_random(&random) % 2;
         order_run(&order, engine->service);
 
-        assert_in_range(job->size, 0, of->plain.size - produced);
-        assert_same_bytes(job->output, of->plain.data + produced, job->size, index);
-        status = job->status;
-        bool awaits_format = of->format == THAW_FORMAT_AUTO && feeds.format == THAW_FORMAT_AUTO && job->consumed > 0;
-        if (status == THAW_OK && job->room_wanted == 0)
-            assert_true(job->consumed == piece.size || awaits_format);
+        assert_in_range(item->size, 0, of->plain.size - produced);
+        assert_same_bytes(item->output, of->plain.data + produced, item->size, index);
+        status = item->status;
+        bool awaits_format = of->format == THAW_FORMAT_AUTO && feed.format == THAW_FORMAT_AUTO && item->consumed > 0;
+        if (status == THAW_OK && item->room_wanted == 0)
+            assert_true(item->consumed == piece.size || awaits_format);
         else if (status == THAW_OK)
-            assert_true(job->size > 0 || job->room_wanted > room);
-        consumed += job->consumed;
-        produced += job->size;
-        members += job->frames;
-        wanted = job->room_wanted;
-        finished = !job->more_input && wanted == 0 && job->consumed == piece.size;
+            assert_true(item->size > 0 || item->room_wanted > room);
+        consumed += item->consumed;
+        produced += item->size;
+        members += item->frames;
+        wanted = item->room_wanted;
+        finished = !item->more_input && wanted == 0 && item->consumed == piece.size;
         order_free(&order);
     }
     check_status(of, index, status, engine->engine);
-    assert_null(feeds.state);
+    assert_null(feed.state);
     if (status == THAW_OK || status == THAW_E_TRAILING_DATA) {
         assert_int_equal(produced, of->plain.size);
         assert_int_equal(members, of->members);

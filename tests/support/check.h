@@ -2,7 +2,7 @@
 #ifndef THAW_TEST_CHECK_H
 #define THAW_TEST_CHECK_H
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

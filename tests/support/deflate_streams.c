@@ -1,6 +1,6 @@
 #include "tests/support/deflate_streams.h"
 
-#include "lib/common/gzip_headers.h"
+#include "lib/framing/gzip_headers.h"
 #include "tests/support/check.h"
 #include "tests/support/encoders.h"
 

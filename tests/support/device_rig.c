@@ -1,7 +1,7 @@
 #include "tests/support/device_rig.h"
 
+#include "daemon/base/log.h"
 #include "daemon/device/transfer.h"
-#include "daemon/log.h"
 #include "tests/support/check.h"
 
 #include <limits.h>
@@ -52,19 +52,19 @@ int rig_open(void **state)
     return rig->executor && rig->batch ? 0 : -1;
 }
 
-static void release_jobs(struct rig *rig)
+static void release_items(struct rig *rig)
 {
-    while (rig->job_count > 0) {
-        struct decoder_state *state = rig->jobs[--rig->job_count].state;
+    while (rig->item_count > 0) {
+        struct decoder_state *state = rig->items[--rig->item_count].state;
         if (state)
-            state->release(state);
+            state_release(state);
     }
 }
 
 int rig_close(void **state)
 {
     struct rig *rig = *state;
-    release_jobs(rig);
+    release_items(rig);
     batch_free(rig->batch);
     executor_free(rig->executor);
     if (rig->device)
@@ -77,18 +77,18 @@ int rig_close(void **state)
 
 void rig_begin(struct rig *rig, enum execution_path path)
 {
-    release_jobs(rig);
+    release_items(rig);
     batch_begin(rig->batch, &(struct service_settings){ .execution = path }, 256 * MIB);
 }
 
 struct slice *rig_add(struct rig *rig, struct sample input, uint64_t room)
 {
-    assert_in_range(rig->job_count, 0, RIG_JOBS - 1);
-    struct job *job = &rig->jobs[rig->job_count++];
-    *job = (struct job){
+    assert_in_range(rig->item_count, 0, RIG_ITEMS - 1);
+    struct item *item = &rig->items[rig->item_count++];
+    *item = (struct item){
         .request = &rig->request, .input = input.data, .input_size = input.size, .room = room, .max_window = MAX_WINDOW
     };
-    struct slice *slice = batch_add(rig->batch, job);
+    struct slice *slice = batch_add(rig->batch, item);
     assert_non_null(slice);
     assert_int_equal(slice->status, THAW_OK);
     return slice;
@@ -157,17 +157,17 @@ void rig_settle(struct rig *rig, struct slice *slice)
     free(checks.list.at);
 }
 
-const struct stream *rig_stream(const struct rig *rig, const char *name)
+const struct buffer *rig_stream(const struct rig *rig, const char *name)
 {
     const struct plan *plan = &rig->batch->plan;
-    for (uint32_t i = 0; i < plan->streams.count; i++)
-        if (strcmp(plan->streams.at[i].name, name) == 0)
-            return &plan->streams.at[i];
+    for (uint32_t i = 0; i < plan->buffers.count; i++)
+        if (strcmp(plan->buffers.at[i].name, name) == 0)
+            return &plan->buffers.at[i];
     fail_msg("the plan has no stream named %s", name);
     abort();
 }
 
-void *rig_read(struct rig *rig, const struct stream *stream)
+void *rig_read(struct rig *rig, const struct buffer *stream)
 {
     struct range range = { .size = (uint32_t)shape_bytes(stream->shape) };
     range.host = zeroed(range.size, 1);

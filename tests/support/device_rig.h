@@ -6,7 +6,7 @@
 #include "tests/support/frames.h"
 
 enum {
-    RIG_JOBS = 2048,
+    RIG_ITEMS = 2048,
     RIG_FILLER = 0xDB
 };
 
@@ -17,8 +17,8 @@ struct rig {
     struct executor *executor;
     struct batch *batch;
     struct request request;
-    struct job jobs[RIG_JOBS];
-    uint32_t job_count;
+    struct item items[RIG_ITEMS];
+    uint32_t item_count;
 };
 
 uint64_t number_from(const char *variable, uint64_t otherwise);
@@ -54,9 +54,9 @@ void rig_run_through(struct rig *rig, enum kernel_id kernel);
 /* Reads the reports, and gives the slice its outcome. */
 void rig_settle(struct rig *rig, struct slice *slice);
 
-const struct stream *rig_stream(const struct rig *rig, const char *name);
+const struct buffer *rig_stream(const struct rig *rig, const char *name);
 
 /* The stream's bytes, which the caller frees. */
-void *rig_read(struct rig *rig, const struct stream *stream);
+void *rig_read(struct rig *rig, const struct buffer *stream);
 
 #endif

@@ -1,6 +1,6 @@
 #include "tests/support/fixture.h"
 
-#include "lib/address.h"
+#include "lib/client/link/address.h"
 
 #include <dirent.h>
 #include <ftw.h>

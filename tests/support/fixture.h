@@ -2,7 +2,7 @@
 #ifndef THAW_TEST_FIXTURE_H
 #define THAW_TEST_FIXTURE_H
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 #include "tests/support/samples.h"
 
 #include <setjmp.h>

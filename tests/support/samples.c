@@ -1,6 +1,6 @@
 #include "tests/support/samples.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "tests/support/service_rig.h"
 
-#include "daemon/log.h"
+#include "daemon/base/log.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 
@@ -36,22 +36,22 @@ uint64_t service_counter(struct service *service, const char *name)
     return value;
 }
 
-struct job *order_add(struct order *order, struct sample input, uint64_t room)
+struct item *order_add(struct order *order, struct sample input, uint64_t room)
 {
-    if (!VECTOR_RESERVE(order->jobs, 1) || !VECTOR_RESERVE(order->inputs, 1))
+    if (!VECTOR_RESERVE(order->items, 1) || !VECTOR_RESERVE(order->inputs, 1))
         abort();
     VECTOR_NEXT(order->inputs) = (struct sample){ 0 };
     sample_append(&VECTOR_LAST(order->inputs), input.data, input.size);
     order->input.size += input.size;
     order->output.size += room + GUARD_BYTES;
-    VECTOR_NEXT(order->jobs) = (struct job){ .request = &order->request,
-                                             .input_size = input.size,
-                                             .room = room,
-                                             .input_memory = &order->input,
-                                             .output_memory = &order->output,
-                                             .max_window = MAX_WINDOW,
-                                             .engine = THAW_ENGINE_OPENCL };
-    return &VECTOR_LAST(order->jobs);
+    VECTOR_NEXT(order->items) = (struct item){ .request = &order->request,
+                                               .input_size = input.size,
+                                               .room = room,
+                                               .input_memory = &order->input,
+                                               .output_memory = &order->output,
+                                               .max_window = MAX_WINDOW,
+                                               .engine = THAW_ENGINE_OPENCL };
+    return &VECTOR_LAST(order->items);
 }
 
 static void map_region(struct memory *memory)
@@ -73,26 +73,26 @@ void order_submit(struct order *order, struct service *service)
     map_region(&order->input);
     map_region(&order->output);
     uint8_t *input = order->input.base, *output = order->output.base + GUARD_BYTES;
-    for (uint32_t i = 0; i < order->jobs.count; i++) {
-        struct job *job = &order->jobs.at[i];
-        job->input = memcpy(input, order->inputs.at[i].data, job->input_size);
-        job->output = output;
-        input += job->input_size;
-        output += job->room + GUARD_BYTES;
+    for (uint32_t i = 0; i < order->items.count; i++) {
+        struct item *item = &order->items.at[i];
+        item->input = memcpy(input, order->inputs.at[i].data, item->input_size);
+        item->output = output;
+        input += item->input_size;
+        output += item->room + GUARD_BYTES;
     }
     sem_init(&order->finished, 0, 0);
-    order->request = (struct request){ .jobs = order->jobs.at,
-                                       .job_count = order->jobs.count,
+    order->request = (struct request){ .items = order->items.at,
+                                       .item_count = order->items.count,
                                        .client = (uintptr_t)order,
                                        .flows = order->flows,
                                        .finished = wake };
     service_submit(service, &order->request);
 }
 
-static void assert_untouched(const uint8_t *bytes, const uint8_t *end, uint64_t job)
+static void assert_untouched(const uint8_t *bytes, const uint8_t *end, uint64_t item)
 {
     if (bytes < end && (*bytes != GUARD || memcmp(bytes, bytes + 1, (size_t)(end - bytes) - 1) != 0))
-        fail_msg("bytes next to output %llu were written", (unsigned long long)job);
+        fail_msg("bytes next to output %llu were written", (unsigned long long)item);
 }
 
 void order_wait(struct order *order)
@@ -100,11 +100,11 @@ void order_wait(struct order *order)
     while (sem_wait(&order->finished) != 0)
         continue;
     const uint8_t *guard = order->output.base;
-    for (uint32_t i = 0; i < order->jobs.count; i++) {
-        assert_untouched(guard, order->jobs.at[i].output, i);
-        guard = order->jobs.at[i].output + order->jobs.at[i].room;
+    for (uint32_t i = 0; i < order->items.count; i++) {
+        assert_untouched(guard, order->items.at[i].output, i);
+        guard = order->items.at[i].output + order->items.at[i].room;
     }
-    assert_untouched(guard, order->output.base + order->output.size, order->jobs.count - 1);
+    assert_untouched(guard, order->output.base + order->output.size, order->items.count - 1);
 }
 
 void order_run(struct order *order, struct service *service)
@@ -123,16 +123,16 @@ void order_free(struct order *order)
     for (uint32_t i = 0; i < order->inputs.count; i++)
         free(order->inputs.at[i].data);
     free(order->inputs.at);
-    free(order->jobs.at);
+    free(order->items.at);
     *order = (struct order){ 0 };
 }
 
-void assert_decoded(const struct job *job, struct sample plain, uint64_t seed)
+void assert_decoded(const struct item *item, struct sample plain, uint64_t seed)
 {
-    if (job->status != THAW_OK || job->size != plain.size)
-        fail_msg("seed %llu: status %d and %llu bytes, for %zu bytes", (unsigned long long)seed, job->status,
-                 (unsigned long long)job->size, plain.size);
-    assert_int_equal(job->engine_used, THAW_ENGINE_OPENCL);
-    assert_same_bytes(job->output, plain.data, plain.size, seed);
-    assert_untouched(job->output + plain.size, job->output + job->room, seed);
+    if (item->status != THAW_OK || item->size != plain.size)
+        fail_msg("seed %llu: status %d and %llu bytes, for %zu bytes", (unsigned long long)seed, item->status,
+                 (unsigned long long)item->size, plain.size);
+    assert_int_equal(item->engine_used, THAW_ENGINE_OPENCL);
+    assert_same_bytes(item->output, plain.data, plain.size, seed);
+    assert_untouched(item->output + plain.size, item->output + item->room, seed);
 }

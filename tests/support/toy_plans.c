@@ -1,13 +1,13 @@
 #include "tests/support/toy_plans.h"
 
-#include "daemon/engine/layout.h"
-#include "daemon/engine/schedule.h"
-#include "daemon/engine/shape.h"
+#include "daemon/plan/layout.h"
+#include "daemon/plan/schedule.h"
+#include "daemon/plan/shape.h"
 #include "tests/support/check.h"
 
 static struct shape first_input(const struct plan *plan, const struct run *run)
 {
-    return plan_stream(plan, plan_operand(plan, run, 0))->shape;
+    return plan_buffer(plan, plan_operand(plan, run, 0))->shape;
 }
 
 static enum thaw_status shape_alike(struct plan *plan, struct run *run)
@@ -55,27 +55,27 @@ int toy_plan_free(void **state)
     return 0;
 }
 
-stream_index toy_stored(struct plan *plan, owner_index owner, uint32_t width, uint64_t count)
+buffer_index toy_stored(struct plan *plan, owner_index owner, uint32_t width, uint64_t count)
 {
     struct shape shape = { THAW_OUTPUT_NUMERIC, width, count, false };
-    return plan_add_stream(plan, (struct stream){ .kind = STREAM_STORED, .owner = owner, .shape = shape });
+    return plan_add_buffer(plan, (struct buffer){ .kind = BUFFER_STORED, .owner = owner, .shape = shape });
 }
 
-stream_index toy_alias(struct plan *plan, stream_index parent, uint64_t offset, uint64_t size)
+buffer_index toy_alias(struct plan *plan, buffer_index parent, uint64_t offset, uint64_t size)
 {
-    return plan_add_stream(plan, (struct stream){ .kind = STREAM_ALIAS,
-                                                  .owner = plan_stream(plan, parent)->owner,
+    return plan_add_buffer(plan, (struct buffer){ .kind = BUFFER_ALIAS,
+                                                  .owner = plan_buffer(plan, parent)->owner,
                                                   .shape = shape_of_bytes(size),
                                                   .parent = parent,
                                                   .offset_in_parent = offset });
 }
 
-stream_index toy_apply(struct plan *plan, const struct transform *transform, struct stream_list inputs)
+buffer_index toy_apply(struct plan *plan, const struct transform *transform, struct buffer_list inputs)
 {
-    owner_index owner = plan_stream(plan, *inputs.at)->owner;
-    enum stream_kind kind = transform->kernel == KERNEL_NONE ? STREAM_ALIAS : STREAM_SCRATCH;
-    stream_index output = plan_add_stream(plan, (struct stream){ .kind = kind, .owner = owner, .parent = *inputs.at });
-    plan_add_run(plan, (struct run){ .transform = transform, .owner = owner }, inputs, STREAMS(output));
+    owner_index owner = plan_buffer(plan, *inputs.at)->owner;
+    enum buffer_kind kind = transform->kernel == KERNEL_NONE ? BUFFER_ALIAS : BUFFER_SCRATCH;
+    buffer_index output = plan_add_buffer(plan, (struct buffer){ .kind = kind, .owner = owner, .parent = *inputs.at });
+    plan_add_run(plan, (struct run){ .transform = transform, .owner = owner }, inputs, BUFFERS(output));
     return output;
 }
 

@@ -2,7 +2,7 @@
 #ifndef THAW_TEST_TOY_PLANS_H
 #define THAW_TEST_TOY_PLANS_H
 
-#include "daemon/engine/plan.h"
+#include "daemon/plan/plan.h"
 
 extern const struct transform toy_delta;      /* the same shape again */
 extern const struct transform toy_add;        /* two inputs of one shape */
@@ -15,11 +15,11 @@ int toy_plan_free(void **state);
 
 #define TOY_TEST(name) cmocka_unit_test_setup_teardown(name, toy_plan_new, toy_plan_free)
 
-stream_index toy_stored(struct plan *plan, owner_index owner, uint32_t width, uint64_t count);
-stream_index toy_alias(struct plan *plan, stream_index parent, uint64_t offset, uint64_t size);
+buffer_index toy_stored(struct plan *plan, owner_index owner, uint32_t width, uint64_t count);
+buffer_index toy_alias(struct plan *plan, buffer_index parent, uint64_t offset, uint64_t size);
 
 /* Adds a run, and returns its new output. Both belong to the owner of the first input. */
-stream_index toy_apply(struct plan *plan, const struct transform *transform, struct stream_list inputs);
+buffer_index toy_apply(struct plan *plan, const struct transform *transform, struct buffer_list inputs);
 
 /* Shapes, schedules and lays out, asserting success. */
 void toy_prepare(struct plan *plan);

@@ -1,7 +1,7 @@
 /* Users share an engine by what their turns cost, however many clients they have. */
-#include "daemon/server/queue.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "daemon/queue/queue.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "tests/support/check.h"
 
 enum {
@@ -10,7 +10,7 @@ enum {
     CAROL,
     USERS,
     CLIENTS = 8, /* of each */
-    JOBS = 600,
+    ITEMS = 600,
     INDEX = 1
 };
 
@@ -22,7 +22,7 @@ static struct {
     struct account accounts[USERS][QUEUE_COUNT];
     struct flow flows[USERS][CLIENTS][QUEUE_COUNT];
     struct request requests[USERS][CLIENTS];
-    struct job jobs[USERS][CLIENTS][JOBS];
+    struct item items[USERS][CLIENTS][ITEMS];
 } world;
 
 static int set_up(void **state)
@@ -48,16 +48,16 @@ static struct request *put(unsigned user, unsigned client, uint32_t count, uint6
     request->accounts = world.accounts[user];
     request->flows = world.flows[user][client];
     for (uint32_t i = 0; i < count; i++)
-        world.jobs[user][client][i] = (struct job){ .request = request, .cost = cost };
-    queue_put(&world.queue, (struct share){ world.jobs[user][client], count });
+        world.items[user][client][i] = (struct item){ .request = request, .cost = cost };
+    queue_put(&world.queue, (struct share){ world.items[user][client], count });
     return request;
 }
 
-/* One job. NULL if the turn gets none. */
+/* One item. NULL if the turn gets none. */
 static const struct request *take(struct turn *turn)
 {
     const struct share share = turn_take(turn, 1);
-    return share.count > 0 ? share.jobs->request : NULL;
+    return share.count > 0 ? share.items->request : NULL;
 }
 
 static const struct request *begin(struct turn *turn)
@@ -66,7 +66,7 @@ static const struct request *begin(struct turn *turn)
     return take(turn);
 }
 
-/* Turns of one job each, which prove to cost what is given for its user. */
+/* Turns of one item each, which prove to cost what is given for its user. */
 static void run(unsigned turns, const uint64_t costs[USERS], unsigned served[USERS])
 {
     memset(served, 0, USERS * sizeof *served);
@@ -82,8 +82,8 @@ static void more_clients_get_a_user_no_more(void **state)
     (void)state;
     unsigned served[USERS];
     for (unsigned client = 0; client < CLIENTS; client++)
-        put(ALICE, client, JOBS, MIB);
-    put(BOB, 0, JOBS, MIB);
+        put(ALICE, client, ITEMS, MIB);
+    put(BOB, 0, ITEMS, MIB);
     run(200, (uint64_t[USERS]){ MIB, MIB }, served);
     assert_int_equal(served[BOB], 100);
 }
@@ -92,8 +92,8 @@ static void what_counts_is_the_cost_and_not_the_guess(void **state)
 {
     (void)state;
     unsigned served[USERS];
-    put(ALICE, 0, JOBS, 1);
-    put(BOB, 0, JOBS, MIB);
+    put(ALICE, 0, ITEMS, 1);
+    put(BOB, 0, ITEMS, MIB);
     run(202, (uint64_t[USERS]){ 100 * MIB, MIB }, served);
     assert_int_equal(served[ALICE], 2);
 }
@@ -103,11 +103,11 @@ static void time_is_charged_where_it_comes_to_more(void **state)
     (void)state;
     struct turn turn;
     unsigned served[USERS];
-    put(ALICE, 0, JOBS, 1);
+    put(ALICE, 0, ITEMS, 1);
     turn_bill(&turn, begin(&turn), 1);
     nanosleep(&(struct timespec){ .tv_nsec = 10 * MILLISECOND }, NULL);
     turn_end(&turn, 1);
-    put(BOB, 0, JOBS, 1);
+    put(BOB, 0, ITEMS, 1);
     run(9, (uint64_t[USERS]){ MILLISECOND, MILLISECOND }, served);
     assert_int_equal(served[BOB], 9);
 }
@@ -117,9 +117,9 @@ static void a_user_who_was_away_has_only_a_little_credit(void **state)
     (void)state;
     unsigned served[USERS];
     const uint64_t costs[USERS] = { LARGE, LARGE };
-    put(ALICE, 0, JOBS, MIB);
+    put(ALICE, 0, ITEMS, MIB);
     run(300, costs, served);
-    put(BOB, 0, JOBS, MIB);
+    put(BOB, 0, ITEMS, MIB);
     run(4, costs, served);
     assert_int_equal(served[BOB], 4);
     run(100, costs, served);
@@ -171,8 +171,8 @@ static void turns_under_way_are_shared_before_their_cost_is_known(void **state)
     struct turn turns[6];
     unsigned served[USERS] = { 0 };
     queue_set_threads(&world.queue, COUNT_OF(turns));
-    put(ALICE, 0, JOBS, 1);
-    put(BOB, 0, JOBS, LARGE);
+    put(ALICE, 0, ITEMS, 1);
+    put(BOB, 0, ITEMS, LARGE);
     for (size_t i = 0; i < COUNT_OF(turns); i++)
         served[begin(&turns[i])->user]++;
     assert_int_equal(served[BOB], 3);
@@ -192,7 +192,7 @@ static void a_request_that_is_to_run_alone_shares_no_turn(void **state)
     assert_null(take(&second));
 }
 
-static void jobs_that_hold_too_much_are_finished_before_more_are_begun(void **state)
+static void items_that_hold_too_much_are_finished_before_more_are_begun(void **state)
 {
     (void)state;
     struct decoder_state window = { .held = GIB };
@@ -201,9 +201,9 @@ static void jobs_that_hold_too_much_are_finished_before_more_are_begun(void **st
         put(ALICE, client, 1, GIB);
     for (unsigned i = 0; i < 100; i++) {
         const struct share share = queue_take(&world.queue, 1);
-        assert_in_range(share.jobs->request->client, 0, 2);
-        share.jobs->started = true;
-        share.jobs->state = &window;
+        assert_in_range(share.items->request->client, 0, 2);
+        share.items->started = true;
+        share.items->state = &window;
         queue_put_back(&world.queue, share);
     }
 }
@@ -221,7 +221,7 @@ int main(void)
         TEST(a_user_whose_work_proved_heavy_is_kept_apart_and_leaves_a_thread_free),
         TEST(turns_under_way_are_shared_before_their_cost_is_known),
         TEST(a_request_that_is_to_run_alone_shares_no_turn),
-        TEST(jobs_that_hold_too_much_are_finished_before_more_are_begun),
+        TEST(items_that_hold_too_much_are_finished_before_more_are_begun),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 /* What gzip's headers tell without decoding. */
-#include "lib/common/gzip_headers.h"
-#include "lib/common/measure.h"
+#include "lib/framing/formats.h"
+#include "lib/framing/gzip_headers.h"
 #include "tests/support/check.h"
 #include "tests/support/deflate_streams.h"
 

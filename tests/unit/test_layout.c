@@ -1,8 +1,8 @@
 /* Streams that are alive together never share memory, and dead ones give theirs up. */
 #include "cl/common/binding.h"
-#include "daemon/engine/layout.h"
-#include "daemon/engine/schedule.h"
-#include "daemon/engine/shape.h"
+#include "daemon/plan/layout.h"
+#include "daemon/plan/schedule.h"
+#include "daemon/plan/shape.h"
 #include "tests/support/check.h"
 #include "tests/support/samples.h"
 #include "tests/support/toy_plans.h"
@@ -22,19 +22,19 @@ static void make_random_plan(struct plan *plan, uint64_t seed)
     plan_clear(plan);
     toy_stored(plan, WHOLE_BATCH, 1, 100);
     for (uint32_t n = 1; n < STREAM_COUNT; n++) {
-        stream_index recent = { n - 1 - sample_random(&seed) % (uint32_t)min_u64(n, 4) };
-        stream_index older = { n - 1 - sample_random(&seed) % (uint32_t)min_u64(n, 16) };
+        buffer_index recent = { n - 1 - sample_random(&seed) % (uint32_t)min_u64(n, 4) };
+        buffer_index older = { n - 1 - sample_random(&seed) % (uint32_t)min_u64(n, 16) };
         uint32_t kind = sample_random(&seed) % 16, size = sample_random(&seed) % 3000;
-        uint64_t half = shape_bytes(plan_stream(plan, recent)->shape) / 2;
+        uint64_t half = shape_bytes(plan_buffer(plan, recent)->shape) / 2;
         if (kind < 2) {
             toy_alias(plan, recent, half, half);
         } else if (kind < 3) {
             toy_stored(plan, WHOLE_BATCH, 1, size);
         } else {
-            struct stream output = { .kind = kind < 4 ? STREAM_DESTINATION : STREAM_SCRATCH,
+            struct buffer output = { .kind = kind < 4 ? BUFFER_DESTINATION : BUFFER_SCRATCH,
                                      .shape = shape_of_bytes(size) };
-            plan_add_run(plan, (struct run){ .transform = &any, .items = 1 }, STREAMS(recent, older),
-                         STREAMS(plan_add_stream(plan, output)));
+            plan_add_run(plan, (struct run){ .transform = &any, .items = 1 }, BUFFERS(recent, older),
+                         BUFFERS(plan_add_buffer(plan, output)));
         }
     }
 }
@@ -44,18 +44,18 @@ static void find_lives(const struct plan *plan, struct life *lives)
 {
     for (const struct run *run = plan->runs.at; run < plan->runs.at + plan->runs.count; run++) {
         for (uint32_t i = 0; i < run->input_count + run->output_count; i++) {
-            const struct stream *stream = plan_stream(plan, plan_operand(plan, run, i));
-            while (stream->kind == STREAM_ALIAS)
-                stream = plan_stream(plan, stream->parent);
-            struct life *life = &lives[stream - plan->streams.at];
-            life->birth = stream->kind == STREAM_STORED ? 0 : min_u64(life->used ? life->birth : NEVER, run->wave);
-            life->death = stream->kind == STREAM_DESTINATION ? NEVER : max_u64(life->death, run->wave);
+            const struct buffer *stream = plan_buffer(plan, plan_operand(plan, run, i));
+            while (stream->kind == BUFFER_ALIAS)
+                stream = plan_buffer(plan, stream->parent);
+            struct life *life = &lives[stream - plan->buffers.at];
+            life->birth = stream->kind == BUFFER_STORED ? 0 : min_u64(life->used ? life->birth : NEVER, run->wave);
+            life->death = stream->kind == BUFFER_DESTINATION ? NEVER : max_u64(life->death, run->wave);
             life->used = true;
         }
     }
 }
 
-static uint64_t end_of(const struct stream *stream)
+static uint64_t end_of(const struct buffer *stream)
 {
     return stream->offset.bytes + shape_bytes(stream->shape);
 }
@@ -70,7 +70,7 @@ static void live_streams_never_overlap(void **state)
         toy_prepare(plan);
         find_lives(plan, lives);
         for (uint32_t a = 0; a < STREAM_COUNT; a++) {
-            const struct stream *streams = plan->streams.at;
+            const struct buffer *streams = plan->buffers.at;
             if (!lives[a].used)
                 continue;
             total += shape_bytes(streams[a].shape);
@@ -88,10 +88,10 @@ static void live_streams_never_overlap(void **state)
 static void a_chain_needs_room_for_two_streams(void **state)
 {
     struct plan *plan = *state;
-    stream_index chain = toy_stored(plan, WHOLE_BATCH, 4, 1024);
+    buffer_index chain = toy_stored(plan, WHOLE_BATCH, 4, 1024);
     toy_stored(plan, WHOLE_BATCH, 1, MIB); /* no run reads it */
     for (int i = 0; i < 50; i++)
-        chain = toy_apply(plan, &toy_delta, STREAMS(chain));
+        chain = toy_apply(plan, &toy_delta, BUFFERS(chain));
     plan_deliver(plan, chain);
     toy_prepare(plan);
     assert_int_equal(plan->size, 2 * 4096);
@@ -100,17 +100,17 @@ static void a_chain_needs_room_for_two_streams(void **state)
 static void neighbouring_holes_join(void **state)
 {
     struct plan *plan = *state;
-    stream_index a = toy_stored(plan, WHOLE_BATCH, 4, 1024), b = toy_stored(plan, WHOLE_BATCH, 4, 1024);
-    stream_index wide = toy_apply(plan, &toy_widen, STREAMS(toy_apply(plan, &toy_add, STREAMS(a, b))));
+    buffer_index a = toy_stored(plan, WHOLE_BATCH, 4, 1024), b = toy_stored(plan, WHOLE_BATCH, 4, 1024);
+    buffer_index wide = toy_apply(plan, &toy_widen, BUFFERS(toy_apply(plan, &toy_add, BUFFERS(a, b))));
     toy_prepare(plan);
-    assert_int_equal(plan_stream(plan, wide)->offset.bytes, 0);
+    assert_int_equal(plan_buffer(plan, wide)->offset.bytes, 0);
     assert_int_equal(plan->size, 3 * 4096);
 }
 
 static void an_arena_past_32_bits_is_refused(void **state)
 {
     struct plan *plan = *state;
-    toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, WHOLE_BATCH, 1, 2 * GIB)));
+    toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, WHOLE_BATCH, 1, 2 * GIB)));
     assert_int_equal(shape_plan(plan), THAW_OK);
     schedule_plan(plan);
     assert_int_equal(lay_out_plan(plan), THAW_E_LIMIT);

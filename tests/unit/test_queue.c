@@ -1,9 +1,9 @@
 /* Clients take turns in an engine's queue. */
-#include "daemon/server/queue.h"
+#include "daemon/queue/queue.h"
 #include "tests/support/check.h"
 
 enum {
-    JOBS = 8,
+    ITEMS = 8,
     COST = 10,
     CLIENTS = 3
 };
@@ -13,7 +13,7 @@ static struct {
     struct queue queue;
     struct flow flows[CLIENTS][QUEUE_COUNT];
     struct request requests[CLIENTS + 1];
-    struct job jobs[CLIENTS + 1][JOBS];
+    struct item items[CLIENTS + 1][ITEMS];
     unsigned finished;
 } world;
 
@@ -29,8 +29,8 @@ static int set_up(void **state)
     queue_init(&world.queue, 1, count_finished, NULL);
     for (size_t n = 0; n <= CLIENTS; n++) {
         world.requests[n].flows = world.flows[n % CLIENTS];
-        for (size_t i = 0; i < JOBS; i++)
-            world.jobs[n][i] = (struct job){ .request = &world.requests[n], .cost = COST };
+        for (size_t i = 0; i < ITEMS; i++)
+            world.items[n][i] = (struct item){ .request = &world.requests[n], .cost = COST };
     }
     *state = &world.queue;
     return 0;
@@ -45,13 +45,13 @@ static int tear_down(void **state)
 
 static void put(size_t request, uint32_t count)
 {
-    queue_put(&world.queue, (struct share){ world.jobs[request], count });
+    queue_put(&world.queue, (struct share){ world.items[request], count });
 }
 
 static struct share expect(uint64_t budget, size_t request, size_t first, uint32_t count)
 {
     struct share share = queue_take(&world.queue, budget);
-    assert_ptr_equal(share.jobs, &world.jobs[request][first]);
+    assert_ptr_equal(share.items, &world.items[request][first]);
     assert_int_equal(share.count, count);
     return share;
 }
@@ -75,7 +75,7 @@ static void clients_take_turns_of_limited_cost(void **state)
     assert_int_equal(world.finished, 2);
 }
 
-static void jobs_put_back_go_before_their_clients_others_but_not_before_other_clients(void **state)
+static void items_put_back_go_before_their_clients_others_but_not_before_other_clients(void **state)
 {
     struct queue *queue = *state;
     put(0, 4);
@@ -88,12 +88,12 @@ static void jobs_put_back_go_before_their_clients_others_but_not_before_other_cl
     expect(100, 0, 2, 2);
 }
 
-static void withdrawing_spares_started_jobs_and_other_requests(void **state)
+static void withdrawing_spares_started_items_and_other_requests(void **state)
 {
     struct queue *queue = *state;
     put(0, 4);
     struct share started = expect(1, 0, 0, 1);
-    started.jobs->started = true;
+    started.items->started = true;
     queue_put_back(queue, started);
     queue_withdraw(queue, &world.requests[3]);
     assert_int_equal(world.finished, 0);
@@ -102,7 +102,7 @@ static void withdrawing_spares_started_jobs_and_other_requests(void **state)
     assert_int_equal(world.finished, 3);
     assert_int_equal(queue->outstanding, 3 * COST);
     for (size_t i = 0; i < 4; i++)
-        assert_int_equal(world.jobs[0][i].status, i ? THAW_E_CANCELLED : THAW_OK);
+        assert_int_equal(world.items[0][i].status, i ? THAW_E_CANCELLED : THAW_OK);
     expect(100, 0, 0, 1);
     expect(100, 3, 0, 2);
 }
@@ -135,9 +135,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(clients_take_turns_of_limited_cost, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(jobs_put_back_go_before_their_clients_others_but_not_before_other_clients,
+        cmocka_unit_test_setup_teardown(items_put_back_go_before_their_clients_others_but_not_before_other_clients,
                                         set_up, tear_down),
-        cmocka_unit_test_setup_teardown(withdrawing_spares_started_jobs_and_other_requests, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(withdrawing_spares_started_items_and_other_requests, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_client_with_nothing_left_leaves_the_rotation_from_any_place, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(waiting_ends_with_work_a_timeout_or_the_close, set_up, tear_down),

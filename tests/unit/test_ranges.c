@@ -1,5 +1,5 @@
 /* Which ranges of host memory move in one transfer. */
-#include "daemon/engine/ranges.h"
+#include "daemon/plan/ranges.h"
 #include "tests/support/check.h"
 
 static uint8_t bytes[8192];

@@ -1,6 +1,6 @@
 /* Runs go into waves by dependency, and waves into dispatches. */
 #include "cl/common/binding.h"
-#include "daemon/engine/bind.h"
+#include "daemon/plan/bind.h"
 #include "tests/support/check.h"
 #include "tests/support/toy_plans.h"
 
@@ -14,29 +14,29 @@ static void assert_waves(const struct plan *plan, const uint32_t *waves, uint32_
 static void a_run_waits_for_its_deepest_input(void **state)
 {
     struct plan *plan = *state;
-    stream_index input = toy_stored(plan, WHOLE_BATCH, 4, 10);
-    stream_index deep = toy_apply(plan, &toy_delta, STREAMS(toy_apply(plan, &toy_delta, STREAMS(input))));
-    stream_index shallow = toy_apply(plan, &toy_delta, STREAMS(input));
-    toy_apply(plan, &toy_add, STREAMS(shallow, deep));
-    toy_apply(plan, &toy_widen, STREAMS(input));
-    toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, WHOLE_BATCH, 4, 0)));
+    buffer_index input = toy_stored(plan, WHOLE_BATCH, 4, 10);
+    buffer_index deep = toy_apply(plan, &toy_delta, BUFFERS(toy_apply(plan, &toy_delta, BUFFERS(input))));
+    buffer_index shallow = toy_apply(plan, &toy_delta, BUFFERS(input));
+    toy_apply(plan, &toy_add, BUFFERS(shallow, deep));
+    toy_apply(plan, &toy_widen, BUFFERS(input));
+    toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, WHOLE_BATCH, 4, 0)));
     toy_prepare(plan);
     assert_waves(plan, (uint32_t[]){ 0, 1, 0, 2, 0, NEVER }, 6);
     assert_int_equal(plan->wave_count, 3);
-    assert_int_equal(plan_stream(plan, shallow)->first_wave, 0);
-    assert_int_equal(plan_stream(plan, shallow)->last_wave, 2);
+    assert_int_equal(plan_buffer(plan, shallow)->first_wave, 0);
+    assert_int_equal(plan_buffer(plan, shallow)->last_wave, 2);
 }
 
 static void writers_of_parts_share_a_wave_and_a_reader_waits_for_all(void **state)
 {
     struct plan *plan = *state;
-    stream_index whole = plan_add_stream(plan, (struct stream){ .kind = STREAM_SCRATCH, .shape = shape_of_bytes(30) });
-    stream_index input = toy_alias(plan, toy_stored(plan, WHOLE_BATCH, 1, 10), 0, 10);
-    stream_index sources[] = { toy_apply(plan, &toy_delta, STREAMS(input)), input, input };
+    buffer_index whole = plan_add_buffer(plan, (struct buffer){ .kind = BUFFER_SCRATCH, .shape = shape_of_bytes(30) });
+    buffer_index input = toy_alias(plan, toy_stored(plan, WHOLE_BATCH, 1, 10), 0, 10);
+    buffer_index sources[] = { toy_apply(plan, &toy_delta, BUFFERS(input)), input, input };
     for (uint64_t i = 0; i < COUNT_OF(sources); i++)
-        plan_add_run(plan, (struct run){ .transform = &toy_delta }, STREAMS(sources[i]),
-                     STREAMS(toy_alias(plan, whole, 10 * i, 10)));
-    toy_apply(plan, &toy_widen, STREAMS(whole));
+        plan_add_run(plan, (struct run){ .transform = &toy_delta }, BUFFERS(sources[i]),
+                     BUFFERS(toy_alias(plan, whole, 10 * i, 10)));
+    toy_apply(plan, &toy_widen, BUFFERS(whole));
     toy_prepare(plan);
     assert_waves(plan, (uint32_t[]){ 0, 1, 0, 0, 2 }, 5);
 }
@@ -44,10 +44,10 @@ static void writers_of_parts_share_a_wave_and_a_reader_waits_for_all(void **stat
 static void an_update_in_place_waits_for_earlier_readers(void **state)
 {
     struct plan *plan = *state;
-    stream_index x = toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, WHOLE_BATCH, 4, 10)));
-    toy_apply(plan, &toy_add, STREAMS(toy_apply(plan, &toy_delta, STREAMS(x)), x));
-    plan_add_run(plan, (struct run){ .transform = &toy_delta }, STREAMS(x), STREAMS(x));
-    toy_apply(plan, &toy_widen, STREAMS(x));
+    buffer_index x = toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, WHOLE_BATCH, 4, 10)));
+    toy_apply(plan, &toy_add, BUFFERS(toy_apply(plan, &toy_delta, BUFFERS(x)), x));
+    plan_add_run(plan, (struct run){ .transform = &toy_delta }, BUFFERS(x), BUFFERS(x));
+    toy_apply(plan, &toy_widen, BUFFERS(x));
     toy_prepare(plan);
     assert_waves(plan, (uint32_t[]){ 0, 1, 2, 3, 4 }, 5);
 }
@@ -55,32 +55,32 @@ static void an_update_in_place_waits_for_earlier_readers(void **state)
 static void a_chain_of_aliases_launches_nothing(void **state)
 {
     struct plan *plan = *state;
-    stream_index written = toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, WHOLE_BATCH, 1, 40))), end = written;
+    buffer_index written = toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, WHOLE_BATCH, 1, 40))), end = written;
     for (int i = 0; i < 3; i++)
-        end = toy_apply(plan, &toy_as_numbers, STREAMS(end));
-    toy_apply(plan, &toy_widen, STREAMS(end));
+        end = toy_apply(plan, &toy_as_numbers, BUFFERS(end));
+    toy_apply(plan, &toy_widen, BUFFERS(end));
     toy_prepare(plan);
     assert_waves(plan, (uint32_t[]){ 0, NEVER, NEVER, NEVER, 1 }, 5);
-    assert_int_equal(plan_stream(plan, written)->last_wave, 1);
+    assert_int_equal(plan_buffer(plan, written)->last_wave, 1);
 }
 
 static void only_an_output_that_no_kernel_writes_is_copied(void **state)
 {
     struct plan *plan = *state;
-    stream_index stored = toy_stored(plan, WHOLE_BATCH, 2, 20), written = toy_apply(plan, &toy_delta, STREAMS(stored));
-    stream_index alias = toy_apply(plan, &toy_as_numbers, STREAMS(written));
+    buffer_index stored = toy_stored(plan, WHOLE_BATCH, 2, 20), written = toy_apply(plan, &toy_delta, BUFFERS(stored));
+    buffer_index alias = toy_apply(plan, &toy_as_numbers, BUFFERS(written));
     assert_int_equal(plan_deliver(plan, written).n, written.n);
-    stream_index outputs[] = { plan_deliver(plan, stored), plan_deliver(plan, alias) };
+    buffer_index outputs[] = { plan_deliver(plan, stored), plan_deliver(plan, alias) };
     toy_prepare(plan);
     assert_waves(plan, (uint32_t[]){ 0, NEVER, 0, 1 }, 4);
-    assert_int_equal(plan_stream(plan, written)->kind, STREAM_DESTINATION);
+    assert_int_equal(plan_buffer(plan, written)->kind, BUFFER_DESTINATION);
     for (uint32_t i = 0; i < 2; i++) {
         const struct run *copy = &plan->runs.at[2 + i];
         assert_int_equal(copy->transform->kernel, KERNEL_COPY_STREAM);
         assert_int_equal(copy->items, 40);
         assert_int_equal(plan_operand(plan, copy, 1).n, outputs[i].n);
-        assert_int_equal(plan_stream(plan, outputs[i])->kind, STREAM_DESTINATION);
-        assert_int_equal(plan_stream(plan, outputs[i])->shape.width, i ? 4 : 2);
+        assert_int_equal(plan_buffer(plan, outputs[i])->kind, BUFFER_DESTINATION);
+        assert_int_equal(plan_buffer(plan, outputs[i])->shape.width, i ? 4 : 2);
     }
 }
 
@@ -99,8 +99,8 @@ static void runs_of_one_kernel_in_one_wave_share_a_dispatch(void **state)
 {
     struct plan *plan = *state;
     for (uint32_t i = 0; i < 100; i++) {
-        stream_index input = toy_stored(plan, plan_add_owner(plan), 4, 15);
-        toy_apply(plan, &toy_delta, STREAMS(toy_apply(plan, i % 4 ? &toy_delta : &toy_widen, STREAMS(input))));
+        buffer_index input = toy_stored(plan, plan_add_owner(plan), 4, 15);
+        toy_apply(plan, &toy_delta, BUFFERS(toy_apply(plan, i % 4 ? &toy_delta : &toy_widen, BUFFERS(input))));
     }
     struct binding binding = bind_in_tens(plan);
     const struct dispatch expected[] = { { .kernel = toy_delta.kernel, .row_count = 75 },
@@ -125,12 +125,12 @@ static void a_row_holds_its_first_group_items_offsets_and_parameters(void **stat
 {
     struct plan *plan = *state;
     for (uint32_t i = 0; i < 2; i++) {
-        toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, WHOLE_BATCH, 1, 21 + 20 * i)));
+        toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, WHOLE_BATCH, 1, 21 + 20 * i)));
         VECTOR_LAST(plan->runs).parameter_count = 1;
         VECTOR_LAST(plan->runs).parameters[0] = 700 + i;
     }
     struct binding binding = bind_in_tens(plan);
-    const struct stream *streams = plan->streams.at;
+    const struct buffer *streams = plan->buffers.at;
     const uint32_t rows[] = { 0, 21, streams[0].offset.bytes, streams[1].offset.bytes, 700,
                               3, 41, streams[2].offset.bytes, streams[3].offset.bytes, 701 };
     assert_int_equal(binding.rows.count, COUNT_OF(rows));
@@ -143,11 +143,11 @@ static void a_row_holds_its_first_group_items_offsets_and_parameters(void **stat
 static void dispatches_before_the_first_use_of_a_late_stream_go_ahead(void **state)
 {
     struct plan *plan = *state;
-    stream_index late = toy_stored(plan, WHOLE_BATCH, 1, 40), chain = toy_stored(plan, WHOLE_BATCH, 4, 10);
-    plan_stream(plan, late)->late = true;
-    stream_index alias = toy_apply(plan, &toy_as_numbers, STREAMS(late));
+    buffer_index late = toy_stored(plan, WHOLE_BATCH, 1, 40), chain = toy_stored(plan, WHOLE_BATCH, 4, 10);
+    plan_buffer(plan, late)->late = true;
+    buffer_index alias = toy_apply(plan, &toy_as_numbers, BUFFERS(late));
     for (int i = 0; i < 4; i++)
-        chain = i < 2 ? toy_apply(plan, &toy_delta, STREAMS(chain)) : toy_apply(plan, &toy_add, STREAMS(chain, alias));
+        chain = i < 2 ? toy_apply(plan, &toy_delta, BUFFERS(chain)) : toy_apply(plan, &toy_add, BUFFERS(chain, alias));
     struct binding binding = bind_in_tens(plan);
     assert_int_equal(binding.dispatches.count, 4);
     assert_int_equal(binding.first_late, 2);

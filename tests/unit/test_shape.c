@@ -1,5 +1,5 @@
 /* Building a plan, and carrying shapes through it. */
-#include "daemon/engine/shape.h"
+#include "daemon/plan/shape.h"
 #include "tests/support/check.h"
 #include "tests/support/toy_plans.h"
 
@@ -8,9 +8,9 @@ static void runs_keep_their_operands_as_the_plan_grows(void **state)
     struct plan *plan = *state;
     for (uint32_t i = 0; i < 1000; i++) {
         owner_index owner = plan_add_owner(plan);
-        stream_index a = toy_stored(plan, owner, 1, i), b = toy_stored(plan, owner, 1, i);
+        buffer_index a = toy_stored(plan, owner, 1, i), b = toy_stored(plan, owner, 1, i);
         assert_int_equal(owner.n, i + 1);
-        assert_int_equal(toy_apply(plan, &toy_add, STREAMS(b, a)).n, 3 * i + 2);
+        assert_int_equal(toy_apply(plan, &toy_add, BUFFERS(b, a)).n, 3 * i + 2);
     }
     for (uint32_t i = 0; i < 1000; i++) {
         const struct run *run = &plan->runs.at[i];
@@ -23,27 +23,27 @@ static void runs_keep_their_operands_as_the_plan_grows(void **state)
     plan->incomplete = true;
     assert_int_equal(shape_plan(plan), THAW_E_NO_MEMORY);
     plan_clear(plan);
-    assert_int_equal(plan->streams.count + plan->runs.count + plan->operands.count, 0);
+    assert_int_equal(plan->buffers.count + plan->runs.count + plan->operands.count, 0);
     assert_int_equal(shape_plan(plan), THAW_OK);
 }
 
 static void shapes_flow_from_inputs_to_outputs(void **state)
 {
     struct plan *plan = *state;
-    stream_index numbers = toy_apply(plan, &toy_as_numbers, STREAMS(toy_stored(plan, WHOLE_BATCH, 1, 400)));
-    stream_index wide = toy_apply(plan, &toy_widen, STREAMS(toy_apply(plan, &toy_delta, STREAMS(numbers))));
+    buffer_index numbers = toy_apply(plan, &toy_as_numbers, BUFFERS(toy_stored(plan, WHOLE_BATCH, 1, 400)));
+    buffer_index wide = toy_apply(plan, &toy_widen, BUFFERS(toy_apply(plan, &toy_delta, BUFFERS(numbers))));
     assert_int_equal(shape_plan(plan), THAW_OK);
-    assert_int_equal(plan_stream(plan, numbers)->shape.width, 4);
-    assert_int_equal(plan_stream(plan, wide)->shape.width, 8);
-    assert_int_equal(plan_stream(plan, wide)->shape.count, 100);
+    assert_int_equal(plan_buffer(plan, numbers)->shape.width, 4);
+    assert_int_equal(plan_buffer(plan, wide)->shape.width, 8);
+    assert_int_equal(plan_buffer(plan, wide)->shape.count, 100);
 }
 
 /* Delivers the stream, beside a sound owner's, and asserts that only the sound one is left. */
-static void assert_refused_alone(struct plan *plan, stream_index doomed, enum thaw_status status)
+static void assert_refused_alone(struct plan *plan, buffer_index doomed, enum thaw_status status)
 {
-    owner_index owner = plan_stream(plan, doomed)->owner, sound = plan_add_owner(plan);
+    owner_index owner = plan_buffer(plan, doomed)->owner, sound = plan_add_owner(plan);
     plan_deliver(plan, doomed);
-    plan_deliver(plan, toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, sound, 4, 64))));
+    plan_deliver(plan, toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, sound, 4, 64))));
     toy_prepare(plan);
     assert_int_equal(plan_status_of(plan, owner), status);
     assert_int_equal(plan_status_of(plan, sound), THAW_OK);
@@ -62,24 +62,24 @@ static void shapes_that_disagree_refuse_only_their_owner(void **state)
     struct plan *plan = *state;
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         owner_index owner = plan_add_owner(plan);
-        stream_index fine = toy_apply(plan, &toy_delta, STREAMS(toy_stored(plan, owner, 4, 1000)));
-        stream_index other =
-            plan_add_stream(plan, (struct stream){ .kind = STREAM_STORED, .owner = owner, .shape = others[i] });
-        assert_refused_alone(plan, toy_apply(plan, &toy_add, STREAMS(fine, other)), THAW_E_CORRUPT);
+        buffer_index fine = toy_apply(plan, &toy_delta, BUFFERS(toy_stored(plan, owner, 4, 1000)));
+        buffer_index other =
+            plan_add_buffer(plan, (struct buffer){ .kind = BUFFER_STORED, .owner = owner, .shape = others[i] });
+        assert_refused_alone(plan, toy_apply(plan, &toy_add, BUFFERS(fine, other)), THAW_E_CORRUPT);
     }
 }
 
 static void sizes_that_overflow_refuse_only_their_owner(void **state)
 {
-    static const uint64_t counts[] = { LARGEST_STREAM / 8 + 1, (uint64_t)1 << 61, (uint64_t)1 << 62, UINT64_MAX };
+    static const uint64_t counts[] = { LARGEST_BUFFER / 8 + 1, (uint64_t)1 << 61, (uint64_t)1 << 62, UINT64_MAX };
     struct plan *plan = *state;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        stream_index input = toy_stored(plan, plan_add_owner(plan), 4, counts[i]);
-        assert_refused_alone(plan, toy_apply(plan, &toy_widen, STREAMS(input)), THAW_E_LIMIT);
+        buffer_index input = toy_stored(plan, plan_add_owner(plan), 4, counts[i]);
+        assert_refused_alone(plan, toy_apply(plan, &toy_widen, BUFFERS(input)), THAW_E_LIMIT);
     }
-    toy_apply(plan, &toy_widen, STREAMS(toy_stored(plan, WHOLE_BATCH, 4, LARGEST_STREAM / 8)));
+    toy_apply(plan, &toy_widen, BUFFERS(toy_stored(plan, WHOLE_BATCH, 4, LARGEST_BUFFER / 8)));
     assert_int_equal(shape_plan(plan), THAW_OK);
-    toy_stored(plan, WHOLE_BATCH, 1, LARGEST_STREAM + 1);
+    toy_stored(plan, WHOLE_BATCH, 1, LARGEST_BUFFER + 1);
     assert_int_equal(shape_plan(plan), THAW_E_LIMIT);
 }
 
@@ -87,14 +87,14 @@ static void aliases_resolve_to_a_range_of_their_root(void **state)
 {
     struct plan *plan = *state;
     plan_deliver(plan, toy_stored(plan, WHOLE_BATCH, 1, 5));
-    stream_index root = toy_stored(plan, WHOLE_BATCH, 4, 25);
-    stream_index inner = toy_alias(plan, toy_alias(plan, root, 10, 90), 7, 83), empty = toy_alias(plan, inner, 83, 0);
+    buffer_index root = toy_stored(plan, WHOLE_BATCH, 4, 25);
+    buffer_index inner = toy_alias(plan, toy_alias(plan, root, 10, 90), 7, 83), empty = toy_alias(plan, inner, 83, 0);
     plan_deliver(plan, inner);
     toy_prepare(plan);
-    assert_int_equal(plan_stream(plan, inner)->root.n, root.n);
-    assert_int_not_equal(plan_stream(plan, root)->offset.bytes, 0);
-    assert_int_equal(plan_stream(plan, inner)->offset.bytes, plan_stream(plan, root)->offset.bytes + 17);
-    assert_int_equal(plan_stream(plan, empty)->offset_in_root, 100);
+    assert_int_equal(plan_buffer(plan, inner)->root.n, root.n);
+    assert_int_not_equal(plan_buffer(plan, root)->offset.bytes, 0);
+    assert_int_equal(plan_buffer(plan, inner)->offset.bytes, plan_buffer(plan, root)->offset.bytes + 17);
+    assert_int_equal(plan_buffer(plan, empty)->offset_in_root, 100);
 }
 
 static void an_alias_must_lie_inside_an_earlier_parent(void **state)
@@ -102,11 +102,11 @@ static void an_alias_must_lie_inside_an_earlier_parent(void **state)
     static const uint64_t ranges[][2] = { { 0, 51 }, { 50, 1 }, { 51, 0 }, { UINT64_MAX, 2 } };
     struct plan *plan = *state;
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
-        stream_index half = toy_alias(plan, toy_stored(plan, plan_add_owner(plan), 1, 100), 0, 50);
+        buffer_index half = toy_alias(plan, toy_stored(plan, plan_add_owner(plan), 1, 100), 0, 50);
         assert_refused_alone(plan, toy_alias(plan, half, ranges[i][0], ranges[i][1]), THAW_E_CORRUPT);
     }
-    stream_index loop = toy_alias(plan, toy_stored(plan, plan_add_owner(plan), 1, 100), 0, 50);
-    plan_stream(plan, loop)->parent = loop;
+    buffer_index loop = toy_alias(plan, toy_stored(plan, plan_add_owner(plan), 1, 100), 0, 50);
+    plan_buffer(plan, loop)->parent = loop;
     assert_refused_alone(plan, loop, THAW_E_CORRUPT);
 }
 

@@ -2,7 +2,7 @@
 #include "cl/tokens/tables.h"
 #include "daemon/device/tuning.h"
 #include "daemon/formats/batch.h"
-#include "lib/common/measure.h"
+#include "lib/framing/formats.h"
 #include "tests/support/check.h"
 #include "tests/support/token_streams.h"
 
@@ -80,14 +80,14 @@ static void every_prefix_of_a_frame_is_truncated(void **state)
     }
 }
 
-static struct job job_for(enum thaw_format format, struct sample input, uint64_t room)
+static struct item item_for(enum thaw_format format, struct sample input, uint64_t room)
 {
-    return (struct job){ .request = &request,
-                         .input = input.data,
-                         .input_size = input.size,
-                         .room = room,
-                         .max_window = MAX_WINDOW,
-                         .format = format };
+    return (struct item){ .request = &request,
+                          .input = input.data,
+                          .input_size = input.size,
+                          .room = room,
+                          .max_window = MAX_WINDOW,
+                          .format = format };
 }
 
 static void seal(struct batch *batch)
@@ -110,7 +110,7 @@ static uint32_t count_dispatches(const struct batch *batch, enum kernel_id kerne
 static void all_the_formats_of_a_batch_are_executed_by_one_dispatch(void **state)
 {
     struct batch *batch = *state;
-    struct job jobs[500];
+    struct item items[500];
     struct sample plain = sample_make(SAMPLE_TEXT, 5000, 1),
                   inputs[5] = { sample_compress(plain, (struct sample_format){ 0 }) };
     const enum thaw_format ids[] = { THAW_FORMAT_ZSTD, THAW_FORMAT_LZ4, THAW_FORMAT_LZ4_BLOCK, THAW_FORMAT_SNAPPY,
@@ -118,10 +118,10 @@ static void all_the_formats_of_a_batch_are_executed_by_one_dispatch(void **state
     for (size_t i = 1; i < COUNT_OF(ids); i++)
         inputs[i] = token_compress(plain, (struct token_coding){ .format = ids[i] });
     batch_begin(batch, &(struct service_settings){ 0 }, GIB);
-    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        jobs[i] = job_for(ids[i % COUNT_OF(ids)], inputs[i % COUNT_OF(ids)], plain.size);
-        assert_true(batch_add(batch, &jobs[i])->last);
-        assert_null(jobs[i].state);
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        items[i] = item_for(ids[i % COUNT_OF(ids)], inputs[i % COUNT_OF(ids)], plain.size);
+        assert_true(batch_add(batch, &items[i])->last);
+        assert_null(items[i].state);
     }
     seal(batch);
     assert_int_equal(count_dispatches(batch, KERNEL_LZ4_PARSE), 1);
@@ -150,16 +150,16 @@ static void no_block_outgrows_the_arena_or_a_dispatch(void **state)
     };
     uint8_t *bytes = zeroed(64 * MIB, 1);
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
-        struct job job = job_for(THAW_FORMAT_LZ4_BLOCK, (struct sample){ bytes, blocks[i].size }, blocks[i].room);
+        struct item item = item_for(THAW_FORMAT_LZ4_BLOCK, (struct sample){ bytes, blocks[i].size }, blocks[i].room);
         batch_begin(batch, &(struct service_settings){ 0 }, blocks[i].arena);
-        const struct slice *slice = batch_add(batch, &job);
+        const struct slice *slice = batch_add(batch, &item);
         assert_int_equal(slice->status, THAW_OK);
         assert_int_equal(slice->pauses, blocks[i].is_cut);
         seal(batch);
         assert_in_range(batch->binding.arena_size, 0, blocks[i].arena);
         assert_int_equal(count_dispatches(batch, KERNEL_LZ4_PARSE), blocks[i].rounds);
-        if (job.state)
-            job.state->release(job.state);
+        if (item.state)
+            state_release(item.state);
     }
     free(bytes);
 }
@@ -178,11 +178,11 @@ static void floods_of_nothing_are_cut_into_slices(void **state)
         snappy_put_chunk(&floods[2], 0xFE, none, none);
     }
     for (size_t i = 0; i < COUNT_OF(floods); i++) {
-        struct job job = job_for(THAW_FORMAT_AUTO, floods[i], 0);
+        struct item item = item_for(THAW_FORMAT_AUTO, floods[i], 0);
         batch_begin(batch, &(struct service_settings){ 0 }, GIB);
-        assert_false(batch_add(batch, &job)->last);
-        assert_in_range(job.consumed, floods[i].size / 4, floods[i].size / 2);
-        job.state->release(job.state);
+        assert_false(batch_add(batch, &item)->last);
+        assert_in_range(item.consumed, floods[i].size / 4, floods[i].size / 2);
+        state_release(item.state);
         free(floods[i].data);
     }
 }

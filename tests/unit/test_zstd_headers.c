@@ -1,6 +1,6 @@
 /* The parts of zstd that the host reads: frame headers, block headers and dictionaries. */
 #include "daemon/formats/zstd/dictionary.h"
-#include "lib/common/zstd_headers.h"
+#include "lib/framing/zstd_headers.h"
 #include "tests/support/check.h"
 #include "tests/support/frames.h"
 

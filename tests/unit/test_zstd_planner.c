@@ -8,11 +8,11 @@
 #include "tests/support/frames.h"
 
 enum {
-    JOBS = 1000
+    ITEMS = 1000
 };
 
 static struct request request;
-static struct job jobs[JOBS];
+static struct item items[ITEMS];
 
 static int make_batch(void **state)
 {
@@ -26,9 +26,9 @@ static int free_batch(void **state)
     return 0;
 }
 
-static struct job job_for(struct sample input, uint64_t room)
+static struct item item_for(struct sample input, uint64_t room)
 {
-    return (struct job){
+    return (struct item){
         .request = &request, .input = input.data, .input_size = input.size, .room = room, .max_window = MAX_WINDOW
     };
 }
@@ -46,8 +46,8 @@ static void plan_copies(struct batch *batch, enum execution_path path, struct sa
 {
     batch_begin(batch, &(struct service_settings){ .execution = path }, GIB);
     for (uint32_t i = 0; i < count; i++) {
-        jobs[i] = job_for(frame, 5000);
-        assert_true(batch_add(batch, &jobs[i])->last);
+        items[i] = item_for(frame, 5000);
+        assert_true(batch_add(batch, &items[i])->last);
     }
     seal(batch);
 }
@@ -68,9 +68,9 @@ static void a_thousand_frames_take_as_many_dispatches_as_ten(void **state)
         plan_copies(batch, path, frame, 10);
         uint32_t dispatches = batch->binding.dispatches.count;
         assert_int_equal(dispatches, path == EXECUTION_CHASE ? 5 + LZ_CHASE_ROUNDS : 5);
-        plan_copies(batch, path, frame, JOBS);
+        plan_copies(batch, path, frame, ITEMS);
         assert_int_equal(batch->binding.dispatches.count, dispatches);
-        assert_int_equal(VECTOR_LAST(batch->binding.dispatches).items, JOBS);
+        assert_int_equal(VECTOR_LAST(batch->binding.dispatches).items, ITEMS);
         assert_int_equal(batch->binding.first_late, 2);
     }
     free(frame.data);
@@ -79,19 +79,19 @@ static void a_thousand_frames_take_as_many_dispatches_as_ten(void **state)
 /* Plans the whole input in the smallest arena. Returns the number of batches. */
 static unsigned plan_within_limit(struct batch *batch, enum execution_path path, struct sample input)
 {
-    struct job job = job_for(input, UINT64_MAX);
+    struct item item = item_for(input, UINT64_MAX);
     unsigned batches = 0;
     for (bool last = false; !last; batches++) {
         batch_begin(batch, &(struct service_settings){ .execution = path }, SMALLEST_ARENA);
-        const struct slice *slice = batch_add(batch, &job);
+        const struct slice *slice = batch_add(batch, &item);
         assert_int_equal(slice->status, THAW_OK);
         last = slice->last;
         seal(batch);
         assert_in_range(batch->binding.arena_size, 0, SMALLEST_ARENA);
     }
-    assert_int_equal(job.consumed, input.size);
-    if (job.state)
-        job.state->release(job.state);
+    assert_int_equal(item.consumed, input.size);
+    if (item.state)
+        state_release(item.state);
     return batches;
 }
 
@@ -134,21 +134,21 @@ static void no_batch_has_more_spans_than_the_chase_can_finish(void **state)
 {
     struct batch *batch = *state;
     struct sample input = repeated(BYTES(WIDE_FRAME), BYTES("\x08\x00\x00x"), 2 * (size_t)LZ_MOST_SPANS);
-    struct job job = job_for(input, GIB);
+    struct item item = item_for(input, GIB);
     batch_begin(batch, &(struct service_settings){ .execution = EXECUTION_CHASE }, GIB);
-    assert_false(batch_add(batch, &job)->last);
-    assert_in_range(job.consumed / 4 - 1, LZ_MOST_SPANS / 2, LZ_MOST_SPANS);
-    assert_null(batch_add(batch, &job));
-    job.state->release(job.state);
+    assert_false(batch_add(batch, &item)->last);
+    assert_in_range(item.consumed / 4 - 1, LZ_MOST_SPANS / 2, LZ_MOST_SPANS);
+    assert_null(batch_add(batch, &item));
+    state_release(item.state);
     free(input.data);
 }
 
 static struct slice settle_with(struct batch *batch, struct zstd_frame_result result, uint32_t generation)
 {
     struct slice slice = *batch->slices.at;
-    for (uint32_t i = 0; i < batch->plan.streams.count; i++)
-        if (batch->plan.streams.at[i].report)
-            memcpy(batch->plan.streams.at[i].report, &result, sizeof result);
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++)
+        if (batch->plan.buffers.at[i].report)
+            memcpy(batch->plan.buffers.at[i].report, &result, sizeof result);
     formats[slice.format]->planner->settle(batch->planners[slice.format], &slice, generation, NULL);
     return slice;
 }

@@ -1,4 +1,4 @@
-/* Walks a job's members, as far as one slice goes. */
+/* Walks an item's members, as far as one slice goes. */
 #include "daemon/formats/deflate/planner.h"
 
 #include "daemon/formats/format.h"
@@ -30,10 +30,10 @@ struct walk {
     struct deflate_planner *planner;
     struct budget *budget;
     struct slice *slice;
-    struct job *job;
+    struct item *item;
     struct deflate_carry *carry; /* or NULL */
     struct deflate_cursor cursor;
-    uint64_t stated_end; /* of this member in the job's input, by its header; or 0 */
+    uint64_t stated_end; /* of this member in the item's input, by its header; or 0 */
     bool pauses, stopped;
 };
 
@@ -45,31 +45,31 @@ static void release_carry(struct decoder_state *state)
     free(carry);
 }
 
-struct deflate_carry *deflate_carry_new(struct job *job)
+struct deflate_carry *deflate_carry_new(struct item *item)
 {
     struct deflate_carry *carry = calloc(1, sizeof *carry);
     if (!carry)
         return NULL;
     carry->carry.state = (struct decoder_state){ .release = release_carry, .held = sizeof *carry };
-    job->state = &carry->carry.state;
+    item->state = &carry->carry.state;
     return carry;
 }
 
 static bool have_carry(struct walk *walk)
 {
-    if (!walk->carry && (walk->carry = deflate_carry_new(walk->job)))
+    if (!walk->carry && (walk->carry = deflate_carry_new(walk->item)))
         walk->slice->carry = &walk->carry->carry;
     return walk->carry;
 }
 
 static uint64_t input_left(const struct walk *walk)
 {
-    return walk->job->input_size - walk->job->consumed;
+    return walk->item->input_size - walk->item->consumed;
 }
 
 static uint64_t room_left(const struct walk *walk)
 {
-    return walk->job->room - walk->cursor.promised;
+    return walk->item->room - walk->cursor.promised;
 }
 
 /* For the next part's input, and for its output. The batch has room for one full span past its budget. */
@@ -84,7 +84,7 @@ static uint64_t largest_part(const struct walk *walk)
 static uint32_t checksum_kind(const struct walk *walk)
 {
     enum thaw_format format = walk->cursor.wrapper.format;
-    if (!checksum_is_wanted(format, walk->job))
+    if (!checksum_is_wanted(format, walk->item))
         return DEFLATE_NO_CHECKSUM;
     return format == THAW_FORMAT_GZIP ? DEFLATE_CRC32 : DEFLATE_ADLER32;
 }
@@ -115,11 +115,11 @@ static void account_for_part(struct walk *walk, const struct deflate_part *part,
 static bool add_part(struct walk *walk, struct deflate_part part, struct member_part member)
 {
     struct deflate_planner *planner = walk->planner;
-    const struct memory *dictionary = walk->job->dictionary;
+    const struct memory *dictionary = walk->item->dictionary;
     struct lz_frame frame = { .first_span = planner->span_count,
                               .span_count = deflate_spans_for(part.capacity),
                               .window = DEFLATE_WINDOW };
-    member.input_at = walk->job->consumed;
+    member.input_at = walk->item->consumed;
     member.uses_dictionary = walk->cursor.wrapper.uses_dictionary;
     member.has_all_the_room = part.capacity == room_left(walk);
     if (!lz_reserve(&planner->lz) || !VECTOR_RESERVE(planner->parts, 1) || !VECTOR_RESERVE(planner->members, 1) ||
@@ -140,8 +140,8 @@ static bool add_part(struct walk *walk, struct deflate_part part, struct member_
 
 static bool upload_input(struct walk *walk, uint64_t size, struct payload *payload)
 {
-    *payload = (struct payload){ walk->job->input + walk->job->consumed, 0, (uint32_t)size };
-    return upload(&walk->planner->uploads, walk->budget, walk->job->input_memory, payload);
+    *payload = (struct payload){ walk->item->input + walk->item->consumed, 0, (uint32_t)size };
+    return upload(&walk->planner->uploads, walk->budget, walk->item->input_memory, payload);
 }
 
 static enum thaw_status add_open_part(struct walk *walk)
@@ -177,18 +177,18 @@ static enum thaw_status add_open_part(struct walk *walk)
 static uint64_t guess_rest_of_member(struct walk *walk)
 {
     struct deflate_cursor *cursor = &walk->cursor;
-    const struct job *job = walk->job;
-    if (walk->stated_end > job->consumed + GZIP_TRAILER_BYTES && walk->stated_end <= job->input_size) {
+    const struct item *item = walk->item;
+    if (walk->stated_end > item->consumed + GZIP_TRAILER_BYTES && walk->stated_end <= item->input_size) {
         cursor->guesses_left -= cursor->was_misled;
-        return walk->stated_end - job->consumed;
+        return walk->stated_end - item->consumed;
     }
     if (cursor->searches && cursor->wrapper.format == THAW_FORMAT_GZIP) {
-        uint64_t size = gzip_guess_rest_of_member(job->input + job->consumed, input_left(walk));
+        uint64_t size = gzip_guess_rest_of_member(item->input + item->consumed, input_left(walk));
         cursor->guesses_left--;
         if (size > 0)
             return size;
     }
-    bool may_be_all = !job->more_input && input_left(walk) > trailer_size(cursor->wrapper.format);
+    bool may_be_all = !item->more_input && input_left(walk) > trailer_size(cursor->wrapper.format);
     return may_be_all && input_left(walk) <= LARGEST_WHOLE_INPUT ? input_left(walk) : 0;
 }
 
@@ -202,7 +202,7 @@ static uint64_t guess_output(enum thaw_format format, uint64_t body_size, const 
 
 static enum thaw_status walk_body(struct walk *walk)
 {
-    struct job *job = walk->job;
+    struct item *item = walk->item;
     enum thaw_format format = walk->cursor.wrapper.format;
     uint64_t rest = walk->cursor.is_open ? 0 : guess_rest_of_member(walk);
     if (rest == 0)
@@ -210,9 +210,9 @@ static enum thaw_status walk_body(struct walk *walk)
 
     struct member_part member = { 0 };
     uint64_t size = rest - trailer_size(format);
-    memcpy(member.trailer, job->input + job->consumed + size, trailer_size(format));
+    memcpy(member.trailer, item->input + item->consumed + size, trailer_size(format));
     uint64_t output = guess_output(format, size, member.trailer), capacity = min_u64(output, room_left(walk));
-    bool cannot_fit = format == THAW_FORMAT_GZIP && output > capacity && (job->feeds || rest < input_left(walk));
+    bool cannot_fit = format == THAW_FORMAT_GZIP && output > capacity && (item->feed || rest < input_left(walk));
     if (cannot_fit || max_u64(size, capacity) > largest_part(walk))
         return add_open_part(walk);
 
@@ -224,25 +224,25 @@ static enum thaw_status walk_body(struct walk *walk)
     };
     if (!add_part(walk, part, member))
         return THAW_E_NO_MEMORY;
-    job->consumed += rest;
+    item->consumed += rest;
     wrapper_pass_member(&walk->cursor.wrapper);
     return THAW_OK;
 }
 
 static enum thaw_status walk_wrapper(struct walk *walk)
 {
-    struct job *job = walk->job;
+    struct item *item = walk->item;
     struct wrapper *wrapper = &walk->cursor.wrapper;
-    const uint8_t *bytes = job->input + job->consumed;
-    uint64_t before = job->consumed, size = min_u64(input_left(walk), WRAPPER_STEP);
-    bool at_header = wrapper->format == THAW_FORMAT_GZIP && wrapper_is_between_members(wrapper, job);
+    const uint8_t *bytes = item->input + item->consumed;
+    uint64_t before = item->consumed, size = min_u64(input_left(walk), WRAPPER_STEP);
+    bool at_header = wrapper->format == THAW_FORMAT_GZIP && wrapper_is_between_members(wrapper, item);
     uint64_t stated = at_header ? gzip_stated_member_size(bytes, size) : 0;
     walk->stated_end = stated ? before + stated : 0;
     __builtin_prefetch(bytes + min_u64(stated, size));
 
-    enum thaw_status status = wrapper_read(wrapper, job, bytes, size, &walk->slice->frames);
-    if (job->consumed - before >= KIB)
-        walk->budget->used.output += job->consumed - before;
+    enum thaw_status status = wrapper_read(wrapper, item, bytes, size, &walk->slice->frames);
+    if (item->consumed - before >= KIB)
+        walk->budget->used.output += item->consumed - before;
     return status;
 }
 
@@ -252,7 +252,7 @@ static enum thaw_status walk_slice(struct walk *walk)
     while (status == THAW_OK && !walk->pauses) {
         if (input_left(walk) == 0) {
             walk->stopped = true;
-            return wrapper_end_of_input(&walk->cursor.wrapper, walk->job);
+            return wrapper_end_of_input(&walk->cursor.wrapper, walk->item);
         }
         if (walk->cursor.wrapper.phase == IN_BODY)
             status = walk_body(walk);
@@ -266,39 +266,39 @@ static enum thaw_status walk_slice(struct walk *walk)
     return status;
 }
 
-/* A slice that seems to end the job pauses too, since a guess before it may turn out wrong. */
+/* A slice that seems to end the item pauses too, since a guess before it may turn out wrong. */
 static void end_slice(struct walk *walk, enum thaw_status status)
 {
     struct slice *slice = walk->slice;
     bool ends = walk->stopped || status != THAW_OK;
-    if ((!ends || walk->job->feeds) && !have_carry(walk))
+    if ((!ends || walk->item->feed) && !have_carry(walk))
         status = THAW_E_NO_MEMORY;
     slice->status = status;
     slice->last = ends || status != THAW_OK;
     if (!walk->carry)
         return;
     slice->pauses = slice->last || walk->pauses;
-    slice->between_frames = wrapper_is_between_members(&walk->cursor.wrapper, walk->job);
+    slice->between_frames = wrapper_is_between_members(&walk->cursor.wrapper, walk->item);
     walk->carry->cursor = walk->cursor;
-    if (walk->job->feeds)
-        walk->job->feeds->past_first_frame = walk->cursor.wrapper.past_first_member;
+    if (walk->item->feed)
+        walk->item->feed->past_first_frame = walk->cursor.wrapper.past_first_member;
 }
 
 void deflate_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
 {
     struct deflate_planner *planner = CONTAINER_OF(base, struct deflate_planner, planner);
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     struct walk walk = {
-        .planner = planner, .budget = budget, .slice = slice, .job = job, .carry = deflate_carry_of(slice)
+        .planner = planner, .budget = budget, .slice = slice, .item = item, .carry = deflate_carry_of(slice)
     };
     slice->first_part = planner->parts.count;
     slice->out = planner->output_bytes;
     if (walk.carry) {
         walk.cursor = walk.carry->cursor;
-        walk.cursor.promised = job->started ? walk.cursor.promised : 0;
+        walk.cursor.promised = item->started ? walk.cursor.promised : 0;
         walk.pauses = atomic_load(&walk.carry->misled);
     } else {
-        walk.cursor.wrapper = wrapper_begin(formats[slice->format]->id, job);
+        walk.cursor.wrapper = wrapper_begin(formats[slice->format]->id, item);
     }
     end_slice(&walk, walk_slice(&walk));
 }

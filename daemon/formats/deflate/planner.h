@@ -1,5 +1,5 @@
-/* The parts of the planner for gzip, zlib and raw Deflate: members.c walks a job, guess.c says where a member may end,
- * runs.c makes the plan, and results.c takes over once the device has it.
+/* The parts of the planner for gzip, zlib and raw Deflate: members.c walks an item, guess.c says where a member may
+ * end, runs.c makes the plan, and results.c takes over once the device has it.
  *
  * Only decoding finds where a member ends. So the planner guesses, from BGZF's field, from the next magic number, or
  * from the end of the input, and sends each guess as a *whole* part, many at once. A member with no guess, or with a
@@ -11,14 +11,14 @@
 #include "daemon/formats/deflate/wrapper.h"
 #include "daemon/formats/lz_resident.h"
 #include "daemon/formats/uploads.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 /* About what a GPU parses in one dispatch. */
 #define LARGEST_WHOLE_INPUT (3 * MIB / 2)
 
 struct deflate_cursor {
     struct wrapper wrapper;
-    uint64_t promised;     /* of the job's room */
+    uint64_t promised;     /* of the item's room */
     bool is_open;          /* the member goes as open parts */
     bool searches;         /* for magic numbers: an earlier member has ended before the input did */
     bool was_misled;       /* so that BGZF's field counts as a guess like any other */
@@ -51,7 +51,7 @@ struct deflate_carry {
 
 /* What only the host needs to know of a part. */
 struct member_part {
-    uint64_t input_at; /* in the job's input; kept bytes come before it */
+    uint64_t input_at; /* in the item's input; kept bytes come before it */
     bool uses_dictionary;
     bool has_all_the_room;
     uint8_t trailer[GZIP_TRAILER_BYTES]; /* of a whole part */
@@ -76,8 +76,8 @@ extern const struct planner_class deflate_planner_class;
 /* The size of the gzip body at these bytes with its trailer, going by the next thing that looks like a member; or 0. */
 uint64_t gzip_guess_rest_of_member(const uint8_t *body, uint64_t size);
 
-/* Makes it the job's state. NULL without memory. */
-struct deflate_carry *deflate_carry_new(struct job *job);
+/* Makes it the item's state. NULL without memory. */
+struct deflate_carry *deflate_carry_new(struct item *item);
 
 void deflate_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
 enum thaw_status deflate_resume(struct planner *base, struct slice *slice, struct residency *residency);

@@ -1,4 +1,5 @@
-/* A Deflate slice after planning: what it takes over from the slice before, what came of it, and where the job goes on.
+/* A Deflate slice after planning: what it takes over from the slice before, what came of it, and where the item goes
+ * on.
  */
 #include "daemon/formats/deflate/planner.h"
 
@@ -40,7 +41,7 @@ enum thaw_status deflate_resume(struct planner *base, struct slice *slice, struc
     uint32_t last = slice->first_part + slice->part_count - 1;
     struct deflate_part *part = &planner->parts.at[last];
     struct lz_frame *frame = &planner->lz.frames.at[last];
-    struct memory *dictionary = slice->job->dictionary;
+    struct memory *dictionary = slice->item->dictionary;
     if ((!dictionary ||
          lz_resume_dictionary(&planner->lz, frame, dictionary, dictionary_window_at(dictionary), residency)) &&
         (!is_open(part) || lz_resume_history(&planner->lz, frame, deflate_carry_of(slice)->cursor.wrapper.sum.size,
@@ -83,11 +84,11 @@ static struct outcome read_outcome(const struct settling *settling, uint32_t ind
                              (uint32_t)(sum.size - before.size), sum };
 }
 
-/* Whether the job ends with this stop, whatever was guessed. */
-static bool is_fault(enum thaw_status stop, const struct member_part *member, const struct job *job)
+/* Whether the item ends with this stop, whatever was guessed. */
+static bool is_fault(enum thaw_status stop, const struct member_part *member, const struct item *item)
 {
     if (stop == THAW_E_NO_ROOM)
-        return member->has_all_the_room && !job->feeds;
+        return member->has_all_the_room && !item->feed;
     return stop != THAW_OK && stop != THAW_E_TRUNCATED && stop != THAW_E_AGAIN;
 }
 
@@ -97,11 +98,11 @@ static void fail(struct slice *slice, enum thaw_status status)
     slice->last |= slice->pauses;
 }
 
-/* A job that seemed to need no carry gets one here. */
+/* An item that seemed to need no carry gets one here. */
 static void note_wrong_guess(struct settling *settling, const struct member_part *member)
 {
     struct slice *slice = settling->slice;
-    if (!settling->carry && (settling->carry = deflate_carry_new(slice->job))) {
+    if (!settling->carry && (settling->carry = deflate_carry_new(slice->item))) {
         settling->carry->carry.state.format = slice->format;
         settling->carry->carry.delivered = slice->produced;
     }
@@ -120,7 +121,7 @@ static bool settle_whole_part(struct settling *settling, uint32_t index)
     struct slice *slice = settling->slice;
     const struct member_part *member = &settling->planner->members.at[index];
     struct outcome outcome = read_outcome(settling, index, (struct member_sum){ 0 });
-    if (is_fault(outcome.stop, member, slice->job)) {
+    if (is_fault(outcome.stop, member, slice->item)) {
         slice->produced += outcome.size;
         fail(slice, outcome.stop);
         return false;
@@ -130,7 +131,7 @@ static bool settle_whole_part(struct settling *settling, uint32_t index)
         return false;
     }
     slice->produced += outcome.size;
-    enum thaw_status status = check_trailer(formats[slice->format]->id, slice->job, member->trailer, outcome.sum);
+    enum thaw_status status = check_trailer(formats[slice->format]->id, slice->item, member->trailer, outcome.sum);
     if (status != THAW_OK) {
         fail(slice, status);
         return false;
@@ -142,32 +143,32 @@ static bool settle_whole_part(struct settling *settling, uint32_t index)
 }
 
 /* Kept bytes go first. */
-static void consume(struct open_member *open, struct job *job, uint32_t size)
+static void consume(struct open_member *open, struct item *item, uint32_t size)
 {
     uint32_t of_kept = (uint32_t)min_u64(size, open->kept_size);
     open->kept_size -= of_kept;
     memmove(open->kept, open->kept + of_kept, open->kept_size);
-    job->consumed += size - of_kept;
+    item->consumed += size - of_kept;
 }
 
-/* What is left of the job's input is too short to parse. */
+/* What is left of the item's input is too short to parse. */
 static void keep_rest_of_feed(struct slice *slice, struct open_member *open)
 {
-    struct job *job = slice->job;
-    uint64_t size = job->input_size - job->consumed;
+    struct item *item = slice->item;
+    uint64_t size = item->input_size - item->consumed;
     slice->last = true;
-    if (!job->more_input || size > sizeof open->kept - open->kept_size) {
-        slice->status = job->more_input ? THAW_E_DEVICE : THAW_E_TRUNCATED;
+    if (!item->more_input || size > sizeof open->kept - open->kept_size) {
+        slice->status = item->more_input ? THAW_E_DEVICE : THAW_E_TRUNCATED;
         return;
     }
-    memcpy(open->kept + open->kept_size, job->input + job->consumed, size);
+    memcpy(open->kept + open->kept_size, item->input + item->consumed, size);
     open->kept_size += (uint32_t)size;
-    job->consumed += size;
+    item->consumed += size;
 }
 
 static void end_open_member(struct slice *slice, struct deflate_carry *carry, uint32_t end_bit)
 {
-    consume(&carry->open, slice->job, (uint32_t)divide_up(end_bit, 8));
+    consume(&carry->open, slice->item, (uint32_t)divide_up(end_bit, 8));
     if (carry->open.kept_size > 0) /* the client has rewritten what was too short to parse */
         fail(slice, THAW_E_CORRUPT);
     carry->open = (struct open_member){ 0 };
@@ -179,16 +180,16 @@ static void end_open_member(struct slice *slice, struct deflate_carry *carry, ui
 static void settle_open_part(struct settling *settling, uint32_t index)
 {
     struct slice *slice = settling->slice;
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     struct deflate_carry *carry = deflate_carry_of(slice);
     struct open_member *open = &carry->open;
     const struct deflate_part *part = &settling->planner->parts.at[index];
     const struct member_part *member = &settling->planner->members.at[index];
     struct outcome outcome = read_outcome(settling, index, carry->cursor.wrapper.sum);
-    bool had_all_the_input = member->input_at + part->in_size - open->kept_size == job->input_size;
+    bool had_all_the_input = member->input_at + part->in_size - open->kept_size == item->input_size;
     slice->produced += outcome.size;
     carry->cursor.wrapper.sum = outcome.sum;
-    if (is_fault(outcome.stop, member, job)) {
+    if (is_fault(outcome.stop, member, item)) {
         fail(slice, outcome.stop);
         return;
     }
@@ -201,11 +202,11 @@ static void settle_open_part(struct settling *settling, uint32_t index)
     open->first_bit = outcome.end_bit % 8;
     open->last_input = outcome.end_bit / 8;
     open->last_output = outcome.size;
-    consume(open, job, outcome.end_bit / 8);
+    consume(open, item, outcome.end_bit / 8);
     if (outcome.stop == THAW_E_TRUNCATED && had_all_the_input) {
         keep_rest_of_feed(slice, open);
     } else if (outcome.stop == THAW_E_NO_ROOM && member->has_all_the_room) {
-        job->room_wanted = DEFLATE_STRETCH_OUTPUT;
+        item->room_wanted = DEFLATE_STRETCH_OUTPUT;
         slice->last = true;
     }
 }
@@ -230,7 +231,7 @@ static void go_back(struct slice *slice, struct deflate_carry *carry)
                                              .is_open = true,
                                              .was_misled = true };
     carry->right_guesses = 0;
-    slice->job->consumed = carry->retry_at;
+    slice->item->consumed = carry->retry_at;
     slice->status = THAW_OK;
     slice->last = false;
     atomic_store(&carry->misled, false);

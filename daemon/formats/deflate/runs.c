@@ -45,8 +45,8 @@ static void prefetch_trailer(const uint8_t *input, uint64_t size)
 /* The report is read into the vector, whose own count stays 0. */
 #define ADD_REPORT(plan, report_name, vector, entries)                                                                 \
     ((plan)->incomplete |= !VECTOR_RESERVE(vector, entries),                                                           \
-     plan_add_stream(plan, (struct stream){ .name = (report_name),                                                     \
-                                            .kind = STREAM_DESTINATION,                                                \
+     plan_add_buffer(plan, (struct buffer){ .name = (report_name),                                                     \
+                                            .kind = BUFFER_DESTINATION,                                                \
                                             .shape = shape_of_table(sizeof *(vector).at, entries),                     \
                                             .report = (vector).at }))
 
@@ -58,8 +58,8 @@ static void seal(struct planner *base, struct plan *plan)
         return;
     struct lz_streams lz;
     lz.input = uploads_add_stream(&planner->uploads, plan);
-    stream_index parts = ADD_TABLE(plan, "deflate parts", planner->parts, true);
-    stream_index checkpoints = ADD_TABLE(plan, "checkpoints", planner->checkpoints, false);
+    buffer_index parts = ADD_TABLE(plan, "deflate parts", planner->parts, true);
+    buffer_index checkpoints = ADD_TABLE(plan, "checkpoints", planner->checkpoints, false);
     lz.literals = add_scratch(plan, "literals", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->literal_bytes, true });
     lz.sequences = add_scratch(
         plan, "sequences",
@@ -67,16 +67,16 @@ static void seal(struct planner *base, struct plan *plan)
     lz_add_streams(&planner->lz, plan, planner->span_count, &lz);
     lz.output = base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
-    stream_index results = ADD_REPORT(plan, "results", planner->results, part_count);
-    stream_index next = ADD_REPORT(plan, "next checkpoints", planner->next_checkpoints, planner->checkpoints.count);
-    stream_index sums = ADD_REPORT(plan, "sums", planner->sums, planner->span_count);
+    buffer_index results = ADD_REPORT(plan, "results", planner->results, part_count);
+    buffer_index next = ADD_REPORT(plan, "next checkpoints", planner->next_checkpoints, planner->checkpoints.count);
+    buffer_index sums = ADD_REPORT(plan, "sums", planner->sums, planner->span_count);
 
     plan_add_run(plan, (struct run){ .transform = &parse, .items = part_count },
-                 STREAMS(parts, lz.frames, checkpoints, lz.input),
-                 STREAMS(lz.literals, lz.sequences, lz.spans, lz.progress, results, next, lz.output));
+                 BUFFERS(parts, lz.frames, checkpoints, lz.input),
+                 BUFFERS(lz.literals, lz.sequences, lz.spans, lz.progress, results, next, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);
     plan_add_run(plan, (struct run){ &sum, WHOLE_BATCH, planner->span_count, 1, .parameters = { part_count } },
-                 STREAMS(parts, lz.frames, lz.spans, lz.progress, lz.output), STREAMS(sums));
+                 BUFFERS(parts, lz.frames, lz.spans, lz.progress, lz.output), BUFFERS(sums));
 }
 
 const struct planner_class deflate_planner_class = {

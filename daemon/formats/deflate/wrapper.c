@@ -1,7 +1,7 @@
 #include "daemon/formats/deflate/wrapper.h"
 
 #include "cl/deflate/tables.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <libdeflate.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ enum {
 
 struct reader {
     struct wrapper *wrapper;
-    struct job *job;
+    struct item *item;
     const uint8_t *at, *end;
 };
 
@@ -58,9 +58,9 @@ static void enter(struct wrapper *wrapper, enum wrapper_phase phase)
     wrapper->field_size = 0;
 }
 
-struct wrapper wrapper_begin(enum thaw_format format, const struct job *job)
+struct wrapper wrapper_begin(enum thaw_format format, const struct item *item)
 {
-    return (struct wrapper){ .format = format, .past_first_member = job->feeds && job->feeds->past_first_frame };
+    return (struct wrapper){ .format = format, .past_first_member = item->feed && item->feed->past_first_frame };
 }
 
 void wrapper_pass_member(struct wrapper *wrapper)
@@ -163,7 +163,7 @@ static enum thaw_status read_header_crc(struct reader *reader)
         return THAW_OK;
     enter(wrapper, IN_BODY);
     bool is_right = read_le(wrapper->field, sizeof(uint16_t)) == (uint16_t)wrapper->header_crc;
-    return is_right || !checksum_is_wanted(wrapper->format, reader->job) ? THAW_OK : THAW_E_FRAME_HEADER;
+    return is_right || !checksum_is_wanted(wrapper->format, reader->item) ? THAW_OK : THAW_E_FRAME_HEADER;
 }
 
 static enum thaw_status read_padding(struct reader *reader)
@@ -191,16 +191,16 @@ static enum thaw_status read_dictionary_id(struct reader *reader)
 {
     static const char key;
     struct wrapper *wrapper = reader->wrapper;
-    struct job *job = reader->job;
+    struct item *item = reader->item;
     if (!gather_field(reader, sizeof(uint32_t)))
         return THAW_OK;
     uint32_t wanted = read_be32(wrapper->field);
     struct attachment *given =
-        job->dictionary ? memory_attachment(job->dictionary, &key, compute_dictionary_id, NULL) : NULL;
-    if (job->dictionary && !given)
+        item->dictionary ? memory_attachment(item->dictionary, &key, compute_dictionary_id, NULL) : NULL;
+    if (item->dictionary && !given)
         return THAW_E_NO_MEMORY;
     if (!given || CONTAINER_OF(given, struct dictionary_id, attachment)->adler != wanted) {
-        job->detail = wanted;
+        item->detail = wanted;
         return given ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
     }
     wrapper->uses_dictionary = true;
@@ -218,17 +218,17 @@ static enum thaw_status read_fixed_header(struct reader *reader)
         return THAW_E_TRAILING_DATA;
     if (wrapper->format == THAW_FORMAT_ZLIB)
         return read_zlib_header(reader);
-    wrapper->uses_dictionary = reader->job->dictionary;
+    wrapper->uses_dictionary = reader->item->dictionary;
     enter(wrapper, IN_BODY);
     return THAW_OK;
 }
 
-enum thaw_status check_trailer(enum thaw_format format, const struct job *job, const uint8_t *trailer,
+enum thaw_status check_trailer(enum thaw_format format, const struct item *item, const uint8_t *trailer,
                                struct member_sum sum)
 {
     bool is_gzip = format == THAW_FORMAT_GZIP;
     uint32_t checksum = sum.size > 0 ? sum.checksum : is_gzip ? 0 : EMPTY_ADLER;
-    if (checksum_is_wanted(format, job) &&
+    if (checksum_is_wanted(format, item) &&
         checksum != (is_gzip ? read_le(trailer, sizeof checksum) : read_be32(trailer)))
         return THAW_E_CHECKSUM;
     if (is_gzip && read_le(trailer + sizeof checksum, GZIP_SIZE_BYTES) != (uint32_t)sum.size)
@@ -241,7 +241,7 @@ static enum thaw_status read_trailer(struct reader *reader, uint32_t *members)
     struct wrapper *wrapper = reader->wrapper;
     if (!gather_field(reader, trailer_size(wrapper->format)))
         return THAW_OK;
-    enum thaw_status status = check_trailer(wrapper->format, reader->job, wrapper->field, wrapper->sum);
+    enum thaw_status status = check_trailer(wrapper->format, reader->item, wrapper->field, wrapper->sum);
     if (status == THAW_OK) {
         wrapper_pass_member(wrapper);
         ++*members;
@@ -269,10 +269,10 @@ static enum thaw_status read_field(struct reader *reader)
     }
 }
 
-enum thaw_status wrapper_read(struct wrapper *wrapper, struct job *job, const uint8_t *bytes, uint64_t size,
+enum thaw_status wrapper_read(struct wrapper *wrapper, struct item *item, const uint8_t *bytes, uint64_t size,
                               uint32_t *members)
 {
-    struct reader reader = { wrapper, job, bytes, bytes + size };
+    struct reader reader = { wrapper, item, bytes, bytes + size };
     enum thaw_status status = THAW_OK;
     if (wrapper->phase == IN_TRAILER)
         status = read_trailer(&reader, members);
@@ -280,7 +280,7 @@ enum thaw_status wrapper_read(struct wrapper *wrapper, struct job *job, const ui
         while (status == THAW_OK && wrapper->phase != IN_BODY && reader.at < reader.end)
             status = read_field(&reader);
     if (status == THAW_OK) /* what follows the last member is left for the client, who may know its format */
-        job->consumed += reader.at - bytes;
+        item->consumed += reader.at - bytes;
     return status;
 }
 
@@ -289,13 +289,13 @@ static bool is_at_a_members_start(const struct wrapper *wrapper)
     return wrapper->phase == IN_FIXED_HEADER && wrapper->field_size == 0;
 }
 
-enum thaw_status wrapper_end_of_input(const struct wrapper *wrapper, const struct job *job)
+enum thaw_status wrapper_end_of_input(const struct wrapper *wrapper, const struct item *item)
 {
-    bool is_complete = wrapper->past_first_member && wrapper_is_between_members(wrapper, job);
-    return job->more_input || is_complete ? THAW_OK : THAW_E_TRUNCATED;
+    bool is_complete = wrapper->past_first_member && wrapper_is_between_members(wrapper, item);
+    return item->more_input || is_complete ? THAW_OK : THAW_E_TRUNCATED;
 }
 
-bool wrapper_is_between_members(const struct wrapper *wrapper, const struct job *job)
+bool wrapper_is_between_members(const struct wrapper *wrapper, const struct item *item)
 {
-    return is_at_a_members_start(wrapper) || (wrapper->phase == IN_PADDING && !job->more_input);
+    return is_at_a_members_start(wrapper) || (wrapper->phase == IN_PADDING && !item->more_input);
 }

@@ -3,8 +3,8 @@
 #ifndef THAW_DEFLATE_WRAPPER_H
 #define THAW_DEFLATE_WRAPPER_H
 
-#include "daemon/job.h"
-#include "lib/common/gzip_headers.h"
+#include "daemon/base/item.h"
+#include "lib/framing/gzip_headers.h"
 
 /* gzip's optional fields are in the order in which they come. */
 enum wrapper_phase {
@@ -37,12 +37,12 @@ struct wrapper {
     struct member_sum sum; /* the engine keeps it */
 };
 
-/* For a job that starts between members. */
-struct wrapper wrapper_begin(enum thaw_format format, const struct job *job);
+/* For an item that starts between members. */
+struct wrapper wrapper_begin(enum thaw_format format, const struct item *item);
 
-/* Reads on, from outside a body, until a body begins, a member ends, or the bytes do. The bytes are the job's from
- * job->consumed on, or a copy of them; it moves job->consumed, and counts a member that ends. */
-enum thaw_status wrapper_read(struct wrapper *wrapper, struct job *job, const uint8_t *bytes, uint64_t size,
+/* Reads on, from outside a body, until a body begins, a member ends, or the bytes do. The bytes are the item's from
+ * item->consumed on, or a copy of them; it moves item->consumed, and counts a member that ends. */
+enum thaw_status wrapper_read(struct wrapper *wrapper, struct item *item, const uint8_t *bytes, uint64_t size,
                               uint32_t *members);
 
 /* The engine has found the body's end. */
@@ -51,23 +51,23 @@ void wrapper_end_body(struct wrapper *wrapper, uint32_t *members);
 /* The engine has taken the body and the trailer upon itself. */
 void wrapper_pass_member(struct wrapper *wrapper);
 
-/* The job's input has run out. */
-enum thaw_status wrapper_end_of_input(const struct wrapper *wrapper, const struct job *job);
+/* The item's input has run out. */
+enum thaw_status wrapper_end_of_input(const struct wrapper *wrapper, const struct item *item);
 
 /* Whether a stream can forget the wrapper once this feed is done. */
-bool wrapper_is_between_members(const struct wrapper *wrapper, const struct job *job);
+bool wrapper_is_between_members(const struct wrapper *wrapper, const struct item *item);
 
 static inline uint32_t trailer_size(enum thaw_format format)
 {
     return format == THAW_FORMAT_GZIP ? GZIP_TRAILER_BYTES : format == THAW_FORMAT_ZLIB ? sizeof(uint32_t) : 0;
 }
 
-static inline bool checksum_is_wanted(enum thaw_format format, const struct job *job)
+static inline bool checksum_is_wanted(enum thaw_format format, const struct item *item)
 {
-    return format != THAW_FORMAT_DEFLATE && !(job->flags & THAW_NO_CHECK);
+    return format != THAW_FORMAT_DEFLATE && !(item->flags & THAW_NO_CHECK);
 }
 
-enum thaw_status check_trailer(enum thaw_format format, const struct job *job, const uint8_t *trailer,
+enum thaw_status check_trailer(enum thaw_format format, const struct item *item, const uint8_t *trailer,
                                struct member_sum sum);
 
 /* Where the part of a dictionary that matches can reach begins. */

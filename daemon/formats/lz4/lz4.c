@@ -1,6 +1,6 @@
 /* LZ4's frames, and its raw blocks. */
 #include "daemon/formats/tokens/planner.h"
-#include "lib/common/lz4_headers.h"
+#include "lib/framing/lz4_headers.h"
 
 #include <lz4.h>
 #include <lz4frame.h>

@@ -42,7 +42,7 @@ uint32_t ask(struct node *node, enum question_kind kind, uint32_t size)
     return at;
 }
 
-void tell(const struct node *node, stream_index from, uint32_t size, uint32_t at)
+void tell(const struct node *node, buffer_index from, uint32_t size, uint32_t at)
 {
     copy_into(node, from, size, node->chunk->planner->streams.answers, at);
 }

@@ -34,7 +34,7 @@ const uint8_t *answer_to(const struct node *node, enum question_kind kind, uint3
 
 /* Makes the node wait. Returns where in the batch's answers stream it has to put the bytes. */
 uint32_t ask(struct node *node, enum question_kind kind, uint32_t size);
-void tell(const struct node *node, stream_index from, uint32_t size, uint32_t at);
+void tell(const struct node *node, buffer_index from, uint32_t size, uint32_t at);
 
 /* Forgets those of chunks before this position. */
 void answers_forget(struct answers *answers, uint64_t position);

@@ -113,14 +113,14 @@ static struct bundle *bundle_of(struct memory *memory)
     return attachment ? CONTAINER_OF(attachment, struct bundle, attachment) : NULL;
 }
 
-enum thaw_status bundle_admit(const struct job *job, const struct openzl_frame_header *frame, uint64_t *detail)
+enum thaw_status bundle_admit(const struct item *item, const struct openzl_frame_header *frame, uint64_t *detail)
 {
     if (!frame->has_bundle)
         return THAW_OK;
     *detail = read_le(frame->bundle_id, sizeof(uint32_t));
-    if (!job->dictionary)
+    if (!item->dictionary)
         return THAW_E_DICTIONARY_NEEDED;
-    const struct bundle *bundle = bundle_of(job->dictionary);
+    const struct bundle *bundle = bundle_of(item->dictionary);
     if (!bundle)
         return THAW_E_NO_MEMORY;
     if (bundle->is_bundle && !bundle->valid)
@@ -131,7 +131,7 @@ enum thaw_status bundle_admit(const struct job *job, const struct openzl_frame_h
 
 struct memory *bundled_dictionary(const struct node *node)
 {
-    struct bundle *bundle = bundle_of(node->chunk->job->dictionary);
+    struct bundle *bundle = bundle_of(node->chunk->item->dictionary);
     if (bundle && node->dictionary < bundle->count && bundle->dictionaries[node->dictionary].codec == node->id)
         return &bundle->dictionaries[node->dictionary].memory;
     require(node, false, THAW_E_DICTIONARY_WRONG);

@@ -5,14 +5,14 @@
 #define LONGEST_SPECIAL_CASE 240
 #define WORTH_A_SECOND_LOOK (32 * MIB) /* a few milliseconds */
 
-static bool is_wanted(const struct job *job, bool present)
+static bool is_wanted(const struct item *item, bool present)
 {
-    return present && !(job->flags & THAW_NO_CHECK);
+    return present && !(item->flags & THAW_NO_CHECK);
 }
 
-bool header_check_holds(const struct job *job, const struct openzl_frame_header *frame, const uint8_t *bytes)
+bool header_check_holds(const struct item *item, const struct openzl_frame_header *frame, const uint8_t *bytes)
 {
-    return !is_wanted(job, frame->compressed_checksums) ||
+    return !is_wanted(item, frame->compressed_checksums) ||
            (uint8_t)openzl_checksum(bytes, frame->size - 1) == read_le(bytes + frame->size - 1, 1);
 }
 
@@ -24,27 +24,27 @@ static uint32_t checksum_from_end(const struct chunk *chunk, uint64_t fields)
 
 bool compressed_checksum_fails(const struct chunk *chunk)
 {
-    return is_wanted(chunk->job, chunk->frame->compressed_checksums) && chunk->header.size <= WORTH_A_SECOND_LOOK &&
+    return is_wanted(chunk->item, chunk->frame->compressed_checksums) && chunk->header.size <= WORTH_A_SECOND_LOOK &&
            openzl_checksum(chunk->bytes, chunk->header.size - OPENZL_CHECKSUM_BYTES) != checksum_from_end(chunk, 1);
 }
 
-static void hash_on_device(const struct node *node, stream_index message, uint32_t size, uint32_t expected,
+static void hash_on_device(const struct node *node, buffer_index message, uint32_t size, uint32_t expected,
                            bool is_stored)
 {
-    stream_index secret = node->chunk->planner->streams.secret;
+    buffer_index secret = node->chunk->planner->streams.secret;
     uint64_t blocks = divide_up(size, OPENZL_HASH_BLOCK);
-    stream_index sums = new_scratch(node, OPENZL_HASH_SUM_BYTES, blocks);
-    launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, STREAMS(secret, message), STREAMS(sums),
+    buffer_index sums = new_scratch(node, OPENZL_HASH_SUM_BYTES, blocks);
+    launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, BUFFERS(secret, message), BUFFERS(sums),
            PARAMETERS(size, is_stored));
     for (uint32_t first = 0; first < blocks; first += OPENZL_HASH_LEG)
-        launch(node, KERNEL_OPENZL_HASH_CHAIN, 1, STREAMS(secret, sums), STREAMS(sums),
+        launch(node, KERNEL_OPENZL_HASH_CHAIN, 1, BUFFERS(secret, sums), BUFFERS(sums),
                PARAMETERS(size, expected, is_stored, first));
 }
 
 void plan_compressed_checksum(struct chunk *chunk)
 {
     struct node node = whole_chunk(chunk, "compressed checksum");
-    if (!is_wanted(chunk->job, chunk->frame->compressed_checksums))
+    if (!is_wanted(chunk->item, chunk->frame->compressed_checksums))
         return;
     uint32_t size = (uint32_t)chunk->header.size - OPENZL_CHECKSUM_BYTES;
     if (size <= LONGEST_SPECIAL_CASE)
@@ -57,7 +57,7 @@ void plan_compressed_checksum(struct chunk *chunk)
 void plan_content_checksum(struct chunk *chunk, const struct value *content, struct openzl_part *part)
 {
     struct node node = whole_chunk(chunk, "content checksum");
-    if (!is_wanted(chunk->job, chunk->frame->content_checksums))
+    if (!is_wanted(chunk->item, chunk->frame->content_checksums))
         return;
     part->checksum = checksum_from_end(chunk, 1 + chunk->frame->compressed_checksums);
     part->host_verifies = content->size <= LONGEST_SPECIAL_CASE;

@@ -5,7 +5,7 @@
 
 #include "daemon/formats/openzl/planner.h"
 
-bool header_check_holds(const struct job *job, const struct openzl_frame_header *frame, const uint8_t *bytes);
+bool header_check_holds(const struct item *item, const struct openzl_frame_header *frame, const uint8_t *bytes);
 
 /* For a chunk that has a fault on the host: whether that is best named as a checksum mismatch. */
 bool compressed_checksum_fails(const struct chunk *chunk);

@@ -7,7 +7,7 @@
 struct planner_mark planner_mark(const struct openzl_planner *planner)
 {
     const struct plan *plan = planner->planner.plan;
-    return (struct planner_mark){ .streams = plan->streams.count,
+    return (struct planner_mark){ .streams = plan->buffers.count,
                                   .runs = plan->runs.count,
                                   .operands = plan->operands.count,
                                   .owners = plan->owners.count,
@@ -22,7 +22,7 @@ struct planner_mark planner_mark(const struct openzl_planner *planner)
 void planner_rewind(struct openzl_planner *planner, const struct planner_mark *mark)
 {
     struct plan *plan = planner->planner.plan;
-    plan->streams.count = mark->streams;
+    plan->buffers.count = mark->streams;
     plan->runs.count = mark->runs;
     plan->operands.count = mark->operands;
     plan->owners.count = mark->owners;
@@ -37,7 +37,7 @@ void planner_rewind(struct openzl_planner *planner, const struct planner_mark *m
 uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark)
 {
     const struct plan *plan = planner->planner.plan;
-    return (uint64_t)(plan->streams.count - mark->streams) * STREAM_ALIGNMENT +
+    return (uint64_t)(plan->buffers.count - mark->streams) * STREAM_ALIGNMENT +
            (uint64_t)(plan->runs.count - mark->runs) * ROW_BYTES +
            (uint64_t)(plan->operands.count - mark->operands) * sizeof(struct listed_stream) +
            (planner->tables.count - mark->tables) + (planner->embedded.memory - mark->embedded.memory);
@@ -48,7 +48,7 @@ static const struct value *value_of(struct chunk *chunk, struct graph_stream *st
 {
     if (stream->producer == STORED && !stream->value.known) {
         struct node node = whole_chunk(chunk, "stored");
-        stream_index input = chunk->planner->streams.input;
+        buffer_index input = chunk->planner->streams.input;
         stream->value = (struct value){ .type = THAW_OUTPUT_SERIAL,
                                         .width = 1,
                                         .count = stream->size,

@@ -85,12 +85,12 @@ static bool read_header(const struct node *node, struct openzl_reader *input, st
         return false;
     reader_skip(input, frame->size - ZSTD_MAGIC_BYTES);
     frame->window = min_u64(frame->window, frame->content_size);
-    bool checked = frame->has_checksum && !(node->chunk->job->flags & THAW_NO_CHECK);
+    bool checked = frame->has_checksum && !(node->chunk->item->flags & THAW_NO_CHECK);
     return charge_scratch(node, 1, frame->content_size) &&
            require(node, !checked || frame->content_size <= LARGEST_CHECKED, THAW_E_LONG_BITSTREAM);
 }
 
-static void add_frame(const struct node *node, struct job *job, const struct zstd_frame_header *frame, uint32_t at)
+static void add_frame(const struct node *node, struct item *item, const struct zstd_frame_header *frame, uint32_t at)
 {
     struct chunk *chunk = node->chunk;
     struct embedded_frames *embedded = &chunk->planner->embedded;
@@ -101,13 +101,13 @@ static void add_frame(const struct node *node, struct job *job, const struct zst
                  THAW_E_NO_MEMORY))
         return;
     VECTOR_NEXT(embedded->frames) = (struct openzl_zstd_frame){ chunk->index, node->id, (uint32_t)frame->content_size };
-    VECTOR_NEXT(embedded->dictionaries).memory = job->dictionary;
-    enum thaw_status status = zstd_add_blocks(embedded->zstd, &cost, job, frame, at);
+    VECTOR_NEXT(embedded->dictionaries).memory = item->dictionary;
+    enum thaw_status status = zstd_add_blocks(embedded->zstd, &cost, item, frame, at);
     bool is_misframed = status == THAW_E_TRUNCATED || status == THAW_E_TRAILING_DATA;
     if (require(node, status == THAW_OK, is_misframed ? THAW_E_CODEC_DATA : status))
         charge_scratch(node, 1, cost.used.memory - cost.used.output + OUTPUT_ALIGNMENT);
-    else if (job->detail)
-        chunk->detail = job->detail;
+    else if (item->detail)
+        chunk->detail = item->detail;
 }
 
 void plan_zstd(struct node *node)
@@ -120,29 +120,29 @@ void plan_zstd(struct node *node)
         !require(node, node->in->stored || embedded_upload(embedded, NULL, input.bytes, node->in->size, &at),
                  THAW_E_NO_MEMORY))
         return;
-    struct job job = { .input = input.bytes + input.at,
-                       .input_size = reader_left(&input),
-                       .room = frame.content_size,
-                       .max_window = UINT64_MAX,
-                       .flags = node->chunk->job->flags,
-                       .dictionary = node->dictionary == NO_DICTIONARY ? NULL : bundled_dictionary(node) };
+    struct item item = { .input = input.bytes + input.at,
+                         .input_size = reader_left(&input),
+                         .room = frame.content_size,
+                         .max_window = UINT64_MAX,
+                         .flags = node->chunk->item->flags,
+                         .dictionary = node->dictionary == NO_DICTIONARY ? NULL : bundled_dictionary(node) };
     uint32_t out = embedded->zstd->output_bytes = (uint32_t)round_up(embedded->zstd->output_bytes, OUTPUT_ALIGNMENT);
-    add_frame(node, &job, &frame, at + (uint32_t)input.at);
+    add_frame(node, &item, &frame, at + (uint32_t)input.at);
     struct value all = { .bytes = embedded->output, .root = embedded->output };
     node->out[0] = alias_of(node, &all, THAW_OUTPUT_SERIAL, 1, out, (uint32_t)frame.content_size);
 }
 
-void embedded_seal(struct embedded_frames *embedded, struct plan *plan, stream_index input, stream_index faults)
+void embedded_seal(struct embedded_frames *embedded, struct plan *plan, buffer_index input, buffer_index faults)
 {
     run_index first = { plan->runs.count };
-    plan_stream(plan, input)->shape = shape_of_bytes(embedded->zstd->input.ranges.end);
-    plan_stream(plan, embedded->output)->shape = shape_of_bytes(embedded->zstd->output_bytes);
+    plan_buffer(plan, input)->shape = shape_of_bytes(embedded->zstd->input.ranges.end);
+    plan_buffer(plan, embedded->output)->shape = shape_of_bytes(embedded->zstd->output_bytes);
     if (embedded->frames.count == 0)
         return;
-    stream_index results = zstd_add_runs(embedded->zstd, plan, input, embedded->output);
-    stream_index frames = ADD_TABLE(plan, "embedded frames", embedded->frames, false);
+    buffer_index results = zstd_add_runs(embedded->zstd, plan, input, embedded->output);
+    buffer_index frames = ADD_TABLE(plan, "embedded frames", embedded->frames, false);
     plan_add_run(plan, (struct run){ .transform = &end_zstd, .items = embedded->frames.count },
-                 STREAMS(faults, frames, results, embedded->output), STREAMS(embedded->output));
+                 BUFFERS(faults, frames, results, embedded->output), BUFFERS(embedded->output));
     plan_hoist_runs(plan, first);
 }
 
@@ -165,8 +165,8 @@ enum thaw_status embedded_resume(struct embedded_frames *embedded, uint32_t chun
     enum thaw_status status = THAW_OK;
     for (uint32_t i = first_frame_of(embedded, chunk);
          i < embedded->frames.count && embedded->frames.at[i].chunk == chunk; i++) {
-        struct job job = { .dictionary = embedded->dictionaries.at[i].memory };
-        struct slice slice = { .job = &job, .first_part = i, .part_count = 1 };
+        struct item item = { .dictionary = embedded->dictionaries.at[i].memory };
+        struct slice slice = { .item = &item, .first_part = i, .part_count = 1 };
         if (zstd_resume(&embedded->zstd->planner, &slice, residency) != THAW_OK)
             status = THAW_E_DEVICE_MEMORY;
     }

@@ -16,7 +16,7 @@ struct embedded_frames {
     VECTOR(struct openzl_zstd_frame) frames;
     VECTOR(struct frame_dictionary) dictionaries; /* one for each frame */
     uint64_t memory;                              /* of the arena, besides the output */
-    stream_index output;
+    buffer_index output;
 };
 
 enum {
@@ -41,7 +41,7 @@ void embedded_rewind(struct embedded_frames *embedded, const struct embedded_mar
 bool embedded_upload(struct embedded_frames *embedded, struct memory *memory, const uint8_t *bytes, uint32_t size,
                      uint32_t *at);
 
-void embedded_seal(struct embedded_frames *embedded, struct plan *plan, stream_index input, stream_index faults);
+void embedded_seal(struct embedded_frames *embedded, struct plan *plan, buffer_index input, buffer_index faults);
 
 /* Brings the dictionaries of this chunk's frames to the device. */
 enum thaw_status embedded_resume(struct embedded_frames *embedded, uint32_t chunk, struct residency *residency);

@@ -28,21 +28,21 @@ void execute_spans(const struct node *node, struct written_spans written, struct
                             .chase_tiles = (uint32_t)divide_up(output->size, LZ_CHASE_TILE) };
     if (!charge_scratch(node, LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t), chased ? work.chase_tiles : 0))
         return;
-    launch(node, KERNEL_OPENZL_START_LZ, 1, STREAMS(written.spans, written.records),
-           STREAMS(streams.frames, work.chased, streams.progress, output->bytes),
+    launch(node, KERNEL_OPENZL_START_LZ, 1, BUFFERS(written.spans, written.records),
+           BUFFERS(streams.frames, work.chased, streams.progress, output->bytes),
            PARAMETERS(output->size, written.count, chased));
     lz_add_execution(node->chunk->plan, &streams, work);
-    launch(node, KERNEL_OPENZL_END_LZ, 1, STREAMS(streams.progress, output->bytes), STREAMS(output->bytes),
+    launch(node, KERNEL_OPENZL_END_LZ, 1, BUFFERS(streams.progress, output->bytes), BUFFERS(output->bytes),
            NO_PARAMETERS);
     output->movable = false;
 }
 
-static stream_index rank_sequences(const struct node *node, const struct sequence_arrays *arrays)
+static buffer_index rank_sequences(const struct node *node, const struct sequence_arrays *arrays)
 {
     const struct value *literals = &arrays->literal_lengths, *matches = &arrays->match_lengths;
     struct value marks = new_value(node, THAW_OUTPUT_NUMERIC, 1, literals->count);
-    launch(node, KERNEL_OPENZL_MARK_SEQUENCES, marks.count, STREAMS(literals->bytes, matches->bytes),
-           STREAMS(marks.bytes), PARAMETERS(literals->width, matches->width));
+    launch(node, KERNEL_OPENZL_MARK_SEQUENCES, marks.count, BUFFERS(literals->bytes, matches->bytes),
+           BUFFERS(marks.bytes), PARAMETERS(literals->width, matches->width));
     return running_sums(node, &marks, or_less(sizes_totalling(marks.count))).bytes;
 }
 
@@ -52,19 +52,19 @@ void execute_arrays(const struct node *node, const struct sequence_arrays *array
     if (!require_shape(node, arrays->literals.size <= output->size && arrays->literal_lengths.count == count &&
                                  arrays->match_lengths.count == count))
         return;
-    stream_index literal_sums =
+    buffer_index literal_sums =
         running_sums(node, &arrays->literal_lengths, or_less(sizes_totalling(arrays->literals.size))).bytes;
-    stream_index match_sums =
+    buffer_index match_sums =
         running_sums(node, &arrays->match_lengths, sizes_totalling(output->size - arrays->literals.size)).bytes;
-    stream_index ranks = arrays->never_empty ? literal_sums : rank_sequences(node, arrays);
+    buffer_index ranks = arrays->never_empty ? literal_sums : rank_sequences(node, arrays);
     struct written_spans written = { .literals = arrays->literals.bytes, .count = span_count };
     written.spans = new_scratch(node, sizeof(struct lz_span), span_count);
     written.records = new_scratch(node, output->size < LZ_NARROW_LIMIT ? LZ_SEQUENCE_BYTES : 2 * LZ_SEQUENCE_BYTES,
                                   (uint64_t)count + span_count);
 
-    struct stream_list inputs =
-        STREAMS(literal_sums, match_sums, ranks, arrays->offsets.bytes, written.literals, written.spans);
-    struct stream_list outputs = STREAMS(written.spans, written.records);
+    struct buffer_list inputs =
+        BUFFERS(literal_sums, match_sums, ranks, arrays->offsets.bytes, written.literals, written.spans);
+    struct buffer_list outputs = BUFFERS(written.spans, written.records);
     struct parameters parameters =
         PARAMETERS(count, output->size, arrays->offsets.width, !arrays->never_empty, arrays->checks_offsets);
     launch(node, KERNEL_OPENZL_SPANS, span_count, inputs, outputs, parameters);

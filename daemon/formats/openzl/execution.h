@@ -17,7 +17,7 @@ void execute_arrays(const struct node *node, const struct sequence_arrays *array
 /* What a codec's own kernels have written (cl/lz/records.h). Unless they leave a fault, the spans are safe to
  * execute and fill the output, which is not empty. */
 struct written_spans {
-    stream_index spans, records, literals;
+    buffer_index spans, records, literals;
     uint32_t count;
 };
 

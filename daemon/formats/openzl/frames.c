@@ -1,4 +1,4 @@
-/* Walks a job's frames and chunks, as far as one slice goes. */
+/* Walks an item's frames and chunks, as far as one slice goes. */
 #include "daemon/formats/openzl/bundle.h"
 #include "daemon/formats/openzl/checksums.h"
 #include "daemon/formats/openzl/chunk.h"
@@ -12,10 +12,10 @@ struct walk {
     struct openzl_planner *planner;
     struct budget *budget;
     struct slice *slice;
-    struct job *job;
+    struct item *item;
     struct openzl_carry *carry;
     struct openzl_cursor cursor; /* the carry's, until the slice pauses; from then on it looks ahead */
-    bool stopped;                /* the job has no more to decode */
+    bool stopped;                /* the item has no more to decode */
     bool full;                   /* the batch has no room for the next chunk */
     uint64_t detail;
 };
@@ -32,7 +32,7 @@ static void release_carry(struct decoder_state *state)
 
 static struct source next_source(const struct walk *walk)
 {
-    return held_source(&walk->carry->held, walk->job, walk->cursor.position);
+    return held_source(&walk->carry->held, walk->item, walk->cursor.position);
 }
 
 /* The next unit needs this many bytes, or 0 if nothing says how many, and has fewer. */
@@ -40,10 +40,10 @@ static enum thaw_status gather(struct walk *walk, uint64_t needed)
 {
     if (walk->slice->pauses)
         return THAW_E_TRUNCATED;
-    walk->detail = max_u64(needed, walk->job->max_window + 1);
-    if (walk->job->more_input && needed > walk->job->max_window)
+    walk->detail = max_u64(needed, walk->item->max_window + 1);
+    if (walk->item->more_input && needed > walk->item->max_window)
         return THAW_E_WINDOW;
-    return held_gather(&walk->carry->held, walk->job, walk->cursor.position, &walk->stopped);
+    return held_gather(&walk->carry->held, walk->item, walk->cursor.position, &walk->stopped);
 }
 
 static struct openzl_part *add_part(struct walk *walk, struct openzl_part part)
@@ -59,23 +59,23 @@ static struct openzl_part *add_part(struct walk *walk, struct openzl_part part)
 static void describe_outputs(const struct walk *walk)
 {
     const struct frame_outputs *outputs = &walk->carry->outputs;
-    if (!walk->job->feeds)
-        outputs_describe(outputs, walk->job->outputs + walk->job->output_count - outputs->list.count);
+    if (!walk->item->feed)
+        outputs_describe(outputs, walk->item->outputs + walk->item->output_count - outputs->list.count);
 }
 
 static enum thaw_status begin_item_frame(struct walk *walk)
 {
     struct openzl_carry *carry = walk->carry;
-    struct job *job = walk->job;
-    uint32_t count = job->output_count + walk->cursor.frame.output_count;
-    if (carry->outputs.left > job->room - carry->promised)
+    struct item *item = walk->item;
+    uint32_t count = item->output_count + walk->cursor.frame.output_count;
+    if (carry->outputs.left > item->room - carry->promised)
         return THAW_E_NO_ROOM;
-    if (count > MOST_ITEM_OUTPUTS || !request_may_list_outputs(job->request, walk->cursor.frame.output_count))
+    if (count > MOST_ITEM_OUTPUTS || !request_may_list_outputs(item->request, walk->cursor.frame.output_count))
         return THAW_E_OUTPUTS;
     if (count > carry->output_capacity &&
-        !vector_grow(&job->outputs, &carry->output_capacity, count, sizeof *job->outputs))
+        !vector_grow(&item->outputs, &carry->output_capacity, count, sizeof *item->outputs))
         return THAW_E_NO_MEMORY;
-    job->output_count = count;
+    item->output_count = count;
     carry->outputs.at = carry->promised;
     carry->outputs.placed = true;
     carry->promised += carry->outputs.left;
@@ -98,9 +98,9 @@ static enum thaw_status walk_frame_header(struct walk *walk)
     walk->detail = status == THAW_E_VERSION ? cursor->frame.version : 0;
     if (status != THAW_OK)
         return status == THAW_E_UNKNOWN_FORMAT && cursor->past_first_frame ? THAW_E_TRAILING_DATA : status;
-    if (!header_check_holds(walk->job, &cursor->frame, source.bytes))
+    if (!header_check_holds(walk->item, &cursor->frame, source.bytes))
         return THAW_E_CHECKSUM;
-    status = bundle_admit(walk->job, &cursor->frame, &walk->detail);
+    status = bundle_admit(walk->item, &cursor->frame, &walk->detail);
     held_complete(&walk->carry->held, cursor->frame.size);
     cursor->position += cursor->frame.size;
     cursor->in_frame = cursor->past_first_frame = true;
@@ -110,13 +110,13 @@ static enum thaw_status walk_frame_header(struct walk *walk)
     walk->detail = 0;
     if (!outputs_begin(&walk->carry->outputs, &cursor->frame, walk->planner->declared))
         return THAW_E_NO_MEMORY;
-    return walk->job->feeds ? THAW_OK : begin_item_frame(walk);
+    return walk->item->feed ? THAW_OK : begin_item_frame(walk);
 }
 
 static bool stops_for_room(struct walk *walk, uint64_t size)
 {
-    walk->stopped = size > walk->job->room - walk->carry->promised;
-    walk->job->room_wanted = walk->stopped ? size : 0;
+    walk->stopped = size > walk->item->room - walk->carry->promised;
+    walk->item->room_wanted = walk->stopped ? size : 0;
     return walk->stopped;
 }
 
@@ -250,7 +250,7 @@ static enum thaw_status walk_chunk(struct walk *walk)
     struct chunk chunk = { .planner = walk->planner,
                            .plan = walk->planner->planner.plan,
                            .budget = walk->budget,
-                           .job = walk->job,
+                           .item = walk->item,
                            .answers = &walk->carry->answers,
                            .frame = &walk->cursor.frame,
                            .bytes = source.bytes,
@@ -286,17 +286,17 @@ static enum thaw_status walk_slice(struct walk *walk)
 
 static struct openzl_carry *carry_for(struct slice *slice)
 {
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     if (slice->carry)
         return CONTAINER_OF(slice->carry, struct openzl_carry, carry);
     struct openzl_carry *carry = calloc(1, sizeof *carry);
     if (!carry)
         return NULL;
     carry->carry.state.release = release_carry;
-    carry->cursor.past_first_frame = job->feeds && job->feeds->past_first_frame;
+    carry->cursor.past_first_frame = item->feed && item->feed->past_first_frame;
     slice->carry = &carry->carry;
-    job->state = &carry->carry.state;
-    job->output_count = 0;
+    item->state = &carry->carry.state;
+    item->output_count = 0;
     return carry;
 }
 
@@ -307,10 +307,10 @@ static void end_slice(struct walk *walk)
     slice->last = !slice->pauses && (walk->stopped || slice->status != THAW_OK);
     slice->between_frames =
         slice->last && !carry->cursor.in_frame && held_is_empty(&carry->held, carry->cursor.position);
-    held_report(&carry->held, walk->job, carry->cursor.position);
+    held_report(&carry->held, walk->item, carry->cursor.position);
     carry->carry.state.held = carry->held.capacity + carry->answers.bytes;
-    if (walk->job->feeds)
-        walk->job->feeds->past_first_frame = carry->cursor.past_first_frame;
+    if (walk->item->feed)
+        walk->item->feed->past_first_frame = carry->cursor.past_first_frame;
     if (walk->full)
         walk->budget->used.blocks = max_u64(walk->budget->used.blocks, walk->budget->limit.blocks);
     if (slice->status == THAW_OK || slice->status == THAW_E_NO_MEMORY)
@@ -318,15 +318,15 @@ static void end_slice(struct walk *walk)
     /* An earlier slice may be settling, and its fault comes first. */
     add_part(walk, (struct openzl_part){
                        .chunk = NO_CHUNK, .first_question = walk->planner->questions.count, .detail = walk->detail });
-    if (!walk->job->started)
-        walk->job->detail = walk->detail;
+    if (!walk->item->started)
+        walk->item->detail = walk->detail;
 }
 
 void openzl_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
 {
     struct openzl_planner *planner = CONTAINER_OF(base, struct openzl_planner, planner);
     struct walk walk = {
-        .planner = planner, .budget = budget, .slice = slice, .job = slice->job, .carry = carry_for(slice)
+        .planner = planner, .budget = budget, .slice = slice, .item = slice->item, .carry = carry_for(slice)
     };
     slice->first_part = planner->parts.count;
     slice->first_piece = base->pieces.count;
@@ -335,7 +335,7 @@ void openzl_add_slice(struct planner *base, struct budget *budget, struct slice 
         slice->last = true;
         return;
     }
-    if (!walk.job->started) {
+    if (!walk.item->started) {
         held_begin_feed(&walk.carry->held);
         walk.carry->promised = 0;
     }

@@ -13,7 +13,7 @@ struct graph_node {
     uint32_t first_input, input_count;   /* it takes these streams in reverse */
     uint32_t first_target, output_count; /* among the graph's targets */
     bool wanted;                         /* by this round of planning */
-    stream_index joined;
+    buffer_index joined;
 };
 
 struct graph_stream {
@@ -30,7 +30,7 @@ struct graph {
 
     /* Room for one node or run at a time; their counts stay 0. */
     VECTOR(struct value) values;
-    VECTOR(stream_index) operands;
+    VECTOR(buffer_index) operands;
 };
 
 /* Gives the chunk a fault if it fails. */

@@ -1,7 +1,7 @@
 #include "daemon/formats/openzl/node.h"
 
-#include "daemon/engine/shape.h"
 #include "daemon/formats/openzl/chunk.h"
+#include "daemon/plan/shape.h"
 
 #include <string.h>
 
@@ -33,7 +33,7 @@ bool charge_scratch(const struct node *node, uint64_t width, uint64_t count)
     uint64_t size;
     if (!require(node, !__builtin_mul_overflow(width, count, &size) && size <= INT64_MAX, THAW_E_SIZE_OVERFLOW) ||
         !require(node, chunk->scratch + size <= scratch_allowed_for(chunk->output_bound), THAW_E_SCRATCH) ||
-        !require(node, chunk->scratch + size <= LARGEST_STREAM && width <= LARGEST_STREAM, THAW_E_DEVICE_MEMORY))
+        !require(node, chunk->scratch + size <= LARGEST_BUFFER && width <= LARGEST_BUFFER, THAW_E_DEVICE_MEMORY))
         return false;
     chunk->scratch += size;
     return true;
@@ -48,22 +48,22 @@ struct value new_value(const struct node *node, enum thaw_output_type type, uint
         value.size = value.width * value.count;
     }
     value.bytes = value.root =
-        plan_add_stream(node->chunk->plan, (struct stream){ .name = node->name,
-                                                            .kind = STREAM_SCRATCH,
+        plan_add_buffer(node->chunk->plan, (struct buffer){ .name = node->name,
+                                                            .kind = BUFFER_SCRATCH,
                                                             .owner = node->chunk->owner,
                                                             .shape = { type, value.width, value.count, false } });
     return value;
 }
 
-stream_index new_scratch(const struct node *node, uint64_t width, uint64_t count)
+buffer_index new_scratch(const struct node *node, uint64_t width, uint64_t count)
 {
     return new_value(node, is_numeric_width(width) ? THAW_OUTPUT_NUMERIC : THAW_OUTPUT_STRUCT, width, count).bytes;
 }
 
-static stream_index add_alias(const struct node *node, stream_index parent, uint32_t offset, struct shape shape)
+static buffer_index add_alias(const struct node *node, buffer_index parent, uint32_t offset, struct shape shape)
 {
-    return plan_add_stream(node->chunk->plan, (struct stream){ .name = node->name,
-                                                               .kind = STREAM_ALIAS,
+    return plan_add_buffer(node->chunk->plan, (struct buffer){ .name = node->name,
+                                                               .kind = BUFFER_ALIAS,
                                                                .owner = node->chunk->owner,
                                                                .shape = shape,
                                                                .parent = parent,
@@ -85,7 +85,7 @@ struct value alias_of(const struct node *node, const struct value *whole, enum t
                            .stored = whole->stored };
 }
 
-stream_index part_of(const struct node *node, stream_index whole, uint32_t offset, uint32_t size)
+buffer_index part_of(const struct node *node, buffer_index whole, uint32_t offset, uint32_t size)
 {
     return add_alias(node, whole, offset, shape_of_bytes(size));
 }
@@ -102,7 +102,7 @@ uint32_t add_to_tables(const struct node *node, const void *bytes, uint32_t size
     return at;
 }
 
-stream_index new_table(const struct node *node, const void *bytes, uint32_t size)
+buffer_index new_table(const struct node *node, const void *bytes, uint32_t size)
 {
     return part_of(node, node->chunk->planner->streams.tables, add_to_tables(node, bytes, size), size);
 }
@@ -115,17 +115,17 @@ static struct run run_of(const struct node *node, enum kernel_id kernel, uint64_
 }
 
 /* Room for a run's operands, until the next call. NULL if the chunk has a fault. */
-static stream_index *operand_space(const struct node *node, uint32_t count)
+static buffer_index *operand_space(const struct node *node, uint32_t count)
 {
     struct graph *graph = &node->chunk->planner->graph;
     return require(node, VECTOR_RESERVE(graph->operands, count), THAW_E_NO_MEMORY) ? graph->operands.at : NULL;
 }
 
-void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct stream_list inputs,
-                    const struct value *listed, uint32_t listed_count, struct stream_list outputs,
+void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+                    const struct value *listed, uint32_t listed_count, struct buffer_list outputs,
                     struct parameters parameters)
 {
-    stream_index *operands = operand_space(node, 1 + inputs.count + listed_count);
+    buffer_index *operands = operand_space(node, 1 + inputs.count + listed_count);
     if (!operands)
         return;
     uint32_t count = 0;
@@ -139,31 +139,31 @@ void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t ite
     run.parameter_count = 1 + parameters.count;
     run.parameters[0] = node->id;
     memcpy(run.parameters + 1, parameters.at, sizeof parameters.at);
-    plan_add_run(node->chunk->plan, run, (struct stream_list){ operands, count }, outputs);
+    plan_add_run(node->chunk->plan, run, (struct buffer_list){ operands, count }, outputs);
 }
 
-void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct stream_list inputs,
-            struct stream_list outputs, struct parameters parameters)
+void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+            struct buffer_list outputs, struct parameters parameters)
 {
     launch_listing(node, kernel, items, inputs, NULL, 0, outputs, parameters);
 }
 
 void add_aliasing_run(const struct node *node)
 {
-    stream_index *operands = operand_space(node, node->input_count + node->output_count);
+    buffer_index *operands = operand_space(node, node->input_count + node->output_count);
     if (!operands)
         return;
     for (uint32_t i = 0; i < node->input_count; i++)
         operands[i] = node->in[i].bytes;
     for (uint32_t i = 0; i < node->output_count; i++)
         operands[node->input_count + i] = node->out[i].bytes;
-    plan_add_run(node->chunk->plan, run_of(node, KERNEL_NONE, 0), (struct stream_list){ operands, node->input_count },
-                 (struct stream_list){ operands + node->input_count, node->output_count });
+    plan_add_run(node->chunk->plan, run_of(node, KERNEL_NONE, 0), (struct buffer_list){ operands, node->input_count },
+                 (struct buffer_list){ operands + node->input_count, node->output_count });
 }
 
-void copy_into(const struct node *node, stream_index from, uint32_t size, stream_index whole, uint32_t offset)
+void copy_into(const struct node *node, buffer_index from, uint32_t size, buffer_index whole, uint32_t offset)
 {
     if (size > 0)
-        launch(node, KERNEL_OPENZL_COPY, size, STREAMS(from), STREAMS(part_of(node, whole, offset, size)),
+        launch(node, KERNEL_OPENZL_COPY, size, BUFFERS(from), BUFFERS(part_of(node, whole, offset, size)),
                NO_PARAMETERS);
 }

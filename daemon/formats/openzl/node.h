@@ -6,16 +6,16 @@
 
 #include "cl/openzl/tables.h"
 #include "daemon/formats/planner.h"
-#include "lib/common/openzl_headers.h"
-#include "lib/common/openzl_reader.h"
+#include "lib/framing/openzl_headers.h"
+#include "lib/framing/openzl_reader.h"
 
 /* One of a chunk's streams. */
 struct value {
     enum thaw_output_type type;
     uint32_t width, count, size; /* of strings: 1, their number, and the size of their contents */
-    stream_index bytes;
-    stream_index lengths; /* of strings */
-    stream_index root;    /* that holds the bytes */
+    buffer_index bytes;
+    buffer_index lengths; /* of strings */
+    buffer_index root;    /* that holds the bytes */
     bool movable;         /* it is all of its root, which nothing has read, so a join may have it written in place */
     bool known;           /* it does not wait for an answer */
     uint16_t depth;       /* in nodes that launch kernels */
@@ -28,7 +28,7 @@ struct chunk {
     struct openzl_planner *planner;
     struct plan *plan;
     const struct budget *budget;
-    struct job *job;
+    struct item *item;
     const struct answers *answers;
     const struct openzl_frame_header *frame;
     struct openzl_chunk_header header;
@@ -39,7 +39,7 @@ struct chunk {
 
     uint32_t input_at, index;
     owner_index owner;
-    stream_index fault;
+    buffer_index fault;
     uint64_t scratch;
     bool waits; /* for an answer */
     enum thaw_status status;
@@ -55,7 +55,7 @@ struct node {
     struct value *out;
     uint32_t input_count, output_count;
     uint32_t dictionary; /* or NO_DICTIONARY */
-    stream_index joined; /* for a codec that joins in place: an empty stream from before its inputs */
+    buffer_index joined; /* for a codec that joins in place: an empty stream from before its inputs */
     bool waits;          /* for an answer, so it has no outputs yet */
 };
 
@@ -67,7 +67,7 @@ struct parameters {
 
 #define PARAMETERS(...) ((struct parameters){ sizeof((uint32_t[]){ __VA_ARGS__ }) / sizeof(uint32_t), { __VA_ARGS__ } })
 #define NO_PARAMETERS ((struct parameters){ 0 })
-#define NO_STREAMS ((struct stream_list){ 0 })
+#define NO_STREAMS ((struct buffer_list){ 0 })
 #define WIDE(value) (uint32_t)(value), (uint32_t)((uint64_t)(value) >> 32)
 
 /* Gives the chunk the fault unless the condition holds. False if the chunk has any fault. */
@@ -107,29 +107,29 @@ bool charge_scratch(const struct node *node, uint64_t width, uint64_t count);
 
 /* Both charge it. */
 struct value new_value(const struct node *node, enum thaw_output_type type, uint64_t width, uint64_t count);
-stream_index new_scratch(const struct node *node, uint64_t width, uint64_t count);
+buffer_index new_scratch(const struct node *node, uint64_t width, uint64_t count);
 
 /* Some of a value's bytes under another description. They must lie inside it. */
 struct value alias_of(const struct node *node, const struct value *whole, enum thaw_output_type type, uint32_t width,
                       uint32_t offset, uint32_t count);
-stream_index part_of(const struct node *node, stream_index whole, uint32_t offset, uint32_t size);
+buffer_index part_of(const struct node *node, buffer_index whole, uint32_t offset, uint32_t size);
 
 /* Copies bytes into the batch's tables, aligned for any type, and returns their offset there. */
 uint32_t add_to_tables(const struct node *node, const void *bytes, uint32_t size);
-stream_index new_table(const struct node *node, const void *bytes, uint32_t size);
+buffer_index new_table(const struct node *node, const void *bytes, uint32_t size);
 
 /* Adds a run whose row starts with the chunk's fault word, and whose parameters start with the codec's id. */
-void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct stream_list inputs,
-            struct stream_list outputs, struct parameters parameters);
+void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+            struct buffer_list outputs, struct parameters parameters);
 
 /* The same, with the values as a stream_table after the inputs. There is at least one. */
-void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct stream_list inputs,
-                    const struct value *listed, uint32_t listed_count, struct stream_list outputs,
+void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+                    const struct value *listed, uint32_t listed_count, struct buffer_list outputs,
                     struct parameters parameters);
 
 /* A run that launches nothing, from all the node's inputs to all its outputs, so that the plan shows the node. */
 void add_aliasing_run(const struct node *node);
 
-void copy_into(const struct node *node, stream_index from, uint32_t size, stream_index whole, uint32_t offset);
+void copy_into(const struct node *node, buffer_index from, uint32_t size, buffer_index whole, uint32_t offset);
 
 #endif

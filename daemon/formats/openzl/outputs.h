@@ -15,7 +15,7 @@ struct frame_output {
 struct frame_outputs {
     VECTOR(struct frame_output) list;
     uint64_t left;    /* of them all */
-    uint64_t at;      /* in the job's output: where the first starts, or would if a stream's room went back that far */
+    uint64_t at;      /* in the item's output: where the first starts, or would if a stream's room went back that far */
     bool in_order;    /* there is one, without lengths, so a stream can deliver it chunk by chunk */
     bool placed;      /* `at` is set */
     uint64_t scanned; /* until then: how many bytes of its chunks are known to be whole */

@@ -1,4 +1,4 @@
-/* The parts of the OpenZL planner: frames.c walks a job's frames, chunk.c plans one chunk through graph.c and the
+/* The parts of the OpenZL planner: frames.c walks an item's frames, chunk.c plans one chunk through graph.c and the
  * codecs, outputs.c gives its pieces their places, and results.c takes over once the device has it.
  *
  * Where only decoded data gives a size, a chunk asks the device. Its slice then decodes no more than the answers need,
@@ -41,7 +41,7 @@ struct openzl_carry {
     struct openzl_cursor cursor;
     struct frame_outputs outputs;
     struct held held;
-    uint64_t promised; /* of the job's room */
+    uint64_t promised; /* of the item's room */
     uint32_t output_capacity;
     uint32_t pauses;        /* for the chunk at the cursor */
     struct answers answers; /* which only a slice that pauses changes, as it settles */
@@ -58,7 +58,7 @@ struct openzl_planner {
     /* Once the batch has a chunk. They get their sizes when it is sealed. */
     bool has_streams;
     struct {
-        stream_index input, tables, faults, answers, secret, nothing;
+        buffer_index input, tables, faults, answers, secret, nothing;
     } streams;
 
     VECTOR(uint32_t) faults;

@@ -2,7 +2,7 @@
 #include "cl/common/binding.h"
 #include "daemon/formats/openzl/checksums.h"
 
-/* A job keeps its answers while it waits for its turn, so they are held to less than scratch is. */
+/* An item keeps its answers while it waits for its turn, so they are held to less than scratch is. */
 #define ANSWERS_PER_BYTE_OF_ROOM 2
 #define LEAST_ANSWERS_ALLOWED (4 * MIB)
 
@@ -10,7 +10,7 @@ enum thaw_status openzl_resume(struct planner *base, struct slice *slice, struct
 {
     struct openzl_planner *planner = CONTAINER_OF(base, struct openzl_planner, planner);
     enum thaw_status status = THAW_OK;
-    for (uint32_t i = 0; i < slice->part_count && slice->job->dictionary; i++)
+    for (uint32_t i = 0; i < slice->part_count && slice->item->dictionary; i++)
         if (embedded_resume(&planner->embedded, planner->parts.at[slice->first_part + i].chunk, residency) != THAW_OK)
             status = THAW_E_DEVICE_MEMORY;
     return status;
@@ -32,10 +32,10 @@ static enum thaw_status status_of_chunk(const struct openzl_planner *planner, co
 }
 
 static enum thaw_status keep_answers(const struct openzl_planner *planner, const struct openzl_part *part,
-                                     const struct job *job, struct openzl_carry *carry)
+                                     const struct item *item, struct openzl_carry *carry)
 {
     uint64_t allowed = LEAST_ANSWERS_ALLOWED +
-                       ANSWERS_PER_BYTE_OF_ROOM * min_u64(job->feeds ? job->max_window : job->room, MAX_WINDOW);
+                       ANSWERS_PER_BYTE_OF_ROOM * min_u64(item->feed ? item->max_window : item->room, MAX_WINDOW);
     for (uint32_t i = part->first_question; i < part->end_question; i++) {
         if (carry->answers.bytes + planner->questions.at[i].size > allowed)
             return THAW_E_SCRATCH;
@@ -52,10 +52,10 @@ static enum thaw_status settle_questions(const struct openzl_planner *planner, c
     struct openzl_carry *carry = CONTAINER_OF(slice->carry, struct openzl_carry, carry);
     const struct openzl_part *end = planner->parts.at + slice->first_part + slice->part_count;
     answers_forget(&carry->answers, carry->cursor.position);
-    enum thaw_status status = keep_answers(planner, part, slice->job, carry);
+    enum thaw_status status = keep_answers(planner, part, slice->item, carry);
     while (status == THAW_OK && ++part < end)
         if (status_of_chunk(planner, part, generation, &(uint64_t){ 0 }) != THAW_OK ||
-            keep_answers(planner, part, slice->job, carry) != THAW_OK)
+            keep_answers(planner, part, slice->item, carry) != THAW_OK)
             break;
     answers_sort(&carry->answers);
     return status;
@@ -88,5 +88,5 @@ void openzl_settle(struct planner *base, struct slice *slice, uint32_t generatio
     if (status != THAW_OK && slice->status != THAW_E_DEVICE_MEMORY)
         slice->status = status;
     if (slice->status != THAW_OK)
-        slice->job->detail = detail;
+        slice->item->detail = detail;
 }

@@ -45,9 +45,9 @@ static void prefetch(const uint8_t *input, uint64_t size)
     __builtin_prefetch(input + size - 1); /* the checksums */
 }
 
-static stream_index add_empty(struct plan *plan, const char *name, enum stream_kind kind)
+static buffer_index add_empty(struct plan *plan, const char *name, enum buffer_kind kind)
 {
-    return plan_add_stream(plan, (struct stream){ .name = name, .kind = kind, .shape = shape_of_bytes(0) });
+    return plan_add_buffer(plan, (struct buffer){ .name = name, .kind = kind, .shape = shape_of_bytes(0) });
 }
 
 bool openzl_open_streams(struct openzl_planner *planner)
@@ -55,24 +55,24 @@ bool openzl_open_streams(struct openzl_planner *planner)
     struct plan *plan = planner->planner.plan;
     if (!planner->has_streams) {
         planner->streams.input = uploads_add_stream(&planner->embedded.zstd->input, plan);
-        planner->streams.tables = add_empty(plan, "tables", STREAM_STORED);
-        planner->streams.faults = add_empty(plan, "faults", STREAM_STORED);
-        planner->streams.secret = plan_add_stream(plan, (struct stream){ .name = "secret",
-                                                                         .kind = STREAM_STORED,
+        planner->streams.tables = add_empty(plan, "tables", BUFFER_STORED);
+        planner->streams.faults = add_empty(plan, "faults", BUFFER_STORED);
+        planner->streams.secret = plan_add_buffer(plan, (struct buffer){ .name = "secret",
+                                                                         .kind = BUFFER_STORED,
                                                                          .shape = shape_of_bytes(sizeof XXH3_kSecret),
                                                                          .table = XXH3_kSecret });
-        planner->streams.answers = add_empty(plan, "answers", STREAM_DESTINATION);
-        planner->streams.nothing = add_empty(plan, "nothing", STREAM_DESTINATION);
-        planner->embedded.output = add_empty(plan, "embedded output", STREAM_SCRATCH);
+        planner->streams.answers = add_empty(plan, "answers", BUFFER_DESTINATION);
+        planner->streams.nothing = add_empty(plan, "nothing", BUFFER_DESTINATION);
+        planner->embedded.output = add_empty(plan, "embedded output", BUFFER_SCRATCH);
     }
     planner->has_streams = true;
     return !plan->incomplete;
 }
 
-static struct stream *resize(struct plan *plan, stream_index index, uint64_t bytes)
+static struct buffer *resize(struct plan *plan, buffer_index index, uint64_t bytes)
 {
-    plan_stream(plan, index)->shape = shape_of_bytes(bytes);
-    return plan_stream(plan, index);
+    plan_buffer(plan, index)->shape = shape_of_bytes(bytes);
+    return plan_buffer(plan, index);
 }
 
 static void seal(struct planner *base, struct plan *plan)
@@ -85,18 +85,18 @@ static void seal(struct planner *base, struct plan *plan)
                         !VECTOR_RESERVE(planner->answers, planner->answer_bytes + 1);
     if (plan->incomplete)
         return;
-    stream_index faults = planner->streams.faults;
+    buffer_index faults = planner->streams.faults;
     resize(plan, faults, chunks * sizeof(uint32_t))->table = memset(planner->faults.at, 0, chunks * sizeof(uint32_t));
     resize(plan, planner->streams.tables, planner->tables.count)->table = planner->tables.at;
     resize(plan, planner->streams.answers, planner->answer_bytes)->report = planner->answers.at;
     embedded_seal(&planner->embedded, plan, planner->streams.input, faults);
-    stream_index reported =
-        plan_add_stream(plan, (struct stream){ .name = "verdicts",
-                                               .kind = STREAM_DESTINATION,
+    buffer_index reported =
+        plan_add_buffer(plan, (struct buffer){ .name = "verdicts",
+                                               .kind = BUFFER_DESTINATION,
                                                .shape = shape_of_table(sizeof(struct openzl_verdict), chunks),
                                                .report = planner->verdicts.at });
-    plan_add_run(plan, (struct run){ .transform = &verdicts, .items = chunks }, STREAMS(faults),
-                 STREAMS(faults, reported));
+    plan_add_run(plan, (struct run){ .transform = &verdicts, .items = chunks }, BUFFERS(faults),
+                 BUFFERS(faults, reported));
 }
 
 const struct planner_class openzl_planner_class = {

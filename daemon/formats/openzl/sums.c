@@ -3,20 +3,20 @@
 #include "daemon/formats/openzl/planner.h"
 
 struct tile_sums {
-    stream_index stream;
+    buffer_index stream;
     uint32_t count, scan_at;
 };
 
 static struct tile_sums sum_tiles(const struct node *node, const struct value *input, struct openzl_scan scan)
 {
-    stream_index tables = node->chunk->planner->streams.tables;
+    buffer_index tables = node->chunk->planner->streams.tables;
     scan.width = input->width;
     struct tile_sums tiles = { .count = (uint32_t)divide_up(input->count, OPENZL_TILE),
                                .scan_at = add_to_tables(node, &scan, sizeof scan) };
     tiles.stream = new_scratch(node, sizeof(uint64_t), tiles.count + 1);
-    launch(node, KERNEL_OPENZL_SUM_TILES, input->count, STREAMS(tables, input->bytes), STREAMS(tiles.stream),
+    launch(node, KERNEL_OPENZL_SUM_TILES, input->count, BUFFERS(tables, input->bytes), BUFFERS(tiles.stream),
            PARAMETERS(tiles.scan_at));
-    launch(node, KERNEL_OPENZL_SCAN_TILES, 1, STREAMS(tables, tiles.stream), STREAMS(tiles.stream),
+    launch(node, KERNEL_OPENZL_SCAN_TILES, 1, BUFFERS(tables, tiles.stream), BUFFERS(tiles.stream),
            PARAMETERS(tiles.scan_at, tiles.count));
     return tiles;
 }
@@ -26,7 +26,7 @@ struct value running_sums(const struct node *node, const struct value *input, st
     struct tile_sums tiles = sum_tiles(node, input, scan);
     struct value sums = new_value(node, THAW_OUTPUT_NUMERIC, scan.sum_width, (uint64_t)input->count + 1);
     launch(node, KERNEL_OPENZL_RUNNING_SUMS, sums.count,
-           STREAMS(node->chunk->planner->streams.tables, input->bytes, tiles.stream), STREAMS(sums.bytes),
+           BUFFERS(node->chunk->planner->streams.tables, input->bytes, tiles.stream), BUFFERS(sums.bytes),
            PARAMETERS(tiles.scan_at));
     return sums;
 }

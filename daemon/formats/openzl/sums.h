@@ -36,7 +36,7 @@ void check_total(const struct node *node, const struct value *input, struct open
 bool learn_total(struct node *node, const struct value *input, struct openzl_scan scan, uint64_t *total);
 
 /* A view of a stream of 32-bit numbers. */
-static inline struct value words_in(stream_index stream, uint32_t count)
+static inline struct value words_in(buffer_index stream, uint32_t count)
 {
     return (struct value){ .type = THAW_OUTPUT_NUMERIC,
                            .width = sizeof(uint32_t),

@@ -3,8 +3,8 @@
 
 #include "cl/snappy/rules.h"
 #include "daemon/formats/tokens/planner.h"
-#include "lib/common/bytes.h"
-#include "lib/common/snappy_headers.h"
+#include "lib/base/bytes.h"
+#include "lib/framing/snappy_headers.h"
 
 #include <endian.h>
 #include <isa-l/crc.h>

@@ -1,7 +1,7 @@
 /* Fits one block into the batch: whole if it can, and else a piece of it. Its tokens are the kernels' to read. */
 #include "daemon/formats/tokens/planner.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #define LARGEST_WHOLE_INPUT (12 * MIB) /* more than a legacy frame's blocks have */
 #define LARGEST_OUTPUT (16 * MIB)      /* of a whole block or a piece */
@@ -46,7 +46,7 @@ static struct remainder remainder_of(const struct token_walk *walk, const struct
     const struct token_position *position = walk->position;
     const struct token_frame *frame = &position->reader.cursor.frame;
     const struct cut_block *cut = &position->cut;
-    struct remainder rest = { unit.bytes, unit.size, NO_END, !walk->job->more_input, THAW_E_BLOCK };
+    struct remainder rest = { unit.bytes, unit.size, NO_END, !walk->item->more_input, THAW_E_BLOCK };
     if (header->kind == TOKEN_BLOCK) {
         uint64_t done = min_u64(cut->consumed, header->payload_size); /* the client may have rewritten the header */
         rest = (struct remainder){ unit.bytes + header->payload_at + done, header->payload_size - done,
@@ -57,8 +57,8 @@ static struct remainder remainder_of(const struct token_walk *walk, const struct
     }
     if (frame->has_content_size)
         hold_to(&rest, frame->content_size - min_u64(cut->produced, frame->content_size), THAW_E_CONTENT_SIZE);
-    if (!walk->job->feeds)
-        hold_to(&rest, walk->job->room - position->landed, THAW_E_NO_ROOM);
+    if (!walk->item->feed)
+        hold_to(&rest, walk->item->room - position->landed, THAW_E_NO_ROOM);
     return rest;
 }
 
@@ -77,12 +77,12 @@ static void account_for_block(struct token_walk *walk, struct token_block *block
     struct token_part *part = &VECTOR_LAST(planner->parts);
     uint32_t growth = (uint32_t)growth_by(walk, block->bound),
              old_bound = chain->span_count ? block[-1].chain_bound : 0;
-    uint32_t output = (uint32_t)min_u64(growth, walk->job->room - walk->capacity);
+    uint32_t output = (uint32_t)min_u64(growth, walk->item->room - walk->capacity);
     part->bound += growth;
     walk->capacity += output;
     block->chain_bound = (uint32_t)min_u64((uint64_t)old_bound + block->bound, min_u64(part->bound, walk->capacity));
     walk->position->chain_bound += block->chain_bound - old_bound;
-    walk->position->promised += walk->job->feeds ? growth : 0;
+    walk->position->promised += walk->item->feed ? growth : 0;
     chain->span_count += block->span_quota;
     planner->spans += block->span_quota;
     planner->records += block->record_quota;
@@ -99,7 +99,7 @@ static bool add_to_tables(struct token_walk *walk, struct token_block block, con
     struct payload payload = { bytes, 0, block.size };
     if (!VECTOR_RESERVE(planner->blocks, 1) || !VECTOR_RESERVE(planner->checks, 1) ||
         !(is_kept ? upload_a_copy(&planner->input, walk->budget, &payload)
-                  : upload(&planner->input, walk->budget, walk->job->input_memory, &payload)) ||
+                  : upload(&planner->input, walk->budget, walk->item->input_memory, &payload)) ||
         !token_open_part(walk) || !token_open_chain(walk, walk->position->cut.is_open))
         return false;
     planner->rounds = (uint32_t)max_u64(planner->rounds, token_set_quotas(planner->format, &block));
@@ -128,7 +128,7 @@ static struct token_block block_of(const struct token_walk *walk, const struct t
 
 static bool checks_blocks(const struct token_walk *walk)
 {
-    return walk->position->reader.cursor.frame.has_block_checksums && !(walk->job->flags & THAW_NO_CHECK);
+    return walk->position->reader.cursor.frame.has_block_checksums && !(walk->item->flags & THAW_NO_CHECK);
 }
 
 static enum thaw_status add_whole(struct token_walk *walk, const struct token_unit *header, struct unit unit,
@@ -146,7 +146,7 @@ static enum thaw_status add_whole(struct token_walk *walk, const struct token_un
             token_format_is_lz4(planner->format)
                 ? (struct token_check){ true, block.at, block.at + block.size, header->checksum }
                 : (struct token_check){ false, block.chain, block.chain + 1, header->checksum };
-    unit_pass(walk->job, &reader->partial, unit, header->kind == TOKEN_BLOCK ? header->size : block.size);
+    unit_pass(walk->item, &reader->partial, unit, header->kind == TOKEN_BLOCK ? header->size : block.size);
     if (header->kind == TOKEN_RAW_BLOCK)
         reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
     return reader->cursor.frame.linked || token_close_chain(walk, false) ? THAW_OK : THAW_E_NO_MEMORY;
@@ -161,8 +161,8 @@ static void cut_to(struct remainder *rest, uint64_t size)
 /* A piece has no more input than its output is likely to use, and no more room than its input is. */
 static struct remainder piece_of(const struct token_walk *walk, const struct token_unit *header, struct remainder rest)
 {
-    if (walk->job->feeds)
-        hold_to(&rest, walk->job->room - walk->position->promised, THAW_OK);
+    if (walk->item->feed)
+        hold_to(&rest, walk->item->room - walk->position->promised, THAW_OK);
     hold_to(&rest, min_u64(max_u64(token_output_bound(walk->planner->format, rest.size), MIB), LARGEST_OUTPUT),
             THAW_OK);
     cut_to(&rest, min_u64(rest.bound + SMALLEST_PIECE, TOKEN_LONGEST_ROUND));
@@ -206,26 +206,26 @@ static bool has_more_to_give(const struct cut_block *cut, uint64_t input)
 static bool stream_has_to_wait(struct token_walk *walk, const struct token_unit *header, struct remainder rest)
 {
     const struct cut_block *cut = &walk->position->cut;
-    uint64_t room = walk->job->room - walk->position->promised;
+    uint64_t room = walk->item->room - walk->position->promised;
     if (header->kind == TOKEN_BLOCK && !cut->is_open && growth_by(walk, rest.bound) > room)
-        walk->job->room_wanted = rest.bound;
+        walk->item->room_wanted = rest.bound;
     else if (has_more_to_give(cut, rest.size) && room == 0 && rest.bound > 0)
-        walk->job->room_wanted = 1;
-    return walk->job->room_wanted > 0 || (rest.size == 0 && !rest.ends && !has_more_to_give(cut, 0));
+        walk->item->room_wanted = 1;
+    return walk->item->room_wanted > 0 || (rest.size == 0 && !rest.ends && !has_more_to_give(cut, 0));
 }
 
 static bool can_be_whole(const struct token_walk *walk, struct remainder rest)
 {
     const struct token_position *position = walk->position;
     return !position->cut.is_open && rest.ends && rest.size <= LARGEST_WHOLE_INPUT && rest.bound <= LARGEST_OUTPUT &&
-           (!walk->job->feeds || growth_by(walk, rest.bound) <= walk->job->room - position->promised);
+           (!walk->item->feed || growth_by(walk, rest.bound) <= walk->item->room - position->promised);
 }
 
 static void finish_cut_block(struct token_walk *walk, const struct token_unit *header, struct unit unit)
 {
     struct token_reader *reader = &walk->position->reader;
     walk->position->cut = (struct cut_block){ 0 };
-    unit_pass(walk->job, &reader->partial, unit, header->size);
+    unit_pass(walk->item, &reader->partial, unit, header->size);
     if (header->kind == TOKEN_RAW_BLOCK)
         reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
     token_close_chain(walk, reader->cursor.frame.linked);
@@ -242,7 +242,7 @@ enum thaw_status token_add_block(struct token_walk *walk, const struct token_uni
     struct remainder rest = remainder_of(walk, header, unit);
     if (header->exact && !cut->is_open && rest.bound < header->bound)
         return rest.if_full;
-    walk->stopped = walk->job->feeds && stream_has_to_wait(walk, header, rest);
+    walk->stopped = walk->item->feed && stream_has_to_wait(walk, header, rest);
     if (walk->stopped)
         return THAW_OK;
     if (!can_be_whole(walk, rest))
@@ -258,12 +258,12 @@ void token_take_answer(struct token_walk *walk, const struct token_result *answe
     struct token_position *position = walk->position;
     struct cut_block *cut = &position->cut;
     if (position->reader.cursor.phase == TOKEN_IN_RAW_BLOCK)
-        walk->job->consumed += answer->consumed;
+        walk->item->consumed += answer->consumed;
     cut->consumed += answer->consumed;
     cut->produced += answer->size;
     cut->state = answer->state;
     cut->is_done = answer->consumed == cut->left && !answer->state.literals && !answer->state.match;
-    position->landed = walk->job->size;
-    if (walk->job->feeds)
-        position->promised = walk->job->size;
+    position->landed = walk->item->size;
+    if (walk->item->feed)
+        position->promised = walk->item->size;
 }

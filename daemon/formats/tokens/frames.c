@@ -1,8 +1,8 @@
-/* Walks a job's frames, as far as one slice goes. */
+/* Walks an item's frames, as far as one slice goes. */
 #include "daemon/formats/tokens/planner.h"
 
-#include "lib/common/bytes.h"
-#include "lib/common/lz4_headers.h"
+#include "lib/base/bytes.h"
+#include "lib/framing/lz4_headers.h"
 
 #include <stdlib.h>
 
@@ -27,7 +27,7 @@ static bool make_carry(struct token_walk *walk)
     carry->position = *walk->position;
     walk->position = &carry->position;
     walk->slice->carry = &carry->carry;
-    walk->job->state = &carry->carry.state;
+    walk->item->state = &carry->carry.state;
     return true;
 }
 
@@ -52,13 +52,13 @@ bool token_open_part(struct token_walk *walk)
     return true;
 }
 
-/* Only a history takes memory, so only that is held to the job's limit. */
+/* Only a history takes memory, so only that is held to the item's limit. */
 static uint32_t window_of(const struct token_walk *walk, bool is_cut)
 {
     const struct token_reader *reader = &walk->position->reader;
     if (reader->format != THAW_FORMAT_SNAPPY)
         return LZ4_WINDOW;
-    uint64_t most = is_cut ? walk->job->max_window : MAX_WINDOW;
+    uint64_t most = is_cut ? walk->item->max_window : MAX_WINDOW;
     return (uint32_t)max_u64(min_u64(reader->cursor.frame.content_size, most), LZ4_WINDOW);
 }
 
@@ -67,7 +67,7 @@ bool token_open_chain(struct token_walk *walk, bool is_cut)
     struct token_planner *planner = walk->planner;
     if (walk->chain_is_open)
         return true;
-    struct memory *dictionary = token_dictionary_of(&walk->position->reader, walk->job);
+    struct memory *dictionary = token_dictionary_of(&walk->position->reader, walk->item);
     struct lz_frame chain = { .first_span = planner->spans, .window = window_of(walk, is_cut) };
     if (!lz_reserve(&planner->lz) ||
         (dictionary && !lz_adopt_dictionary(&planner->lz, walk->budget, &chain, dictionary, 0)))
@@ -107,7 +107,7 @@ static bool close_part(struct token_walk *walk, const struct token_unit *end_mar
     if (!token_close_chain(walk, goes_on) || !VECTOR_RESERVE(planner->checks, 1))
         return false;
     bool is_whole = part->frame.begins && end_mark;
-    bool checked = walk->position->reader.cursor.frame.has_checksum && !(walk->job->flags & THAW_NO_CHECK);
+    bool checked = walk->position->reader.cursor.frame.has_checksum && !(walk->item->flags & THAW_NO_CHECK);
     bool device_verifies = checked && is_whole && part->chain_count > 0 && part->bound <= LARGEST_HASHED_ON_DEVICE;
     part->checksum = end_mark ? end_mark->checksum : 0;
     if (device_verifies)
@@ -124,9 +124,9 @@ static bool close_part(struct token_walk *walk, const struct token_unit *end_mar
 static enum thaw_status start_frame(struct token_walk *walk)
 {
     struct token_position *position = walk->position;
-    uint64_t content_size = walk->job->feeds ? 0 : position->reader.cursor.frame.content_size;
+    uint64_t content_size = walk->item->feed ? 0 : position->reader.cursor.frame.content_size;
     position->frame_has_parts = false;
-    if (!walk->job->feeds && content_size > walk->job->room - position->promised)
+    if (!walk->item->feed && content_size > walk->item->room - position->promised)
         return THAW_E_NO_ROOM;
     position->promised += content_size;
     return THAW_OK;
@@ -136,7 +136,7 @@ static enum thaw_status walk_unit(struct token_walk *walk)
 {
     struct token_unit header;
     struct unit unit;
-    enum thaw_status status = token_reader_next(&walk->position->reader, walk->job, &header, &unit);
+    enum thaw_status status = token_reader_next(&walk->position->reader, walk->item, &header, &unit);
     if (status != THAW_OK)
         return status;
     if (header.kind == TOKEN_BLOCK || header.kind == TOKEN_RAW_BLOCK)
@@ -157,7 +157,7 @@ static bool may_go_on(const struct token_walk *walk)
     const struct budget *budget = walk->budget;
     const struct token_position *position = walk->position;
     enum token_phase phase = position->reader.cursor.phase;
-    bool has_no_more_blocks = walk->job->consumed == walk->job->input_size && position->reader.partial.size == 0 &&
+    bool has_no_more_blocks = walk->item->consumed == walk->item->input_size && position->reader.partial.size == 0 &&
                               phase != TOKEN_IN_RAW_BLOCK;
     return has_no_more_blocks ||
            !budget_is_spent(budget, phase != TOKEN_BETWEEN_FRAMES && budget->used.blocks < budget->limit.blocks);
@@ -177,7 +177,7 @@ static enum thaw_status walk_slice(struct token_walk *walk)
 static void take_up(struct token_walk *walk, struct token_carry *carry)
 {
     walk->position = &carry->position;
-    if (!walk->job->started)
+    if (!walk->item->started)
         carry->position.promised = carry->position.landed = 0;
     if (carry->position.cut.is_open && carry->has_answer) {
         token_take_answer(walk, &carry->answer);
@@ -195,19 +195,20 @@ static uint64_t held_by(const struct token_walk *walk)
 void token_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
 {
     struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
-    struct job *job = slice->job;
+    struct item *item = slice->item;
     planner->format = formats[slice->format]->id;
-    struct token_position first = { .reader = token_reader_for(planner->format, job) };
-    struct token_walk walk = { planner, budget, slice, job, &first, .first_block = planner->blocks.count };
+    struct token_position first = { .reader = token_reader_for(planner->format, item) };
+    struct token_walk walk = { planner, budget, slice, item, &first, .first_block = planner->blocks.count };
     slice->first_part = planner->parts.count;
     slice->out = planner->output_bytes;
     if (slice->carry)
         take_up(&walk, CONTAINER_OF(slice->carry, struct token_carry, carry));
 
-    bool ready = VECTOR_RESERVE(planner->slices, 1) && (slice->carry || !job->feeds || make_carry(&walk));
+    bool ready = VECTOR_RESERVE(planner->slices, 1) && (slice->carry || !item->feed || make_carry(&walk));
     slice->status = ready ? walk_slice(&walk) : THAW_E_NO_MEMORY;
     slice->last = walk.stopped || slice->status != THAW_OK;
     slice->pauses &= !slice->last;
+    slice->hands_over = slice->last && slice->status == THAW_OK;
     if (slice->carry) {
         slice->between_frames = token_reader_is_between_frames(&walk.position->reader);
         slice->carry->state.held = held_by(&walk);

@@ -1,6 +1,6 @@
 #include "daemon/formats/tokens/parsing.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #define SHORT_ROUND (64 * KIB) /* a thousand turns for each of the smallest tiles */
 
@@ -40,6 +40,6 @@ void token_add_parsing(struct plan *plan, owner_index owner, const struct token_
                                    .items = parsing->block_count,
                                    .parameter_count = 1,
                                    .parameters = { round } },
-                     STREAMS(parsing->blocks, parsing->input, parsing->results),
-                     STREAMS(parsing->results, parsing->spans, parsing->records));
+                     BUFFERS(parsing->blocks, parsing->input, parsing->results),
+                     BUFFERS(parsing->results, parsing->spans, parsing->records));
 }

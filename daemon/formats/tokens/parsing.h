@@ -3,9 +3,9 @@
 #define THAW_TOKEN_PARSING_H
 
 #include "cl/tokens/tables.h"
-#include "daemon/engine/plan.h"
 #include "daemon/formats/planner.h"
-#include "lib/common/token_frames.h"
+#include "daemon/plan/plan.h"
+#include "lib/framing/token_frames.h"
 
 uint32_t token_round_size(const struct budget *budget);
 
@@ -16,8 +16,8 @@ uint32_t token_set_quotas(enum thaw_format format, struct token_block *block);
 struct token_parsing {
     enum thaw_format format;
     uint32_t block_count, rounds;
-    stream_index blocks, input;
-    stream_index results, spans, records; /* which it writes */
+    buffer_index blocks, input;
+    buffer_index results, spans, records; /* which it writes */
 };
 
 void token_add_parsing(struct plan *plan, owner_index owner, const struct token_parsing *parsing);

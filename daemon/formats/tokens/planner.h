@@ -1,5 +1,5 @@
-/* The parts of the planner for LZ4 and Snappy: frames.c walks a job's frames, blocks.c fits each block into the batch,
- * runs.c makes the plan, and results.c takes over once the device has it.
+/* The parts of the planner for LZ4 and Snappy: frames.c walks an item's frames, blocks.c fits each block into the
+ * batch, runs.c makes the plan, and results.c takes over once the device has it.
  *
  * Blocks whose matches may reach one another are a chain, which execution takes as one lz_frame. A block that is too
  * large for a batch, or has not all come, goes in pieces. Only the device learns how far a piece got, so its slice
@@ -29,8 +29,8 @@ struct token_position {
     struct token_reader reader;
     bool frame_has_parts, chain_has_parts;
     uint64_t chain_bound; /* of all its blocks so far */
-    uint64_t promised;    /* of the job's room: at least this much by an item, at most by a stream */
-    uint64_t landed;      /* the job's output as of its last pause */
+    uint64_t promised;    /* of the item's room: at least this much by an item, at most by a stream */
+    uint64_t landed;      /* the item's output as of its last pause */
     struct cut_block cut;
 };
 
@@ -83,12 +83,12 @@ struct token_walk {
     struct token_planner *planner;
     struct budget *budget;
     struct slice *slice;
-    struct job *job;
+    struct item *item;
     struct token_position *position;
     uint32_t first_block, capacity;
     bool part_is_open, chain_is_open;
     bool needs_carry;
-    bool stopped; /* the job has ended */
+    bool stopped; /* the item has ended */
     bool is_full; /* it goes on in another batch */
 };
 
@@ -103,7 +103,7 @@ bool token_close_chain(struct token_walk *walk, bool goes_on);
 /* Adds the block or a piece of it, or else stops the walk or finds the batch full. */
 enum thaw_status token_add_block(struct token_walk *walk, const struct token_unit *header, struct unit unit);
 
-/* Moves the job on by what its last piece did. */
+/* Moves the item on by what its last piece did. */
 void token_take_answer(struct token_walk *walk, const struct token_result *answer);
 
 void token_add_slice(struct planner *base, struct budget *budget, struct slice *slice);

@@ -1,10 +1,10 @@
-/* Takes the units of LZ4 or Snappy from a job's input. Both engines read through it, so that they refuse alike. */
+/* Takes the units of LZ4 or Snappy from an item's input. Both engines read through it, so that they refuse alike. */
 #ifndef THAW_TOKEN_READER_H
 #define THAW_TOKEN_READER_H
 
 #include "daemon/formats/format.h"
 #include "daemon/formats/units.h"
-#include "lib/common/token_frames.h"
+#include "lib/framing/token_frames.h"
 
 /* Its owner frees partial.bytes. */
 struct token_reader {
@@ -14,11 +14,11 @@ struct token_reader {
     struct partial_unit partial;
 };
 
-struct token_reader token_reader_for(enum thaw_format format, const struct job *job);
+struct token_reader token_reader_for(enum thaw_format format, const struct item *item);
 
-/* The next unit, or TOKEN_INPUT_END if the job has no more for now. All but blocks are consumed; a block is read again
- * until the caller passes it. Sets the job's detail if it refuses a frame. */
-enum thaw_status token_reader_next(struct token_reader *reader, struct job *job, struct token_unit *header,
+/* The next unit, or TOKEN_INPUT_END if the item has no more for now. All but blocks are consumed; a block is read again
+ * until the caller passes it. Sets the item's detail if it refuses a frame. */
+enum thaw_status token_reader_next(struct token_reader *reader, struct item *item, struct token_unit *header,
                                    struct unit *unit);
 
 static inline bool token_reader_is_between_frames(const struct token_reader *reader)
@@ -27,9 +27,9 @@ static inline bool token_reader_is_between_frames(const struct token_reader *rea
 }
 
 /* Snappy has none. */
-static inline struct memory *token_dictionary_of(const struct token_reader *reader, const struct job *job)
+static inline struct memory *token_dictionary_of(const struct token_reader *reader, const struct item *item)
 {
-    return token_format_is_lz4(reader->format) ? job->dictionary : NULL;
+    return token_format_is_lz4(reader->format) ? item->dictionary : NULL;
 }
 
 struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size);

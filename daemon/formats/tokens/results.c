@@ -1,7 +1,7 @@
 /* A slice of LZ4 or Snappy after planning: what it takes over from the slice before, and what came of it. */
 #include "daemon/formats/tokens/planner.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 static struct token_carry *carry_of(const struct slice *slice)
 {
@@ -15,7 +15,7 @@ static bool resume_part(struct token_planner *planner, const struct token_part *
     struct token_carry *carry = carry_of(slice);
     struct lz_frame *first = &planner->lz.frames.at[part->first_chain], *last = first + part->chain_count - 1;
     uint32_t bound = planner->blocks.at[part->end_block - 1].chain_bound;
-    if (!lz_resume_dictionary(&planner->lz, first, slice->job->dictionary, 0, residency))
+    if (!lz_resume_dictionary(&planner->lz, first, slice->item->dictionary, 0, residency))
         return false;
     if (part->resumes_chain &&
         !lz_resume_history(&planner->lz, first, carry->chain_size, bound, slice->carry, residency))
@@ -27,7 +27,7 @@ static bool resume_part(struct token_planner *planner, const struct token_part *
 enum thaw_status token_resume(struct planner *base, struct slice *slice, struct residency *residency)
 {
     struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
-    if (!slice->carry && !slice->job->dictionary)
+    if (!slice->carry && !slice->item->dictionary)
         return THAW_OK;
     bool abandoned = slice->status == THAW_E_NO_MEMORY || (slice->carry && atomic_load(&slice->carry->failed));
     for (uint32_t i = 0; i < slice->part_count; i++) {

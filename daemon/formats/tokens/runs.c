@@ -3,7 +3,7 @@
 #include "daemon/formats/tokens/planner.h"
 
 #include "daemon/formats/streams.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 
@@ -57,22 +57,22 @@ static void prefetch(const uint8_t *input, uint64_t size)
     (void)size;
 }
 
-static void report(struct plan *plan, stream_index stream, void *into)
+static void report(struct plan *plan, buffer_index stream, void *into)
 {
     if (plan->incomplete)
         return;
-    plan_stream(plan, stream)->kind = STREAM_DESTINATION;
-    plan_stream(plan, stream)->report = into;
+    plan_buffer(plan, stream)->kind = BUFFER_DESTINATION;
+    plan_buffer(plan, stream)->report = into;
 }
 
 static void add_checks(struct token_planner *planner, struct plan *plan, const struct lz_streams *lz)
 {
     uint32_t count = planner->checks.count;
-    stream_index checks = ADD_TABLE(plan, "checks", planner->checks, false);
-    stream_index verdicts = add_scratch(plan, "verdicts", shape_of_table(sizeof(uint32_t), count));
+    buffer_index checks = ADD_TABLE(plan, "checks", planner->checks, false);
+    buffer_index verdicts = add_scratch(plan, "verdicts", shape_of_table(sizeof(uint32_t), count));
     report(plan, verdicts, planner->verdicts.at);
     plan_add_run(plan, (struct run){ .transform = &transforms_of(planner->format)->check, .items = count },
-                 STREAMS(checks, lz->input, lz->progress, lz->output), STREAMS(verdicts));
+                 BUFFERS(checks, lz->input, lz->progress, lz->output), BUFFERS(verdicts));
 }
 
 static void seal(struct planner *base, struct plan *plan)
@@ -101,11 +101,11 @@ static void seal(struct planner *base, struct plan *plan)
         report(plan, parsing.results, planner->results.at);
 
     token_add_parsing(plan, WHOLE_BATCH, &parsing);
-    stream_index slices = ADD_TABLE(plan, "slices", planner->slices, true);
+    buffer_index slices = ADD_TABLE(plan, "slices", planner->slices, true);
     plan_add_run(plan,
                  (struct run){ .transform = &transforms_of(planner->format)->place, .items = planner->slices.count },
-                 STREAMS(slices, parsing.blocks, lz.frames, parsing.results, lz.spans),
-                 STREAMS(lz.spans, lz.progress, lz.output));
+                 BUFFERS(slices, parsing.blocks, lz.frames, parsing.results, lz.spans),
+                 BUFFERS(lz.spans, lz.progress, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);
     if (planner->checks.count > 0)
         add_checks(planner, plan, &lz);

@@ -2,7 +2,7 @@
 
 #include "cl/entropy/fse_counts.h"
 #include "cl/zstd/rules.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 

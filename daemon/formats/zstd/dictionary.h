@@ -2,7 +2,7 @@
 #ifndef THAW_ZSTD_DICTIONARY_H
 #define THAW_ZSTD_DICTIONARY_H
 
-#include "daemon/memory.h"
+#include "daemon/base/memory.h"
 
 struct zstd_dictionary {
     struct attachment attachment;

@@ -1,8 +1,8 @@
-/* Walks a job's frames and blocks, as far as one slice goes. */
+/* Walks an item's frames and blocks, as far as one slice goes. */
 #include "daemon/formats/zstd/planner.h"
 
 #include "daemon/formats/zstd/dictionary.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +19,14 @@ struct walk {
     struct zstd_planner *planner;
     struct budget *budget;
     struct slice *slice;
-    struct job *job;
+    struct item *item;
     struct zstd_carry *carry; /* or NULL */
     struct zstd_cursor cursor;
     struct table_in_force tables[TABLE_COUNT];
     bool part_is_open;
     bool needs_carry, stopped;
     uint32_t capacity;
-    bool embedded; /* then the job's input is uploaded already, at input_at */
+    bool embedded; /* then the item's input is uploaded already, at input_at */
     uint32_t input_at;
 };
 
@@ -46,7 +46,7 @@ static bool make_carry(struct walk *walk)
         return false;
     walk->carry->carry.state.release = release_carry;
     walk->slice->carry = &walk->carry->carry;
-    walk->job->state = &walk->carry->carry.state;
+    walk->item->state = &walk->carry->carry.state;
     return true;
 }
 
@@ -57,7 +57,7 @@ static struct partial_unit *partial_of(const struct walk *walk)
 
 static enum thaw_status gather_unit(struct walk *walk, uint32_t needed)
 {
-    return unit_gather(walk->job, partial_of(walk), needed, &walk->stopped);
+    return unit_gather(walk->item, partial_of(walk), needed, &walk->stopped);
 }
 
 static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictionary *dictionary)
@@ -66,7 +66,7 @@ static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictio
                                            [ZSTD_OFFSETS] = dictionary->offsets_at,
                                            [ZSTD_MATCH_LENGTHS] = dictionary->match_lengths_at,
                                            [HUFFMAN_TABLE] = dictionary->huffman_at };
-    struct payload header = { walk->job->dictionary->base, 0, dictionary->content_at };
+    struct payload header = { walk->item->dictionary->base, 0, dictionary->content_at };
     if (!upload(&walk->planner->input, walk->budget, NULL, &header))
         return false;
     for (uint32_t i = 0; i < TABLE_COUNT; i++)
@@ -81,7 +81,7 @@ static bool upload_dictionary_tables(struct walk *walk, const struct zstd_dictio
 static bool adopt_dictionary(struct walk *walk, struct lz_frame *lz_frame, struct zstd_frame *frame)
 {
     struct zstd_planner *planner = walk->planner;
-    struct memory *memory = walk->job->dictionary;
+    struct memory *memory = walk->item->dictionary;
     const struct zstd_dictionary *dictionary = zstd_dictionary_of(memory);
     if (!lz_adopt_dictionary(&planner->lz, walk->budget, lz_frame, memory, dictionary->content_at) ||
         (planner->dictionary != memory && !upload_dictionary_tables(walk, dictionary)))
@@ -125,7 +125,7 @@ static bool open_part(struct walk *walk)
     struct zstd_frame frame = { .repeats = ZSTD_INITIAL_REPEATS };
     memset(walk->tables, 0, sizeof walk->tables);
     if (!lz_reserve(&planner->lz) || !VECTOR_RESERVE(planner->frames, 1) || !VECTOR_RESERVE(planner->parts, 1) ||
-        (walk->job->dictionary && !adopt_dictionary(walk, &lz_frame, &frame)) ||
+        (walk->item->dictionary && !adopt_dictionary(walk, &lz_frame, &frame)) ||
         (walk->cursor.frame_has_blocks && !adopt_carried_tables(walk)))
         return false;
     VECTOR_NEXT(planner->lz.frames) = lz_frame;
@@ -151,7 +151,7 @@ static bool close_part(struct walk *walk, bool ends, bool goes_on)
     }
     part->ends = ends;
     bool is_whole = part->begins && ends,
-         checked = walk->cursor.frame.has_checksum && !(walk->job->flags & THAW_NO_CHECK);
+         checked = walk->cursor.frame.has_checksum && !(walk->item->flags & THAW_NO_CHECK);
     frame->verify = checked && is_whole && (frame->bound <= LARGEST_HASHED_ON_DEVICE || walk->embedded);
     part->host_verifies = checked && !frame->verify;
     walk->needs_carry |= part->host_verifies || !is_whole;
@@ -163,7 +163,7 @@ static bool close_part(struct walk *walk, bool ends, bool goes_on)
 static enum thaw_status walk_frame_header(struct walk *walk)
 {
     struct zstd_cursor *cursor = &walk->cursor;
-    struct unit unit = unit_next(walk->job, partial_of(walk));
+    struct unit unit = unit_next(walk->item, partial_of(walk));
     if (unit.size == 0 && cursor->past_first_frame) {
         walk->stopped = true;
         return THAW_OK;
@@ -173,7 +173,7 @@ static enum thaw_status walk_frame_header(struct walk *walk)
         return gather_unit(walk, cursor->frame.size);
     if (status != THAW_OK)
         return status == THAW_E_UNKNOWN_FORMAT && cursor->past_first_frame ? THAW_E_TRAILING_DATA : status;
-    unit_pass(walk->job, partial_of(walk), unit, cursor->frame.size);
+    unit_pass(walk->item, partial_of(walk), unit, cursor->frame.size);
     cursor->past_first_frame = true;
     if (cursor->frame.skippable) {
         walk->budget->used.blocks++;
@@ -184,10 +184,10 @@ static enum thaw_status walk_frame_header(struct walk *walk)
     cursor->phase = IN_FRAME;
     cursor->frame_bound = 0;
     cursor->frame_has_blocks = false;
-    status = zstd_admit_frame(walk->job, &cursor->frame);
-    if (status != THAW_OK || walk->job->feeds)
+    status = zstd_admit_frame(walk->item, &cursor->frame);
+    if (status != THAW_OK || walk->item->feed)
         return status;
-    if (cursor->frame.content_size > walk->job->room - cursor->promised)
+    if (cursor->frame.content_size > walk->item->room - cursor->promised)
         return THAW_E_NO_ROOM;
     cursor->promised += cursor->frame.content_size;
     return THAW_OK;
@@ -195,7 +195,7 @@ static enum thaw_status walk_frame_header(struct walk *walk)
 
 static enum thaw_status walk_skippable_frame(struct walk *walk)
 {
-    enum thaw_status status = unit_skip(walk->job, &walk->cursor.left_to_skip, &walk->stopped);
+    enum thaw_status status = unit_skip(walk->item, &walk->cursor.left_to_skip, &walk->stopped);
     if (!walk->stopped)
         walk->cursor.phase = BETWEEN_FRAMES;
     return status;
@@ -214,13 +214,13 @@ static void account_for_block(struct walk *walk, uint32_t bound, uint64_t scratc
     struct zstd_frame *frame = &VECTOR_LAST(walk->planner->frames);
     struct lz_frame *lz_frame = &VECTOR_LAST(walk->planner->lz.frames);
     uint32_t growth = growth_by(walk, bound), old_bound = frame->bound;
-    uint32_t output = (uint32_t)min_u64(growth, walk->job->room - walk->capacity);
-    frame->bound = (uint32_t)min_u64((uint64_t)old_bound + growth, walk->job->room);
+    uint32_t output = (uint32_t)min_u64(growth, walk->item->room - walk->capacity);
+    frame->bound = (uint32_t)min_u64((uint64_t)old_bound + growth, walk->item->room);
     lz_frame->span_count++;
     walk->capacity += output;
     walk->cursor.frame_bound += growth;
     walk->cursor.frame_has_blocks = true;
-    walk->cursor.promised += walk->job->feeds ? growth : 0;
+    walk->cursor.promised += walk->item->feed ? growth : 0;
     walk->budget->used.output += output;
     walk->budget->used.memory += output + scratch + TABLE_BYTES_PER_BLOCK;
     walk->budget->used.blocks++;
@@ -231,12 +231,12 @@ static enum thaw_status add_block(struct walk *walk, struct unit unit, const str
 {
     struct zstd_planner *planner = walk->planner;
     struct payload payload = { unit.bytes + ZSTD_BLOCK_HEADER_BYTES,
-                               walk->input_at + (uint32_t)walk->job->consumed + ZSTD_BLOCK_HEADER_BYTES,
+                               walk->input_at + (uint32_t)walk->item->consumed + ZSTD_BLOCK_HEADER_BYTES,
                                header->payload_size };
     if ((!walk->part_is_open && !open_part(walk)) || !VECTOR_RESERVE(planner->blocks, 1) ||
         !VECTOR_RESERVE(planner->literals_sections, 1) || !VECTOR_RESERVE(planner->sequences_sections, 1) ||
         !(walk->embedded || (unit.is_kept ? upload_a_copy(&planner->input, walk->budget, &payload)
-                                          : upload(&planner->input, walk->budget, walk->job->input_memory, &payload))))
+                                          : upload(&planner->input, walk->budget, walk->item->input_memory, &payload))))
         return THAW_E_NO_MEMORY;
     uint32_t bound = header->output_bound, scratch = planner->literal_bytes + planner->sequence_bytes;
     enum thaw_status status =
@@ -248,7 +248,7 @@ static enum thaw_status add_block(struct walk *walk, struct unit unit, const str
 
 static enum thaw_status walk_block(struct walk *walk)
 {
-    struct unit unit = unit_next(walk->job, partial_of(walk));
+    struct unit unit = unit_next(walk->item, partial_of(walk));
     struct zstd_block_header header;
     enum thaw_status status = zstd_read_block_header(unit.bytes, unit.size, &walk->cursor.frame, &header);
     if (status != THAW_OK)
@@ -256,15 +256,15 @@ static enum thaw_status walk_block(struct walk *walk)
     __builtin_prefetch(unit.bytes + header.size);
 
     /* An item that overflows has failed, so the device may be the one to find out. A stream has to stop short. */
-    if (walk->job->feeds && growth_by(walk, header.output_bound) > walk->job->room - walk->cursor.promised) {
-        walk->job->room_wanted = header.output_bound;
+    if (walk->item->feed && growth_by(walk, header.output_bound) > walk->item->room - walk->cursor.promised) {
+        walk->item->room_wanted = header.output_bound;
         walk->stopped = true;
         return THAW_OK;
     }
     status = add_block(walk, unit, &header);
     if (status != THAW_OK)
         return status;
-    unit_pass(walk->job, partial_of(walk), unit, header.size);
+    unit_pass(walk->item, partial_of(walk), unit, header.size);
     if (!header.last)
         return THAW_OK;
     if (walk->cursor.frame.has_checksum)
@@ -279,7 +279,7 @@ static enum thaw_status walk_slice(struct walk *walk)
     enum thaw_status status = THAW_OK;
     while (status == THAW_OK && !walk->stopped) {
         enum zstd_phase phase = walk->cursor.phase;
-        if (budget_is_spent(walk->budget, phase == IN_FRAME) && walk->job->consumed < walk->job->input_size)
+        if (budget_is_spent(walk->budget, phase == IN_FRAME) && walk->item->consumed < walk->item->input_size)
             break;
         status = phase == IN_FRAME         ? walk_block(walk)
                  : phase == BETWEEN_FRAMES ? walk_frame_header(walk)
@@ -303,30 +303,31 @@ static enum thaw_status end_slice(struct walk *walk, enum thaw_status status)
         if (was_in_frame)
             carry_tables(walk);
     }
-    if (walk->job->feeds)
-        walk->job->feeds->past_first_frame = walk->cursor.past_first_frame;
+    if (walk->item->feed)
+        walk->item->feed->past_first_frame = walk->cursor.past_first_frame;
     return status;
 }
 
 void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
 {
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
-    struct job *job = slice->job;
-    struct walk walk = { .planner = planner, .budget = budget, .slice = slice, .job = job };
+    struct item *item = slice->item;
+    struct walk walk = { .planner = planner, .budget = budget, .slice = slice, .item = item };
     uint32_t first_block = planner->blocks.count;
     slice->first_part = planner->parts.count;
     slice->out = planner->output_bytes;
     if (slice->carry) {
         walk.carry = CONTAINER_OF(slice->carry, struct zstd_carry, carry);
         walk.cursor = walk.carry->cursor;
-        walk.cursor.promised = job->started ? walk.cursor.promised : 0;
-    } else if (job->feeds) {
-        walk.cursor.past_first_frame = job->feeds->past_first_frame;
+        walk.cursor.promised = item->started ? walk.cursor.promised : 0;
+    } else if (item->feed) {
+        walk.cursor.past_first_frame = item->feed->past_first_frame;
     }
 
-    bool ready = VECTOR_RESERVE(planner->slices, 1) && (walk.carry || !job->feeds || make_carry(&walk));
+    bool ready = VECTOR_RESERVE(planner->slices, 1) && (walk.carry || !item->feed || make_carry(&walk));
     slice->status = ready ? end_slice(&walk, walk_slice(&walk)) : THAW_E_NO_MEMORY;
     slice->last = walk.stopped || slice->status != THAW_OK;
+    slice->hands_over = slice->last && slice->status == THAW_OK;
     if (slice->status == THAW_E_NO_MEMORY)
         walk.capacity = 0; /* its tables may lack pages, and without room its frames are not executed */
     if (planner->blocks.count > first_block)
@@ -335,19 +336,19 @@ void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *s
     planner->output_bytes += walk.capacity;
 }
 
-enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct job *job,
+enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct item *item,
                                  const struct zstd_frame_header *frame, uint32_t blocks_at)
 {
-    struct slice slice = { .job = job };
+    struct slice slice = { .item = item };
     struct walk walk = { .planner = planner,
                          .budget = budget,
                          .slice = &slice,
-                         .job = job,
+                         .item = item,
                          .cursor = { .phase = IN_FRAME, .frame = *frame },
                          .embedded = true,
                          .input_at = blocks_at };
     uint32_t first_block = planner->blocks.count;
-    enum thaw_status status = VECTOR_RESERVE(planner->slices, 1) ? zstd_admit_frame(job, frame) : THAW_E_NO_MEMORY;
+    enum thaw_status status = VECTOR_RESERVE(planner->slices, 1) ? zstd_admit_frame(item, frame) : THAW_E_NO_MEMORY;
     while (status == THAW_OK && walk.cursor.phase == IN_FRAME)
         status = planner->blocks.count - first_block < LZ_MOST_SPANS ? walk_block(&walk) : THAW_E_LONG_BITSTREAM;
     if (status != THAW_OK)
@@ -355,7 +356,7 @@ enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *bu
     VECTOR_NEXT(planner->slices) =
         (struct zstd_slice){ first_block, planner->blocks.count - first_block, planner->output_bytes, walk.capacity };
     planner->output_bytes += walk.capacity;
-    if (job->consumed < job->input_size)
+    if (item->consumed < item->input_size)
         return THAW_E_TRAILING_DATA;
     return walk.capacity == frame->content_size ? THAW_OK : THAW_E_CONTENT_SIZE;
 }

@@ -1,4 +1,4 @@
-/* The parts of the zstd planner: frames.c walks a job's frames, blocks.c reads a block's section headers,
+/* The parts of the zstd planner: frames.c walks an item's frames, blocks.c reads a block's section headers,
  * runs.c makes the plan, and results.c takes over once the device has it. */
 #ifndef THAW_ZSTD_PLANNER_H
 #define THAW_ZSTD_PLANNER_H
@@ -36,7 +36,7 @@ struct zstd_cursor {
     struct zstd_frame_header frame;
     uint64_t left_to_skip;
     uint64_t frame_bound; /* of its blocks so far */
-    uint64_t promised;    /* of the job's room: at least this much by an item, at most by a stream */
+    uint64_t promised;    /* of the item's room: at least this much by an item, at most by a stream */
 };
 
 struct zstd_carry {
@@ -71,7 +71,7 @@ struct zstd_planner {
     VECTOR(struct frame_part) parts;
     VECTOR(struct zstd_frame_result) results;
 
-    /* The last dictionary: its tables are uploaded once for all the jobs that follow. */
+    /* The last dictionary: its tables are uploaded once for all the items that follow. */
     const struct memory *dictionary;
     struct table_in_force dictionary_tables[TABLE_COUNT];
 };
@@ -87,13 +87,13 @@ enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_
 void zstd_prefetch_frame(const uint8_t *input, uint64_t size);
 void zstd_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
 
-/* Adds, uncut, a frame that lies inside another format. Its blocks are the job's input, and are in the input stream
+/* Adds, uncut, a frame that lies inside another format. Its blocks are the item's input, and are in the input stream
  * already, at blocks_at. */
-enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct job *job,
+enum thaw_status zstd_add_blocks(struct zstd_planner *planner, struct budget *budget, struct item *item,
                                  const struct zstd_frame_header *frame, uint32_t blocks_at);
 
 /* Adds the runs for all the frames, and returns the stream of their results. */
-stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stream_index input, stream_index output);
+buffer_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, buffer_index input, buffer_index output);
 
 enum thaw_status zstd_resume(struct planner *base, struct slice *slice, struct residency *residency);
 void zstd_settle(struct planner *base, struct slice *slice, uint32_t generation, struct host_checks *checks);

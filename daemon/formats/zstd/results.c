@@ -3,13 +3,13 @@
 
 #include "cl/common/binding.h"
 #include "daemon/formats/zstd/dictionary.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <string.h>
 
 static bool resume_dictionary(struct zstd_planner *planner, const struct slice *slice, struct residency *residency)
 {
-    struct memory *memory = slice->job->dictionary;
+    struct memory *memory = slice->item->dictionary;
     return !memory || lz_resume_dictionary(&planner->lz, &planner->lz.frames.at[slice->first_part], memory,
                                            zstd_dictionary_of(memory)->content_at, residency);
 }
@@ -39,7 +39,7 @@ enum thaw_status zstd_resume(struct planner *base, struct slice *slice, struct r
 {
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
     struct zstd_carry *carry = slice->carry ? CONTAINER_OF(slice->carry, struct zstd_carry, carry) : NULL;
-    if (slice->part_count == 0 || (!carry && !slice->job->dictionary))
+    if (slice->part_count == 0 || (!carry && !slice->item->dictionary))
         return THAW_OK;
     uint32_t first = slice->first_part, last = first + slice->part_count - 1;
     bool abandoned = slice->status == THAW_E_NO_MEMORY || (carry && atomic_load(&carry->carry.failed));

@@ -2,7 +2,7 @@
 #include "daemon/formats/zstd/planner.h"
 
 #include "daemon/formats/streams.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <stdlib.h>
 
@@ -44,14 +44,14 @@ static void destroy(struct planner *base)
 }
 
 struct entropy_streams {
-    stream_index sequences_sections, literal_verdicts, sequence_results;
+    buffer_index sequences_sections, literal_verdicts, sequence_results;
 };
 
 static struct entropy_streams add_entropy_runs(const struct zstd_planner *planner, struct plan *plan,
                                                struct lz_streams *lz)
 {
     uint32_t literals = planner->literals_sections.count, sequences = planner->sequences_sections.count;
-    stream_index literals_sections = ADD_TABLE(plan, "literals sections", planner->literals_sections, false);
+    buffer_index literals_sections = ADD_TABLE(plan, "literals sections", planner->literals_sections, false);
     struct entropy_streams streams;
     streams.sequences_sections = ADD_TABLE(plan, "sequences sections", planner->sequences_sections, false);
     streams.literal_verdicts = add_scratch(plan, "literals verdicts", shape_of_table(sizeof(uint32_t), literals));
@@ -62,47 +62,47 @@ static struct entropy_streams add_entropy_runs(const struct zstd_planner *planne
         add_scratch(plan, "sequences", shape_of_table(LZ_SEQUENCE_BYTES, planner->sequence_bytes / LZ_SEQUENCE_BYTES));
 
     plan_add_run(plan, (struct run){ .transform = &decode_literals, .items = literals },
-                 STREAMS(literals_sections, lz->input), STREAMS(lz->literals, streams.literal_verdicts));
+                 BUFFERS(literals_sections, lz->input), BUFFERS(lz->literals, streams.literal_verdicts));
     plan_add_run(plan, (struct run){ .transform = &decode_sequences, .items = sequences },
-                 STREAMS(streams.sequences_sections, lz->input), STREAMS(lz->sequences, streams.sequence_results));
+                 BUFFERS(streams.sequences_sections, lz->input), BUFFERS(lz->sequences, streams.sequence_results));
     return streams;
 }
 
-static void add_verification(const struct zstd_planner *planner, struct plan *plan, stream_index frames,
-                             const struct lz_streams *lz, stream_index results)
+static void add_verification(const struct zstd_planner *planner, struct plan *plan, buffer_index frames,
+                             const struct lz_streams *lz, buffer_index results)
 {
     uint32_t count = planner->frames.count, longest = 1;
     for (const struct zstd_frame *frame = planner->frames.at; frame < planner->frames.at + count; frame++)
         longest = frame->verify && frame->bound > longest ? frame->bound : longest;
-    stream_index carried =
+    buffer_index carried =
         add_scratch(plan, "hash states", shape_of_table(ZSTD_HASH_STATE_BYTES, longest > ZSTD_HASH_LEG ? count : 0));
     for (uint32_t before = 0; before < longest; before += ZSTD_HASH_LEG)
         plan_add_run(
             plan, (struct run){ .transform = &verify, .items = count, .parameter_count = 1, .parameters = { before } },
-            STREAMS(frames, lz->progress, lz->output, carried), STREAMS(results, carried));
+            BUFFERS(frames, lz->progress, lz->output, carried), BUFFERS(results, carried));
 }
 
-stream_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, stream_index input, stream_index output)
+buffer_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, buffer_index input, buffer_index output)
 {
     uint32_t frame_count = planner->frames.count;
     plan->incomplete |= !VECTOR_RESERVE(planner->results, frame_count);
 
     struct lz_streams lz = { .input = input, .output = output };
     struct entropy_streams entropy = add_entropy_runs(planner, plan, &lz);
-    stream_index slices = ADD_TABLE(plan, "slices", planner->slices, false);
-    stream_index blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
-    stream_index frames = ADD_TABLE(plan, "zstd frames", planner->frames, true);
+    buffer_index slices = ADD_TABLE(plan, "slices", planner->slices, false);
+    buffer_index blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
+    buffer_index frames = ADD_TABLE(plan, "zstd frames", planner->frames, true);
     lz_add_streams(&planner->lz, plan, planner->blocks.count, &lz);
-    stream_index results =
-        plan_add_stream(plan, (struct stream){ .name = "results",
-                                               .kind = STREAM_DESTINATION,
+    buffer_index results =
+        plan_add_buffer(plan, (struct buffer){ .name = "results",
+                                               .kind = BUFFER_DESTINATION,
                                                .shape = shape_of_table(sizeof(struct zstd_frame_result), frame_count),
                                                .report = planner->results.at });
 
     plan_add_run(plan, (struct run){ .transform = &place, .items = planner->slices.count },
-                 STREAMS(slices, blocks, frames, lz.frames, entropy.sequences_sections, entropy.literal_verdicts,
+                 BUFFERS(slices, blocks, frames, lz.frames, entropy.sequences_sections, entropy.literal_verdicts,
                          entropy.sequence_results, lz.input, lz.literals, lz.sequences),
-                 STREAMS(lz.spans, lz.progress, results, lz.output));
+                 BUFFERS(lz.spans, lz.progress, results, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);
     add_verification(planner, plan, frames, &lz, results);
     return results;
@@ -113,7 +113,7 @@ static void seal(struct planner *base, struct plan *plan)
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
     if (planner->frames.count == 0)
         return;
-    stream_index input = uploads_add_stream(&planner->input, plan);
+    buffer_index input = uploads_add_stream(&planner->input, plan);
     base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
     zstd_add_runs(planner, plan, input, base->output);

@@ -2,26 +2,26 @@
 
 #include "daemon/formats/zstd/dictionary.h"
 #include "daemon/formats/zstd/planner.h"
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <zstd.h>
 
-enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame)
+enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame)
 {
-    if (frame->window > job->max_window) {
-        job->detail = frame->window;
+    if (frame->window > item->max_window) {
+        item->detail = frame->window;
         return THAW_E_WINDOW;
     }
     uint32_t given_id = 0;
-    if (job->dictionary) {
-        const struct zstd_dictionary *dictionary = zstd_dictionary_of(job->dictionary);
+    if (item->dictionary) {
+        const struct zstd_dictionary *dictionary = zstd_dictionary_of(item->dictionary);
         if (!dictionary || !dictionary->valid)
             return dictionary ? THAW_E_DICTIONARY_CORRUPT : THAW_E_NO_MEMORY;
         given_id = dictionary->id;
     }
     if (frame->dictionary_id && frame->dictionary_id != given_id) {
-        job->detail = frame->dictionary_id;
-        return job->dictionary ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
+        item->detail = frame->dictionary_id;
+        return item->dictionary ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
     }
     return THAW_OK;
 }

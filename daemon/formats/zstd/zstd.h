@@ -3,10 +3,10 @@
 #define THAW_FORMAT_ZSTD_H
 
 #include "daemon/formats/format.h"
-#include "lib/common/zstd_headers.h"
+#include "lib/framing/zstd_headers.h"
 
-/* Whether the job may decode this frame: its window and its dictionary. Sets the job's detail if not.
+/* Whether the item may decode this frame: its window and its dictionary. Sets the item's detail if not.
  * Both engines ask here, so that they refuse alike. */
-enum thaw_status zstd_admit_frame(struct job *job, const struct zstd_frame_header *frame);
+enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame);
 
 #endif

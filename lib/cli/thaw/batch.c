@@ -1,6 +1,6 @@
 #include "lib/cli/thaw/batch.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

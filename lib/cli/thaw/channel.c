@@ -1,8 +1,8 @@
 #include "lib/cli/thaw/channel.h"
 
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "lib/cli/thaw/thread.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,12 @@
 #include "lib/cli/thaw/decoder.h"
 
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "lib/cli/connect.h"
 #include "lib/cli/contents.h"
 #include "lib/cli/thaw/channel.h"
 #include "lib/cli/thaw/resume.h"
 #include "lib/cli/thaw/thread.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

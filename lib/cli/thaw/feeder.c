@@ -1,7 +1,7 @@
 #include "lib/cli/thaw/feeder.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/thaw/channel.h"
-#include "lib/common/bytes.h"
 
 /* Room counts as well used if more than this part of it was filled. */
 #define WELL_FILLED 8
@@ -145,7 +145,7 @@ static enum step feed(struct feeder *feeder, struct rest *rest)
 static bool begin_stretch(struct feeder *feeder)
 {
     struct outcome *outcome = feeder->outcome;
-    struct kind kind = kind_of(&feeder->head);
+    struct identity kind = kind_of(&feeder->head);
     set_mark(feeder);
     feeder->stretch_start = outcome->consumed;
     if (kind.format == THAW_FORMAT_AUTO && may_change_format(feeder)) {

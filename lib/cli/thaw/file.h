@@ -2,8 +2,8 @@
 #ifndef THAW_CLI_THAW_FILE_H
 #define THAW_CLI_THAW_FILE_H
 
+#include "lib/base/table.h"
 #include "lib/cli/thaw/decoder.h"
-#include "lib/common/table.h"
 
 struct work {
     struct decoder *decoder;

@@ -1,7 +1,7 @@
 #include "lib/cli/thaw/frames.h"
 
-#include "lib/common/openzl_headers.h"
-#include "lib/common/zstd_headers.h"
+#include "lib/framing/openzl_headers.h"
+#include "lib/framing/zstd_headers.h"
 
 #include <errno.h>
 #include <sys/mman.h>

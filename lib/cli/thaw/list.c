@@ -1,9 +1,9 @@
 #include "lib/cli/thaw/list.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/arguments.h"
 #include "lib/cli/thaw/file.h"
 #include "lib/cli/thaw/frames.h"
-#include "lib/common/bytes.h"
 
 #include <inttypes.h>
 
@@ -108,7 +108,7 @@ static bool summarise(struct decoder *decoder, const struct input *input, struct
     if (status == THAW_OK)
         return true;
 
-    struct kind kind = kind_of(&head);
+    struct identity kind = kind_of(&head);
     enum thaw_format given = decoder->options->params.format, format = given != THAW_FORMAT_AUTO ? given : kind.format;
     if (status == THAW_E_UNKNOWN_FORMAT && format != THAW_FORMAT_AUTO)
         return summarise_by_decoding(decoder, input, format, &head, summary);

@@ -1,7 +1,7 @@
 #include "lib/cli/thaw/names.h"
 
-#include "lib/common/bytes.h"
-#include "lib/common/gzip_headers.h"
+#include "lib/base/bytes.h"
+#include "lib/framing/gzip_headers.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -9,16 +9,6 @@
 
 enum {
     GZIP_TIME_AT = 4
-};
-
-struct suffix {
-    const char *compressed, *decoded;
-};
-
-static const struct suffix suffixes[] = {
-    { ".zst", "" }, { ".zstd", "" },   { ".tzst", ".tar" }, { ".zl", "" },      { ".lz4", "" },     { ".tlz4", ".tar" },
-    { ".sz", "" },  { ".snappy", "" }, { ".gz", "" },       { ".bgz", "" },     { ".tgz", ".tar" }, { ".taz", ".tar" },
-    { ".z", "" },   { ".zz", "" },     { ".zlib", "" },     { ".deflate", "" },
 };
 
 static bool replace_suffix(const char *name, struct suffix suffix, char base[NAME_MAX + 1])
@@ -34,10 +24,8 @@ static bool name_by_suffix(const struct options *options, const char *name, char
 {
     if (options->suffix && replace_suffix(name, (struct suffix){ options->suffix, "" }, base))
         return true;
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++)
-        if (replace_suffix(name, suffixes[i], base))
-            return true;
-    return false;
+    const struct suffix *suffix = find_suffix(name);
+    return suffix && replace_suffix(name, *suffix, base);
 }
 
 /* The stored name is a stranger's, so only its last part counts. */

@@ -1,6 +1,6 @@
 #include "lib/cli/thaw/output.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 #include "lib/cli/thaw/progress.h"
 
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "lib/cli/message.h"
 #include "lib/cli/thaw/thread.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
 
 #include <string.h>
 #include <sys/ioctl.h>

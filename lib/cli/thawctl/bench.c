@@ -1,10 +1,10 @@
 #include "lib/cli/thawctl/bench.h"
 
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 #include "lib/cli/thawctl/bench_table.h"
 #include "lib/cli/thawctl/crew.h"
 #include "lib/cli/thawctl/query.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "lib/cli/thawctl/dot.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/message.h"
 #include "lib/cli/thawctl/query.h"
-#include "lib/common/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 #include "lib/cli/thawctl/explain.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/connect.h"
 #include "lib/cli/message.h"
 #include "lib/cli/thawctl/dot.h"
 #include "lib/cli/thawctl/query.h"
-#include "lib/common/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "lib/cli/thawctl/options.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/message.h"
-#include "lib/common/bytes.h"
 
 #include <getopt.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 #include "lib/cli/thawctl/worker.h"
 
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "lib/cli/thawctl/workload_formats.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/thawctl/workload.h"
-#include "lib/common/bytes.h"
 
 #include <libdeflate.h>
 #include <lz4.h>

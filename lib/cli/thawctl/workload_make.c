@@ -1,5 +1,5 @@
+#include "lib/base/bytes.h"
 #include "lib/cli/thawctl/workload.h"
-#include "lib/common/bytes.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -1,6 +1,6 @@
 #include "lib/python/native/batch.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 #include "lib/python/native/item.h"
 #include "lib/python/native/view.h"
 

@@ -1,6 +1,6 @@
 #include "lib/python/native/item.h"
 
-#include "lib/common/bytes.h"
+#include "lib/base/bytes.h"
 #include "lib/python/native/memory.h"
 
 #include <inttypes.h>

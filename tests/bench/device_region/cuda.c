@@ -1,7 +1,7 @@
 #include "tests/bench/device_region/cuda.h"
 
+#include "lib/base/bytes.h"
 #include "lib/cli/message.h"
-#include "lib/common/bytes.h"
 
 #include <dlfcn.h>
 

@@ -1,11 +1,11 @@
 /* Times zstd frames from a host region into this process's GPU memory, through a running thawd, beside the same frames
  * into a host region. It also checks what only a real driver can show: that a false size is refused. */
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
+#include "lib/base/parse_size.h"
 #include "lib/cli/contents.h"
 #include "lib/cli/message.h"
 #include "lib/cli/thawctl/workload.h"
-#include "lib/common/bytes.h"
-#include "lib/common/clock.h"
-#include "lib/common/parse_size.h"
 #include "tests/bench/device_region/cuda.h"
 
 #include <assert.h>

@@ -2,14 +2,14 @@
  * It prints the longest of each, and checks the decoded bytes. An argument divides the sizes, for slow devices. */
 #include "daemon/device/pipeline.h"
 #include "daemon/device/transfer.h"
-#include "lib/common/clock.h"
+#include "lib/base/clock.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 
 #include <stdio.h>
 
 enum {
-    MOST_JOBS = 1 << 16,
+    MOST_ITEMS = 1 << 16,
     WINDOW_LOG = 27
 };
 
@@ -112,28 +112,28 @@ static void run_case(struct pipeline *pipeline, const struct hard_case *hard)
     struct memory dictionary = { .base = bytes.data, .size = bytes.size };
     struct built_frame frame = build(hard, bytes);
     struct request request = { 0 };
-    struct job *jobs = zeroed(MOST_JOBS, sizeof *jobs), *job = jobs;
+    struct item *items = zeroed(MOST_ITEMS, sizeof *items), *item = items;
     uint8_t *output = zeroed(frame.plain.size, 1);
     const struct device *device = pipeline->executor->device;
     batch_begin(pipeline->batch, &(struct service_settings){ .batch_size = DEFAULT_BATCH_SIZE / divisor },
                 device_arena_limit(device));
     do
-        *job = (struct job){ .request = &request,
-                             .input = frame.bytes.data,
-                             .input_size = frame.bytes.size,
-                             .output = output,
-                             .room = frame.plain.size,
-                             .dictionary = hard->from_dictionary ? &dictionary : NULL,
-                             .max_window = MAX_WINDOW };
-    while (pipeline_add(pipeline, job) && ++job < jobs + MOST_JOBS / divisor);
+        *item = (struct item){ .request = &request,
+                               .input = frame.bytes.data,
+                               .input_size = frame.bytes.size,
+                               .output = output,
+                               .room = frame.plain.size,
+                               .dictionary = hard->from_dictionary ? &dictionary : NULL,
+                               .max_window = MAX_WINDOW };
+    while (pipeline_add(pipeline, item) && ++item < items + MOST_ITEMS / divisor);
     run_batch(pipeline, hard->name);
 
     for (uint32_t i = 0; i < pipeline->batch->slices.count; i++) {
         const struct slice *slice = &pipeline->batch->slices.at[i];
         assert_int_equal(slice->status, THAW_OK);
         assert_true(slice->produced == frame.plain.size || !slice->last);
-        if (slice->job->state)
-            slice->job->state->release(slice->job->state);
+        if (slice->item->state)
+            state_release(slice->item->state);
     }
     assert_same_bytes(output, frame.plain.data, pipeline->batch->slices.at->produced, 0);
     for (uint32_t i = 0; i < pipeline->landings.count; i++)
@@ -142,7 +142,7 @@ static void run_case(struct pipeline *pipeline, const struct hard_case *hard)
     built_frame_free(&frame);
     free(bytes.data);
     free(output);
-    free(jobs);
+    free(items);
 }
 
 static void time_hard_cases(void **state)

@@ -7,7 +7,7 @@ static struct value unpack(const struct node *node, const struct value *packed, 
                            uint32_t width, uint32_t bits, uint64_t count)
 {
     struct value output = new_value(node, type, width, count);
-    launch(node, KERNEL_OPENZL_UNPACK, output.count, STREAMS(packed->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_UNPACK, output.count, BUFFERS(packed->bytes), BUFFERS(output.bytes),
            PARAMETERS(bits, width));
     return output;
 }
@@ -57,7 +57,7 @@ void plan_bitunpack(struct node *node)
     uint32_t padding = (uint32_t)reader_fixed(&node->header, has_padding) << used_in_last;
     require_header(node, bits <= 8 * input->width && (!has_padding || used_in_last > 0));
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_SERIAL, 1, packed_bytes(input->count, bits));
-    launch(node, KERNEL_OPENZL_PACK, output.size, STREAMS(input->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_PACK, output.size, BUFFERS(input->bytes), BUFFERS(output.bytes),
            PARAMETERS(bits, input->width, input->count, padding));
 }
 
@@ -82,6 +82,6 @@ void plan_bit_split(struct node *node)
         bits_left -= bit_counts[i];
     }
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, width, node->in->count);
-    launch_listing(node, KERNEL_OPENZL_BIT_SPLIT, output.count, STREAMS(new_table(node, bit_counts, node->input_count)),
-                   node->in, node->input_count, STREAMS(output.bytes), PARAMETERS(output.width));
+    launch_listing(node, KERNEL_OPENZL_BIT_SPLIT, output.count, BUFFERS(new_table(node, bit_counts, node->input_count)),
+                   node->in, node->input_count, BUFFERS(output.bytes), PARAMETERS(output.width));
 }

@@ -40,7 +40,7 @@ void plan_serial_as_numbers(struct node *node)
 static struct value reverse_bytes(const struct node *node)
 {
     struct value reversed = new_value(node, THAW_OUTPUT_STRUCT, node->in->width, node->in->count);
-    launch(node, KERNEL_OPENZL_REVERSE_BYTES, reversed.count, STREAMS(node->in->bytes), STREAMS(reversed.bytes),
+    launch(node, KERNEL_OPENZL_REVERSE_BYTES, reversed.count, BUFFERS(node->in->bytes), BUFFERS(reversed.bytes),
            PARAMETERS(reversed.width));
     return reversed;
 }

@@ -37,7 +37,7 @@ static void decode_bytes(struct node *node, enum kernel_id kernel, uint64_t coun
 {
     const struct value *table = &node->in[0], *payload = &node->in[1];
     struct value symbols = new_symbols(node, OPENZL_BYTE_SYMBOLS, count, bitstreams);
-    launch(node, kernel, 1, STREAMS(table->bytes, payload->bytes), STREAMS(symbols.bytes),
+    launch(node, kernel, 1, BUFFERS(table->bytes, payload->bytes), BUFFERS(symbols.bytes),
            PARAMETERS(table->count, payload->size, symbols.count, ways));
 }
 
@@ -57,12 +57,12 @@ void plan_huffman_struct(struct node *node)
     uint32_t ways = mode & FOUR_BITSTREAMS ? 4 : 1;
     const struct value *weights = &node->in[0], *payload = &node->in[1];
     struct value symbols = new_symbols(node, WIDE_SYMBOLS, count, 1);
-    stream_index sorted = new_scratch(node, sizeof(uint16_t), weights->count);
-    stream_index positions = new_scratch(node, sizeof(uint32_t), ways);
+    buffer_index sorted = new_scratch(node, sizeof(uint16_t), weights->count);
+    buffer_index positions = new_scratch(node, sizeof(uint32_t), ways);
     uint32_t leg = node->chunk->budget->short_loops ? SHORT_WIDE_HUFFMAN_LEG : OPENZL_WIDE_HUFFMAN_LEG;
     for (uint32_t skipped = 0; skipped < symbols.count; skipped += leg)
-        launch(node, KERNEL_OPENZL_HUFFMAN_STRUCT, 1, STREAMS(weights->bytes, payload->bytes, positions),
-               STREAMS(symbols.bytes, sorted, positions),
+        launch(node, KERNEL_OPENZL_HUFFMAN_STRUCT, 1, BUFFERS(weights->bytes, payload->bytes, positions),
+               BUFFERS(symbols.bytes, sorted, positions),
                PARAMETERS(weights->count, payload->size, symbols.count, ways, skipped, leg));
 }
 
@@ -83,7 +83,7 @@ void plan_fse_ncount(struct node *node)
         fse_read_counts(input->host, input->size, OPENZL_BYTE_SYMBOLS, OPENZL_LONGEST_COUNTS_LOG, counts);
     require(node, found.size > 0 && found.size == input->size, THAW_E_CODEC_DATA);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, sizeof *counts, found.symbols);
-    launch(node, KERNEL_OPENZL_FSE_COUNTS, 1, STREAMS(input->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_FSE_COUNTS, 1, BUFFERS(input->bytes), BUFFERS(output.bytes),
            PARAMETERS(input->size, found.symbols));
 }
 
@@ -107,13 +107,13 @@ void plan_pivco_huffman(struct node *node)
     struct value ones = running_sums(
         node, &words,
         (struct openzl_scan){ .measure = MEASURE_ONES, .sum_width = sizeof(uint32_t), .most = UINT32_MAX });
-    stream_index tree = new_scratch(node, sizeof(struct pivco_tree), 1);
-    stream_index places = new_scratch(node, OPENZL_PIVCO_NODES * sizeof(struct pivco_place), blocks);
-    stream_index bit = new_scratch(node, sizeof(uint32_t), 1);
+    buffer_index tree = new_scratch(node, sizeof(struct pivco_tree), 1);
+    buffer_index places = new_scratch(node, OPENZL_PIVCO_NODES * sizeof(struct pivco_place), blocks);
+    buffer_index bit = new_scratch(node, sizeof(uint32_t), 1);
     for (uint32_t first = 0; first < blocks && is_sound(node); first += OPENZL_PIVCO_LEG)
-        launch(node, KERNEL_OPENZL_PIVCO_INDEX, 1, STREAMS(weights->bytes, payload->bytes, ones.bytes, bit),
-               STREAMS(tree, places, bit),
+        launch(node, KERNEL_OPENZL_PIVCO_INDEX, 1, BUFFERS(weights->bytes, payload->bytes, ones.bytes, bit),
+               BUFFERS(tree, places, bit),
                PARAMETERS(weights->count, payload->size, output.count, (uint32_t)block_size, first));
-    launch(node, KERNEL_OPENZL_PIVCO, output.count, STREAMS(payload->bytes, ones.bytes, tree, places),
-           STREAMS(output.bytes), PARAMETERS((uint32_t)block_size));
+    launch(node, KERNEL_OPENZL_PIVCO, output.count, BUFFERS(payload->bytes, ones.bytes, tree, places),
+           BUFFERS(output.bytes), PARAMETERS((uint32_t)block_size));
 }

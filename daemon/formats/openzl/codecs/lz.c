@@ -31,24 +31,24 @@ void plan_mux_lengths(struct node *node)
     struct value ranks = running_sums(node, bytes, scan);
     node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, extras->width, bytes->count);
     node->out[1] = new_value(node, THAW_OUTPUT_NUMERIC, extras->width, bytes->count);
-    launch(node, KERNEL_OPENZL_MUX_LENGTHS, bytes->count, STREAMS(bytes->bytes, extras->bytes, ranks.bytes),
-           STREAMS(node->out[0].bytes, node->out[1].bytes), PARAMETERS(extras->width, split, bias));
+    launch(node, KERNEL_OPENZL_MUX_LENGTHS, bytes->count, BUFFERS(bytes->bytes, extras->bytes, ranks.bytes),
+           BUFFERS(node->out[0].bytes, node->out[1].bytes), PARAMETERS(extras->width, split, bias));
 }
 
 /* How many elements of the stream the tokens before each have taken. A token takes one if its field is all ones. */
-static stream_index rank_takers(const struct node *node, const struct value *tokens, const struct value *stream,
+static buffer_index rank_takers(const struct node *node, const struct value *tokens, const struct value *stream,
                                 uint32_t field)
 {
     return running_sums(node, tokens, matches_totalling(stream->count, field, field)).bytes;
 }
 
 /* The list of recent offsets at the start of each tile. */
-static stream_index scan_recent_offsets(const struct node *node, const struct value *tokens)
+static buffer_index scan_recent_offsets(const struct node *node, const struct value *tokens)
 {
     uint32_t count = (uint32_t)divide_up(tokens->count, OPENZL_TILE);
-    stream_index tiles = new_scratch(node, QUAD_BYTES, count);
-    launch(node, KERNEL_OPENZL_RECENT_TILES, tokens->count, STREAMS(tokens->bytes), STREAMS(tiles), NO_PARAMETERS);
-    launch(node, KERNEL_OPENZL_SCAN_RECENT, count > 0, STREAMS(tiles), STREAMS(tiles), PARAMETERS(count));
+    buffer_index tiles = new_scratch(node, QUAD_BYTES, count);
+    launch(node, KERNEL_OPENZL_RECENT_TILES, tokens->count, BUFFERS(tokens->bytes), BUFFERS(tiles), NO_PARAMETERS);
+    launch(node, KERNEL_OPENZL_SCAN_RECENT, count > 0, BUFFERS(tiles), BUFFERS(tiles), PARAMETERS(count));
     return tiles;
 }
 
@@ -63,17 +63,17 @@ void plan_field_lz(struct node *node)
     require_shape(node, (width & (width - 1)) == 0);
     node->out[0] = new_value(node, THAW_OUTPUT_STRUCT, width, count);
 
-    stream_index recent = scan_recent_offsets(node, tokens),
+    buffer_index recent = scan_recent_offsets(node, tokens),
                  offset_ranks = rank_takers(node, tokens, offsets, TOKEN_OFFSET);
-    stream_index literal_ranks = rank_takers(node, tokens, long_literals, TOKEN_LENGTH << TOKEN_LITERALS_SHIFT);
-    stream_index match_ranks = rank_takers(node, tokens, long_matches, TOKEN_LENGTH << TOKEN_MATCH_SHIFT);
+    buffer_index literal_ranks = rank_takers(node, tokens, long_literals, TOKEN_LENGTH << TOKEN_LITERALS_SHIFT);
+    buffer_index match_ranks = rank_takers(node, tokens, long_matches, TOKEN_LENGTH << TOKEN_MATCH_SHIFT);
     arrays.literal_lengths = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), tokens->count);
     arrays.match_lengths = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), tokens->count);
     arrays.offsets = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), tokens->count);
     launch(node, KERNEL_OPENZL_FIELD_SEQUENCES, tokens->count,
-           STREAMS(tokens->bytes, recent, offsets->bytes, offset_ranks, long_literals->bytes, literal_ranks,
+           BUFFERS(tokens->bytes, recent, offsets->bytes, offset_ranks, long_literals->bytes, literal_ranks,
                    long_matches->bytes, match_ranks),
-           STREAMS(arrays.literal_lengths.bytes, arrays.match_lengths.bytes, arrays.offsets.bytes),
+           BUFFERS(arrays.literal_lengths.bytes, arrays.match_lengths.bytes, arrays.offsets.bytes),
            PARAMETERS(width, shortest_match));
     execute_arrays(node, &arrays, node->out);
 }

@@ -3,13 +3,13 @@
 #include "daemon/formats/openzl/execution.h"
 #include "daemon/formats/tokens/parsing.h"
 
-static stream_index block_for_parser(const struct node *node, const struct token_block *block)
+static buffer_index block_for_parser(const struct node *node, const struct token_block *block)
 {
-    stream_index planned = new_table(node, block, sizeof *block);
+    buffer_index planned = new_table(node, block, sizeof *block);
     if (node->in->stored)
         return planned;
-    stream_index checked = new_scratch(node, sizeof *block, 1);
-    launch(node, KERNEL_OPENZL_START_PARSING, 1, STREAMS(planned, node->in->bytes), STREAMS(checked), NO_PARAMETERS);
+    buffer_index checked = new_scratch(node, sizeof *block, 1);
+    launch(node, KERNEL_OPENZL_START_PARSING, 1, BUFFERS(planned, node->in->bytes), BUFFERS(checked), NO_PARAMETERS);
     return checked;
 }
 
@@ -37,7 +37,7 @@ void plan_lz4(struct node *node)
     if (!is_sound(node))
         return;
     token_add_parsing(node->chunk->plan, node->chunk->owner, &parsing);
-    launch(node, KERNEL_OPENZL_END_PARSING, 1, STREAMS(parsing.results, parsing.spans), STREAMS(parsing.spans),
+    launch(node, KERNEL_OPENZL_END_PARSING, 1, BUFFERS(parsing.results, parsing.spans), BUFFERS(parsing.spans),
            NO_PARAMETERS);
     if (size > 0)
         execute_spans(node, (struct written_spans){ parsing.spans, parsing.records, input->bytes, block.span_quota },

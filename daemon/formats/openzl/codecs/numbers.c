@@ -23,7 +23,7 @@ void plan_delta(struct node *node)
 void plan_zigzag(struct node *node)
 {
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, node->in->width, node->in->count);
-    launch(node, KERNEL_OPENZL_ZIGZAG, output.count, STREAMS(node->in->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_ZIGZAG, output.count, BUFFERS(node->in->bytes), BUFFERS(output.bytes),
            PARAMETERS(output.width));
 }
 
@@ -31,7 +31,7 @@ struct value rescale(const struct node *node, const struct value *input, uint32_
                      uint64_t factor, uint64_t base)
 {
     struct value output = new_value(node, THAW_OUTPUT_NUMERIC, width, input->count);
-    launch(node, KERNEL_OPENZL_RESCALE, output.count, STREAMS(input->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_RESCALE, output.count, BUFFERS(input->bytes), BUFFERS(output.bytes),
            PARAMETERS(input->width, width, WIDE(largest), WIDE(factor), WIDE(base)));
     return output;
 }
@@ -60,8 +60,8 @@ void plan_sentinel(struct node *node)
     require_shape(node, values->width <= exceptions->width);
     struct value ranks = running_sums(node, values, matches_totalling(exceptions->count, largest, marker));
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, exceptions->width, values->count);
-    launch(node, KERNEL_OPENZL_SENTINEL, output.count, STREAMS(values->bytes, exceptions->bytes, ranks.bytes),
-           STREAMS(output.bytes), PARAMETERS(values->width, output.width));
+    launch(node, KERNEL_OPENZL_SENTINEL, output.count, BUFFERS(values->bytes, exceptions->bytes, ranks.bytes),
+           BUFFERS(output.bytes), PARAMETERS(values->width, output.width));
 }
 
 /* Each run is summed with the literal that ends it. A closing run has none. */
@@ -78,7 +78,7 @@ void plan_sparse_num(struct node *node)
     scan.least = scan.most = total;
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, literals->width, total - closing_runs);
     struct value starts = running_sums(node, runs, scan);
-    launch(node, KERNEL_OPENZL_SPARSE, output.count, STREAMS(starts.bytes, literals->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_SPARSE, output.count, BUFFERS(starts.bytes, literals->bytes), BUFFERS(output.bytes),
            PARAMETERS(output.width, runs->count, WIDE(filler)));
 }
 
@@ -99,11 +99,11 @@ void plan_merge_sorted(struct node *node)
     struct parameters parameters = PARAMETERS(masks->width, masks->count, tiles);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), total);
     struct value counts = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), (uint64_t)runs * tiles);
-    launch(node, KERNEL_OPENZL_COUNT_MEMBERS, counts.count, STREAMS(masks->bytes), STREAMS(counts.bytes), parameters);
+    launch(node, KERNEL_OPENZL_COUNT_MEMBERS, counts.count, BUFFERS(masks->bytes), BUFFERS(counts.bytes), parameters);
     struct value ranks = running_sums(node, &counts, or_less(sizes_totalling(UINT32_MAX - total)));
     launch(node, KERNEL_OPENZL_MERGE_SORTED, counts.count,
-           STREAMS(masks->bytes, values->bytes, ranks.bytes, new_table(node, starts, sizeof starts)),
-           STREAMS(output.bytes), parameters);
+           BUFFERS(masks->bytes, values->bytes, ranks.bytes, new_table(node, starts, sizeof starts)),
+           BUFFERS(output.bytes), parameters);
 }
 
 void plan_float_deconstruct(struct node *node)
@@ -118,5 +118,5 @@ void plan_float_deconstruct(struct node *node)
     require_shape(node, fractions->width == layouts[format].fraction_width && fractions->count == exponents->count);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, layouts[format].width, exponents->count);
     launch(node, KERNEL_OPENZL_FLOAT_DECONSTRUCT, divide_up(output.size, QUAD_BYTES),
-           STREAMS(fractions->bytes, exponents->bytes), STREAMS(output.bytes), PARAMETERS(format, output.size));
+           BUFFERS(fractions->bytes, exponents->bytes), BUFFERS(output.bytes), PARAMETERS(format, output.size));
 }

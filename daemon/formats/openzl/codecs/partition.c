@@ -73,10 +73,10 @@ static void plan_buckets(struct node *node, const struct buckets *buckets, uint3
                                 .most = 8 * (uint64_t)fields->size };
     scan.sum_width = scan.most > UINT32_MAX ? sizeof(uint64_t) : sizeof(uint32_t);
     struct value positions = running_sums(node, indices, scan);
-    stream_index bases = new_table(node, buckets->bases, buckets->count * sizeof *buckets->bases);
+    buffer_index bases = new_table(node, buckets->bases, buckets->count * sizeof *buckets->bases);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_NUMERIC, width, indices->count);
-    launch(node, KERNEL_OPENZL_PARTITION, output.count, STREAMS(indices->bytes, fields->bytes, positions.bytes, bases),
-           STREAMS(output.bytes), PARAMETERS(width, positions.width, buckets->count));
+    launch(node, KERNEL_OPENZL_PARTITION, output.count, BUFFERS(indices->bytes, fields->bytes, positions.bytes, bases),
+           BUFFERS(output.bytes), PARAMETERS(width, positions.width, buckets->count));
 }
 
 void plan_partition(struct node *node)

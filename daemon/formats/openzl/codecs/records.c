@@ -15,7 +15,7 @@ void plan_constant(struct node *node)
     require_header(node, count >= 1);
     require_shape(node, record->count == 1);
     struct value output = node->out[0] = new_value(node, record->type, record->width, count);
-    launch(node, KERNEL_OPENZL_CONSTANT, output.size / unit, STREAMS(record->bytes), STREAMS(output.bytes),
+    launch(node, KERNEL_OPENZL_CONSTANT, output.size / unit, BUFFERS(record->bytes), BUFFERS(output.bytes),
            PARAMETERS(unit, output.width / unit));
 }
 
@@ -23,8 +23,8 @@ struct value look_up(const struct node *node, const struct value *alphabet, cons
 {
     uint32_t unit = unit_of(alphabet->width);
     struct value output = new_value(node, alphabet->type, alphabet->width, indices->count);
-    launch(node, KERNEL_OPENZL_TOKENIZE, output.size / unit, STREAMS(alphabet->bytes, indices->bytes),
-           STREAMS(output.bytes), PARAMETERS(unit, output.width / unit, alphabet->count, indices->width));
+    launch(node, KERNEL_OPENZL_TOKENIZE, output.size / unit, BUFFERS(alphabet->bytes, indices->bytes),
+           BUFFERS(output.bytes), PARAMETERS(unit, output.width / unit, alphabet->count, indices->width));
     return output;
 }
 
@@ -38,7 +38,7 @@ static void transpose(struct node *node, uint32_t width, uint32_t count, uint32_
     uint32_t unit = unit_of(width);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_STRUCT, width, count);
     launch_listing(node, KERNEL_OPENZL_TRANSPOSE, output.size / unit, NO_STREAMS, node->in, node->input_count,
-                   STREAMS(output.bytes), PARAMETERS(unit, width / unit, plane_size));
+                   BUFFERS(output.bytes), PARAMETERS(unit, width / unit, plane_size));
 }
 
 void plan_transpose(struct node *node)
@@ -75,5 +75,5 @@ void plan_split_by_struct(struct node *node)
     uint32_t unit = unit_of(widths);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_SERIAL, 1, width * node->in->count);
     launch_listing(node, KERNEL_OPENZL_ZIP_FIELDS, output.size / unit, NO_STREAMS, node->in, node->input_count,
-                   STREAMS(output.bytes), PARAMETERS(unit, (uint32_t)width / unit, node->in->count));
+                   BUFFERS(output.bytes), PARAMETERS(unit, (uint32_t)width / unit, node->in->count));
 }

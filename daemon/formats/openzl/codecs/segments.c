@@ -18,8 +18,8 @@ static void join_in_place(struct node *node, enum thaw_output_type type, uint32_
     for (uint32_t i = 0; i < node->input_count && require_shape(node, node->in[i].width == width); i++) {
         const struct value *input = &node->in[i];
         if (input->movable && size % QUAD_BYTES == 0) {
-            struct stream *root = plan_stream(plan, input->root);
-            root->kind = STREAM_ALIAS;
+            struct buffer *root = plan_buffer(plan, input->root);
+            root->kind = BUFFER_ALIAS;
             root->parent = node->joined;
             root->offset_in_parent = size;
         } else if (charge_scratch(node, 1, input->size)) {
@@ -29,7 +29,7 @@ static void join_in_place(struct node *node, enum thaw_output_type type, uint32_
     }
     if (!is_sound(node))
         return;
-    plan_stream(plan, node->joined)->shape = (struct shape){ type, width, size / width, false };
+    plan_buffer(plan, node->joined)->shape = (struct shape){ type, width, size / width, false };
     node->out[0] = (struct value){ .type = type,
                                    .width = width,
                                    .count = (uint32_t)(size / width),
@@ -89,7 +89,7 @@ struct value join_bytes(const struct node *node, const struct value *sources, ui
 }
 
 /* Gives the number of elements in them all. */
-static stream_index list_source_starts(const struct node *node, const struct value *sources, uint32_t count,
+static buffer_index list_source_starts(const struct node *node, const struct value *sources, uint32_t count,
                                        uint64_t *total)
 {
     uint32_t *starts = calloc(count + 1, sizeof *starts);
@@ -100,7 +100,7 @@ static stream_index list_source_starts(const struct node *node, const struct val
     }
     for (uint32_t i = 0; i < count; *total += sources[i++].count)
         starts[i] = (uint32_t)*total;
-    stream_index table = new_table(node, starts, (count + 1) * sizeof *starts);
+    buffer_index table = new_table(node, starts, (count + 1) * sizeof *starts);
     free(starts);
     return table;
 }
@@ -116,27 +116,27 @@ struct value place_segments(const struct node *node, const struct value *tags, c
 {
     uint32_t tile = tag_tile_for(node, count), tiles = (uint32_t)divide_up(tags->count, tile);
     uint64_t total;
-    stream_index source_starts = list_source_starts(node, sources, count, &total),
+    buffer_index source_starts = list_source_starts(node, sources, count, &total),
                  weights = sizes ? sizes->bytes : tags->bytes;
     struct parameters parameters = PARAMETERS(tags->width, tags->count, count, tile, sizes ? sizes->width : 0);
     require_shape(node, sizes ? sizes->count == tags->count && (tags->count > 0 || total == 0) : tags->count == total);
     struct value counts = new_value(node, THAW_OUTPUT_NUMERIC, sizeof(uint32_t), (uint64_t)count * tiles);
-    launch(node, KERNEL_OPENZL_COUNT_TAGS, tiles, STREAMS(tags->bytes, weights), STREAMS(counts.bytes), parameters);
+    launch(node, KERNEL_OPENZL_COUNT_TAGS, tiles, BUFFERS(tags->bytes, weights), BUFFERS(counts.bytes), parameters);
     struct value cursors = running_sums(node, &counts, sizes_totalling(total));
     struct value places =
         words_in(new_scratch(node, sizeof(uint32_t), round_up(tags->count, OPENZL_PLACES_AT_ONCE)), tags->count);
-    launch(node, KERNEL_OPENZL_RANK_TAGS, tiles, STREAMS(tags->bytes, weights, source_starts, cursors.bytes),
-           STREAMS(cursors.bytes, places.bytes), parameters);
+    launch(node, KERNEL_OPENZL_RANK_TAGS, tiles, BUFFERS(tags->bytes, weights, source_starts, cursors.bytes),
+           BUFFERS(cursors.bytes, places.bytes), parameters);
     return places;
 }
 
-struct value gather_segments(const struct node *node, stream_index source, const struct value *places,
+struct value gather_segments(const struct node *node, buffer_index source, const struct value *places,
                              const struct value *sizes, uint64_t size)
 {
     struct value output = new_value(node, THAW_OUTPUT_SERIAL, 1, size);
     struct value starts = running_sums(node, sizes, sizes_totalling(size));
-    launch(node, KERNEL_OPENZL_GATHER, divide_up(output.size, QUAD_BYTES), STREAMS(source, places->bytes, starts.bytes),
-           STREAMS(output.bytes), PARAMETERS(places->count, output.size));
+    launch(node, KERNEL_OPENZL_GATHER, divide_up(output.size, QUAD_BYTES), BUFFERS(source, places->bytes, starts.bytes),
+           BUFFERS(output.bytes), PARAMETERS(places->count, output.size));
     return output;
 }
 

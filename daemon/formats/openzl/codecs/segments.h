@@ -13,7 +13,7 @@ struct value place_segments(const struct node *node, const struct value *tags, c
                             const struct value *sources, uint32_t count);
 
 /* Segments of these sizes, from these places in the source, back to back. They must come to `size`. */
-struct value gather_segments(const struct node *node, stream_index source, const struct value *places,
+struct value gather_segments(const struct node *node, buffer_index source, const struct value *places,
                              const struct value *sizes, uint64_t size);
 
 #endif

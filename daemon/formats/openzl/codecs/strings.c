@@ -56,8 +56,8 @@ static struct picked pick(const struct node *node, const struct value *source, c
     picked.lengths = new_words(node, indices ? indices->count : source->count);
     picked.places = new_words(node, picked.lengths.count);
     launch(node, KERNEL_OPENZL_PICK_STRINGS, picked.lengths.count,
-           STREAMS(starts.bytes, indices ? indices->bytes : starts.bytes),
-           STREAMS(picked.lengths.bytes, picked.places.bytes),
+           BUFFERS(starts.bytes, indices ? indices->bytes : starts.bytes),
+           BUFFERS(picked.lengths.bytes, picked.places.bytes),
            PARAMETERS(source->count, indices ? indices->width : 0, stride));
     return picked;
 }
@@ -160,14 +160,14 @@ void plan_parse_int(struct node *node)
     const struct value *numbers = node->in;
     struct value lengths = new_words(node, numbers->count);
     uint64_t size;
-    launch(node, KERNEL_OPENZL_COUNT_DIGITS, numbers->count, STREAMS(numbers->bytes), STREAMS(lengths.bytes),
+    launch(node, KERNEL_OPENZL_COUNT_DIGITS, numbers->count, BUFFERS(numbers->bytes), BUFFERS(lengths.bytes),
            NO_PARAMETERS);
     if (!learn_total(node, &lengths, sizes_totalling(0), &size))
         return;
     struct value digits = new_value(node, THAW_OUTPUT_STRING, 1, size);
     struct value starts = running_sums(node, &lengths, sizes_totalling(size));
-    launch(node, KERNEL_OPENZL_WRITE_DIGITS, numbers->count, STREAMS(numbers->bytes, starts.bytes),
-           STREAMS(digits.bytes), NO_PARAMETERS);
+    launch(node, KERNEL_OPENZL_WRITE_DIGITS, numbers->count, BUFFERS(numbers->bytes, starts.bytes),
+           BUFFERS(digits.bytes), NO_PARAMETERS);
     node->out[0] = as_strings(digits, &lengths);
 }
 
@@ -181,8 +181,8 @@ void plan_prefix(struct node *node)
     struct sequence_arrays arrays = { .literals = *suffixes, .literal_lengths = lengths_of(suffixes) };
     arrays.offsets = new_words(node, suffixes->count);
     arrays.match_lengths = new_words(node, suffixes->count);
-    launch(node, KERNEL_OPENZL_PREFIX, suffixes->count, STREAMS(suffixes->lengths, prefix_lengths->bytes),
-           STREAMS(arrays.offsets.bytes, arrays.match_lengths.bytes), NO_PARAMETERS);
+    launch(node, KERNEL_OPENZL_PREFIX, suffixes->count, BUFFERS(suffixes->lengths, prefix_lengths->bytes),
+           BUFFERS(arrays.offsets.bytes, arrays.match_lengths.bytes), NO_PARAMETERS);
     struct value contents = new_value(node, THAW_OUTPUT_STRING, 1, suffixes->size + shared);
     execute_arrays(node, &arrays, &contents);
     node->out[0] = as_strings(contents, &arrays.offsets);

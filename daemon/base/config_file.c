@@ -1,0 +1,85 @@
+#include "daemon/base/config_file.h"
+
+#include "daemon/base/option_keys.h"
+
+#include <errno.h>
+#include <ini.h>
+#include <limits.h>
+#include <string.h>
+
+struct reading {
+    struct options *options;
+    const char *path;
+    FILE *file;
+    int line;
+    bool failed;
+};
+
+static bool is_comment(const char *line, size_t length)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    size_t start = sizeof byte_order_mark - 1;
+    if (length < start || memcmp(line, byte_order_mark, start) != 0)
+        start = 0;
+    return start < length && (line[start] == '#' || line[start] == ';');
+}
+
+/* inih tells its handler no line number, splits a long line silently, and takes an indented one to continue the
+ * last value. Reading the lines for it mends all three. */
+static char *read_line(char *line, int capacity, void *context)
+{
+    struct reading *reading = context;
+    int length = 0;
+    int byte = getc(reading->file);
+    if (byte == EOF)
+        return NULL;
+
+    reading->line++;
+    while (byte == ' ' || byte == '\t')
+        byte = getc(reading->file);
+    for (; byte != EOF && byte != '\n'; byte = getc(reading->file)) {
+        if (byte == 0 || length == capacity - 1) {
+            log_line(LOG_LEVEL_ERROR, "%s:%d: not a line of text of at most %d bytes", reading->path, reading->line,
+                     capacity - 1);
+            reading->failed = true;
+            return NULL;
+        }
+        if (!is_comment(line, (size_t)length)) /* which may be of any length */
+            line[length++] = (char)byte;
+    }
+    line[length] = '\0';
+    return line;
+}
+
+static int take_setting(void *context, const char *section, const char *name, const char *value)
+{
+    struct reading *reading = context;
+    char origin[PATH_MAX + 16];
+    snprintf(origin, sizeof origin, "%s:%d", reading->path, reading->line);
+
+    if (*section)
+        log_line(LOG_LEVEL_ERROR, "%s: %s is under [%s], but there are no sections", origin, name, section);
+    if (*section || !option_set(reading->options, origin, name, value))
+        reading->failed = true;
+    return 1; /* so that inih's own result concerns syntax alone */
+}
+
+bool config_file_read(struct options *options, const char *path, bool may_be_missing)
+{
+    struct reading reading = { .options = options, .path = path, .file = fopen(path, "re") };
+    if (!reading.file) {
+        if (may_be_missing && errno == ENOENT)
+            return true;
+        log_line(LOG_LEVEL_ERROR, "cannot read %s: %s", path, strerror(errno));
+        return false;
+    }
+
+    const int bad_line = ini_parse_stream(read_line, &reading, take_setting, &reading);
+    const bool unreadable = ferror(reading.file) != 0;
+    if (unreadable)
+        log_line(LOG_LEVEL_ERROR, "cannot read %s: %s", path, strerror(errno));
+    else if (bad_line != 0)
+        log_line(LOG_LEVEL_ERROR, "%s:%d: expected KEY = VALUE", path, bad_line);
+    fclose(reading.file);
+    return !unreadable && bad_line == 0 && !reading.failed;
+}

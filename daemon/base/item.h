@@ -1,0 +1,185 @@
+/* The unit of work that the server hands to the engines. */
+#ifndef THAW_ITEM_H
+#define THAW_ITEM_H
+
+#include "daemon/base/memory.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <thaw/protocol.h>
+
+enum {
+    MAX_DEVICES = 8,
+    CPU_QUEUE = MAX_DEVICES, /* the queues before it are the devices' */
+    WAITING_QUEUE,           /* for a device to start, or for its program to be built */
+    QUEUE_COUNT
+};
+
+#define MAX_WINDOW ((uint64_t)2 << 30)
+#define MAX_DICTIONARY_SIZE ((uint64_t)2047 << 20)
+#define LARGEST_MEASURED_AT_ONCE ((uint64_t)64 << 10)
+#define MOST_OUTPUTS_OF_A_USER ((uint64_t)8 * THAW_WIRE_MAX_OUTPUTS)
+
+/* What an engine keeps of a frame that it has begun. Several feeds of a stream may hold it at once. */
+struct decoder_state {
+    void (*release)(struct decoder_state *state); /* only for state_release */
+    size_t format;                                /* its index, set by the engine */
+    _Atomic uint64_t held; /* about how many bytes it keeps on host and device; set as each turn or slice is planned */
+    atomic_uint other_holders;
+};
+
+/* Any thread. The last holder frees it. */
+static inline void state_release(struct decoder_state *state)
+{
+    if (atomic_fetch_sub(&state->other_holders, 1) == 0)
+        state->release(state);
+}
+
+/* A place between two frames, counted from the start of a feed's input and of its room. */
+struct boundary {
+    uint64_t input, output;
+};
+
+/* What an item has in addition if it is one feed of a stream. */
+struct feed {
+    /* Where the stream stands. A feed starts from these, and leaves them for the next. They are zero at first. */
+    struct decoder_state *state; /* NULL between frames */
+    unsigned queue;              /* of the engine that owns the state */
+    bool past_first_frame;
+    uint8_t format;       /* enum thaw_format: what AUTO has turned out to be, once a frame has begun */
+    uint64_t gpu_history; /* not 0: a GPU with this much memory for a history would suit the present frame */
+
+    /* Set by the server. */
+    bool is_long;                         /* much more input will follow */
+    void (*hand_over)(struct feed *feed); /* or NULL; see feed_hand_over */
+
+    /* The result. */
+    struct boundary last_boundary; /* if any frame ended: the end of the last, which has been verified */
+    uint64_t good_input;           /* with a fault in the input: it lies at this offset or later */
+
+    /* The service's own. */
+    atomic_bool is_handed_over;
+    bool began_in_frame, began_past_first_frame; /* with the next, what a replay starts from */
+    uint8_t began_format;
+};
+
+/* One of the typed outputs that share an item's output range. */
+struct typed_output {
+    enum thaw_output_type type;
+    uint32_t width;
+    uint64_t count, offset, size; /* a string output's size includes its lengths */
+};
+
+/* One item, or one feed of a stream. Zero it before filling it in. */
+struct item {
+    /* Set by the server. Ranges lie inside their memory, which outlasts the item. */
+    struct request *request;
+    const uint8_t *input;
+    uint8_t *output;
+    uint64_t input_size, room;
+    struct memory *input_memory, *output_memory, *dictionary;
+    struct feed *feed;   /* NULL for an item */
+    uint64_t max_window; /* 1 to MAX_WINDOW */
+    uint16_t flags;      /* enum thaw_decode_flag */
+    uint8_t format;      /* enum thaw_format: AUTO, or one in service_formats() */
+    uint8_t engine;      /* enum thaw_engine, as asked for */
+    bool more_input;     /* a feed that is not the last */
+
+    /* The result. An item that is submitted with a status other than THAW_OK keeps it and is not decoded. */
+    uint8_t engine_used;
+    uint8_t format_used; /* enum thaw_format; AUTO until an engine takes it */
+    uint8_t size_kind;
+    uint16_t status;
+    uint64_t size; /* produced; for an item with THAW_E_NO_ROOM, needed */
+    uint64_t detail, consumed, frames, room_wanted;
+    struct typed_output *outputs; /* of an item in a typed format; the item's owner frees them, whatever the status */
+    uint32_t output_count;
+
+    /* The service's own. */
+    struct decoder_state *state;
+    struct item *next_share;
+    uint64_t cost;
+    uint32_t share_length;
+    bool started;
+    uint8_t routed_format; /* the index that the router took it for */
+    uint8_t replays;       /* after a device failed */
+
+    int64_t taken_at; /* from a queue, by the engine that started it; 0 if it never was */
+};
+
+/* A client's place in one queue. */
+struct flow {
+    struct item *first, *last;
+    TAILQ_ENTRY(flow) in_account;
+};
+
+/* A user's place in one queue. Zero it at first; it lasts until the service has stopped. */
+struct account {
+    uint64_t window_limit; /* what its items that are under way should hold at most; 0: anything */
+
+    /* The queue's own. */
+    TAILQ_HEAD(, flow) flows;
+    TAILQ_ENTRY(account) in_queue;
+    uint64_t backlog;       /* the cost of its waiting items */
+    uint64_t used, advance; /* its charges for the turns that have ended, and for those under way */
+    unsigned turns;         /* under way */
+    unsigned started;       /* of its waiting items */
+    int64_t apart_until;
+};
+
+struct request {
+    struct item *items;
+    uint32_t item_count;      /* at least 1 */
+    uint64_t client;          /* tells clients apart; not 0 */
+    struct flow *flows;       /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
+    struct account *accounts; /* its user's QUEUE_COUNT accounts; all requests with NULL are one user's */
+    uint32_t user;
+    bool alone;                      /* it shares no batch with another request */
+    bool measures_later;             /* see item_is_measured_later */
+    _Atomic uint64_t *users_outputs; /* or NULL: the sum of `outputs` over its user's requests */
+    _Atomic uint64_t outputs;        /* typed ones that engines have asked to list */
+
+    /* Called once, when nothing touches the items or their ranges any more: on any thread, and possibly from
+     * inside service_submit or service_cancel. */
+    void (*finished)(struct request *request);
+
+    /* The service's own. */
+    int64_t submitted_at;
+    atomic_uint unfinished;
+    atomic_bool cancelled;
+};
+
+/* Lets a stream's next feed start while this one is still being decoded. An engine calls it once `consumed`,
+ * `room_wanted` and where the stream stands are final. A frame's first feed is not handed over, so that it can still be
+ * replayed on another engine. */
+static inline void feed_hand_over(struct item *item, bool between_frames)
+{
+    struct feed *feed = item->feed;
+    if (!feed || !feed->hand_over || !feed->began_in_frame)
+        return;
+    feed->state = between_frames ? NULL : item->state;
+    if (feed->state)
+        feed->state->other_holders++;
+    feed->is_handed_over = true;
+    feed->hand_over(feed);
+}
+
+/* Finding the room that an item needs takes as long as its input makes it, in one go. So for all but small input, the
+ * request's owner may do that itself, off the engines' threads. */
+static inline bool item_is_measured_later(const struct item *item)
+{
+    return item->request && item->request->measures_later && item->input_size > LARGEST_MEASURED_AT_ONCE;
+}
+
+/* Before listing more typed outputs, which take far more memory than the headers that declare them. */
+static inline bool request_may_list_outputs(struct request *request, uint32_t more)
+{
+    const uint64_t users = request->users_outputs ? atomic_fetch_add(request->users_outputs, more) : 0;
+    const uint64_t own = atomic_fetch_add(&request->outputs, more);
+    return own + more <= THAW_WIRE_MAX_OUTPUTS && users + more <= MOST_OUTPUTS_OF_A_USER;
+}
+
+#endif

@@ -1,0 +1,69 @@
+#include "daemon/base/memory.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* An attachment that some thread is making. That can take seconds, and holds up only those who want the same one. */
+struct claim {
+    const struct memory *memory;
+    const void *key;
+    struct claim *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t claim_ended = PTHREAD_COND_INITIALIZER;
+static struct claim *claims;
+
+static struct claim **link_to_claim(const struct memory *memory, const void *key)
+{
+    struct claim **link = &claims;
+    while (*link && ((*link)->memory != memory || (*link)->key != key))
+        link = &(*link)->next;
+    return link;
+}
+
+static struct attachment *find(struct memory *memory, const void *key)
+{
+    struct attachment *attachment = atomic_load(&memory->attachments);
+    while (attachment && attachment->key != key)
+        attachment = attachment->next;
+    return attachment;
+}
+
+struct attachment *memory_attachment(struct memory *memory, const void *key, attachment_maker *make, void *context)
+{
+    struct attachment *attachment = find(memory, key);
+    if (attachment)
+        return attachment;
+    struct claim claim = { memory, key, NULL };
+    pthread_mutex_lock(&lock);
+    while (*link_to_claim(memory, key))
+        pthread_cond_wait(&claim_ended, &lock);
+    *link_to_claim(memory, key) = &claim;
+    pthread_mutex_unlock(&lock);
+
+    attachment = find(memory, key);
+    struct attachment *made = attachment ? NULL : make(memory, context);
+
+    pthread_mutex_lock(&lock);
+    if (made) {
+        made->key = key;
+        made->next = atomic_load(&memory->attachments);
+        atomic_store(&memory->attachments, made);
+    }
+    *link_to_claim(memory, key) = claim.next;
+    pthread_cond_broadcast(&claim_ended);
+    pthread_mutex_unlock(&lock);
+    return made ? made : attachment;
+}
+
+void memory_release_attachments(struct memory *memory)
+{
+    struct attachment *attachment = atomic_exchange(&memory->attachments, NULL);
+    while (attachment) {
+        struct attachment *next = attachment->next;
+        attachment->release(attachment);
+        attachment = next;
+    }
+}

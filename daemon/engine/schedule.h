@@ -1,9 +1,0 @@
-/* Puts a shaped plan's runs into waves, by dependency alone, and notes when each stream is in use. */
-#ifndef THAW_SCHEDULE_H
-#define THAW_SCHEDULE_H
-
-#include "daemon/engine/plan.h"
-
-void schedule_plan(struct plan *plan);
-
-#endif

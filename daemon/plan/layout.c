@@ -1,0 +1,177 @@
+#include "daemon/plan/layout.h"
+
+#include "cl/common/binding.h"
+#include "daemon/plan/shape.h"
+#include "lib/base/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A buffer comes to life before its first wave, and dies after its last. Stored ones come before all waves, the late
+ * ones apart from the rest, so that each kind lies together. */
+enum {
+    EARLY_TIME = 0,
+    LATE_TIME = 1,
+    FIRST_WAVE_TIME = 2
+};
+
+#define MOST_HOLES_TRIED 256
+
+struct life {
+    uint32_t birth, death; /* death may be NEVER */
+    buffer_index buffer;
+};
+
+/* Buffers with the same life lie together, and are placed and freed as one: thousands of buffers make few cohorts. */
+struct cohort {
+    uint32_t death;
+    uint64_t start, end;
+};
+
+struct hole {
+    uint64_t start, end;
+};
+
+/* The holes ascend, and the last one has no end. */
+struct space {
+    struct hole *holes;
+    size_t count;
+};
+
+static int compare(uint32_t a, uint32_t b)
+{
+    return (a > b) - (a < b);
+}
+
+/* Stored buffers keep their order, so that neighbours are uploaded in one transfer. */
+static int by_birth(const void *left, const void *right)
+{
+    const struct life *a = left, *b = right;
+    int order = compare(a->birth, b->birth);
+    if (order == 0 && a->birth >= FIRST_WAVE_TIME)
+        order = compare(a->death, b->death);
+    return order ? order : compare(a->buffer.n, b->buffer.n);
+}
+
+static size_t list_lives(const struct plan *plan, struct life *lives)
+{
+    size_t count = 0;
+    for (buffer_index index = { 0 }; index.n < plan->buffers.count; index.n++) {
+        const struct buffer *buffer = plan_buffer(plan, index);
+        if (buffer->first_wave == NEVER)
+            continue;
+        uint32_t birth = FIRST_WAVE_TIME + buffer->first_wave;
+        if (buffer->kind == BUFFER_STORED)
+            birth = buffer->late ? LATE_TIME : EARLY_TIME;
+        lives[count++] =
+            (struct life){ birth, buffer->kind == BUFFER_DESTINATION ? NEVER : FIRST_WAVE_TIME + buffer->last_wave,
+                           index };
+    }
+    qsort(lives, count, sizeof *lives, by_birth);
+    return count;
+}
+
+static void remove_hole(struct space *space, struct hole *hole)
+{
+    space->count--;
+    memmove(hole, hole + 1, (size_t)(space->holes + space->count - hole) * sizeof *hole);
+}
+
+static uint64_t take(struct space *space, uint64_t size)
+{
+    struct hole *hole = space->holes;
+    while (hole->end - hole->start < size)
+        hole = hole - space->holes < MOST_HOLES_TRIED ? hole + 1 : space->holes + space->count - 1;
+    uint64_t start = hole->start;
+    hole->start += size;
+    if (hole->start == hole->end)
+        remove_hole(space, hole);
+    return start;
+}
+
+static void give_back(struct space *space, struct hole freed)
+{
+    struct hole *hole = space->holes;
+    for (size_t count = space->count; count > 1; count -= count / 2)
+        hole += hole[count / 2 - 1].end < freed.start ? count / 2 : 0;
+    if (hole->end == freed.start) {
+        hole->end = freed.end;
+        if (hole[1].start == freed.end) {
+            hole->end = hole[1].end;
+            remove_hole(space, hole + 1);
+        }
+    } else if (hole->start == freed.end) {
+        hole->start = freed.start;
+    } else {
+        memmove(hole + 1, hole, (size_t)(space->holes + space->count++ - hole) * sizeof *hole);
+        *hole = freed;
+    }
+}
+
+static uint64_t footprint(const struct plan *plan, const struct life *life)
+{
+    return round_up(max_u64(shape_bytes(plan_buffer(plan, life->buffer)->shape), 1), STREAM_ALIGNMENT);
+}
+
+/* Places the buffers from *next on that share its life. */
+static struct cohort place_cohort(struct plan *plan, const struct life **next, const struct life *end,
+                                  struct space *space)
+{
+    const struct life *first = *next, *life = first;
+    uint64_t size = 0;
+    for (; life < end && life->birth == first->birth && life->death == first->death; life++)
+        size += footprint(plan, life);
+    struct cohort cohort = { .death = first->death, .start = take(space, size) };
+    for (cohort.end = cohort.start; *next < life; cohort.end += footprint(plan, (*next)++))
+        plan_buffer(plan, (*next)->buffer)->offset = (arena_offset){ (uint32_t)cohort.end };
+    plan->size = max_u64(plan->size, cohort.end);
+    return cohort;
+}
+
+/* Returns how many are left. */
+static size_t bury(struct cohort *living, size_t count, uint32_t now, struct space *space)
+{
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (living[i].death < now)
+            give_back(space, (struct hole){ living[i].start, living[i].end });
+        else
+            living[left++] = living[i];
+    }
+    return left;
+}
+
+static void place_roots(struct plan *plan, const struct life *lives, size_t count, struct cohort *living,
+                        struct hole *holes)
+{
+    struct space space = { holes, 1 };
+    size_t living_count = 0;
+    holes[0] = (struct hole){ 0, UINT64_MAX };
+    plan->size = 0;
+    for (const struct life *next = lives; next < lives + count;) {
+        if (next > lives && next->birth != next[-1].birth)
+            living_count = bury(living, living_count, next->birth, &space);
+        living[living_count++] = place_cohort(plan, &next, lives + count, &space);
+    }
+}
+
+enum thaw_status lay_out_plan(struct plan *plan)
+{
+    size_t most = (size_t)plan->buffers.count + 2;
+    struct life *lives = malloc(most * sizeof *lives);
+    struct cohort *living = malloc(most * sizeof *living);
+    struct hole *holes = calloc(most, sizeof *holes);
+    enum thaw_status status = THAW_E_NO_MEMORY;
+    if (lives && living && holes) {
+        place_roots(plan, lives, list_lives(plan, lives), living, holes);
+        for (uint32_t i = 0; i < plan->buffers.count; i++) {
+            struct buffer *buffer = &plan->buffers.at[i];
+            buffer->offset.bytes = plan_buffer(plan, buffer->root)->offset.bytes + (uint32_t)buffer->offset_in_root;
+        }
+        status = plan->size <= LARGEST_BUFFER ? THAW_OK : THAW_E_LIMIT;
+    }
+    free(lives);
+    free(living);
+    free(holes);
+    return status;
+}

@@ -1,0 +1,243 @@
+#include "daemon/route/choice.h"
+
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
+
+#include <math.h>
+
+#define ITEM_OVERHEAD 512         /* what handling any item costs, in bytes decoded */
+#define USUAL_RATIO 4             /* guessed where no header is read */
+#define WORTH_A_DEVICE (16 * MIB) /* below this, an on-demand daemon leaves OpenCL alone, and nothing is built */
+#define WORTH_A_LOOK (256 * KIB)  /* reading a header misses the cache, so only items with this much room get it */
+#define LOOKING_TIME_NS (10 * MILLISECOND)
+#define LOOKS_PER_CLOCK 16
+#define LARGE_FEED (4 * MIB)
+#define FEEDS_TO_COME 4
+#define LONG_STREAM_COST (256 * MIB) /* what the first feed of a long stream stands for */
+#define DEVICE_UNDER_LOAD (8 * MIB)
+#define SMALL_REQUEST (256 * KIB)
+#define MUCH_FASTER 2
+#define LEG_COST (16 * MIB) /* a request is spread over several devices in parts of this size */
+
+/* An item that a GPU would work through serially for this long, and at not much more than a core's speed, would only
+ * hold up its batch. A feed may be the start of such a frame, however short it is. */
+#define LONG_SERIAL_NS (5 * MILLISECOND)
+#define SERIAL_COST_PER_NS 4
+#define SERIAL 0x80 /* in routed_format */
+
+enum way {
+    TO_NOWHERE,
+    TO_ITS_ENGINE, /* which has its stream's frame, or its output's memory */
+    TO_THE_CPU,
+    TO_A_DEVICE,
+    TO_THE_SOONER
+};
+
+static bool is_imported(const struct item *item)
+{
+    return item->output_memory && item->output_memory->import;
+}
+
+static size_t format_of(const struct item *item)
+{
+    return item->routed_format & ~SERIAL;
+}
+
+bool cpu_can_take(const struct item *item)
+{
+    return item->engine == THAW_ENGINE_AUTO && !is_imported(item) && !formats[format_index_of(item)]->device_only;
+}
+
+static enum way way_of(const struct item *item)
+{
+    if (item->status != THAW_OK)
+        return TO_NOWHERE;
+    if (item->state || is_imported(item))
+        return TO_ITS_ENGINE;
+    if (item->engine == THAW_ENGINE_CPU)
+        return TO_THE_CPU;
+    if (item->engine == THAW_ENGINE_OPENCL || formats[format_of(item)]->device_only)
+        return TO_A_DEVICE;
+    return item->replays > 0 || item->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
+}
+
+static void weigh(struct choice *choice, struct item *item, struct first_frame frame)
+{
+    uint64_t output = min_u64(item->room, max_u64(frame.content_size, item->input_size * USUAL_RATIO));
+    item->cost = ITEM_OVERHEAD + output + (item->feed ? min_u64(item->input_size, item->room) : item->input_size);
+
+    /* A frame stays on its engine, so a large feed stands for those that will follow it. */
+    uint64_t times = item->more_input && item->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
+    if (item->more_input && item->feed->is_long)
+        times = divide_up(LONG_STREAM_COST, item->cost);
+    if ((item->more_input || frame.serial_ns >= LONG_SERIAL_NS) && frame.serial_ns >= item->cost / SERIAL_COST_PER_NS)
+        item->routed_format |= SERIAL;
+    uint64_t history = frame.history + (item->dictionary ? item->dictionary->size : 0);
+    if (item->feed && !item->state && item->input_size > 0)
+        item->feed->gpu_history = way_of(item) == TO_THE_SOONER ? max_u64(history, 1) : 0;
+    if (way_of(item) != TO_THE_SOONER)
+        return;
+    struct demand *demand = &choice->demands[format_of(item)];
+    demand->cost += times * item->cost;
+    demand->largest = max_u64(demand->largest, times * item->cost);
+    demand->serial_ns = max_u64(demand->serial_ns, times * frame.serial_ns);
+    demand->history = max_u64(demand->history, history);
+}
+
+/* A header can be made slow to read, so looking stops when its time is up. */
+void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
+{
+    const struct item *before = NULL;
+    int64_t deadline = share.count > LOOKS_PER_CLOCK ? clock_now() + LOOKING_TIME_NS : NO_DEADLINE;
+    bool has_time = true;
+    for (uint32_t i = 0, looked = 0; i < share.count; i++) {
+        struct item *item = &share.items[i];
+        item->state = item->feed ? item->feed->state : NULL;
+        if (item->status != THAW_OK)
+            continue;
+        bool is_unlike = look_at_all || !before || item->format != before->format;
+        bool looks = has_time && (is_unlike || item->room >= WORTH_A_LOOK);
+        item->routed_format = (uint8_t)(looks || is_unlike ? format_index_of(item) : format_of(before));
+        weigh(choice, item,
+              looks && !item->state ? formats[format_of(item)]->peek(item->input, item->input_size)
+                                    : (struct first_frame){ 0 });
+        if (looks && ++looked % LOOKS_PER_CLOCK == 0)
+            has_time = clock_now() < deadline;
+        before = item;
+    }
+}
+
+/* Under load, a device that is much the faster takes all but small requests. The CPU's threads would add little, and
+ * would take the cores that the clients and the device's own planning need. */
+static bool takes_the_load(const struct queue *queue, struct forecast device, struct forecast cpu, uint64_t cost)
+{
+    return queue->outstanding >= DEVICE_UNDER_LOAD && cost > SMALL_REQUEST &&
+           device.ns_per_cost * MUCH_FASTER < cpu.ns_per_cost;
+}
+
+static bool suits(const struct device_outlook *device, const struct demand *demand)
+{
+    return !device->is_cpu && demand->history <= device->largest_history;
+}
+
+static bool a_gpu_is_sooner(const struct choice *choice, size_t format)
+{
+    const struct demand *demand = &choice->demands[format];
+    struct forecast cpu = cpu_pool_forecast(choice->cpu, format, demand->cost, demand->largest);
+    bool is_sooner = false;
+    if (demand->cost >= WORTH_A_DEVICE)
+        devices_start(choice->devices);
+    for (unsigned i = 0; i < devices_count(choice->devices); i++) {
+        struct device_outlook device = devices_outlook(choice->devices, i, format, demand->cost);
+        if (!suits(&device, demand))
+            continue;
+        if (device.readiness == READY)
+            is_sooner |= device.forecast.finish_time_ns + (double)demand->serial_ns < cpu.finish_time_ns ||
+                         takes_the_load(&choice->queues[i], device.forecast, cpu, demand->cost);
+        else if (demand->cost >= WORTH_A_DEVICE)
+            devices_want(choice->devices, i, format);
+    }
+    return is_sooner;
+}
+
+struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct item *item)
+{
+    const struct feed *feed = item->feed;
+    size_t format = format_of(item);
+    if (item->engine_used == THAW_ENGINE_OPENCL)
+        return (struct gpu_prospect){ .has_it = !devices_outlook(devices, feed->queue, format, 0).is_cpu };
+
+    struct gpu_prospect prospect = { 0 };
+    for (unsigned i = 0; feed->gpu_history > 0 && i < devices_count(devices); i++) {
+        struct device_outlook device = devices_outlook(devices, i, format, 0);
+        if (!suits(&device, &(struct demand){ .history = feed->gpu_history }))
+            continue;
+        prospect.is_ready |= device.readiness == READY;
+        if (device.readiness != READY && feed->is_long)
+            devices_want(devices, i, format);
+    }
+    if (feed->gpu_history > 0 && feed->is_long)
+        devices_start(devices);
+    return prospect;
+}
+
+/* Of the devices from `first` up to `end`, and only those that suit the demand if there is one. */
+static struct leg soonest_device(const struct choice *choice, size_t format, uint64_t cost, unsigned first,
+                                 unsigned end, const struct demand *demand)
+{
+    struct leg leg = { .refusal = THAW_E_NO_DEVICE };
+    double soonest = INFINITY;
+    for (unsigned i = first; i < end; i++) {
+        struct device_outlook device = devices_outlook(choice->devices, i, format, cost);
+        if (demand && !suits(&device, demand))
+            continue;
+        if (device.readiness != READY)
+            devices_want(choice->devices, i, format);
+        if (device.readiness == READY && device.forecast.finish_time_ns < soonest) {
+            soonest = device.forecast.finish_time_ns;
+            leg = (struct leg){ .queue = i };
+        } else if (device.readiness == PENDING && leg.refusal) {
+            leg = (struct leg){ .queue = WAITING_QUEUE };
+        }
+    }
+    return leg;
+}
+
+static struct leg to_its_engine(const struct choice *choice, const struct item *item, uint64_t cost)
+{
+    unsigned index = item->state ? item->feed->queue : devices_index_of(choice->devices, item->output_memory);
+    if (is_imported(item) &&
+        (item->engine == THAW_ENGINE_CPU || index != devices_index_of(choice->devices, item->output_memory)))
+        return (struct leg){ .refusal = THAW_E_UNSUPPORTED };
+    if (index == CPU_QUEUE)
+        return (struct leg){ .queue = CPU_QUEUE };
+    struct leg leg = soonest_device(choice, format_of(item), cost, index, index + 1, NULL);
+    return leg.refusal && item->state ? (struct leg){ .refusal = THAW_E_DEVICE } : leg;
+}
+
+static struct leg to_a_device(const struct choice *choice, size_t format, uint64_t cost)
+{
+    bool is_starting = devices_start(choice->devices) && devices_state(choice->devices) == DEVICES_STARTING;
+    struct leg leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), NULL);
+    return leg.refusal && is_starting ? (struct leg){ .queue = WAITING_QUEUE } : leg;
+}
+
+static struct leg to_the_sooner(struct choice *choice, size_t format, uint64_t cost)
+{
+    struct demand *demand = &choice->demands[format];
+    if (!demand->is_decided)
+        demand->goes_to_a_gpu = a_gpu_is_sooner(choice, format);
+    demand->is_decided = true;
+    struct leg leg = { .queue = CPU_QUEUE };
+    if (demand->goes_to_a_gpu)
+        leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), demand);
+    return leg.refusal || leg.queue == WAITING_QUEUE ? (struct leg){ .queue = CPU_QUEUE } : leg;
+}
+
+static bool goes_with(const struct item *item, const struct item *first, enum way way)
+{
+    return way_of(item) == way && (way == TO_NOWHERE || way == TO_THE_CPU || format_of(item) == format_of(first)) &&
+           (way != TO_ITS_ENGINE || (item->output_memory == first->output_memory && item->engine == first->engine));
+}
+
+struct leg choice_next(struct choice *choice, struct share rest)
+{
+    const struct item *first = rest.items;
+    enum way way = way_of(first);
+    uint64_t cost = first->cost, most = devices_count(choice->devices) > 1 ? LEG_COST : UINT64_MAX;
+    uint32_t count = 1;
+    while (count < rest.count && cost < most && goes_with(first + count, first, way))
+        cost += first[count++].cost;
+
+    struct leg leg = { .queue = CPU_QUEUE };
+    if (way == TO_NOWHERE)
+        leg.refusal = THAW_E_INVALID;
+    else if (way == TO_ITS_ENGINE)
+        leg = to_its_engine(choice, first, cost);
+    else if (way == TO_A_DEVICE)
+        leg = to_a_device(choice, format_of(first), cost);
+    else if (way == TO_THE_SOONER)
+        leg = to_the_sooner(choice, format_of(first), cost);
+    leg.count = count;
+    return leg;
+}

@@ -1,0 +1,49 @@
+/* Which queue each item goes to. */
+#ifndef THAW_CHOICE_H
+#define THAW_CHOICE_H
+
+#include "daemon/cpu/pool.h"
+#include "daemon/device/devices.h"
+#include "daemon/formats/format.h"
+
+/* What the items of one format that leave the choice to us add up to. */
+struct demand {
+    uint64_t cost, largest, history, serial_ns;
+    bool is_decided, goes_to_a_gpu;
+};
+
+/* For one share. Set the engines, and zero the rest. */
+struct choice {
+    struct cpu_pool *cpu;
+    struct devices *devices;
+    const struct queue *queues;
+    struct demand demands[FORMAT_COUNT];
+};
+
+/* Items that go one way together. With a refusal, they go to no queue, and those that have no status yet get that. */
+struct leg {
+    uint32_t count;
+    unsigned queue;
+    enum thaw_status refusal;
+};
+
+/* Gives each item its cost and format. Unless `look_at_all` is set, small items are taken to be in the format of the
+ * one before, and an engine sends back any that it cannot decode. */
+void choice_weigh(struct choice *choice, struct share share, bool look_at_all);
+
+/* For the first of the items that were weighed and are not queued yet. */
+struct leg choice_next(struct choice *choice, struct share rest);
+
+/* What a GPU does, or could do, for a stream. */
+struct gpu_prospect {
+    bool has_it;
+    bool is_ready; /* to take a long stream that began with the present frame */
+};
+
+/* For a feed that has succeeded. If its stream is long and on the CPU, this also has a GPU get ready. */
+struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct item *item);
+
+/* Whether the CPU engine could take the item, going by its input's first bytes. */
+bool cpu_can_take(const struct item *item);
+
+#endif

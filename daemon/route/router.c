@@ -1,0 +1,199 @@
+#include "daemon/route/router.h"
+
+#include "daemon/route/choice.h"
+#include "lib/base/bytes.h"
+
+#include <stdlib.h>
+
+#define TINY_COST (32 * KIB) /* takes about as long as waking a worker and being woken by it */
+#define TINY_DICTIONARY MIB  /* a library may copy it at its first use */
+#define MOST_REPLAYS 2       /* so that an item which itself makes devices fail comes to an end */
+
+/* What is to become of an item that an engine has finished with. */
+enum fate {
+    COMPLETED,
+    SENT_BACK, /* it reached an engine that is not ready for it */
+    REPLAYED
+};
+
+static void complete(struct router *router, struct share share)
+{
+    for (struct item *item = share.items; item < share.items + share.count; item++) {
+        if (item->status == THAW_E_AGAIN) /* its device failed while it was queued */
+            item->status = THAW_E_DEVICE;
+        bool passes_state_on = item->feed && !item->feed->is_handed_over;
+        if (item->state && (!passes_state_on || item->status != THAW_OK)) {
+            state_release(item->state);
+            item->state = NULL;
+        }
+        if (passes_state_on)
+            item->feed->state = item->state;
+        if (!item->feed && item->status != THAW_OK && item->status != THAW_E_NO_ROOM)
+            item->size = 0;
+    }
+    metrics_count_items(router->metrics, share.items, share.count);
+    struct request *request = share.items->request;
+    if (atomic_fetch_sub(&request->unfinished, share.count) == share.count)
+        request->finished(request);
+}
+
+/* A feed in the middle of a frame cannot begin again, since its engine's state has moved on. */
+static enum fate fate_of(const struct item *item)
+{
+    if (item->status == THAW_OK || (item->feed && item->feed->began_in_frame))
+        return COMPLETED;
+    if (item->status == THAW_E_AGAIN || (item->status == THAW_E_NO_CPU_ENGINE && item->engine == THAW_ENGINE_AUTO))
+        return SENT_BACK;
+    if (item->engine_used != THAW_ENGINE_OPENCL || item->replays >= MOST_REPLAYS)
+        return COMPLETED;
+    bool may_succeed = item->status == THAW_E_DEVICE || item->status == THAW_E_NO_MEMORY ||
+                       (item->status == THAW_E_DEVICE_MEMORY && cpu_can_take(item));
+    return may_succeed ? REPLAYED : COMPLETED;
+}
+
+static void rewind_item(struct router *router, struct item *item, enum fate fate)
+{
+    if (item->state)
+        state_release(item->state);
+    if (item->feed) {
+        item->feed->past_first_frame = item->feed->began_past_first_frame;
+        item->feed->format = item->feed->began_format;
+    }
+    free(item->outputs);
+    item->state = NULL;
+    item->outputs = NULL;
+    item->status = THAW_OK;
+    item->engine_used = THAW_ENGINE_AUTO;
+    item->size = item->detail = item->consumed = item->frames = item->room_wanted = 0;
+    item->output_count = item->size_kind = 0;
+    item->started = false;
+    item->replays += fate == REPLAYED;
+    router->metrics->cpu_replays += fate == REPLAYED && cpu_can_take(item);
+}
+
+static void route(struct router *router, struct share share, bool is_new);
+
+static void engine_finished(struct queue *queue, struct share share)
+{
+    struct router *router = queue->owner;
+    if (queue->index == WAITING_QUEUE) {
+        route(router, share, false);
+        return;
+    }
+    while (share.count > 0) {
+        enum fate fate = fate_of(share.items);
+        struct share alike = { share.items, 1 };
+        while (alike.count < share.count && fate_of(share.items + alike.count) == fate)
+            alike.count++;
+        share = (struct share){ share.items + alike.count, share.count - alike.count };
+        for (uint32_t i = 0; i < alike.count && fate != COMPLETED; i++)
+            rewind_item(router, &alike.items[i], fate);
+        if (fate == COMPLETED)
+            complete(router, alike);
+        else
+            route(router, alike, false);
+    }
+}
+
+/* All are taken before any is routed, since some may have to wait again. */
+void router_look_again(void *owner)
+{
+    struct queue *queue = &((struct router *)owner)->queues[WAITING_QUEUE];
+    struct item *first = NULL, **link = &first;
+    for (struct share share = queue_take(queue, UINT64_MAX); share.count > 0; share = queue_take(queue, UINT64_MAX)) {
+        share.items->share_length = share.count;
+        share.items->next_share = NULL;
+        *link = share.items;
+        link = &share.items->next_share;
+    }
+    while (first) {
+        struct share share = { first, first->share_length };
+        first = first->next_share;
+        queue_finish(queue, share);
+    }
+}
+
+void router_init(struct router *router, struct metrics *metrics)
+{
+    *router = (struct router){ .metrics = metrics };
+    for (unsigned i = 0; i < QUEUE_COUNT; i++)
+        queue_init(&router->queues[i], i, engine_finished, router);
+}
+
+void router_destroy(struct router *router)
+{
+    for (unsigned i = 0; i < QUEUE_COUNT; i++)
+        queue_destroy(&router->queues[i]);
+}
+
+static bool is_tiny(const struct item *item)
+{
+    return item->request->item_count == 1 && item->cost <= TINY_COST &&
+           (!item->dictionary || item->dictionary->size <= TINY_DICTIONARY);
+}
+
+/* Only the thread that submits may decode by itself. */
+static void hand_over(struct router *router, struct share share, struct leg leg, bool is_new)
+{
+    struct item *item = share.items;
+    if (leg.queue == WAITING_QUEUE && atomic_load(&item->request->cancelled))
+        leg.refusal = THAW_E_CANCELLED;
+    if (leg.refusal) {
+        for (; item < share.items + share.count; item++)
+            item->status = item->status == THAW_OK ? leg.refusal : item->status;
+        complete(router, share);
+        return;
+    }
+    struct queue *queue = &router->queues[leg.queue];
+    if (item->feed && leg.queue != WAITING_QUEUE)
+        item->feed->queue = leg.queue;
+    if (is_new && leg.queue == CPU_QUEUE && is_tiny(item) && cpu_pool_decode_here(router->cpu, item))
+        engine_finished(queue, share);
+    else
+        queue_put(queue, share);
+}
+
+/* The request may be freed as soon as its last share is handed over. */
+static void route(struct router *router, struct share share, bool is_new)
+{
+    struct choice choice = { .cpu = router->cpu, .devices = router->devices, .queues = router->queues };
+    uint64_t version = devices_version(router->devices);
+    bool any_waits = false;
+    choice_weigh(&choice, share, !is_new);
+    while (share.count > 0) {
+        struct leg leg = choice_next(&choice, share);
+        any_waits |= leg.queue == WAITING_QUEUE;
+        hand_over(router, (struct share){ share.items, leg.count }, leg, is_new);
+        share = (struct share){ share.items + leg.count, share.count - leg.count };
+    }
+    if (any_waits && devices_version(router->devices) != version) /* what it waits for may have come and gone */
+        router_look_again(router);
+}
+
+void router_submit(struct router *router, struct request *request)
+{
+    atomic_store(&request->unfinished, request->item_count);
+    atomic_store(&request->cancelled, false);
+    struct feed *feed = request->items->feed;
+    if (feed) {
+        feed->began_in_frame = feed->state;
+        feed->began_past_first_frame = feed->past_first_frame;
+        feed->began_format = feed->format;
+    }
+    route(router, (struct share){ request->items, request->item_count }, true);
+}
+
+void router_cancel(struct router *router, struct request *request)
+{
+    /* An extra count keeps the request from finishing, and so from being freed, while the queues are searched. */
+    unsigned unfinished = atomic_load(&request->unfinished);
+    do {
+        if (unfinished == 0)
+            return;
+    } while (!atomic_compare_exchange_weak(&request->unfinished, &unfinished, unfinished + 1));
+    atomic_store(&request->cancelled, true);
+    for (unsigned i = 0; i < QUEUE_COUNT; i++)
+        queue_withdraw(&router->queues[i], request);
+    if (atomic_fetch_sub(&request->unfinished, 1) == 1)
+        request->finished(request);
+}

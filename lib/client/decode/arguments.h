@@ -1,0 +1,21 @@
+/* The caller's structs, which may come from an older or a newer header than the library's. */
+#ifndef THAW_LIB_ARGUMENTS_H
+#define THAW_LIB_ARGUMENTS_H
+
+#include "lib/client/decode/client.h"
+
+/* Every struct still has its first release's size. One that grows must go on accepting that size here. */
+int thawlib_check_struct_size(size_t given_size, size_t known_size, const char *name);
+
+/* Refuses a struct that sets fields which this release does not know. */
+int thawlib_read_struct(void *known, size_t known_size, const void *given, size_t given_size, const char *name);
+
+/* Zeroes the fields that this release does not know. */
+void thawlib_write_struct(void *given, size_t given_size, const void *known, size_t known_size);
+
+int thawlib_check_flags(uint32_t flags, uint32_t known, const char *kind);
+
+/* params may be NULL. Needs no lock. */
+int thawlib_read_params(const thaw_client *client, const struct thaw_params *params, struct thaw_wire_params *wire);
+
+#endif

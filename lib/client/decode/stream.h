@@ -1,0 +1,8 @@
+#ifndef THAW_LIB_STREAM_H
+#define THAW_LIB_STREAM_H
+
+#include "lib/client/decode/client.h"
+
+void thawlib_streams_destroy(thaw_client *client);
+
+#endif

@@ -1,0 +1,144 @@
+#include "lib/framing/formats.h"
+
+#include "lib/base/bytes.h"
+#include "lib/framing/gzip_headers.h"
+#include "lib/framing/lz4_headers.h"
+#include "lib/framing/openzl_headers.h"
+#include "lib/framing/snappy_headers.h"
+#include "lib/framing/token_frames.h"
+#include "lib/framing/zstd_headers.h"
+
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MOST_SUFFIXES = 5
+};
+
+#define TOKEN_MEASURE(name, format)                                                                                    \
+    static enum thaw_status name(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind)    \
+    {                                                                                                                  \
+        return token_measure(format, bytes, size, decoded, kind);                                                      \
+    }
+
+TOKEN_MEASURE(lz4_measure, THAW_FORMAT_LZ4)
+TOKEN_MEASURE(lz4_block_measure, THAW_FORMAT_LZ4_BLOCK)
+TOKEN_MEASURE(snappy_measure, THAW_FORMAT_SNAPPY)
+TOKEN_MEASURE(snappy_framed_measure, THAW_FORMAT_SNAPPY_FRAMED)
+
+static const struct framing {
+    const char *name;
+    /* Whether the bytes begin with its magic number, or with as much of it as they hold. NULL if it has none. */
+    bool (*recognises)(const uint8_t *bytes, uint64_t size);
+    size_t shortest_magic; /* fewer bytes than this are too likely to be something else */
+    /* NULL if its headers say nothing of the size. */
+    enum thaw_status (*measure)(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind);
+    struct suffix suffixes[MOST_SUFFIXES];
+} framings[FORMAT_NUMBERS] = {
+    /* clang-format off */
+    [THAW_FORMAT_AUTO] = { .name = "auto" },
+    [THAW_FORMAT_ZSTD] = { "zstd", zstd_recognises, 4, zstd_measure,
+                           { { ".zst", "" }, { ".zstd", "" }, { ".tzst", ".tar" } } },
+    [THAW_FORMAT_OPENZL] = { "openzl", openzl_recognises, 4, openzl_measure, { { ".zl", "" } } },
+    [THAW_FORMAT_LZ4] = { "lz4", lz4_recognises, 4, lz4_measure, { { ".lz4", "" }, { ".tlz4", ".tar" } } },
+    [THAW_FORMAT_LZ4_BLOCK] = { "lz4-block", .measure = lz4_block_measure },
+    [THAW_FORMAT_SNAPPY] = { "snappy", .measure = snappy_measure },
+    [THAW_FORMAT_SNAPPY_FRAMED] = { "snappy-framed", snappy_recognises, 4, snappy_framed_measure,
+                                    { { ".sz", "" }, { ".snappy", "" } } },
+    [THAW_FORMAT_GZIP] = { "gzip", gzip_recognises, GZIP_MAGIC_BYTES, gzip_measure,
+                           { { ".gz", "" }, { ".bgz", "" }, { ".z", "" }, { ".tgz", ".tar" }, { ".taz", ".tar" } } },
+    [THAW_FORMAT_ZLIB] = { "zlib", .suffixes = { { ".zz", "" }, { ".zlib", "" } } },
+    [THAW_FORMAT_DEFLATE] = { "deflate", .suffixes = { { ".deflate", "" } } },
+    /* clang-format on */
+};
+
+#define MAGIC(bytes) (bytes), sizeof(bytes) - 1
+#define NOT_DECODED(name) .remark = "; it is " name " data, which thaw does not decode"
+#define ZLIB .remark = "; if it is zlib data, give --format zlib"
+
+/* What else people may bring. */
+static const struct {
+    const char *magic;
+    size_t size;
+    struct identity identity;
+} others[] = {
+    { MAGIC("\xfd\x37zXZ\x00"), { NOT_DECODED("xz"), .never_plain = true } },
+    { MAGIC("\x5d\x00\x00"), { NOT_DECODED("lzma"), .never_plain = true } },
+    { MAGIC("BZh"), { NOT_DECODED("bzip2") } },
+    { MAGIC("PK\x03\x04"), { NOT_DECODED("zip") } },
+    { MAGIC("PK\x05\x06"), { NOT_DECODED("zip") } },
+    { MAGIC("PK\x07\x08"), { NOT_DECODED("zip") } },
+    { MAGIC("7z\xbc\xaf\x27\x1c"), { NOT_DECODED("7z") } },
+    { MAGIC("Rar!\x1a\x07"), { NOT_DECODED("rar") } },
+    { MAGIC("LZIP"), { NOT_DECODED("lzip") } },
+    { MAGIC("\x89LZO\x00"), { NOT_DECODED("lzop") } },
+    { MAGIC("\x1f\x9d"), { NOT_DECODED("compress (.Z)") } },
+    { MAGIC("\x82SNAPP"), { NOT_DECODED("snappy-java") } },
+    { MAGIC("\x25\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.5"), .never_plain = true } },
+    { MAGIC("\x26\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.6"), .never_plain = true } },
+    { MAGIC("\x27\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.7"), .never_plain = true } },
+    { MAGIC("\x78\x01"), { ZLIB } },
+    { MAGIC("\x78\x5e"), { ZLIB } },
+    { MAGIC("\x78\x9c"), { ZLIB } },
+    { MAGIC("\x78\xda"), { ZLIB } },
+};
+
+const char *format_name(uint32_t format)
+{
+    return format < FORMAT_NUMBERS ? framings[format].name : "unknown";
+}
+
+bool format_named(const char *name, uint32_t *format)
+{
+    for (*format = 0; *format < FORMAT_NUMBERS; ++*format)
+        if (strcmp(framings[*format].name, name) == 0)
+            return true;
+    return false;
+}
+
+enum thaw_format format_by_magic(const uint8_t *bytes, uint64_t size)
+{
+    for (enum thaw_format format = 0; (int)format < FORMAT_NUMBERS; format++)
+        if (framings[format].recognises && framings[format].recognises(bytes, size))
+            return format;
+    return THAW_FORMAT_AUTO;
+}
+
+struct identity identify_head(const uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (size >= others[i].size && memcmp(bytes, others[i].magic, others[i].size) == 0)
+            return others[i].identity;
+    enum thaw_format format = format_by_magic(bytes, min_u64(size, HEAD_SIZE));
+    return (struct identity){ size >= framings[format].shortest_magic ? format : THAW_FORMAT_AUTO, .remark = "" };
+}
+
+const struct suffix *find_suffix(const char *name)
+{
+    size_t length = strlen(name);
+    for (const struct framing *framing = framings; framing < framings + FORMAT_NUMBERS; framing++) {
+        for (size_t i = 0; i < MOST_SUFFIXES && framing->suffixes[i].compressed; i++) {
+            const char *suffix = framing->suffixes[i].compressed;
+            if (length > strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0)
+                return &framing->suffixes[i];
+        }
+    }
+    return NULL;
+}
+
+/* Only zstd and LZ4 have skippable frames. Input in no format goes to zstd, which says what is wrong with it. */
+static enum thaw_format detect(const uint8_t *bytes, uint64_t size)
+{
+    uint64_t at = pass_skippable_frames(bytes, size);
+    enum thaw_format format = format_by_magic(bytes + at, size - at);
+    return format == THAW_FORMAT_AUTO || (at > 0 && format != THAW_FORMAT_LZ4) ? THAW_FORMAT_ZSTD : format;
+}
+
+enum thaw_status measure_frames(enum thaw_format format, const uint8_t *bytes, uint64_t size, uint64_t *decoded,
+                                enum thaw_size_kind *kind)
+{
+    const struct framing *framing = &framings[format == THAW_FORMAT_AUTO ? detect(bytes, size) : format];
+    *decoded = 0;
+    *kind = THAW_SIZE_UNKNOWN;
+    return framing->measure ? framing->measure(bytes, size, decoded, kind) : THAW_OK;
+}

@@ -1,8 +1,0 @@
-#ifndef THAW_LIB_STREAM_H
-#define THAW_LIB_STREAM_H
-
-#include "lib/client.h"
-
-void thawlib_streams_destroy(thaw_client *client);
-
-#endif
