@@ -267,30 +267,27 @@ daemon_cpu_files = \
 	daemon/cpu/zstd_decoder.c
 
 daemon_device_files = \
-	daemon/device/device.c daemon/device/device.h \
-	daemon/device/devices.c daemon/device/devices.h \
-	daemon/device/diagnosis.c daemon/device/diagnosis.h \
-	daemon/device/discovery.c daemon/device/discovery.h \
-	daemon/device/executor.c daemon/device/executor.h \
-	daemon/device/gate.h \
-	daemon/device/gather.c daemon/device/gather.h \
-	daemon/device/imports.c daemon/device/imports.h \
-	daemon/device/landing.c daemon/device/landing.h \
-	daemon/device/late_drivers.c daemon/device/late_drivers.h \
-	daemon/device/ledger.c daemon/device/ledger.h \
-	daemon/device/pages.c daemon/device/pages.h \
-	daemon/device/parts.c daemon/device/parts.h \
-	daemon/device/pipeline.c daemon/device/pipeline.h \
-	daemon/device/program.c daemon/device/program.h \
-	daemon/device/resident.c daemon/device/resident.h \
-	daemon/device/scatter.c daemon/device/scatter.h \
-	daemon/device/station.c daemon/device/station.h \
-	daemon/device/transfer.c daemon/device/transfer.h \
-	daemon/device/trial.c daemon/device/trial.h \
-	daemon/device/tuning.c daemon/device/tuning.h \
-	daemon/device/turns.c daemon/device/turns.h \
-	daemon/device/workers.c daemon/device/workers.h \
-	daemon/device/wrappers.c daemon/device/wrappers.h
+	daemon/device/driver/context.c daemon/device/driver/context.h \
+	daemon/device/driver/info.c daemon/device/driver/info.h \
+	daemon/device/driver/program.c daemon/device/driver/program.h \
+	daemon/device/driver/tuning.c daemon/device/driver/tuning.h \
+	daemon/device/fleet/devices.c daemon/device/fleet/devices.h \
+	daemon/device/fleet/diagnosis.c daemon/device/fleet/diagnosis.h \
+	daemon/device/fleet/discovery.c daemon/device/fleet/discovery.h \
+	daemon/device/fleet/supervisor.c daemon/device/fleet/supervisor.h \
+	daemon/device/memory/budget.c daemon/device/memory/budget.h \
+	daemon/device/memory/imports.c daemon/device/memory/imports.h \
+	daemon/device/memory/region_buffers.c daemon/device/memory/region_buffers.h \
+	daemon/device/memory/resident.c daemon/device/memory/resident.h \
+	daemon/device/memory/staging.c daemon/device/memory/staging.h \
+	daemon/device/run/checksums.c daemon/device/run/checksums.h \
+	daemon/device/run/device.c daemon/device/run/device.h \
+	daemon/device/run/executor.c daemon/device/run/executor.h \
+	daemon/device/run/gather.c daemon/device/run/gather.h \
+	daemon/device/run/pipeline.c daemon/device/run/pipeline.h \
+	daemon/device/run/transfer.c daemon/device/run/transfer.h \
+	daemon/device/run/trial.c daemon/device/run/trial.h \
+	daemon/device/run/workers.c daemon/device/run/workers.h
 
 daemon_route_files = \
 	daemon/route/choice.c daemon/route/choice.h \

@@ -1,4 +1,5 @@
-/* The kernels that every device builds at its start. Their upper-case shapes come from daemon/device/tuning.c. */
+/* The kernels that every device builds at its start. Their upper-case shapes come from daemon/device/driver/tuning.c.
+ */
 #include "cl/common/copy.cl"
 #include "cl/common/scatter.cl"
 #include "cl/lz/chase.cl"

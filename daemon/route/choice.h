@@ -3,7 +3,7 @@
 #define THAW_CHOICE_H
 
 #include "daemon/cpu/pool.h"
-#include "daemon/device/devices.h"
+#include "daemon/device/fleet/devices.h"
 #include "daemon/formats/format.h"
 
 /* What the items of one format that leave the choice to us add up to. */

@@ -1,6 +1,6 @@
 #include "daemon/route/explain.h"
 
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
 #include "daemon/formats/batch.h"
 #include "daemon/plan/shape.h"
 #include "lib/base/bytes.h"

@@ -4,7 +4,7 @@
 #define THAW_ROUTER_H
 
 #include "daemon/cpu/pool.h"
-#include "daemon/device/devices.h"
+#include "daemon/device/fleet/devices.h"
 
 struct router {
     struct queue queues[QUEUE_COUNT];

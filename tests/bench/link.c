@@ -13,9 +13,9 @@ double link_gb_per_second(const struct device *device)
 {
     const cl_uchar poison = POISON;
     size_t size = min_u64(READ_SIZE, device->info.largest_buffer);
-    cl_command_queue queue = clCreateCommandQueue(device->context, device->info.id, 0, NULL);
-    cl_mem source = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
-    cl_mem pinned = clCreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, NULL);
+    cl_mem source = clCreateBuffer(device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL);
+    cl_mem pinned = clCreateBuffer(device->context.handle, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
     require(queue && source && pinned, "buffers for the link");
     uint8_t *host =
         clEnqueueMapBuffer(queue, pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
@@ -42,9 +42,10 @@ double copy_gb_per_second(const struct device *device)
 {
     const cl_uint poison = POISON * 0x01010101u;
     size_t size = round_up(min_u64(device_is_cpu(device) ? 64 * MIB : COPY_SIZE, device->info.largest_buffer / 2), MIB);
-    cl_command_queue queue = clCreateCommandQueue(device->context, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
-    cl_mem source = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
-    cl_mem target = clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
+    cl_command_queue queue =
+        clCreateCommandQueue(device->context.handle, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    cl_mem source = clCreateBuffer(device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL);
+    cl_mem target = clCreateBuffer(device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL);
     require(queue && source && target &&
                 clEnqueueFillBuffer(queue, source, &poison, sizeof poison, 0, size, 0, NULL, NULL) == CL_SUCCESS,
             "buffers for the copy");

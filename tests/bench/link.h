@@ -1,7 +1,7 @@
 #ifndef THAW_BENCH_LINK_H
 #define THAW_BENCH_LINK_H
 
-#include "daemon/device/device.h"
+#include "daemon/device/run/device.h"
 
 /* The best rate of a large read from the device into pinned memory: the limit for output in shared memory. */
 double link_gb_per_second(const struct device *device);

@@ -1,6 +1,7 @@
 /* Times decoding on the device alone, thaw beside nvCOMP on the same frames, and prints one line of JSON for each.
  * tests/bench/table runs it; by hand, its options are for trying other kernel shapes. */
-#include "daemon/device/trial.h"
+#include "daemon/device/fleet/discovery.h"
+#include "daemon/device/run/trial.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 #include "lib/base/parse_size.h"

@@ -1,7 +1,7 @@
 /* The daemon's own planner and kernels, with every check on. The clock runs only while kernels do: planning, transfers
  * and the host's other steps come before and after, with the device idle. */
-#include "daemon/device/pipeline.h"
-#include "daemon/device/transfer.h"
+#include "daemon/device/run/pipeline.h"
+#include "daemon/device/run/transfer.h"
 #include "daemon/plan/shape.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
@@ -139,18 +139,18 @@ static void run_kernels(struct thaw_rig *rig, struct pipeline *pipelines, unsign
     resident_let_go(&rig->device->resident);
 }
 
-static void land(struct thaw_rig *rig, struct slice *slice, struct landing *landing)
+static void complete_slice(struct thaw_rig *rig, struct slice *slice, struct delivered_slice *delivered)
 {
     struct item *item = slice->item;
-    if (landing) {
-        for (uint32_t i = 0; i < landing->checks.list.count; i++)
-            rig->outcome.host_checked_bytes += landing->checks.list.at[i].size;
-        landing_verify(landing);
-        free(landing->checks.list.at);
-        slice = &landing->slice;
+    if (delivered) {
+        for (uint32_t i = 0; i < delivered->checks.list.count; i++)
+            rig->outcome.host_checked_bytes += delivered->checks.list.at[i].size;
+        slice_verify(delivered);
+        free(delivered->checks.list.at);
+        slice = &delivered->slice;
         slice->carry->landed++;
     }
-    land_slice(slice);
+    slice_add_to_item(slice);
     require(item->status == THAW_OK, status_text(item->status));
     if (!slice->last)
         return;
@@ -166,9 +166,9 @@ static void conclude(struct thaw_rig *rig, struct pipeline *pipeline)
     struct batch *batch = pipeline->batch;
     transfer_read_reports(pipeline->executor, batch);
     pipeline_conclude(pipeline, executor_wait(pipeline->executor));
-    struct landing *landing = pipeline->landings.at;
+    struct delivered_slice *delivered = pipeline->delivered.at;
     for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
-        land(rig, slice, slice->carry ? landing++ : NULL);
+        complete_slice(rig, slice, slice->carry ? delivered++ : NULL);
 }
 
 static void run_round(struct thaw_rig *rig)

@@ -1,7 +1,7 @@
 #include "tests/fuzz/mock_device.h"
 
-#include "daemon/device/landing.h"
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
+#include "daemon/device/run/checksums.h"
 #include "lib/base/bytes.h"
 
 #include <sanitizer/asan_interface.h>
@@ -107,7 +107,7 @@ static void hash_output(const struct slice *slice, const struct host_checks *che
     }
 }
 
-static void settle_and_land(struct slice *slice)
+static void settle_and_complete(struct slice *slice)
 {
     struct carry *carry = slice->carry;
     struct host_checks checks = { 0 };
@@ -121,7 +121,7 @@ static void settle_and_land(struct slice *slice)
         hash_output(slice, &checks, delivered);
     free(checks.list.at);
 
-    land_slice(slice);
+    slice_add_to_item(slice);
     if (!carry) {
         if (slice->item->state)
             slice->item->state->format = slice->format;
@@ -155,7 +155,7 @@ static void run_batch(struct mock_device *device)
     if (batch->binding.dispatches.count > 0)
         write_reports(&device->answers);
     for (struct slice *slice = slices; slice < end; slice++)
-        settle_and_land(slice);
+        settle_and_complete(slice);
 }
 
 static void set_up(void)

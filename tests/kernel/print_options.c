@@ -1,5 +1,5 @@
 /* Prints the options with which thawd would build its programs for a GPU with this much local memory. */
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -63,9 +63,9 @@ static bool run_batch(struct simulation *simulation)
     for (uint32_t i = 0, landed = 0; i < pipeline->batch->slices.count; i++) {
         const struct slice *slice = &pipeline->batch->slices.at[i];
         if (slice->carry)
-            land_now(&pipeline->landings.at[landed++]);
+            slice_complete(&pipeline->delivered.at[landed++]);
         else
-            land_slice(slice);
+            slice_add_to_item(slice);
         simulation->is_done[slice->item - rig->items] = slice->last;
     }
     return true;

@@ -1,7 +1,7 @@
 #include "tests/kernel/simulator.h"
 
 #include "cl/openzl/tables.h"
-#include "daemon/device/scatter.h"
+#include "daemon/device/run/transfer.h"
 #include "lib/base/clock.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
@@ -33,14 +33,14 @@ static struct {
 
 static cl_command_queue side_queue(void)
 {
-    return simulator.pipeline->executor->device->side_queue;
+    return simulator.pipeline->executor->device->context.side_queue;
 }
 
 /* Oclgrind does not count what is written through a mapping that can also be read. */
 static cl_mem new_undefined_buffer(size_t size)
 {
     cl_mem buffer =
-        REAL(clCreateBuffer)(simulator.pipeline->executor->device->context, CL_MEM_READ_WRITE, size, NULL, NULL);
+        REAL(clCreateBuffer)(simulator.pipeline->executor->device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL);
     void *bytes =
         clEnqueueMapBuffer(side_queue(), buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
     assert_non_null(bytes);
@@ -204,7 +204,7 @@ void simulator_attach(struct pipeline *pipeline)
     pipeline->executor->staging.size = STAGING_BYTES;
     simulator.defined = new_undefined_buffer(SOURCE_BYTES);
     simulator.undefined = new_undefined_buffer(SOURCE_BYTES);
-    cl_program program = clCreateProgramWithSource(device->context, 1, &copy_source, NULL, NULL);
+    cl_program program = clCreateProgramWithSource(device->context.handle, 1, &copy_source, NULL, NULL);
     assert_int_equal(clBuildProgram(program, 0, NULL, NULL, NULL, NULL), CL_SUCCESS);
     simulator.copy = clCreateKernel(program, "copy", NULL);
     clReleaseProgram(program);
@@ -229,7 +229,7 @@ void simulator_run_batch(void)
 {
     simulator.dispatched = simulator.wave = 0;
     pipeline_run(simulator.pipeline);
-    ledger_trim(&simulator.pipeline->executor->device->ledger, NO_DEADLINE);
+    budget_trim(&simulator.pipeline->executor->device->budget, NO_DEADLINE);
 }
 
 unsigned simulator_idle_kernels(void)
@@ -237,7 +237,7 @@ unsigned simulator_idle_kernels(void)
     unsigned idle = 0, all = 0;
     for (enum program_id id = 0; id < PROGRAM_COUNT; id++) {
         char names[sizeof simulator.launched], *rest = NULL;
-        cl_program program = device_program(simulator.pipeline->executor->device, id);
+        cl_program program = context_program(&simulator.pipeline->executor->device->context, id);
         assert_int_equal(clGetProgramInfo(program, CL_PROGRAM_KERNEL_NAMES, sizeof names, names, NULL), CL_SUCCESS);
         for (const char *name = strtok_r(names, ";", &rest); name; name = strtok_r(NULL, ";", &rest), all++) {
             if (*place_of(name))

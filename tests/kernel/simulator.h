@@ -5,7 +5,7 @@
 #ifndef THAW_TEST_SIMULATOR_H
 #define THAW_TEST_SIMULATOR_H
 
-#include "daemon/device/pipeline.h"
+#include "daemon/device/run/pipeline.h"
 
 void simulator_attach(struct pipeline *pipeline);
 void simulator_detach(void);

@@ -1,5 +1,5 @@
 /* Cancelling, running out of device memory, and the cache of built programs. */
-#include "daemon/device/program.h"
+#include "daemon/device/driver/program.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/service_rig.h"
@@ -107,7 +107,7 @@ static struct stat build_through(const struct device *device, const char *folder
     char options[1024], pattern[PATH_MAX];
     assert_true(tuning_choose(device->info.limits, device->settings, &tuning));
     tuning_build_options(&tuning, options, sizeof options);
-    cl_program program = program_build(device->context, &device->info, PROGRAM_CORE, options, folder);
+    cl_program program = program_build(device->context.handle, &device->info, PROGRAM_CORE, options, folder);
     assert_non_null(program);
     cl_kernel kernel = clCreateKernel(program, kernel_name(KERNEL_COPY_STREAM), NULL);
     assert_non_null(kernel);

@@ -1,7 +1,8 @@
 #include "tests/support/device_rig.h"
 
 #include "daemon/base/log.h"
-#include "daemon/device/transfer.h"
+#include "daemon/device/fleet/discovery.h"
+#include "daemon/device/run/transfer.h"
 #include "tests/support/check.h"
 
 #include <limits.h>

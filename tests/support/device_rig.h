@@ -2,7 +2,7 @@
 #ifndef THAW_TEST_DEVICE_RIG_H
 #define THAW_TEST_DEVICE_RIG_H
 
-#include "daemon/device/executor.h"
+#include "daemon/device/run/executor.h"
 #include "tests/support/frames.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Why a GPU is missing, worked out from a made-up machine's files. */
-#include "daemon/device/diagnosis.h"
+#include "daemon/device/fleet/diagnosis.h"
 #include "tests/support/check.h"
 
 #include <ftw.h>

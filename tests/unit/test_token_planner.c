@@ -1,6 +1,6 @@
 /* Measuring and planning LZ4 and Snappy, with no device. */
 #include "cl/tokens/tables.h"
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
 #include "daemon/formats/batch.h"
 #include "lib/framing/formats.h"
 #include "tests/support/check.h"

@@ -1,5 +1,5 @@
 /* The kernels' shapes fit the device, and the operator can only narrow them. */
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
 #include "tests/support/check.h"
 
 static const struct device_limits large = { .local_memory = 48 * KIB, .group_size = 1024, .has_ptx = true };

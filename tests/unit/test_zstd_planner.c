@@ -2,7 +2,7 @@
 #include "cl/common/binding.h"
 #include "cl/lz/records.h"
 #include "cl/zstd/tables.h"
-#include "daemon/device/tuning.h"
+#include "daemon/device/driver/tuning.h"
 #include "daemon/formats/batch.h"
 #include "tests/support/check.h"
 #include "tests/support/frames.h"

@@ -1,7 +1,7 @@
 /* Fills a batch with each kind of zstd frame that was built to keep a kernel busy, and times every dispatch alone.
  * It prints the longest of each, and checks the decoded bytes. An argument divides the sizes, for slow devices. */
-#include "daemon/device/pipeline.h"
-#include "daemon/device/transfer.h"
+#include "daemon/device/run/pipeline.h"
+#include "daemon/device/run/transfer.h"
 #include "lib/base/clock.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
@@ -136,8 +136,8 @@ static void run_case(struct pipeline *pipeline, const struct hard_case *hard)
             state_release(slice->item->state);
     }
     assert_same_bytes(output, frame.plain.data, pipeline->batch->slices.at->produced, 0);
-    for (uint32_t i = 0; i < pipeline->landings.count; i++)
-        free(pipeline->landings.at[i].checks.list.at);
+    for (uint32_t i = 0; i < pipeline->delivered.count; i++)
+        free(pipeline->delivered.at[i].checks.list.at);
     memory_release_attachments(&dictionary);
     built_frame_free(&frame);
     free(bytes.data);

@@ -1,0 +1,21 @@
+/* Builds the kernels for a device, through a cache of built programs. */
+#ifndef THAW_PROGRAM_H
+#define THAW_PROGRAM_H
+
+#include "daemon/device/driver/info.h"
+
+#define BUILD_FAILURE "the kernels do not build; the daemon's log has the compiler's words"
+
+/* For an index into `formats`: the program that holds its own kernels; and a bit for each program that it needs. */
+enum program_id program_of_format(size_t format);
+uint32_t programs_for_format(size_t format);
+
+/* The cache directory may be NULL. NULL if the build fails, which is logged. */
+cl_program program_build(cl_context context, const struct device_info *info, enum program_id id, const char *options,
+                         const char *cache_directory);
+
+/* So that the next build starts from the source. */
+void program_discard_cached(const struct device_info *info, enum program_id id, const char *options,
+                            const char *cache_directory);
+
+#endif

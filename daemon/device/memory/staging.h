@@ -1,0 +1,18 @@
+/* Host memory that the driver has pinned. Transfers that do not go straight to a region are packed through it. */
+#ifndef THAW_STAGING_H
+#define THAW_STAGING_H
+
+#include "daemon/device/driver/context.h"
+
+/* Zero it at first. */
+struct staging {
+    cl_mem buffer;
+    uint8_t *bytes;
+    uint64_t size;
+};
+
+/* Replaces what it held. The queue must be empty. */
+cl_int staging_allocate(struct staging *staging, const struct context *context, cl_command_queue queue, uint64_t size);
+void staging_release(struct staging *staging, cl_command_queue queue);
+
+#endif

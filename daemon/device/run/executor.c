@@ -1,0 +1,367 @@
+#include "daemon/device/run/executor.h"
+
+#include "cl/common/binding.h"
+#include "lib/base/bytes.h"
+#include "lib/base/clock.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SHORTEST_NAP_NS 20000 /* the kernel's timer slack adds 50 µs */
+#define LONGEST_NAP_NS (2 * MILLISECOND)
+
+static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
+{
+    if (executor->kernels[id])
+        clReleaseKernel(executor->kernels[id]);
+    cl_program program = context_program(&executor->device->context, kernel_program(id));
+    executor->kernels[id] = program ? clCreateKernel(program, name, NULL) : NULL;
+    return executor->kernels[id];
+}
+
+bool executor_set_literal_store(struct executor *executor, enum literal_store store)
+{
+    return create_kernel(executor, KERNEL_ZSTD_LITERALS,
+                         store == LITERAL_STORE_CACHED ? "zstd_literals_cached" : "zstd_literals_packed");
+}
+
+static bool has_kernel(struct executor *executor, enum kernel_id id)
+{
+    bool has = executor->kernels[id] ||
+               (id == KERNEL_ZSTD_LITERALS ? executor_set_literal_store(executor, executor->device->literal_store)
+                                           : create_kernel(executor, id, kernel_name(id)));
+    return executor_check(executor, has ? CL_SUCCESS : CL_INVALID_KERNEL);
+}
+
+struct executor *executor_new(struct device *device)
+{
+    struct executor *executor = calloc(1, sizeof *executor);
+    if (executor)
+        executor->device = device;
+    return executor;
+}
+
+static void release_arena(struct executor *executor)
+{
+    if (executor->arena)
+        clReleaseMemObject(executor->arena);
+    if (executor->has_borrowed)
+        budget_give(&executor->device->budget, executor->arena_size);
+    executor->arena = NULL;
+    executor->arena_size = 0;
+    executor->has_borrowed = false;
+}
+
+void executor_disconnect(struct executor *executor)
+{
+    release_arena(executor);
+    staging_release(&executor->staging, executor->queue);
+    for (enum kernel_id id = 0; id < KERNEL_COUNT; id++) {
+        if (executor->kernels[id])
+            clReleaseKernel(executor->kernels[id]);
+        executor->kernels[id] = NULL;
+    }
+    if (executor->plain_queue)
+        clReleaseCommandQueue(executor->plain_queue);
+    if (executor->profiling_queue)
+        clReleaseCommandQueue(executor->profiling_queue);
+    executor->queue = executor->plain_queue = executor->profiling_queue = NULL;
+}
+
+void executor_free(struct executor *executor)
+{
+    if (!executor)
+        return;
+    executor_disconnect(executor);
+    free(executor->copies.at);
+    free(executor->unpacking.at);
+    free(executor->timed_commands.at);
+    free(executor);
+}
+
+bool executor_check(struct executor *executor, cl_int error)
+{
+    if (executor->status == THAW_OK)
+        executor->status = context_check(&executor->device->context, error);
+    return executor->status == THAW_OK;
+}
+
+cl_event *executor_event_for(struct executor *executor, const char *stage)
+{
+    if (executor->queue == executor->plain_queue || !VECTOR_RESERVE(executor->timed_commands, 1))
+        return NULL;
+    VECTOR_NEXT(executor->timed_commands) = (struct timed_command){ .stage = stage };
+    return &VECTOR_LAST(executor->timed_commands).event;
+}
+
+void executor_time_commands(struct executor *executor)
+{
+    const struct device *device = executor->device;
+    if (!executor->profiling_queue)
+        executor->profiling_queue =
+            clCreateCommandQueue(device->context.handle, device->info.id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    if (executor->profiling_queue)
+        executor->queue = executor->profiling_queue;
+}
+
+void executor_prepare(struct executor *executor, const struct batch *batch)
+{
+    struct device *device = executor->device;
+    cl_int error = CL_SUCCESS;
+    executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
+    executor->status = THAW_OK;
+    if (!executor->plain_queue)
+        executor->plain_queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, &error);
+    executor->queue = executor->plain_queue;
+    if (executor_check(executor, error) && batch->timed)
+        executor_time_commands(executor);
+}
+
+/* Freeing device memory stalls every queue, so arenas come in few sizes and can be reused. Sizes go up in powers of
+ * four, and in finer steps past the usual limit. */
+static uint64_t arena_size_for(const struct device *device, uint64_t needed, uint64_t limit)
+{
+    uint64_t size = SMALLEST_ARENA;
+    while (size < needed)
+        size *= 4;
+    if (needed <= limit)
+        return min_u64(size, limit);
+    return max_u64(min_u64(round_up(needed, size / 16), device_largest_arena(device)), needed);
+}
+
+static bool create_arena(struct executor *executor, uint64_t size)
+{
+    cl_int error = CL_SUCCESS;
+    executor->arena = clCreateBuffer(executor->device->context.handle, CL_MEM_READ_WRITE, size, NULL, &error);
+    executor->arena_size = size;
+    if (!executor_check(executor, error))
+        release_arena(executor);
+    return executor->arena;
+}
+
+/* Resident memory makes way for an arena that does not fit beside it. */
+static bool await_memory(struct executor *executor, uint64_t size)
+{
+    struct device *device = executor->device;
+    if (size + resident_size(&device->resident) > device->budget.limit &&
+        (size > device->budget.limit || !resident_evacuate(&device->resident))) {
+        executor->status = device->context.has_failed ? THAW_E_DEVICE : THAW_E_DEVICE_MEMORY;
+        return false;
+    }
+    budget_await(&device->budget, size);
+    return true;
+}
+
+bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_wait)
+{
+    struct device *device = executor->device;
+    uint64_t limit = device_arena_limit(device), size = arena_size_for(device, needed, limit);
+    release_arena(executor);
+    if (executor->status != THAW_OK)
+        return false;
+    struct arena idle = budget_reuse_arena(&device->budget, needed, max_u64(size, limit));
+    executor->arena = idle.buffer;
+    executor->arena_size = idle.size;
+    executor->has_borrowed =
+        idle.buffer || (may_wait ? await_memory(executor, size) : budget_take(&device->budget, size));
+    return idle.buffer || (executor->has_borrowed && create_arena(executor, size));
+}
+
+/* Drivers allocate at first use, so an arena that has seen an error may have no memory behind it. */
+void executor_return_arena(struct executor *executor)
+{
+    if (executor->has_borrowed && executor->status == THAW_OK) {
+        budget_keep_arena(&executor->device->budget,
+                          (struct arena){ .buffer = executor->arena, .size = executor->arena_size });
+        executor->arena = NULL;
+        executor->has_borrowed = false;
+    }
+    release_arena(executor);
+}
+
+void executor_begin(struct executor *executor, const struct batch *batch)
+{
+    uint64_t needed = batch->binding.arena_size;
+    executor_prepare(executor, batch);
+    if (executor->arena_size >= needed || executor->status != THAW_OK)
+        return;
+    release_arena(executor);
+    create_arena(executor, arena_size_for(executor->device, needed, device_arena_limit(executor->device)));
+}
+
+static void enqueue(struct executor *executor, const struct launch *launch)
+{
+    cl_kernel kernel = executor->kernels[launch->kernel];
+    const cl_mem buffers[] = { executor->arena, launch->buffer };
+    cl_uint argument = 0;
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        executor_check(executor, clSetKernelArg(kernel, argument++, sizeof(cl_mem), &buffers[i]));
+    for (uint32_t i = 0; i < launch->value_count; i++)
+        executor_check(executor, clSetKernelArg(kernel, argument++, launch->values[i].size, launch->values[i].at));
+    size_t lanes = executor->device->shapes[launch->kernel].lanes, all_lanes = lanes * launch->groups;
+    size_t offset = launch->first_group;
+    if (executor->status == THAW_OK)
+        executor_check(executor,
+                       clEnqueueNDRangeKernel(executor->queue, kernel, 1, offset ? &offset : NULL, &all_lanes, &lanes,
+                                              0, NULL, executor_event_for(executor, kernel_name(launch->kernel))));
+}
+
+/* PoCL 3.1 miscounts the users of a kernel's code, and aborts, if the kernel starts with a wider grid while it still
+ * runs elsewhere in the process. One dispatch keeps all its cores busy anyway. Other kernels may go on meanwhile. */
+static void run_apart(struct executor *executor, const struct launch *launch)
+{
+#define UNLOCKED(...) PTHREAD_MUTEX_INITIALIZER,
+    static pthread_mutex_t running[KERNEL_COUNT] = { KERNEL_LIST(UNLOCKED) };
+    pthread_mutex_unlock(&executor->device->context.call_lock);
+    pthread_mutex_lock(&running[launch->kernel]);
+    enqueue(executor, launch);
+    executor_check(executor, drain_queue(executor->queue));
+    pthread_mutex_unlock(&running[launch->kernel]);
+    pthread_mutex_lock(&executor->device->context.call_lock);
+}
+
+void executor_launch(struct executor *executor, const struct launch *launch)
+{
+    if (executor->status != THAW_OK || !has_kernel(executor, launch->kernel))
+        return;
+    if (executor->device->info.is_pocl)
+        run_apart(executor, launch);
+    else
+        enqueue(executor, launch);
+}
+
+/* As many as one of an H100's compute units gets through in well under 100 ms, on the slowest input. */
+static uint64_t groups_per_unit(enum kernel_id kernel)
+{
+    switch (kernel) {
+    case KERNEL_OPENZL_HUFFMAN:
+    case KERNEL_OPENZL_HUFFMAN_STRUCT:
+    case KERNEL_OPENZL_FSE:
+        return 48;
+    case KERNEL_OPENZL_COUNT_MEMBERS:
+    case KERNEL_OPENZL_MERGE_SORTED:
+    case KERNEL_OPENZL_GATHER:
+        return 128;
+    default:
+        return 1024;
+    }
+}
+
+/* A watchdog resets a GPU whose kernel runs too long. Each group's work is bounded, and no group waits for another, so
+ * a dispatch of very many groups is launched in parts. A CPU has no watchdog, and PoCL would compile the kernel again
+ * for the later parts. */
+static uint32_t groups_in_a_part(const struct device_info *info, enum kernel_id kernel, uint32_t groups)
+{
+    if (info->type & CL_DEVICE_TYPE_CPU || groups == 0)
+        return groups;
+    uint64_t parts = divide_up(groups, groups_per_unit(kernel) * max_u64(info->compute_units, 1));
+    return (uint32_t)divide_up(groups, parts);
+}
+
+static void launch_in_parts(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+{
+    struct launch launch = { .kernel = dispatch->kernel,
+                             .buffer = resident,
+                             .value_count = 3,
+                             .values = { { &dispatch->rows.bytes, sizeof(cl_uint) },
+                                         { &dispatch->row_count, sizeof(cl_uint) },
+                                         { &executor->generation, sizeof(cl_uint) } } };
+    uint32_t each = groups_in_a_part(&executor->device->info, dispatch->kernel, dispatch->groups);
+    for (; launch.first_group < dispatch->groups; launch.first_group += launch.groups) {
+        launch.groups = (uint32_t)min_u64(each, dispatch->groups - launch.first_group);
+        executor_launch(executor, &launch);
+    }
+}
+
+void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
+                       cl_mem resident)
+{
+    for (uint32_t i = first; i < end && executor->status == THAW_OK; i++) /* a driver may load code for this */
+        has_kernel(executor, batch->binding.dispatches.at[i].kernel);
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    for (uint32_t i = first; i < end; i++)
+        launch_in_parts(executor, &batch->binding.dispatches.at[i], resident ? resident : executor->arena);
+    if (executor->status == THAW_OK && first < end)
+        executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->context.call_lock);
+}
+
+static void record_times(struct executor *executor)
+{
+    for (uint32_t i = 0; i < executor->timed_commands.count; i++) {
+        const struct timed_command *command = &executor->timed_commands.at[i];
+        cl_ulong start = 0, end = 0;
+        if (!command->event)
+            continue;
+        if (clGetEventProfilingInfo(command->event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) ==
+                CL_SUCCESS &&
+            clGetEventProfilingInfo(command->event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) == CL_SUCCESS)
+            metrics_time_stage(executor->device->metrics, command->stage, end - start);
+        clReleaseEvent(command->event);
+    }
+    executor->timed_commands.count = 0;
+}
+
+/* On NVIDIA's driver, a marker that names no event waits for the commands of every queue. This one names an event that
+ * is long over, and follows its own queue's commands because the queue is in order. */
+cl_event executor_mark(struct executor *executor)
+{
+    cl_event mark = NULL;
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    if (executor->status == THAW_OK &&
+        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 1,
+                                                             &executor->device->context.finished_event, &mark)))
+        executor_check(executor, clFlush(executor->queue));
+    pthread_mutex_unlock(&executor->device->context.call_lock);
+    return mark;
+}
+
+/* Releases the mark once it is over. */
+static bool is_pending(struct executor *executor, cl_event mark)
+{
+    cl_int state = CL_COMPLETE; /* below that, an error */
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    executor_check(executor, clGetEventInfo(mark, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    bool pending = executor_check(executor, state < CL_COMPLETE ? state : CL_SUCCESS) && state != CL_COMPLETE;
+    if (!pending)
+        clReleaseEvent(mark);
+    pthread_mutex_unlock(&executor->device->context.call_lock);
+    return pending;
+}
+
+/* On NVIDIA's driver, clFinish spins a core and callbacks come many milliseconds late. So this sleeps and polls. */
+void executor_await(struct executor *executor, cl_event mark)
+{
+    if (!mark)
+        return;
+    for (uint64_t start = clock_now(); is_pending(executor, mark);) {
+        struct timespec nap =
+            to_timespec(min_u64(max_u64((clock_now() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
+        nanosleep(&nap, NULL);
+    }
+}
+
+static void unpack_staging(struct executor *executor)
+{
+    for (uint32_t i = 0; i < executor->unpacking.count && executor->status == THAW_OK; i++) {
+        const struct range *range = &executor->unpacking.at[i];
+        memcpy(range->host, executor->staging.bytes + range->offset, range->size);
+    }
+    executor->unpacking.count = 0;
+    executor->staged = 0;
+}
+
+enum thaw_status executor_conclude(struct executor *executor)
+{
+    if (executor->status != THAW_OK && executor->queue)
+        drain_queue(executor->queue);
+    record_times(executor);
+    unpack_staging(executor);
+    return executor->status;
+}
+
+enum thaw_status executor_wait(struct executor *executor)
+{
+    executor_await(executor, executor_mark(executor));
+    return executor_conclude(executor);
+}

@@ -1,0 +1,279 @@
+#include "daemon/device/run/pipeline.h"
+
+#include "daemon/device/memory/imports.h"
+#include "daemon/device/run/transfer.h"
+#include "lib/base/bytes.h"
+
+#include <stdlib.h>
+
+#define SMALLEST_QUEUED ((uint64_t)8 << 20)
+
+bool pipeline_init(struct pipeline *pipeline, struct device *device)
+{
+    *pipeline = (struct pipeline){ .executor = executor_new(device), .batch = batch_new() };
+    return pipeline->executor && pipeline->batch && VECTOR_RESERVE(pipeline->delivered, 1);
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+    executor_free(pipeline->executor);
+    batch_free(pipeline->batch);
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        free(pipeline->deliveries[i].list.at);
+    free(pipeline->delivered.at);
+}
+
+/* The resident memory that the item may need: its dictionary, its history, and what this slice adds to that. */
+static uint64_t resident_need_of(const struct pipeline *pipeline, const struct item *item)
+{
+    struct resident *resident = &pipeline->executor->device->resident;
+    uint64_t need = 0;
+    if (item->dictionary && item->dictionary != pipeline->last_dictionary)
+        need += item->dictionary->size + PAGE_BYTES;
+    if (item->state)
+        need += resident_history_size(resident, CONTAINER_OF(item->state, struct carry, state));
+    if (item->state || item->feed)
+        need += min_u64(item->room, pipeline->batch->budget.limit.output) + PAGE_BYTES;
+    return need;
+}
+
+/* All that one batch needs of resident memory has to be there at once, so an item that might not fit waits for the
+ * next batch. */
+struct slice *pipeline_add(struct pipeline *pipeline, struct item *item)
+{
+    if (pipeline->batch->slices.count == 0) {
+        pipeline->delivered.count = 0;
+        pipeline->resident_need = 0;
+        pipeline->last_dictionary = NULL;
+    }
+    uint64_t need = resident_need_of(pipeline, item), before = pipeline->resident_need;
+    if (need > 0 && before > 0 && before + need > resident_limit(&pipeline->executor->device->resident) / 2)
+        return NULL;
+    pipeline->resident_need += need;
+    pipeline->last_dictionary = item->dictionary ? item->dictionary : pipeline->last_dictionary;
+    struct slice *slice = VECTOR_RESERVE(pipeline->delivered, 1) ? batch_add(pipeline->batch, item) : NULL;
+    if (slice && slice->carry)
+        VECTOR_NEXT(pipeline->delivered) = (struct delivered_slice){ 0 };
+    return slice;
+}
+
+static bool lock_memory(struct pipeline *pipeline, bool holds_arena)
+{
+    const struct batch *batch = pipeline->batch;
+    return memory_lock_acquire(&pipeline->executor->device->budget.memory_lock, batch->slices.at, batch->slices.count,
+                               holds_arena);
+}
+
+static void resume_slices(struct pipeline *pipeline)
+{
+    struct batch *batch = pipeline->batch;
+    struct device *device = pipeline->executor->device;
+    struct resident *resident = &device->resident;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
+        enum thaw_status status =
+            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, &resident->residency);
+        if (status == THAW_E_DEVICE_MEMORY && (resident->met_lost_history || device->context.has_failed))
+            status = THAW_E_DEVICE;
+        if (status != THAW_OK)
+            slice->status = status;
+    }
+}
+
+void pipeline_resume(struct pipeline *pipeline)
+{
+    struct device *device = pipeline->executor->device;
+    lock_memory(pipeline, false);
+    resident_begin(&device->resident, 0);
+    resume_slices(pipeline);
+    memory_lock_release(&device->budget.memory_lock);
+}
+
+/* Small batches skip the transfer queues: waiting would cost more than the transfer. */
+static bool queues_for_the_link(const struct batch *batch)
+{
+    return batch->budget.used.output >= SMALLEST_QUEUED;
+}
+
+/* Takes the batch as far as its late tables, or to its end if those are filled in already. */
+static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
+{
+    struct executor *executor = pipeline->executor;
+    const struct batch *batch = pipeline->batch;
+    if (queues_for_the_link(batch))
+        transfer_queue_enter(&executor->device->uploads);
+    if (has_resumed)
+        transfer_upload(executor, batch, true);
+    transfer_upload(executor, batch, false);
+    cl_event uploaded = queues_for_the_link(batch) ? executor_mark(executor) : NULL;
+    executor_dispatch(executor, batch, 0, has_resumed ? batch->binding.dispatches.count : batch->binding.first_late,
+                      NULL);
+    executor_await(executor, uploaded);
+    if (queues_for_the_link(batch))
+        transfer_queue_leave(&executor->device->uploads);
+}
+
+/* Runs the kernels that depend on earlier slices or on resident memory. A batch that got no arena at first, or had to
+ * give it up, runs all its kernels here. */
+static void resume_and_dispatch(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    struct device *device = executor->device;
+    const struct batch *batch = pipeline->batch;
+    while (!lock_memory(pipeline, executor->arena)) {
+        executor_wait(executor);
+        executor_return_arena(executor);
+    }
+    if (!executor->arena && executor_borrow_arena(executor, batch->binding.arena_size, true))
+        upload_and_dispatch(pipeline, false);
+    resident_begin(&device->resident, executor->arena_size);
+    resume_slices(pipeline);
+    if (device->context.has_failed) /* resident memory may be gone */
+        executor->status = THAW_E_DEVICE;
+    cl_mem resident = resident_hold(&device->resident);
+    memory_lock_release(&device->budget.memory_lock);
+    transfer_upload(executor, batch, true);
+    executor_dispatch(executor, batch, batch->binding.first_late, batch->binding.dispatches.count, resident);
+    transfer_read_reports(executor, batch);
+    executor_wait(executor);
+    resident_let_go(&device->resident);
+}
+
+/* The entropy stages need nothing of earlier batches, so they are under way while those finish. A batch of whole
+ * frames without dictionaries needs nothing of them at all, and uploads its tables at once: later, they would have to
+ * wait for the link behind other batches' input. */
+static enum thaw_status decode(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    executor_prepare(executor, pipeline->batch);
+    bool has_arena = executor_borrow_arena(executor, pipeline->batch->binding.arena_size, false);
+    if (has_arena && pipeline->delivered.count == 0 && pipeline->resident_need == 0) {
+        resume_slices(pipeline);
+        upload_and_dispatch(pipeline, true);
+        transfer_read_reports(executor, pipeline->batch);
+        return executor_wait(executor);
+    }
+    if (has_arena)
+        upload_and_dispatch(pipeline, false);
+    resume_and_dispatch(pipeline);
+    return executor->status;
+}
+
+static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice, uint8_t *output)
+{
+    const struct plan *plan = &pipeline->batch->plan;
+    const struct planner *planner = pipeline->batch->planners[slice->format];
+    struct ranges *deliveries = &pipeline->deliveries[slice->format];
+    const struct item *item = slice->item;
+    if (slice->produced == 0 && (slice->piece_count == 0 || slice->status != THAW_OK))
+        return true;
+    if (slice->piece_count == 0)
+        return ranges_add(deliveries, (struct range){ item->output_memory, output,
+                                                      plan_buffer(plan, planner->output)->offset.bytes + slice->out,
+                                                      slice->produced });
+    bool added = true;
+    for (uint32_t i = 0; i < slice->piece_count && added; i++) {
+        const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
+        const struct buffer *buffer = plan_buffer(plan, piece->stream);
+        added = ranges_add(deliveries, (struct range){ item->output_memory, item->output + piece->at,
+                                                       buffer->offset.bytes, (uint32_t)shape_bytes(buffer->shape) });
+    }
+    return added;
+}
+
+/* Imported memory has to be imported again after the device has had a new context. */
+static bool can_reach(const struct memory *output, const struct batch *batch)
+{
+    return !output || !output->import || batch->binding.dispatches.count == 0 ||
+           region_buffer_get(&output->import->buffer, true);
+}
+
+/* Only output that the device reported as decoded is delivered, so no stale byte of the arena reaches a client. */
+static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_status batch_status,
+                   struct delivered_slice *delivered)
+{
+    struct carry *carry = slice->carry;
+    struct item *item = slice->item;
+    uint8_t *output = item->output + (carry ? carry->delivered : 0);
+    if (batch_status != THAW_OK)
+        slice->status = batch_status;
+    else if (slice->status != THAW_E_AGAIN && !can_reach(item->output_memory, pipeline->batch))
+        slice->status = THAW_E_DEVICE;
+    else
+        formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
+                                                pipeline->executor->generation, carry ? &delivered->checks : NULL);
+    if (slice->status != THAW_OK && !item->feed)
+        slice->produced = 0;
+    if (!add_deliveries(pipeline, slice, output)) {
+        slice->status = THAW_E_NO_MEMORY;
+        slice->produced = 0;
+    }
+    if (!carry) {
+        if (item->state) /* settling found that the item goes on */
+            item->state->format = slice->format;
+        return;
+    }
+    delivered->bytes = output;
+    if (slice->produced == 0 && slice->status != THAW_OK)
+        delivered->checks.list.count = 0;
+    carry->delivered = slice->last ? 0 : carry->delivered + slice->produced;
+    if (slice->status != THAW_OK)
+        atomic_store(&carry->failed, true);
+    memory_lock_note_settled(&pipeline->executor->device->budget.memory_lock, carry);
+}
+
+static enum thaw_status deliver(struct pipeline *pipeline)
+{
+    struct executor *executor = pipeline->executor;
+    const struct batch *batch = pipeline->batch;
+    uint32_t count = 0;
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        count += pipeline->deliveries[i].list.count;
+    if (count == 0)
+        return THAW_OK;
+
+    if (queues_for_the_link(batch))
+        transfer_queue_enter(&executor->device->downloads);
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        struct ranges *deliveries = &pipeline->deliveries[i];
+        if (deliveries->list.count > 0)
+            transfer_download(executor, (arena_offset){ 0 }, deliveries->list.at, deliveries->list.count);
+        ranges_clear(deliveries);
+    }
+    executor_await(executor, executor_mark(executor));
+    if (queues_for_the_link(batch))
+        transfer_queue_leave(&executor->device->downloads);
+    return executor_conclude(executor);
+}
+
+void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
+{
+    struct slice *slices = pipeline->batch->slices.at, *end = slices + pipeline->batch->slices.count;
+    struct delivered_slice *delivered = pipeline->delivered.at;
+    for (struct slice *slice = slices; slice < end; slice++)
+        settle(pipeline, slice, status, slice->carry ? delivered++ : NULL);
+
+    status = deliver(pipeline);
+    delivered = pipeline->delivered.at;
+    for (struct slice *slice = slices; slice < end; slice++) {
+        if (status != THAW_OK) {
+            slice->status = status;
+            slice->produced = slice->frames = 0;
+        }
+        if (slice->carry) {
+            delivered->checks.list.count = status == THAW_OK ? delivered->checks.list.count : 0;
+            delivered++->slice = *slice;
+        }
+    }
+}
+
+void pipeline_run(struct pipeline *pipeline)
+{
+    enum thaw_status status = batch_seal(pipeline->batch, pipeline->executor->device->shapes);
+    if (status == THAW_OK && pipeline->batch->binding.dispatches.count > 0) {
+        pipeline_conclude(pipeline, decode(pipeline));
+        executor_return_arena(pipeline->executor);
+    } else {
+        pipeline_resume(pipeline);
+        pipeline_conclude(pipeline, status);
+    }
+}

@@ -1,0 +1,218 @@
+#include "daemon/device/run/transfer.h"
+
+#include "cl/common/binding.h"
+#include "cl/common/scatter.h"
+#include "daemon/device/memory/imports.h"
+#include "lib/base/bytes.h"
+
+#include <string.h>
+
+/* Transfers start one at a time, some 4 µs each. Below this size, copying through staging moves more. */
+#define SMALLEST_DIRECT (48 * KIB)
+#define LARGEST_STAGED_GAP (64 * KIB)
+#define SMALLEST_STAGING MIB
+
+static bool is_imported(const struct range *range)
+{
+    return range->memory && range->memory->import;
+}
+
+static bool goes_direct(struct executor *executor, const struct range *range)
+{
+    if (range->size < SMALLEST_DIRECT)
+        return false;
+    return device_is_cpu(executor->device) ||
+           (range->memory && range->memory->pinnable && pin_memory(&executor->device->region_buffers, range->memory));
+}
+
+static bool is_staged(const struct executor *executor, const struct copy *copy)
+{
+    return (uintptr_t)copy->host - (uintptr_t)executor->staging.bytes < executor->staging.size;
+}
+
+static cl_int enqueue_copy(struct executor *executor, const struct copy *copy)
+{
+    if (copy->is_upload)
+        return clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, copy->at, copy->size, copy->host, 0,
+                                    NULL, executor_event_for(executor, "upload"));
+    return clEnqueueReadBuffer(executor->queue, executor->arena, CL_FALSE, copy->at, copy->size, copy->host, 0, NULL,
+                               executor_event_for(executor, "download"));
+}
+
+/* Copies are collected first and enqueued together, so that packing them does not hold the call lock. */
+static void enqueue_copies(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    for (uint32_t i = 0; i < executor->copies.count && executor->status == THAW_OK; i++)
+        executor_check(executor, enqueue_copy(executor, &executor->copies.at[i]));
+    pthread_mutex_unlock(&executor->device->context.call_lock);
+    executor->copies.count = 0;
+}
+
+/* Room in staging that lasts until the next wait. If there is too little, this waits now and allocates more. NULL after
+ * an error. */
+static uint8_t *claim_staging(struct executor *executor, uint64_t size)
+{
+    struct staging *staging = &executor->staging;
+    if (executor->status == THAW_OK && size > staging->size - executor->staged) {
+        uint64_t wanted = max_u64(2 * (executor->staged + size), SMALLEST_STAGING);
+        enqueue_copies(executor);
+        if (executor_wait(executor) == THAW_OK)
+            executor_check(executor, staging_allocate(staging, &executor->device->context, executor->queue,
+                                                      min_u64(wanted, max_u64(executor->arena_size, size))));
+    }
+    if (executor->status != THAW_OK)
+        return NULL;
+    executor->staged += size;
+    return staging->bytes + executor->staged - size;
+}
+
+/* How many of the ranges, from the first, are staged and close enough to move as one. None if the first goes direct. */
+static uint32_t staged_together(struct executor *executor, const struct range *ranges, uint32_t count)
+{
+    uint32_t n = 0;
+    while (n < count && !is_imported(&ranges[n]) && !goes_direct(executor, &ranges[n]) &&
+           (n == 0 || (uint64_t)ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
+        n++;
+    return n;
+}
+
+static uint32_t extent_of(const struct range *ranges, uint32_t count)
+{
+    return ranges[count - 1].offset + ranges[count - 1].size - ranges->offset;
+}
+
+/* Two regions may be neighbours in the address space, but one transfer cannot span their pins. */
+static bool continues_in_staging(const struct executor *executor, const struct copy *first, const struct copy *next)
+{
+    return first->host + first->size == next->host && first->at + first->size == next->at &&
+           is_staged(executor, first) && is_staged(executor, next);
+}
+
+static void add_copy(struct executor *executor, struct copy copy)
+{
+    if (executor->status != THAW_OK)
+        return;
+    if (executor->copies.count > 0 && continues_in_staging(executor, &VECTOR_LAST(executor->copies), &copy))
+        VECTOR_LAST(executor->copies).size += copy.size;
+    else if (VECTOR_RESERVE(executor->copies, 1))
+        VECTOR_NEXT(executor->copies) = copy;
+    else
+        executor->status = THAW_E_NO_MEMORY;
+}
+
+/* Moves the first of the ranges, and those that can go with it. Returns how many that was. */
+static uint32_t move_some(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
+                          bool is_upload)
+{
+    struct staging *staging = &executor->staging;
+    uint32_t staged = staged_together(executor, ranges, count), size = extent_of(ranges, staged ? staged : 1);
+    if (size == 0)
+        return staged;
+    uint8_t *bytes = staged ? claim_staging(executor, size) : ranges->host;
+    if (!is_upload && !VECTOR_RESERVE(executor->unpacking, staged))
+        executor->status = THAW_E_NO_MEMORY;
+    for (uint32_t i = 0; i < staged && executor->status == THAW_OK; i++) {
+        uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
+        if (is_upload)
+            memcpy(place, ranges[i].host, ranges[i].size);
+        else
+            VECTOR_NEXT(executor->unpacking) =
+                (struct range){ NULL, ranges[i].host, (uint32_t)(place - staging->bytes), ranges[i].size };
+    }
+    add_copy(executor, (struct copy){ bytes, base.bytes + ranges->offset, size, is_upload });
+    return staged ? staged : 1;
+}
+
+void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base, const struct range *ranges,
+                    uint32_t count)
+{
+    for (const struct range *range = ranges; range < ranges + count && executor->status == THAW_OK;) {
+        struct scattered_ranges some = { 0 };
+        struct launch launch = {
+            .kernel = KERNEL_SCATTER_RANGES, .buffer = target, .value_count = 1, .values = { { &some, sizeof some } }
+        };
+        memset(some.first_group, 0xFF, sizeof some.first_group);
+        for (uint32_t i = 0; i < SCATTERED_AT_ONCE && range < ranges + count; i++, range++) {
+            some.to[i] = (uint64_t)(range->host - range->memory->base);
+            some.from[i] = base.bytes + range->offset;
+            some.size[i] = range->size;
+            some.first_group[i] = launch.groups;
+            launch.groups += (uint32_t)divide_up(range->size, COPY_TILE);
+        }
+        executor_launch(executor, &launch);
+    }
+}
+
+/* Delivers the first range, which lies in imported memory, and those that follow it there. Returns how many. */
+static uint32_t scatter_to_import(struct executor *executor, arena_offset base, const struct range *ranges,
+                                  uint32_t count)
+{
+    struct device *device = executor->device;
+    cl_mem target = region_buffer_get(&ranges->memory->import->buffer, true);
+    uint32_t together = 1;
+    while (together < count && ranges[together].memory == ranges->memory)
+        together++;
+
+    pthread_mutex_lock(&device->context.call_lock);
+    if (executor->status == THAW_OK &&
+        executor_check(executor, import_acquire(&device->context, executor->queue, target))) {
+        scatter_ranges(executor, target, base, ranges, together);
+        executor_check(executor, import_release(&device->context, executor->queue, target));
+    }
+    pthread_mutex_unlock(&device->context.call_lock);
+    return together;
+}
+
+static void move_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
+                        bool is_upload)
+{
+    for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
+        moved += is_imported(ranges + moved) ? scatter_to_import(executor, base, ranges + moved, count - moved)
+                                             : move_some(executor, base, ranges + moved, count - moved, is_upload);
+}
+
+/* The padding goes too, so that neighbouring tables become one transfer. */
+static void upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
+{
+    uint32_t padded = (uint32_t)round_up(max_u64(size, 1), STREAM_ALIGNMENT);
+    uint8_t *bytes = claim_staging(executor, padded);
+    if (bytes && size > 0)
+        memcpy(bytes, table, size);
+    add_copy(executor, (struct copy){ bytes, offset.bytes, padded, true });
+}
+
+void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
+{
+    const struct plan *plan = &batch->plan;
+    for (uint32_t i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = &plan->buffers.at[i];
+        if (buffer->kind != BUFFER_STORED || buffer->late != late || buffer->first_wave == NEVER)
+            continue;
+        if (buffer->sources)
+            move_ranges(executor, buffer->offset, buffer->sources->list.at, buffer->sources->list.count, true);
+        else
+            upload_table(executor, buffer->offset, buffer->table, shape_bytes(buffer->shape));
+    }
+    if (!late)
+        upload_table(executor, batch->binding.rows_offset, batch->binding.rows.at,
+                     batch->binding.rows.count * sizeof(uint32_t));
+    enqueue_copies(executor);
+}
+
+void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count)
+{
+    move_ranges(executor, base, ranges, count, false);
+    enqueue_copies(executor);
+}
+
+void transfer_read_reports(struct executor *executor, const struct batch *batch)
+{
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
+        const struct buffer *buffer = &batch->plan.buffers.at[i];
+        if (buffer->report && buffer->first_wave != NEVER)
+            transfer_download(executor, buffer->offset,
+                              &(struct range){ .host = buffer->report, .size = (uint32_t)shape_bytes(buffer->shape) },
+                              1);
+    }
+}

@@ -1,0 +1,22 @@
+/* An executor's steps that move bytes. Large ranges of a region go straight over the link, and the region is pinned
+ * for that; the rest is packed through staging. All of it has arrived when executor_wait returns. */
+#ifndef THAW_TRANSFER_H
+#define THAW_TRANSFER_H
+
+#include "daemon/device/run/executor.h"
+
+/* The binding's rows and the stored buffers that are not late; or the late ones. */
+void transfer_upload(struct executor *executor, const struct batch *batch, bool late);
+
+/* The destinations that have a report. */
+void transfer_read_reports(struct executor *executor, const struct batch *batch);
+
+/* Ranges of the buffer at `base`. Between waits, call this or transfer_read_reports any number of times. */
+void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
+
+/* Copies ranges of a buffer in the arena to `target`, which stands for their memory. A kernel does it, since a copy
+ * command for each range would cost more than decoding it. The caller holds the call lock. */
+void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base, const struct range *ranges,
+                    uint32_t count);
+
+#endif
