@@ -172,6 +172,7 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 
 daemon_base_files = \
 	daemon/base/config_file.c daemon/base/config_file.h \
+	daemon/base/cursor.c daemon/base/cursor.h \
 	daemon/base/histogram.h \
 	daemon/base/item.h \
 	daemon/base/log.c daemon/base/log.h \
@@ -543,6 +544,7 @@ c_tests = \
 	tests/service/test_library_sharing \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
+	tests/unit/test_cursor \
 	tests/unit/test_diagnosis \
 	tests/unit/test_fair_turns \
 	tests/unit/test_gzip_headers \

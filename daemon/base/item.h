@@ -38,9 +38,12 @@ static inline void state_release(struct decoder_state *state)
         state->release(state);
 }
 
-/* A place between two frames, counted from the start of a feed's input and of its room. */
+/* A place between two frames, counted from the start of a feed's input and of its room. Some frames have no end mark,
+ * and only later input shows where they ended, so the place may lie in an earlier feed. */
 struct boundary {
-    uint64_t input, output;
+    int64_t input;
+    uint64_t output;
+    bool is_known;
 };
 
 /* What an item has in addition if it is one feed of a stream. */
@@ -57,8 +60,8 @@ struct feed {
     void (*hand_over)(struct feed *feed); /* or NULL; see feed_hand_over */
 
     /* The result. */
-    struct boundary last_boundary; /* if any frame ended: the end of the last, which has been verified */
-    uint64_t good_input;           /* with a fault in the input: it lies at this offset or later */
+    struct boundary last_boundary; /* the last one, up to which all frames have been verified */
+    int64_t good_input;            /* a fault lies at this offset or later; negative if it may be in an earlier feed */
 
     /* The service's own. */
     atomic_bool is_handed_over;

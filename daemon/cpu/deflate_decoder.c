@@ -18,6 +18,7 @@ struct deflate_decoder {
     struct decoder_state state;
     struct libdeflate_decompressor *at_once;
     z_stream in_steps;
+    struct cursor cursor;
     struct wrapper wrapper;
     bool takes_steps;    /* zlib has begun this body */
     bool output_pending; /* zlib filled the last buffer that it was given */
@@ -31,14 +32,14 @@ struct turn {
     uint8_t *copy;
     uint64_t copy_at, copy_end;
     uint64_t budget;
-    uint32_t members;
-    bool wants_room;
+    bool wants_room, wants_input;
 };
 
 static void release_decoder(struct decoder_state *state)
 {
     struct deflate_decoder *decoder = CONTAINER_OF(state, struct deflate_decoder, state);
     libdeflate_free_decompressor(decoder->at_once);
+    cursor_free(&decoder->cursor);
     inflateEnd(&decoder->in_steps);
     free(decoder);
 }
@@ -56,13 +57,13 @@ static struct deflate_decoder *new_decoder(void)
     return NULL;
 }
 
-static struct deflate_decoder *take_decoder(struct decoder_state **spare, const struct item *item,
-                                            enum thaw_format format)
+static struct deflate_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format)
 {
     struct deflate_decoder *decoder = *spare ? CONTAINER_OF(*spare, struct deflate_decoder, state) : new_decoder();
     *spare = NULL;
     if (decoder) {
-        decoder->wrapper = wrapper_begin(format, item);
+        cursor_free(&decoder->cursor);
+        decoder->wrapper = (struct wrapper){ .format = format };
         decoder->takes_steps = decoder->output_pending = decoder->last_was_short = false;
     }
     return decoder;
@@ -93,7 +94,7 @@ static void copy_input(struct turn *turn)
     const struct item *item = turn->item;
     uint64_t room = item->room - item->size, useful = min_u64(room + room / 8 + 4 * KIB, CPU_INPUT_COPY);
     uint64_t size = min_u64(item->input_size - item->consumed, useful);
-    if (copied_left(turn) > min_u64(SHORT_MEMBER, size / 2))
+    if (turn->copy_end > item->consumed && copied_left(turn) > min_u64(SHORT_MEMBER, size / 2))
         return;
     memcpy(turn->copy, item->input + item->consumed, size);
     turn->copy_at = item->consumed;
@@ -119,7 +120,7 @@ static void end_body(struct turn *turn, uint64_t body_size)
     struct deflate_decoder *decoder = turn->decoder;
     decoder->takes_steps = decoder->output_pending = false;
     decoder->last_was_short = body_size <= SHORT_MEMBER;
-    wrapper_end_body(&decoder->wrapper, &turn->members);
+    decoder->wrapper.phase = IN_TRAILER;
 }
 
 /* libdeflate takes no dictionary, and lets some invalid symbols through, which only a checksum would catch. If it
@@ -136,7 +137,7 @@ static bool decode_at_once(struct turn *turn)
                                          item->output + item->size, min_u64(item->room - item->size, turn->budget),
                                          &consumed, &produced) != LIBDEFLATE_SUCCESS)
         return false;
-    item->consumed += consumed;
+    cursor_pass(&decoder->cursor, consumed);
     add_output(turn, produced);
     end_body(turn, consumed);
     return true;
@@ -175,7 +176,7 @@ static enum thaw_status take_step(struct turn *turn)
     stream->avail_out = given;
     int result = inflate(stream, Z_NO_FLUSH);
     stream->next_out = NULL;
-    item->consumed += stream->next_in - next_input(turn);
+    cursor_pass(&decoder->cursor, stream->next_in - next_input(turn));
     if (given - stream->avail_out > room)
         return THAW_E_NO_ROOM;
 
@@ -187,12 +188,24 @@ static enum thaw_status take_step(struct turn *turn)
     return status_of(result, stream);
 }
 
+static enum thaw_status read_wrapper(struct turn *turn)
+{
+    struct deflate_decoder *decoder = turn->decoder;
+    bool ends_member = decoder->wrapper.phase == IN_TRAILER;
+    enum thaw_status status = wrapper_read(&decoder->wrapper, &decoder->cursor);
+    turn->item->frames += ends_member && status == THAW_OK;
+    if (decoder->wrapper.phase == BETWEEN_MEMBERS)
+        cursor_report_boundary(&decoder->cursor);
+    turn->wants_input = status == THAW_E_TRUNCATED;
+    return turn->wants_input ? THAW_OK : status;
+}
+
 static enum thaw_status decode_some(struct turn *turn)
 {
     struct deflate_decoder *decoder = turn->decoder;
-    copy_input(turn);
     if (decoder->wrapper.phase != IN_BODY)
-        return wrapper_read(&decoder->wrapper, turn->item, next_input(turn), copied_left(turn), &turn->members);
+        return read_wrapper(turn);
+    copy_input(turn);
     if (decoder->takes_steps)
         return take_step(turn);
     return decode_at_once(turn) ? THAW_OK : begin_steps(decoder, turn->item->dictionary);
@@ -201,8 +214,9 @@ static enum thaw_status decode_some(struct turn *turn)
 static bool has_work(const struct turn *turn)
 {
     const struct item *item = turn->item;
-    return item->status == THAW_OK && !turn->wants_room &&
-           (item->consumed < item->input_size || turn->decoder->output_pending);
+    return item->status == THAW_OK && !turn->wants_room && !turn->wants_input &&
+           (item->consumed < item->input_size || turn->decoder->output_pending ||
+            turn->decoder->wrapper.phase != IN_BODY);
 }
 
 static uint64_t cost_of(uint64_t input, uint64_t output)
@@ -216,30 +230,30 @@ static void take_turn(struct turn *turn)
     uint64_t consumed = item->consumed, produced = item->size;
     while (has_work(turn) && cost_of(item->consumed - consumed, item->size - produced) < turn->budget)
         item->status = decode_some(turn);
-    item->frames += turn->members;
 }
 
 static bool decode(struct cpu_workspace *workspace, struct item *item, uint64_t budget, size_t format)
 {
     struct decoder_state **spare = &workspace->spares[format];
     struct deflate_decoder *decoder = item->state ? CONTAINER_OF(item->state, struct deflate_decoder, state)
-                                                  : take_decoder(spare, item, formats[format]->id);
+                                                  : take_decoder(spare, formats[format]->id);
     if (!decoder) {
         item->status = THAW_E_NO_MEMORY;
         return true;
     }
     item->state = &decoder->state;
+    cursor_attach(&decoder->cursor, item);
     struct turn turn = { decoder, item, workspace->input, item->consumed, item->consumed, .budget = budget };
     take_turn(&turn);
     if (has_work(&turn))
         return false;
 
     item->room_wanted = turn.wants_room;
-    if (item->status == THAW_OK && !turn.wants_room)
-        item->status = wrapper_end_of_input(&decoder->wrapper, item);
-    if (item->feed)
-        item->feed->past_first_frame = decoder->wrapper.past_first_member;
-    if (item->status != THAW_OK || wrapper_is_between_members(&decoder->wrapper, item))
+    bool between_members = decoder->wrapper.phase == BETWEEN_MEMBERS && cursor_is_clear(&decoder->cursor);
+    bool is_complete = between_members && decoder->cursor.past_first_frame;
+    if (item->status == THAW_OK && !turn.wants_room && !item->more_input && !is_complete)
+        item->status = THAW_E_TRUNCATED;
+    if (item->status != THAW_OK || between_members)
         give_up_decoder(spare, item);
     return true;
 }

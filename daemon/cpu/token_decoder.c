@@ -26,6 +26,7 @@ struct buffer {
 
 struct token_decoder {
     struct decoder_state state;
+    struct cursor cursor;
     struct token_reader reader;
     uint64_t frame_size;
     XXH32_state_t hash;
@@ -55,31 +56,29 @@ static bool reserve(struct buffer *buffer, size_t capacity)
 
 static uint64_t memory_of(const struct token_decoder *decoder)
 {
-    return decoder->reader.partial.capacity + decoder->input.capacity + decoder->history.capacity +
-           decoder->held.capacity;
+    return decoder->cursor.kept_capacity + decoder->input.capacity + decoder->history.capacity + decoder->held.capacity;
 }
 
 static void release_decoder(struct decoder_state *state)
 {
     struct token_decoder *decoder = CONTAINER_OF(state, struct token_decoder, state);
-    free(decoder->reader.partial.bytes);
+    cursor_free(&decoder->cursor);
     free(decoder->input.bytes);
     free(decoder->history.bytes);
     free(decoder->held.bytes);
     free(decoder);
 }
 
-static struct token_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format,
-                                          const struct item *item)
+static struct token_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format)
 {
     struct token_decoder *decoder =
         *spare ? CONTAINER_OF(*spare, struct token_decoder, state) : calloc(1, sizeof *decoder);
     *spare = NULL;
     if (!decoder)
         return NULL;
-    free(decoder->reader.partial.bytes);
+    cursor_free(&decoder->cursor);
     decoder->state.release = release_decoder;
-    decoder->reader = token_reader_for(format, item);
+    decoder->reader = (struct token_reader){ .format = format };
     decoder->held.size = decoder->delivered = 0;
     return decoder;
 }
@@ -97,7 +96,7 @@ static void remember(struct buffer *history, const uint8_t *bytes, size_t size)
 
 static enum thaw_status start_frame(struct token_decoder *decoder, const struct item *item)
 {
-    const struct token_frame *frame = &decoder->reader.cursor.frame;
+    const struct token_frame *frame = &decoder->reader.framing.frame;
     decoder->frame_size = 0;
     XXH32_reset(&decoder->hash, 0);
     if (!item->feed && frame->content_size > item->room - item->size)
@@ -116,7 +115,7 @@ static bool checks(const struct item *item, bool has_checksum)
 
 static enum thaw_status end_frame(const struct token_decoder *decoder, struct item *item, uint32_t checksum)
 {
-    const struct token_frame *frame = &decoder->reader.cursor.frame;
+    const struct token_frame *frame = &decoder->reader.framing.frame;
     if (frame->has_content_size && decoder->frame_size != frame->content_size)
         return THAW_E_CONTENT_SIZE;
     if (checks(item, frame->has_checksum) && XXH32_digest(&decoder->hash) != checksum)
@@ -130,7 +129,7 @@ static enum thaw_status decompress_lz4(const struct token_decoder *decoder, cons
                                        struct buffer *out)
 {
     struct buffer before = { 0 };
-    if (decoder->reader.cursor.frame.linked)
+    if (decoder->reader.framing.frame.linked)
         before = decoder->history;
     else if (item->dictionary)
         before = (struct buffer){ .bytes = item->dictionary->base, .size = item->dictionary->size };
@@ -180,7 +179,7 @@ static enum thaw_status decompress(struct token_decoder *decoder, const struct i
 static enum thaw_status decode_block(struct token_decoder *decoder, struct item *item, struct block block,
                                      uint32_t checksum)
 {
-    const struct token_frame *frame = &decoder->reader.cursor.frame;
+    const struct token_frame *frame = &decoder->reader.framing.frame;
     bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(item, frame->has_block_checksums);
     if (checked && is_lz4 && XXH32(block.bytes, block.size, 0) != checksum)
         return THAW_E_CHECKSUM;
@@ -217,35 +216,31 @@ static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct i
 {
     struct token_reader *reader = &decoder->reader;
     bool is_lz4 = token_format_is_lz4(reader->format);
-    uint64_t size = reader->partial.size + (item->input_size - item->consumed);
-    uint64_t content_size = reader->cursor.frame.content_size, bound = token_output_bound(reader->format, size);
+    uint64_t size = cursor_left(&decoder->cursor);
+    uint64_t content_size = reader->framing.frame.content_size, bound = token_output_bound(reader->format, size);
     uint64_t limit = item->feed ? item->max_window : item->room;
     if (is_lz4 ? size > limit + limit / 255 + 16 : size > SNAPPY_MOST_BYTES_PER_BYTE * content_size)
         return is_lz4 ? THAW_E_NO_ROOM : THAW_E_CONTENT_SIZE;
     if (size > INT_MAX && (is_lz4 || item->feed))
         return THAW_E_LIMIT;
-    if (item->more_input || reader->partial.size > 0) {
-        enum thaw_status status = unit_gather(item, &reader->partial, UINT32_MAX, starved);
-        if (status != THAW_E_TRUNCATED)
-            return status;
-        *starved = false;
-    }
+    enum thaw_status status = cursor_need(&decoder->cursor, item->more_input ? UINT32_MAX : size);
+    *starved = status == THAW_E_TRUNCATED;
+    if (status != THAW_OK)
+        return *starved ? THAW_OK : status;
     if (size == 0 ? is_lz4 || content_size > 0 : content_size > bound)
         return THAW_E_TRUNCATED;
 
-    struct block block = { unit_next(item, &reader->partial).bytes, size, is_lz4 ? bound : content_size, false,
-                           !is_lz4 };
-    item->consumed = item->input_size;
-    reader->partial.size = 0;
-    reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
+    struct block block = { cursor_view(&decoder->cursor).bytes, size, is_lz4 ? bound : content_size, false, !is_lz4 };
+    cursor_pass(&decoder->cursor, size);
+    reader->framing.phase = TOKEN_AFTER_RAW_BLOCK;
     return decode_block(decoder, item, block, 0);
 }
 
 static enum thaw_status decode_unit(struct token_decoder *decoder, struct item *item, bool *starved)
 {
     struct token_unit header;
-    struct unit unit;
-    enum thaw_status status = token_reader_next(&decoder->reader, item, &header, &unit);
+    enum thaw_status status = token_reader_next(&decoder->reader, &decoder->cursor, &header);
+    struct view unit = cursor_view(&decoder->cursor);
     *starved = header.kind == TOKEN_INPUT_END;
     if (status != THAW_OK)
         return status;
@@ -253,7 +248,7 @@ static enum thaw_status decode_unit(struct token_decoder *decoder, struct item *
     case TOKEN_FRAME_START:
         return start_frame(decoder, item);
     case TOKEN_BLOCK:
-        unit_pass(item, &decoder->reader.partial, unit, header.size);
+        cursor_pass(&decoder->cursor, header.size);
         return decode_block(decoder, item,
                             (struct block){ unit.bytes + header.payload_at, header.payload_size, header.bound,
                                             header.stored, header.exact },
@@ -299,15 +294,17 @@ static bool decode_turn(struct token_decoder *decoder, struct item *item, uint64
 static bool decode(struct decoder_state **spare, enum thaw_format format, struct item *item, uint64_t budget)
 {
     struct token_decoder *decoder =
-        item->state ? CONTAINER_OF(item->state, struct token_decoder, state) : take_decoder(spare, format, item);
+        item->state ? CONTAINER_OF(item->state, struct token_decoder, state) : take_decoder(spare, format);
     if (!decoder) {
         item->status = THAW_E_NO_MEMORY;
         return true;
     }
     item->state = &decoder->state;
+    cursor_attach(&decoder->cursor, item);
     bool done = decode_turn(decoder, item, budget);
     decoder->state.held = memory_of(decoder);
-    if (!done || (item->status == THAW_OK && !token_reader_is_between_frames(&decoder->reader)))
+    bool between_frames = token_reader_is_between_frames(&decoder->reader) && cursor_is_clear(&decoder->cursor);
+    if (!done || (item->status == THAW_OK && !between_frames))
         return done;
     item->state = NULL;
     if (*spare || memory_of(decoder) > LARGEST_SPARE)

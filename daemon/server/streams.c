@@ -197,13 +197,13 @@ static void take_outcome(struct client_stream *stream, const struct feed_work *f
                                                    .room_wanted = item->room_wanted,
                                                    .detail = item->detail };
     struct boundary boundary = reply->progress.flags & THAW_WIRE_BETWEEN_FRAMES
-                                   ? (struct boundary){ item->consumed, item->size }
+                                   ? (struct boundary){ (int64_t)item->consumed, item->size, true }
                                    : feed->feed.last_boundary;
-    if (boundary.input > 0) {
+    if (boundary.is_known) {
         reply->boundary_input = stream->consumed + boundary.input;
         reply->boundary_output = stream->produced + boundary.output;
     }
-    reply->good_input = stream->consumed + (item->status == THAW_OK ? item->consumed : feed->feed.good_input);
+    reply->good_input = stream->consumed + (item->status == THAW_OK ? item->consumed : (uint64_t)feed->feed.good_input);
     stream->consumed += item->consumed;
     stream->produced += item->size;
 }

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define LARGEST_PART (16 * MIB)
-#define WRAPPER_STEP MIB          /* names, comments and padding may be of any length */
 #define LEAST_PART_COST (4 * KIB) /* building its codes takes as long as this much output */
 #define TABLE_BYTES_PER_PART 192
 #define TABLE_BYTES_PER_SPAN (sizeof(struct lz_span) + sizeof(struct deflate_sum))
@@ -42,6 +41,7 @@ static void release_carry(struct decoder_state *state)
     struct deflate_carry *carry = CONTAINER_OF(state, struct deflate_carry, carry.state);
     if (carry->carry.history)
         carry->carry.history->release(carry->carry.history);
+    cursor_free(&carry->cursor.input);
     free(carry);
 }
 
@@ -225,7 +225,7 @@ static enum thaw_status walk_body(struct walk *walk)
     if (!add_part(walk, part, member))
         return THAW_E_NO_MEMORY;
     item->consumed += rest;
-    wrapper_pass_member(&walk->cursor.wrapper);
+    walk->cursor.wrapper = (struct wrapper){ .format = format };
     return THAW_OK;
 }
 
@@ -234,13 +234,16 @@ static enum thaw_status walk_wrapper(struct walk *walk)
     struct item *item = walk->item;
     struct wrapper *wrapper = &walk->cursor.wrapper;
     const uint8_t *bytes = item->input + item->consumed;
-    uint64_t before = item->consumed, size = min_u64(input_left(walk), WRAPPER_STEP);
-    bool at_header = wrapper->format == THAW_FORMAT_GZIP && wrapper_is_between_members(wrapper, item);
+    uint64_t before = item->consumed, size = input_left(walk);
+    bool at_header = wrapper->format == THAW_FORMAT_GZIP && wrapper->phase == BETWEEN_MEMBERS &&
+                     cursor_is_clear(&walk->cursor.input);
     uint64_t stated = at_header ? gzip_stated_member_size(bytes, size) : 0;
     walk->stated_end = stated ? before + stated : 0;
     __builtin_prefetch(bytes + min_u64(stated, size));
 
-    enum thaw_status status = wrapper_read(wrapper, item, bytes, size, &walk->slice->frames);
+    bool ends_member = wrapper->phase == IN_TRAILER;
+    enum thaw_status status = wrapper_read(wrapper, &walk->cursor.input);
+    walk->slice->frames += ends_member && status == THAW_OK;
     if (item->consumed - before >= KIB)
         walk->budget->used.output += item->consumed - before;
     return status;
@@ -250,12 +253,11 @@ static enum thaw_status walk_slice(struct walk *walk)
 {
     enum thaw_status status = THAW_OK;
     while (status == THAW_OK && !walk->pauses) {
-        if (input_left(walk) == 0) {
-            walk->stopped = true;
-            return wrapper_end_of_input(&walk->cursor.wrapper, walk->item);
-        }
+        walk->stopped = walk->cursor.wrapper.phase == BETWEEN_MEMBERS && cursor_is_at_end(&walk->cursor.input);
+        if (walk->stopped)
+            break;
         if (walk->cursor.wrapper.phase == IN_BODY)
-            status = walk_body(walk);
+            status = input_left(walk) > 0 ? walk_body(walk) : THAW_E_TRUNCATED;
         else if (walk->cursor.searches && walk->cursor.guesses_left == 0)
             walk->pauses = true;
         else if (budget_is_spent(walk->budget, false))
@@ -263,7 +265,8 @@ static enum thaw_status walk_slice(struct walk *walk)
         else
             status = walk_wrapper(walk);
     }
-    return status;
+    walk->stopped |= status == THAW_E_TRUNCATED;
+    return status == THAW_E_TRUNCATED && walk->item->more_input ? THAW_OK : status;
 }
 
 /* A slice that seems to end the item pauses too, since a guess before it may turn out wrong. */
@@ -275,13 +278,13 @@ static void end_slice(struct walk *walk, enum thaw_status status)
         status = THAW_E_NO_MEMORY;
     slice->status = status;
     slice->last = ends || status != THAW_OK;
-    if (!walk->carry)
+    if (!walk->carry) {
+        cursor_free(&walk->cursor.input);
         return;
+    }
     slice->pauses = slice->last || walk->pauses;
-    slice->between_frames = wrapper_is_between_members(&walk->cursor.wrapper, walk->item);
+    slice->between_frames = walk->cursor.wrapper.phase == BETWEEN_MEMBERS && cursor_is_clear(&walk->cursor.input);
     walk->carry->cursor = walk->cursor;
-    if (walk->item->feed)
-        walk->item->feed->past_first_frame = walk->cursor.wrapper.past_first_member;
 }
 
 void deflate_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
@@ -298,7 +301,8 @@ void deflate_add_slice(struct planner *base, struct budget *budget, struct slice
         walk.cursor.promised = item->started ? walk.cursor.promised : 0;
         walk.pauses = atomic_load(&walk.carry->misled);
     } else {
-        walk.cursor.wrapper = wrapper_begin(formats[slice->format]->id, item);
+        walk.cursor.wrapper.format = formats[slice->format]->id;
     }
+    cursor_attach(&walk.cursor.input, item);
     end_slice(&walk, walk_slice(&walk));
 }

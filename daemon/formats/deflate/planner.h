@@ -17,6 +17,7 @@
 #define LARGEST_WHOLE_INPUT (3 * MIB / 2)
 
 struct deflate_cursor {
+    struct cursor input;
     struct wrapper wrapper;
     uint64_t promised;     /* of the item's room */
     bool is_open;          /* the member goes as open parts */

@@ -174,7 +174,7 @@ static void end_open_member(struct slice *slice, struct deflate_carry *carry, ui
     carry->open = (struct open_member){ 0 };
     carry->cursor.is_open = false;
     carry->cursor.searches = true;
-    wrapper_end_body(&carry->cursor.wrapper, &slice->frames);
+    carry->cursor.wrapper.phase = IN_TRAILER;
 }
 
 static void settle_open_part(struct settling *settling, uint32_t index)
@@ -225,7 +225,9 @@ static void settle_parts(struct settling *settling)
 /* What planning found after the wrong guess, its faults too, was not there to find. */
 static void go_back(struct slice *slice, struct deflate_carry *carry)
 {
-    carry->cursor = (struct deflate_cursor){ .wrapper = { .format = formats[slice->format]->id,
+    cursor_free(&carry->cursor.input);
+    carry->cursor = (struct deflate_cursor){ .input.past_first_frame = true,
+                                             .wrapper = { .format = formats[slice->format]->id,
                                                           .phase = IN_BODY,
                                                           .uses_dictionary = carry->retry_uses_dictionary },
                                              .is_open = true,

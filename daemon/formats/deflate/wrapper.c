@@ -7,18 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LONGEST_READ MIB /* names, comments and padding may be of any length */
+
 enum {
     ZLIB_HEADER_BYTES = 2,
+    ZLIB_ID_BYTES = 4,
     ZLIB_HEADER_DIVISOR = 31,
     ZLIB_LARGEST_WINDOW_CODE = 7,
     ZLIB_HAS_DICTIONARY = 1 << 5,
     EMPTY_ADLER = 1
-};
-
-struct reader {
-    struct wrapper *wrapper;
-    struct item *item;
-    const uint8_t *at, *end;
 };
 
 struct dictionary_id {
@@ -52,46 +49,20 @@ static uint32_t read_be32(const uint8_t *bytes)
     return __builtin_bswap32((uint32_t)read_le(bytes, sizeof(uint32_t)));
 }
 
-static void enter(struct wrapper *wrapper, enum wrapper_phase phase)
+/* Copies the next bytes, so that the client cannot change them between two looks. It does not pass them. */
+static enum thaw_status copy_field(struct cursor *cursor, uint8_t *field, uint32_t size)
 {
-    wrapper->phase = phase;
-    wrapper->field_size = 0;
+    enum thaw_status status = cursor_need(cursor, size);
+    if (status == THAW_OK && size > 0)
+        memcpy(field, cursor_view(cursor).bytes, size);
+    return status;
 }
 
-struct wrapper wrapper_begin(enum thaw_format format, const struct item *item)
-{
-    return (struct wrapper){ .format = format, .past_first_member = item->feed && item->feed->past_first_frame };
-}
-
-void wrapper_pass_member(struct wrapper *wrapper)
-{
-    *wrapper = (struct wrapper){ .format = wrapper->format, .past_first_member = true };
-}
-
-void wrapper_end_body(struct wrapper *wrapper, uint32_t *members)
-{
-    enter(wrapper, IN_TRAILER);
-    if (trailer_size(wrapper->format) == 0) {
-        wrapper_pass_member(wrapper);
-        ++*members;
-    }
-}
-
-/* True once the field has this many bytes. */
-static bool gather_field(struct reader *reader, uint32_t size)
-{
-    struct wrapper *wrapper = reader->wrapper;
-    size_t added = min_u64(size - wrapper->field_size, reader->end - reader->at);
-    memcpy(wrapper->field + wrapper->field_size, reader->at, added);
-    wrapper->field_size += added;
-    reader->at += added;
-    return wrapper->field_size == size;
-}
-
-static void add_to_header_crc(struct wrapper *wrapper, const uint8_t *bytes, size_t size)
+static void pass_header_bytes(struct wrapper *wrapper, struct cursor *cursor, const uint8_t *bytes, size_t size)
 {
     if (wrapper->flags & GZIP_HAS_HEADER_CRC)
         wrapper->header_crc = libdeflate_crc32(wrapper->header_crc, bytes, size);
+    cursor_pass(cursor, size);
 }
 
 static void enter_next_gzip_field(struct wrapper *wrapper)
@@ -102,124 +73,125 @@ static void enter_next_gzip_field(struct wrapper *wrapper)
                                               [IN_COMMENT] = GZIP_HAS_COMMENT,
                                               [IN_HEADER_CRC] = GZIP_HAS_HEADER_CRC };
     do
-        enter(wrapper, wrapper->phase + 1);
+        wrapper->phase++;
     while (wrapper->phase < IN_BODY && !(wrapper->flags & flag_of[wrapper->phase]));
 }
 
-static enum thaw_status read_gzip_header(struct reader *reader)
+static enum thaw_status read_gzip_header(struct wrapper *wrapper, struct cursor *cursor)
 {
-    struct wrapper *wrapper = reader->wrapper;
-    if (wrapper->past_first_member && wrapper->field_size == 0 && *reader->at == 0) {
-        enter(wrapper, IN_PADDING);
+    uint8_t header[GZIP_FIXED_HEADER_BYTES];
+    uint32_t present = (uint32_t)min_u64(cursor_left(cursor), sizeof header);
+    enum thaw_status status = copy_field(cursor, header, present);
+    if (status != THAW_OK)
+        return status;
+    if (cursor->past_first_frame && header[0] == 0) {
+        wrapper->phase = IN_PADDING;
         return THAW_OK;
     }
-    bool is_whole = gather_field(reader, GZIP_FIXED_HEADER_BYTES);
-    if (!gzip_recognises(wrapper->field, wrapper->field_size))
-        return wrapper->past_first_member ? THAW_E_TRAILING_DATA : THAW_E_UNKNOWN_FORMAT;
-    if (!is_whole)
-        return THAW_OK;
-    if (!gzip_starts_member(wrapper->field, GZIP_FIXED_HEADER_BYTES))
+    if (!gzip_recognises(header, present))
+        return cursor_refuse_format(cursor);
+    if (present < sizeof header)
+        return cursor_need(cursor, sizeof header);
+    if (!gzip_starts_member(header, sizeof header))
         return THAW_E_FRAME_HEADER;
-    wrapper->flags = wrapper->field[GZIP_FLAGS_AT];
-    add_to_header_crc(wrapper, wrapper->field, GZIP_FIXED_HEADER_BYTES);
+    wrapper->flags = header[GZIP_FLAGS_AT];
+    pass_header_bytes(wrapper, cursor, header, sizeof header);
     enter_next_gzip_field(wrapper);
     return THAW_OK;
 }
 
-static void read_extra_length(struct reader *reader)
+/* The length of the extra field, or the header's CRC. */
+static enum thaw_status read_gzip_number(struct wrapper *wrapper, struct cursor *cursor)
 {
-    struct wrapper *wrapper = reader->wrapper;
-    if (!gather_field(reader, sizeof(uint16_t)))
-        return;
-    wrapper->extra_left = (uint32_t)read_le(wrapper->field, sizeof(uint16_t));
-    add_to_header_crc(wrapper, wrapper->field, sizeof(uint16_t));
+    uint8_t field[sizeof(uint16_t)];
+    enum thaw_status status = copy_field(cursor, field, sizeof field);
+    if (status != THAW_OK)
+        return status;
+    uint32_t number = (uint32_t)read_le(field, sizeof field);
+    if (wrapper->phase == IN_EXTRA_LENGTH)
+        wrapper->extra_left = number;
+    else if (number != (uint16_t)wrapper->header_crc && checksum_is_wanted(wrapper->format, cursor->item))
+        return THAW_E_FRAME_HEADER;
+    pass_header_bytes(wrapper, cursor, field, sizeof field);
     enter_next_gzip_field(wrapper);
+    return THAW_OK;
 }
 
-static void pass_gzip_field(struct reader *reader)
+static void pass_gzip_field(struct wrapper *wrapper, struct cursor *cursor, struct view view)
 {
-    struct wrapper *wrapper = reader->wrapper;
-    size_t size = reader->end - reader->at;
     bool ends;
     if (wrapper->phase == IN_EXTRA) {
-        size = min_u64(size, wrapper->extra_left);
-        wrapper->extra_left -= size;
+        view.size = min_u64(view.size, wrapper->extra_left);
+        wrapper->extra_left -= view.size;
         ends = wrapper->extra_left == 0;
     } else {
-        const uint8_t *terminator = memchr(reader->at, 0, size);
-        size = terminator ? (size_t)(terminator + 1 - reader->at) : size;
+        const uint8_t *terminator = memchr(view.bytes, 0, view.size);
+        view.size = terminator ? (uint64_t)(terminator + 1 - view.bytes) : view.size;
         ends = terminator;
     }
-    add_to_header_crc(wrapper, reader->at, size);
-    reader->at += size;
+    pass_header_bytes(wrapper, cursor, view.bytes, view.size);
     if (ends)
         enter_next_gzip_field(wrapper);
 }
 
-static enum thaw_status read_header_crc(struct reader *reader)
+/* Nothing may follow the zeros. Their end counts as a boundary, where the client may know another format. */
+static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cursor, struct view view)
 {
-    struct wrapper *wrapper = reader->wrapper;
-    if (!gather_field(reader, sizeof(uint16_t)))
-        return THAW_OK;
-    enter(wrapper, IN_BODY);
-    bool is_right = read_le(wrapper->field, sizeof(uint16_t)) == (uint16_t)wrapper->header_crc;
-    return is_right || !checksum_is_wanted(wrapper->format, reader->item) ? THAW_OK : THAW_E_FRAME_HEADER;
+    uint64_t zeros = 0;
+    while (zeros < view.size && view.bytes[zeros] == 0)
+        zeros++;
+    cursor_pass(cursor, zeros);
+    if (zeros < view.size || (cursor_left(cursor) == 0 && !cursor->item->more_input))
+        wrapper->phase = BETWEEN_MEMBERS;
+    if (zeros < view.size)
+        return THAW_E_TRAILING_DATA;
+    return zeros > 0 || wrapper->phase == BETWEEN_MEMBERS ? THAW_OK : THAW_E_TRUNCATED;
 }
 
-static enum thaw_status read_padding(struct reader *reader)
-{
-    while (reader->at < reader->end && *reader->at == 0)
-        reader->at++;
-    return reader->at < reader->end ? THAW_E_TRAILING_DATA : THAW_OK;
-}
-
-/* Like zlib itself, it lets matches reach past a window that the header says is smaller. */
-static enum thaw_status read_zlib_header(struct reader *reader)
-{
-    struct wrapper *wrapper = reader->wrapper;
-    if (!gather_field(reader, ZLIB_HEADER_BYTES))
-        return THAW_OK;
-    uint32_t method = wrapper->field[0], flags = wrapper->field[1];
-    if (method % 16 != DEFLATE_METHOD || method / 16 > ZLIB_LARGEST_WINDOW_CODE ||
-        (method << 8 | flags) % ZLIB_HEADER_DIVISOR != 0)
-        return THAW_E_FRAME_HEADER;
-    enter(wrapper, flags & ZLIB_HAS_DICTIONARY ? IN_DICTIONARY_ID : IN_BODY);
-    return THAW_OK;
-}
-
-static enum thaw_status read_dictionary_id(struct reader *reader)
+static enum thaw_status check_dictionary_id(struct item *item, uint32_t wanted)
 {
     static const char key;
-    struct wrapper *wrapper = reader->wrapper;
-    struct item *item = reader->item;
-    if (!gather_field(reader, sizeof(uint32_t)))
-        return THAW_OK;
-    uint32_t wanted = read_be32(wrapper->field);
     struct attachment *given =
         item->dictionary ? memory_attachment(item->dictionary, &key, compute_dictionary_id, NULL) : NULL;
     if (item->dictionary && !given)
         return THAW_E_NO_MEMORY;
-    if (!given || CONTAINER_OF(given, struct dictionary_id, attachment)->adler != wanted) {
-        item->detail = wanted;
-        return given ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
-    }
-    wrapper->uses_dictionary = true;
-    enter(wrapper, IN_BODY);
+    if (given && CONTAINER_OF(given, struct dictionary_id, attachment)->adler == wanted)
+        return THAW_OK;
+    item->detail = wanted;
+    return given ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
+}
+
+/* Like zlib itself, it lets matches reach past a window that the header says is smaller. */
+static enum thaw_status read_zlib_header(struct wrapper *wrapper, struct cursor *cursor)
+{
+    uint8_t header[ZLIB_HEADER_BYTES + ZLIB_ID_BYTES];
+    enum thaw_status status = copy_field(cursor, header, ZLIB_HEADER_BYTES);
+    if (status != THAW_OK)
+        return status;
+    uint32_t method = header[0], flags = header[1];
+    if (method % 16 != DEFLATE_METHOD || method / 16 > ZLIB_LARGEST_WINDOW_CODE ||
+        (method << 8 | flags) % ZLIB_HEADER_DIVISOR != 0)
+        return THAW_E_FRAME_HEADER;
+    wrapper->uses_dictionary = flags & ZLIB_HAS_DICTIONARY;
+    if (wrapper->uses_dictionary && ((status = copy_field(cursor, header, sizeof header)) != THAW_OK ||
+                                     (status = check_dictionary_id(cursor->item, read_be32(header + 2))) != THAW_OK))
+        return status;
+    cursor_pass(cursor, wrapper->uses_dictionary ? sizeof header : ZLIB_HEADER_BYTES);
+    wrapper->phase = IN_BODY;
     return THAW_OK;
 }
 
 /* Only gzip has more than one member. */
-static enum thaw_status read_fixed_header(struct reader *reader)
+static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *cursor)
 {
-    struct wrapper *wrapper = reader->wrapper;
     if (wrapper->format == THAW_FORMAT_GZIP)
-        return read_gzip_header(reader);
-    if (wrapper->past_first_member)
+        return read_gzip_header(wrapper, cursor);
+    if (cursor->past_first_frame)
         return THAW_E_TRAILING_DATA;
     if (wrapper->format == THAW_FORMAT_ZLIB)
-        return read_zlib_header(reader);
-    wrapper->uses_dictionary = reader->item->dictionary;
-    enter(wrapper, IN_BODY);
+        return read_zlib_header(wrapper, cursor);
+    wrapper->uses_dictionary = cursor->item->dictionary;
+    wrapper->phase = IN_BODY;
     return THAW_OK;
 }
 
@@ -236,66 +208,44 @@ enum thaw_status check_trailer(enum thaw_format format, const struct item *item,
     return THAW_OK;
 }
 
-static enum thaw_status read_trailer(struct reader *reader, uint32_t *members)
+static enum thaw_status read_trailer(struct wrapper *wrapper, struct cursor *cursor)
 {
-    struct wrapper *wrapper = reader->wrapper;
-    if (!gather_field(reader, trailer_size(wrapper->format)))
-        return THAW_OK;
-    enum thaw_status status = check_trailer(wrapper->format, reader->item, wrapper->field, wrapper->sum);
-    if (status == THAW_OK) {
-        wrapper_pass_member(wrapper);
-        ++*members;
-    }
-    return status;
+    uint8_t trailer[GZIP_TRAILER_BYTES];
+    enum thaw_status status = copy_field(cursor, trailer, trailer_size(wrapper->format));
+    if (status != THAW_OK || (status = check_trailer(wrapper->format, cursor->item, trailer, wrapper->sum)) != THAW_OK)
+        return status;
+    cursor_pass(cursor, trailer_size(wrapper->format));
+    *wrapper = (struct wrapper){ .format = wrapper->format };
+    return THAW_OK;
 }
 
-static enum thaw_status read_field(struct reader *reader)
+static enum thaw_status read_field(struct wrapper *wrapper, struct cursor *cursor)
 {
-    switch (reader->wrapper->phase) {
-    case IN_FIXED_HEADER:
-        return read_fixed_header(reader);
-    case IN_EXTRA_LENGTH:
-        read_extra_length(reader);
-        return THAW_OK;
-    case IN_HEADER_CRC:
-        return read_header_crc(reader);
-    case IN_DICTIONARY_ID:
-        return read_dictionary_id(reader);
-    case IN_PADDING:
-        return read_padding(reader);
-    default:
-        pass_gzip_field(reader);
-        return THAW_OK;
-    }
+    struct view view = cursor_view(cursor);
+    view.size = min_u64(view.size, LONGEST_READ);
+    if (wrapper->phase == IN_PADDING)
+        return read_padding(wrapper, cursor, view);
+    if (view.size == 0)
+        return THAW_E_TRUNCATED;
+    if (wrapper->phase == BETWEEN_MEMBERS)
+        return read_header(wrapper, cursor);
+    if (wrapper->phase == IN_EXTRA_LENGTH || wrapper->phase == IN_HEADER_CRC)
+        return read_gzip_number(wrapper, cursor);
+    pass_gzip_field(wrapper, cursor, view);
+    return THAW_OK;
 }
 
-enum thaw_status wrapper_read(struct wrapper *wrapper, struct item *item, const uint8_t *bytes, uint64_t size,
-                              uint32_t *members)
+enum thaw_status wrapper_read(struct wrapper *wrapper, struct cursor *cursor)
 {
-    struct reader reader = { wrapper, item, bytes, bytes + size };
-    enum thaw_status status = THAW_OK;
     if (wrapper->phase == IN_TRAILER)
-        status = read_trailer(&reader, members);
-    else
-        while (status == THAW_OK && wrapper->phase != IN_BODY && reader.at < reader.end)
-            status = read_field(&reader);
-    if (status == THAW_OK) /* what follows the last member is left for the client, who may know its format */
-        item->consumed += reader.at - bytes;
+        return read_trailer(wrapper, cursor);
+    enum thaw_status status;
+    uint64_t end = cursor->position + LONGEST_READ;
+    do
+        status = read_field(wrapper, cursor);
+    while (status == THAW_OK && wrapper->phase != BETWEEN_MEMBERS && wrapper->phase != IN_BODY &&
+           cursor->position < end);
+    if (wrapper->phase != BETWEEN_MEMBERS)
+        cursor_begin_frame(cursor);
     return status;
-}
-
-static bool is_at_a_members_start(const struct wrapper *wrapper)
-{
-    return wrapper->phase == IN_FIXED_HEADER && wrapper->field_size == 0;
-}
-
-enum thaw_status wrapper_end_of_input(const struct wrapper *wrapper, const struct item *item)
-{
-    bool is_complete = wrapper->past_first_member && wrapper_is_between_members(wrapper, item);
-    return item->more_input || is_complete ? THAW_OK : THAW_E_TRUNCATED;
-}
-
-bool wrapper_is_between_members(const struct wrapper *wrapper, const struct item *item)
-{
-    return is_at_a_members_start(wrapper) || (wrapper->phase == IN_PADDING && !item->more_input);
 }

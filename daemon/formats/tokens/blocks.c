@@ -41,10 +41,10 @@ static void hold_to(struct remainder *rest, uint64_t bound, enum thaw_status if_
     }
 }
 
-static struct remainder remainder_of(const struct token_walk *walk, const struct token_unit *header, struct unit unit)
+static struct remainder remainder_of(const struct token_walk *walk, const struct token_unit *header, struct view unit)
 {
     const struct token_position *position = walk->position;
-    const struct token_frame *frame = &position->reader.cursor.frame;
+    const struct token_frame *frame = &position->reader.framing.frame;
     const struct cut_block *cut = &position->cut;
     struct remainder rest = { unit.bytes, unit.size, NO_END, !walk->item->more_input, THAW_E_BLOCK };
     if (header->kind == TOKEN_BLOCK) {
@@ -65,7 +65,7 @@ static struct remainder remainder_of(const struct token_walk *walk, const struct
 /* How much a block of this bound adds to its part's. */
 static uint64_t growth_by(const struct token_walk *walk, uint64_t bound)
 {
-    const struct token_frame *frame = &walk->position->reader.cursor.frame;
+    const struct token_frame *frame = &walk->position->reader.framing.frame;
     uint32_t so_far = walk->part_is_open ? VECTOR_LAST(walk->planner->parts).bound : 0;
     return frame->has_content_size ? min_u64(bound, frame->content_size - so_far) : bound;
 }
@@ -128,10 +128,10 @@ static struct token_block block_of(const struct token_walk *walk, const struct t
 
 static bool checks_blocks(const struct token_walk *walk)
 {
-    return walk->position->reader.cursor.frame.has_block_checksums && !(walk->item->flags & THAW_NO_CHECK);
+    return walk->position->reader.framing.frame.has_block_checksums && !(walk->item->flags & THAW_NO_CHECK);
 }
 
-static enum thaw_status add_whole(struct token_walk *walk, const struct token_unit *header, struct unit unit,
+static enum thaw_status add_whole(struct token_walk *walk, const struct token_unit *header, struct view unit,
                                   struct remainder rest)
 {
     struct token_planner *planner = walk->planner;
@@ -146,10 +146,10 @@ static enum thaw_status add_whole(struct token_walk *walk, const struct token_un
             token_format_is_lz4(planner->format)
                 ? (struct token_check){ true, block.at, block.at + block.size, header->checksum }
                 : (struct token_check){ false, block.chain, block.chain + 1, header->checksum };
-    unit_pass(walk->item, &reader->partial, unit, header->kind == TOKEN_BLOCK ? header->size : block.size);
+    cursor_pass(&walk->position->cursor, header->kind == TOKEN_BLOCK ? header->size : block.size);
     if (header->kind == TOKEN_RAW_BLOCK)
-        reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
-    return reader->cursor.frame.linked || token_close_chain(walk, false) ? THAW_OK : THAW_E_NO_MEMORY;
+        reader->framing.phase = TOKEN_AFTER_RAW_BLOCK;
+    return reader->framing.frame.linked || token_close_chain(walk, false) ? THAW_OK : THAW_E_NO_MEMORY;
 }
 
 static void cut_to(struct remainder *rest, uint64_t size)
@@ -182,7 +182,7 @@ static uint32_t checksum_of(struct remainder block)
     return XXH32_digest(&hash);
 }
 
-static enum thaw_status add_piece(struct token_walk *walk, const struct token_unit *header, struct unit unit,
+static enum thaw_status add_piece(struct token_walk *walk, const struct token_unit *header, struct view unit,
                                   struct remainder rest)
 {
     struct cut_block *cut = &walk->position->cut;
@@ -221,21 +221,21 @@ static bool can_be_whole(const struct token_walk *walk, struct remainder rest)
            (!walk->item->feed || growth_by(walk, rest.bound) <= walk->item->room - position->promised);
 }
 
-static void finish_cut_block(struct token_walk *walk, const struct token_unit *header, struct unit unit)
+static void finish_cut_block(struct token_walk *walk, const struct token_unit *header)
 {
     struct token_reader *reader = &walk->position->reader;
     walk->position->cut = (struct cut_block){ 0 };
-    unit_pass(walk->item, &reader->partial, unit, header->size);
+    cursor_pass(&walk->position->cursor, header->size);
     if (header->kind == TOKEN_RAW_BLOCK)
-        reader->cursor.phase = TOKEN_AFTER_RAW_BLOCK;
-    token_close_chain(walk, reader->cursor.frame.linked);
+        reader->framing.phase = TOKEN_AFTER_RAW_BLOCK;
+    token_close_chain(walk, reader->framing.frame.linked);
 }
 
-enum thaw_status token_add_block(struct token_walk *walk, const struct token_unit *header, struct unit unit)
+enum thaw_status token_add_block(struct token_walk *walk, const struct token_unit *header, struct view unit)
 {
     const struct cut_block *cut = &walk->position->cut;
     if (cut->is_open && cut->is_done) {
-        finish_cut_block(walk, header, unit);
+        finish_cut_block(walk, header);
         return THAW_OK;
     }
     __builtin_prefetch(unit.bytes + header->size);
@@ -257,8 +257,8 @@ void token_take_answer(struct token_walk *walk, const struct token_result *answe
 {
     struct token_position *position = walk->position;
     struct cut_block *cut = &position->cut;
-    if (position->reader.cursor.phase == TOKEN_IN_RAW_BLOCK)
-        walk->item->consumed += answer->consumed;
+    if (position->reader.framing.phase == TOKEN_IN_RAW_BLOCK)
+        cursor_pass(&position->cursor, answer->consumed);
     cut->consumed += answer->consumed;
     cut->produced += answer->size;
     cut->state = answer->state;

@@ -14,7 +14,7 @@ static void release_carry(struct decoder_state *state)
     struct token_carry *carry = CONTAINER_OF(state, struct token_carry, carry.state);
     if (carry->carry.history)
         carry->carry.history->release(carry->carry.history);
-    free(carry->position.reader.partial.bytes);
+    cursor_free(&carry->position.cursor);
     free(carry);
 }
 
@@ -35,7 +35,7 @@ bool token_open_part(struct token_walk *walk)
 {
     struct token_planner *planner = walk->planner;
     struct token_position *position = walk->position;
-    const struct token_frame *frame = &position->reader.cursor.frame;
+    const struct token_frame *frame = &position->reader.framing.frame;
     if (walk->part_is_open)
         return true;
     if (!VECTOR_RESERVE(planner->parts, 1))
@@ -59,7 +59,7 @@ static uint32_t window_of(const struct token_walk *walk, bool is_cut)
     if (reader->format != THAW_FORMAT_SNAPPY)
         return LZ4_WINDOW;
     uint64_t most = is_cut ? walk->item->max_window : MAX_WINDOW;
-    return (uint32_t)max_u64(min_u64(reader->cursor.frame.content_size, most), LZ4_WINDOW);
+    return (uint32_t)max_u64(min_u64(reader->framing.frame.content_size, most), LZ4_WINDOW);
 }
 
 bool token_open_chain(struct token_walk *walk, bool is_cut)
@@ -107,7 +107,7 @@ static bool close_part(struct token_walk *walk, const struct token_unit *end_mar
     if (!token_close_chain(walk, goes_on) || !VECTOR_RESERVE(planner->checks, 1))
         return false;
     bool is_whole = part->frame.begins && end_mark;
-    bool checked = walk->position->reader.cursor.frame.has_checksum && !(walk->item->flags & THAW_NO_CHECK);
+    bool checked = walk->position->reader.framing.frame.has_checksum && !(walk->item->flags & THAW_NO_CHECK);
     bool device_verifies = checked && is_whole && part->chain_count > 0 && part->bound <= LARGEST_HASHED_ON_DEVICE;
     part->checksum = end_mark ? end_mark->checksum : 0;
     if (device_verifies)
@@ -124,7 +124,7 @@ static bool close_part(struct token_walk *walk, const struct token_unit *end_mar
 static enum thaw_status start_frame(struct token_walk *walk)
 {
     struct token_position *position = walk->position;
-    uint64_t content_size = walk->item->feed ? 0 : position->reader.cursor.frame.content_size;
+    uint64_t content_size = walk->item->feed ? 0 : position->reader.framing.frame.content_size;
     position->frame_has_parts = false;
     if (!walk->item->feed && content_size > walk->item->room - position->promised)
         return THAW_E_NO_ROOM;
@@ -135,12 +135,11 @@ static enum thaw_status start_frame(struct token_walk *walk)
 static enum thaw_status walk_unit(struct token_walk *walk)
 {
     struct token_unit header;
-    struct unit unit;
-    enum thaw_status status = token_reader_next(&walk->position->reader, walk->item, &header, &unit);
+    enum thaw_status status = token_reader_next(&walk->position->reader, &walk->position->cursor, &header);
     if (status != THAW_OK)
         return status;
     if (header.kind == TOKEN_BLOCK || header.kind == TOKEN_RAW_BLOCK)
-        return token_add_block(walk, &header, unit);
+        return token_add_block(walk, &header, cursor_view(&walk->position->cursor));
     if (header.kind == TOKEN_FRAME_START)
         return start_frame(walk);
     walk->stopped = header.kind == TOKEN_INPUT_END;
@@ -156,8 +155,8 @@ static bool may_go_on(const struct token_walk *walk)
 {
     const struct budget *budget = walk->budget;
     const struct token_position *position = walk->position;
-    enum token_phase phase = position->reader.cursor.phase;
-    bool has_no_more_blocks = walk->item->consumed == walk->item->input_size && position->reader.partial.size == 0 &&
+    enum token_phase phase = position->reader.framing.phase;
+    bool has_no_more_blocks = walk->item->consumed == walk->item->input_size && position->cursor.kept_size == 0 &&
                               phase != TOKEN_IN_RAW_BLOCK;
     return has_no_more_blocks ||
            !budget_is_spent(budget, phase != TOKEN_BETWEEN_FRAMES && budget->used.blocks < budget->limit.blocks);
@@ -177,6 +176,7 @@ static enum thaw_status walk_slice(struct token_walk *walk)
 static void take_up(struct token_walk *walk, struct token_carry *carry)
 {
     walk->position = &carry->position;
+    cursor_attach(&carry->position.cursor, walk->item);
     if (!walk->item->started)
         carry->position.promised = carry->position.landed = 0;
     if (carry->position.cut.is_open && carry->has_answer) {
@@ -189,7 +189,7 @@ static void take_up(struct token_walk *walk, struct token_carry *carry)
 static uint64_t held_by(const struct token_walk *walk)
 {
     const struct token_position *position = walk->position;
-    return position->reader.partial.capacity + min_u64(position->chain_bound, window_of(walk, true));
+    return position->cursor.kept_capacity + min_u64(position->chain_bound, window_of(walk, true));
 }
 
 void token_add_slice(struct planner *base, struct budget *budget, struct slice *slice)
@@ -197,12 +197,14 @@ void token_add_slice(struct planner *base, struct budget *budget, struct slice *
     struct token_planner *planner = CONTAINER_OF(base, struct token_planner, planner);
     struct item *item = slice->item;
     planner->format = formats[slice->format]->id;
-    struct token_position first = { .reader = token_reader_for(planner->format, item) };
+    struct token_position first = { .reader = { planner->format } };
     struct token_walk walk = { planner, budget, slice, item, &first, .first_block = planner->blocks.count };
     slice->first_part = planner->parts.count;
     slice->out = planner->output_bytes;
     if (slice->carry)
         take_up(&walk, CONTAINER_OF(slice->carry, struct token_carry, carry));
+    else
+        cursor_attach(&first.cursor, item);
 
     bool ready = VECTOR_RESERVE(planner->slices, 1) && (slice->carry || !item->feed || make_carry(&walk));
     slice->status = ready ? walk_slice(&walk) : THAW_E_NO_MEMORY;
@@ -210,7 +212,8 @@ void token_add_slice(struct planner *base, struct budget *budget, struct slice *
     slice->pauses &= !slice->last;
     slice->hands_over = slice->last && slice->status == THAW_OK;
     if (slice->carry) {
-        slice->between_frames = token_reader_is_between_frames(&walk.position->reader);
+        slice->between_frames =
+            token_reader_is_between_frames(&walk.position->reader) && cursor_is_clear(&walk.position->cursor);
         slice->carry->state.held = held_by(&walk);
     }
     if (slice->status == THAW_E_NO_MEMORY)

@@ -26,6 +26,7 @@ struct cut_block {
 
 /* How far planning has got. */
 struct token_position {
+    struct cursor cursor;
     struct token_reader reader;
     bool frame_has_parts, chain_has_parts;
     uint64_t chain_bound; /* of all its blocks so far */
@@ -101,7 +102,7 @@ bool token_open_chain(struct token_walk *walk, bool is_cut);
 bool token_close_chain(struct token_walk *walk, bool goes_on);
 
 /* Adds the block or a piece of it, or else stops the walk or finds the batch full. */
-enum thaw_status token_add_block(struct token_walk *walk, const struct token_unit *header, struct unit unit);
+enum thaw_status token_add_block(struct token_walk *walk, const struct token_unit *header, struct view unit);
 
 /* Moves the item on by what its last piece did. */
 void token_take_answer(struct token_walk *walk, const struct token_result *answer);

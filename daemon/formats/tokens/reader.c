@@ -5,16 +5,10 @@
 
 #define PARSING_NS_PER_BYTE 2 /* of one block, which one work-group takes */
 
-struct token_reader token_reader_for(enum thaw_format format, const struct item *item)
-{
-    return (struct token_reader){ .format = format,
-                                  .cursor.past_first_frame = item->feed && item->feed->past_first_frame };
-}
-
 /* A raw Snappy block may copy from anywhere in itself, so a stream has to keep it all. An item's output does that. */
 static enum thaw_status admit_frame(const struct token_reader *reader, struct item *item)
 {
-    const struct token_frame *frame = &reader->cursor.frame;
+    const struct token_frame *frame = &reader->framing.frame;
     if (reader->format == THAW_FORMAT_SNAPPY && item->feed && frame->content_size > item->max_window) {
         item->detail = frame->content_size;
         return THAW_E_WINDOW;
@@ -28,57 +22,53 @@ static enum thaw_status admit_frame(const struct token_reader *reader, struct it
 
 /* A stream that was handed to LZ4 only because it had shown nothing but skippable frames ends its feed after them.
  * The next feed then shows its format. */
-static bool meets_the_first_real_frame(const struct token_reader *reader, const struct item *item)
+static bool meets_the_first_real_frame(const struct token_reader *reader, const struct cursor *cursor)
 {
+    const struct item *item = cursor->item;
     return item->feed && item->format == THAW_FORMAT_AUTO && item->feed->format == THAW_FORMAT_AUTO &&
-           item->consumed > 0 && token_reader_is_between_frames(reader) &&
-           pass_skippable_frames(item->input + item->consumed, min_u64(item->input_size - item->consumed, 1)) == 0;
+           item->consumed > 0 && token_reader_is_between_frames(reader) && cursor_is_clear(cursor) &&
+           pass_skippable_frames(item->input + item->consumed, min_u64(cursor_left(cursor), 1)) == 0;
 }
 
-static enum thaw_status read_or_gather(struct token_reader *reader, struct item *item, struct token_unit *header,
-                                       struct unit *unit, bool *starved)
+enum thaw_status token_reader_next(struct token_reader *reader, struct cursor *cursor, struct token_unit *unit)
 {
-    enum thaw_status status = THAW_OK;
-    while (status == THAW_OK && !*starved) {
-        *unit = unit_next(item, &reader->partial);
-        status = token_read_unit(reader->format, &reader->cursor, unit->bytes, unit->size, !item->more_input, header);
-        if (status != THAW_E_TRUNCATED)
+    struct item *item = cursor->item;
+    *unit = (struct token_unit){ .kind = TOKEN_INPUT_END };
+    if (cursor->left_to_skip > 0)
+        return item->more_input ? THAW_OK : THAW_E_TRUNCATED;
+    if (meets_the_first_real_frame(reader, cursor))
+        return THAW_OK;
+    reader->framing.past_first_frame = cursor->past_first_frame;
+    enum thaw_status status;
+    for (;;) {
+        struct view view = cursor_view(cursor);
+        status = token_read_unit(reader->format, &reader->framing, view.bytes, view.size, !item->more_input, unit);
+        if (status != THAW_E_TRUNCATED || (status = cursor_need(cursor, unit->size)) != THAW_OK)
             break;
-        status = unit_gather(item, &reader->partial, header->size, starved);
     }
-    return status;
-}
-
-enum thaw_status token_reader_next(struct token_reader *reader, struct item *item, struct token_unit *header,
-                                   struct unit *unit)
-{
-    bool starved = false;
-    enum thaw_status status = reader->left_to_skip ? unit_skip(item, &reader->left_to_skip, &starved) : THAW_OK;
-    starved |= meets_the_first_real_frame(reader, item);
-    if (status == THAW_OK)
-        status = read_or_gather(reader, item, header, unit, &starved);
-    if (status != THAW_OK || starved) {
-        header->kind = TOKEN_INPUT_END;
+    if (status != THAW_OK) {
+        unit->kind = TOKEN_INPUT_END;
+        return status == THAW_E_TRUNCATED && item->more_input ? THAW_OK : status;
+    }
+    if (reader->framing.past_first_frame)
+        cursor_begin_frame(cursor);
+    if (unit->kind == TOKEN_FRAME_START && (status = admit_frame(reader, item)) != THAW_OK)
         return status;
-    }
-    if (item->feed)
-        item->feed->past_first_frame = reader->cursor.past_first_frame;
-    if (header->kind != TOKEN_BLOCK)
-        unit_pass(item, &reader->partial, *unit, header->size);
-    reader->left_to_skip = header->skipped;
-    return header->kind == TOKEN_FRAME_START ? admit_frame(reader, item) : THAW_OK;
+    if (unit->kind != TOKEN_BLOCK)
+        cursor_skip(cursor, (uint64_t)unit->size + unit->skipped);
+    return THAW_OK;
 }
 
 struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size)
 {
-    struct token_cursor cursor = { 0 };
+    struct token_cursor framing = { 0 };
     struct token_unit unit;
-    if (token_read_unit(format, &cursor, bytes, size, false, &unit) != THAW_OK || unit.kind != TOKEN_FRAME_START)
+    if (token_read_unit(format, &framing, bytes, size, false, &unit) != THAW_OK || unit.kind != TOKEN_FRAME_START)
         return (struct first_frame){ 0 };
-    bool is_raw = cursor.phase == TOKEN_IN_RAW_BLOCK;
+    bool is_raw = framing.phase == TOKEN_IN_RAW_BLOCK;
     return (struct first_frame){
-        .content_size = cursor.frame.content_size,
-        .history = format == THAW_FORMAT_SNAPPY ? min_u64(cursor.frame.content_size, MAX_WINDOW) : LZ4_WINDOW,
-        .serial_ns = (is_raw ? size : min_u64(size, cursor.frame.largest_block / 2)) * PARSING_NS_PER_BYTE,
+        .content_size = framing.frame.content_size,
+        .history = format == THAW_FORMAT_SNAPPY ? min_u64(framing.frame.content_size, MAX_WINDOW) : LZ4_WINDOW,
+        .serial_ns = (is_raw ? size : min_u64(size, framing.frame.largest_block / 2)) * PARSING_NS_PER_BYTE,
     };
 }

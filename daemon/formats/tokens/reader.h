@@ -2,28 +2,23 @@
 #ifndef THAW_TOKEN_READER_H
 #define THAW_TOKEN_READER_H
 
+#include "daemon/base/cursor.h"
 #include "daemon/formats/format.h"
-#include "daemon/formats/units.h"
 #include "lib/framing/token_frames.h"
 
-/* Its owner frees partial.bytes. */
+/* Set the format, and zero the rest. */
 struct token_reader {
     enum thaw_format format;
-    struct token_cursor cursor;
-    uint64_t left_to_skip;
-    struct partial_unit partial;
+    struct token_cursor framing;
 };
 
-struct token_reader token_reader_for(enum thaw_format format, const struct item *item);
-
-/* The next unit, or TOKEN_INPUT_END if the item has no more for now. All but blocks are consumed; a block is read again
- * until the caller passes it. Sets the item's detail if it refuses a frame. */
-enum thaw_status token_reader_next(struct token_reader *reader, struct item *item, struct token_unit *header,
-                                   struct unit *unit);
+/* The next unit, or TOKEN_INPUT_END if the item has no more for now. It passes every unit but a block, which lies in
+ * the cursor's view and is read again until the caller passes it. Sets the item's detail if it refuses a frame. */
+enum thaw_status token_reader_next(struct token_reader *reader, struct cursor *cursor, struct token_unit *unit);
 
 static inline bool token_reader_is_between_frames(const struct token_reader *reader)
 {
-    return reader->cursor.phase == TOKEN_BETWEEN_FRAMES && reader->left_to_skip == 0 && reader->partial.size == 0;
+    return reader->framing.phase == TOKEN_BETWEEN_FRAMES;
 }
 
 /* Snappy has none. */
