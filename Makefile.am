@@ -181,6 +181,7 @@ daemon_base_files = \
 	daemon/base/metrics_text.c daemon/base/metrics_text.h \
 	daemon/base/option_keys.c daemon/base/option_keys.h \
 	daemon/base/options.c daemon/base/options.h \
+	daemon/base/process.c daemon/base/process.h \
 	daemon/base/server_settings.h \
 	daemon/base/settings.h \
 	daemon/base/vector.c daemon/base/vector.h
@@ -305,6 +306,7 @@ daemon_server_files = \
 	daemon/server/dispatch.c daemon/server/dispatch.h \
 	daemon/server/lane.c daemon/server/lane.h \
 	daemon/server/listener.c daemon/server/listener.h \
+	daemon/server/mailbox.c daemon/server/mailbox.h \
 	daemon/server/operation.c daemon/server/operation.h \
 	daemon/server/pacing.c daemon/server/pacing.h \
 	daemon/server/queries.c daemon/server/queries.h \
@@ -315,6 +317,7 @@ daemon_server_files = \
 	daemon/server/resource.c daemon/server/resource.h \
 	daemon/server/server.c daemon/server/server.h \
 	daemon/server/streams.c daemon/server/streams.h \
+	daemon/server/thread_pool.c daemon/server/thread_pool.h \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/user.c daemon/server/user.h \
 	daemon/server/watchdog.c daemon/server/watchdog.h
@@ -576,6 +579,7 @@ python_tests = \
 	tests/service/test_openzl_lz4.py \
 	tests/service/test_openzl_plans.py \
 	tests/service/test_openzl_reference.py \
+	tests/service/test_private_daemon.py \
 	tests/service/test_programs.py \
 	tests/service/test_protocol.py \
 	tests/service/test_python_cuda.py \
@@ -753,7 +757,8 @@ nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
 threaded_tests = batching canary device_memory device_regions fairness in_flight leftovers limits long_dispatches \
-	metrics programs protocol queued_feeds recovery regions replay_flag startup thaw_recovery typed_limits wire_streams
+	metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
+	thaw_recovery typed_limits wire_streams
 
 check-threads: all faults.so tsan/thawd python-packages
 	ln -sf ../thaw ../thawctl ../faults.so tsan

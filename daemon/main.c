@@ -1,46 +1,14 @@
 #include "daemon/base/options.h"
+#include "daemon/base/process.h"
 #include "daemon/route/service.h"
 #include "daemon/server/server.h"
 
-#include <fcntl.h>
-#include <malloc.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
-    EXIT_BAD_OPTIONS = 2,
-    LARGEST_HEAP_BLOCK = 16 << 20,
-    KEPT_HEAP = 64 << 20
+    EXIT_BAD_OPTIONS = 2
 };
-
-static void prepare_process(void)
-{
-    /* Were standard error closed, a client's socket could take its number and receive the log. */
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            exit(EXIT_FAILURE);
-    }
-    signal(SIGPIPE, SIG_IGN);
-
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-
-    /* Left to itself, malloc returns a large request's memory to the kernel, and the page faults of the next one
-     * cost the loop more than its items do. A CPU device's arenas are larger, and stay out of the heap: they would
-     * leave it holding pages at its end, where malloc_trim reaches only for the first thread. */
-    mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
-    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
-
-    char threads[16];
-    snprintf(threads, sizeof threads, "%u", lane_pool_threads());
-    setenv("UV_THREADPOOL_SIZE", threads, 1);
-}
 
 static int serve(const struct options *options)
 {
@@ -64,7 +32,7 @@ static int serve(const struct options *options)
 
 int main(int argc, char **argv)
 {
-    prepare_process();
+    process_prepare();
 
     struct options options;
     const enum options_outcome outcome = options_read(&options, argc, argv);

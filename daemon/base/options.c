@@ -5,6 +5,7 @@
 #include "lib/base/bytes.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ enum flag {
     FLAG_VERSION = 'V',
     FLAG_CONFIG = 256,
     FLAG_ON_DEMAND,
+    FLAG_CONNECTION,
     FLAG_SET,
     FLAG_FIRST_KEY
 };
@@ -28,13 +30,14 @@ enum flag {
 static const struct option plain_flags[] = {
     { "help", no_argument, NULL, FLAG_HELP },           { "version", no_argument, NULL, FLAG_VERSION },
     { "config", required_argument, NULL, FLAG_CONFIG }, { "on-demand", no_argument, NULL, FLAG_ON_DEMAND },
-    { "set", required_argument, NULL, FLAG_SET },
+    { "set", required_argument, NULL, FLAG_SET },       { "connection", required_argument, NULL, FLAG_CONNECTION },
 };
 
 static const struct options defaults = {
     .log_level = LOG_LEVEL_INFO,
     .server.socket_mode = SOCKET_MODE_UNSET,
     .server.drain_seconds = 30,
+    .server.connection = -1,
     .server.limits = { .message_size = 64 * MIB,
                        .items = 65536,
                        .request_bytes = 1024 * GIB,
@@ -78,6 +81,7 @@ static void print_help(void)
          "Decompress frames for the processes of this machine. See thawd(8).\n\n"
          "  --config FILE                 read FILE in place of " DEFAULT_CONFIG "\n"
          "  --on-demand                   start devices when needed, and exit when idle\n"
+         "  --connection FD               serve only the client on this descriptor, and exit with it\n"
          "  --set KEY=VALUE               the same as --KEY VALUE\n"
          "  -h, --help\n"
          "  -V, --version\n\n"
@@ -106,6 +110,14 @@ static enum options_outcome refuse_argument(const char *problem, const char *arg
     return OPTIONS_BAD;
 }
 
+static bool parse_descriptor(const char *text, int *fd)
+{
+    char *end = NULL;
+    const long number = strtol(text, &end, 10);
+    *fd = (int)number;
+    return end > text && !*end && number >= 0 && number <= INT_MAX;
+}
+
 /* The first pass takes what must be known before the file is read. */
 static enum options_outcome read_plain_flags(struct options *options, int argc, char **argv, const char **config)
 {
@@ -125,6 +137,10 @@ static enum options_outcome read_plain_flags(struct options *options, int argc, 
             options->server.on_demand = true;
             options->server.idle_exit_seconds = ON_DEMAND_IDLE_SECONDS;
             options->service.start_devices_lazily = true;
+            break;
+        case FLAG_CONNECTION:
+            if (!parse_descriptor(optarg, &options->server.connection))
+                return refuse_argument("--connection takes a descriptor's number, not", optarg);
             break;
         case ':':
             return refuse_argument("no value after", argv[optind - 1]);

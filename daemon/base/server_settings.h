@@ -49,6 +49,7 @@ struct server_settings {
     unsigned idle_exit_seconds; /* 0: never */
     unsigned drain_seconds;
     bool on_demand;
+    int connection; /* not -1: the socket of the only client, in place of one to listen on */
     struct server_limits limits;
 };
 

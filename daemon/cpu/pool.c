@@ -1,12 +1,12 @@
 #include "daemon/cpu/pool.h"
 
+#include "daemon/base/process.h"
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/format.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
 #include <stdlib.h>
-#include <uv.h>
 
 #define SHARE_COST (256 * KIB) /* small enough to spread one request over the workers */
 #define WORKER_TURN (8 * MIB)
@@ -112,22 +112,24 @@ static void *work(void *argument)
 struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads)
 {
     if (threads == 0)
-        threads = (unsigned)max_u64(uv_available_parallelism() / 2, 2);
+        threads = process_cpu_threads();
     struct cpu_pool *pool = calloc(1, sizeof *pool + threads * sizeof *pool->workers);
     if (!pool)
         return NULL;
     pool->queue = queue;
-    queue_set_threads(queue, threads);
     for (size_t i = 0; i < FORMAT_COUNT; i++)
         pool->ns_per_cost[i] = FIRST_NS_PER_COST;
     for (; pool->worker_count < threads; pool->worker_count++) {
         struct worker *worker = &pool->workers[pool->worker_count];
         worker->pool = pool;
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
-            cpu_pool_stop(pool);
-            return NULL;
-        }
+        if (pthread_create(&worker->thread, NULL, work, worker) != 0)
+            break;
     }
+    if (pool->worker_count == 0) {
+        cpu_pool_stop(pool);
+        return NULL;
+    }
+    queue_set_threads(queue, pool->worker_count); /* a limit may have allowed fewer */
     return pool;
 }
 

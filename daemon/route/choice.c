@@ -1,5 +1,6 @@
 #include "daemon/route/choice.h"
 
+#include "daemon/base/process.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
@@ -125,7 +126,7 @@ static bool a_gpu_is_sooner(const struct choice *choice, size_t format)
     const struct demand *demand = &choice->demands[format];
     struct forecast cpu = cpu_pool_forecast(choice->cpu, format, demand->cost, demand->largest);
     bool is_sooner = false;
-    if (demand->cost >= WORTH_A_DEVICE)
+    if (demand->cost >= WORTH_A_DEVICE && process_can_afford_drivers())
         devices_start(choice->devices);
     for (unsigned i = 0; i < devices_count(choice->devices); i++) {
         struct device_outlook device = devices_outlook(choice->devices, i, format, demand->cost);
@@ -156,7 +157,7 @@ struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct it
         if (device.readiness != READY && feed->is_long)
             devices_want(devices, i, format);
     }
-    if (feed->gpu_history > 0 && feed->is_long)
+    if (feed->gpu_history > 0 && feed->is_long && process_can_afford_drivers())
         devices_start(devices);
     return prospect;
 }

@@ -5,23 +5,26 @@
 /* Faulting in this much takes about as long as the trip to the pool and back. */
 #define FEW_BYTES (128 * KIB)
 
-static void on_pool(uv_work_t *work)
+static void on_loop(struct callback *callback)
 {
-    struct chore *chore = CONTAINER_OF(work, struct chore, work);
-    chore->run(chore);
-}
-
-static void on_loop(uv_work_t *work, int status)
-{
-    (void)status;
-    struct chore *chore = CONTAINER_OF(work, struct chore, work);
+    struct chore *chore = CONTAINER_OF(callback, struct chore, callback);
     lane_leave(&chore->ticket);
     chore->done(chore);
 }
 
+static void on_pool(struct callback *callback)
+{
+    struct chore *chore = CONTAINER_OF(callback, struct chore, callback);
+    chore->run(chore);
+    callback->call = on_loop;
+    mailbox_post(&chore->ticket.user->server->mailbox, callback);
+}
+
 static void begin(struct ticket *ticket)
 {
-    uv_queue_work(&ticket->user->server->loop, &CONTAINER_OF(ticket, struct chore, ticket)->work, on_pool, on_loop);
+    struct chore *chore = CONTAINER_OF(ticket, struct chore, ticket);
+    chore->callback.call = on_pool;
+    thread_pool_run(&ticket->user->server->thread_pool, &chore->callback);
 }
 
 void chore_start(struct user *user, enum lane_id lane, struct chore *chore, chore_step *run, chore_step *done)

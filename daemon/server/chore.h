@@ -1,4 +1,4 @@
-/* Work that would stall the loop, done on libuv's pool. */
+/* Work that would stall the loop, done on the pool's threads. */
 #ifndef THAW_CHORE_H
 #define THAW_CHORE_H
 
@@ -9,7 +9,7 @@ typedef void chore_step(struct chore *chore);
 
 struct chore {
     struct ticket ticket;
-    uv_work_t work;
+    struct callback callback;
     chore_step *run, *done;
 };
 

@@ -10,14 +10,6 @@ static const struct {
     [LANE_CLOSING] = { 4, 1 }, [LANE_REPLAY] = { 1, 1 },
 };
 
-unsigned lane_pool_threads(void)
-{
-    unsigned threads = 0;
-    for (size_t i = 0; i < LANE_REPLAY; i++)
-        threads += places[i].in_all;
-    return threads;
-}
-
 static struct lane *lane_of(const struct ticket *ticket)
 {
     return &ticket->user->server->lanes[ticket->lane];

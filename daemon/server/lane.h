@@ -8,7 +8,7 @@
 
 struct user;
 
-/* All but the last run on libuv's pool, which has a thread for each of their places. */
+/* All but the last run on the thread pool, which has a thread for each of their places. */
 enum lane_id {
     LANE_MEMORY,    /* mapping, copying and releasing */
     LANE_SLOW,      /* what may wait for a device, or take as long as its input makes it */
@@ -17,8 +17,6 @@ enum lane_id {
     LANE_REPLAY,
     LANE_COUNT
 };
-
-unsigned lane_pool_threads(void);
 
 enum ticket_state {
     TICKET_WAITING,

@@ -6,44 +6,16 @@
 
 #include <stdlib.h>
 
-void mailbox_deliver(struct mailbox *mailbox)
+static void on_posted(struct callback *callback)
 {
-    while (!STAILQ_EMPTY(&mailbox->from_loop)) {
-        struct operation *operation = STAILQ_FIRST(&mailbox->from_loop);
-        STAILQ_REMOVE_HEAD(&mailbox->from_loop, in_mailbox);
-        operation->complete(operation);
-    }
+    struct operation *operation = CONTAINER_OF(callback, struct operation, posted);
+    operation->complete(operation);
 }
 
-static void on_wake_up(uv_async_t *handle)
-{
-    struct mailbox *mailbox = CONTAINER_OF(handle, struct mailbox, wake_up);
-    pthread_mutex_lock(&mailbox->lock);
-    STAILQ_CONCAT(&mailbox->from_loop, &mailbox->from_others);
-    pthread_mutex_unlock(&mailbox->lock);
-    connections_settle(handle->loop->data);
-}
-
-int mailbox_open(struct mailbox *mailbox, uv_loop_t *loop)
-{
-    *mailbox = (struct mailbox){ .loop_thread = pthread_self(), .lock = PTHREAD_MUTEX_INITIALIZER };
-    STAILQ_INIT(&mailbox->from_loop);
-    STAILQ_INIT(&mailbox->from_others);
-    return uv_async_init(loop, &mailbox->wake_up, on_wake_up);
-}
-
-/* The mailbox outlasts the service's threads, so the wake-up is safe even if the loop has been quicker. */
 void operation_post(struct operation *operation)
 {
-    struct mailbox *mailbox = &operation->connection->server->mailbox;
-    if (pthread_equal(pthread_self(), mailbox->loop_thread)) {
-        STAILQ_INSERT_TAIL(&mailbox->from_loop, operation, in_mailbox);
-        return;
-    }
-    pthread_mutex_lock(&mailbox->lock);
-    STAILQ_INSERT_TAIL(&mailbox->from_others, operation, in_mailbox);
-    pthread_mutex_unlock(&mailbox->lock);
-    uv_async_send(&mailbox->wake_up);
+    operation->posted.call = on_posted;
+    mailbox_post(&operation->connection->server->mailbox, &operation->posted);
 }
 
 void *operation_begin(struct connection *connection, uint64_t tag, size_t size)

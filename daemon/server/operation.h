@@ -2,11 +2,10 @@
 #ifndef THAW_OPERATION_H
 #define THAW_OPERATION_H
 
-#include <pthread.h>
+#include "daemon/server/mailbox.h"
+
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/queue.h>
-#include <uv.h>
 
 struct connection;
 
@@ -17,24 +16,8 @@ struct operation {
     void (*cancel)(struct operation *operation);   /* or NULL. It may post the operation, but not end it. */
     void (*complete)(struct operation *operation); /* after operation_post */
     struct operation *follower;
-    STAILQ_ENTRY(operation) in_mailbox;
+    struct callback posted;
 };
-
-STAILQ_HEAD(operation_list, operation);
-
-struct mailbox {
-    pthread_t loop_thread;
-    struct operation_list from_loop; /* needs neither the lock nor a wake-up */
-    pthread_mutex_t lock;
-    struct operation_list from_others;
-    uv_async_t wake_up;
-};
-
-/* Returns 0 or libuv's error. */
-int mailbox_open(struct mailbox *mailbox, uv_loop_t *loop);
-
-/* Completes what the loop's own thread has posted. */
-void mailbox_deliver(struct mailbox *mailbox);
 
 /* Allocates size bytes, sets only the operation at their start, and puts the tag in flight.
  * Without memory, it refuses the request and returns NULL. */

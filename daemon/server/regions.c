@@ -1,5 +1,6 @@
 #include "daemon/server/regions.h"
 
+#include "daemon/base/process.h"
 #include "daemon/route/service.h"
 #include "daemon/server/quota.h"
 #include "daemon/server/reply.h"
@@ -16,9 +17,12 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* The kernel holds the process's mapping lock while it fills or clears page tables, and a thread that allocates
- * waits for that lock. Slices keep each wait to a millisecond or two. */
-#define SLICE (2 * MIB)
+#define HUGE_PAGE (2 * MIB)
+
+/* The kernel holds the process's mapping lock while it fills or clears page tables, and a thread that allocates waits
+ * for that lock. Steps keep each wait to about a millisecond, even in small pages. */
+#define FILLING_STEP (2 * MIB)
+#define CLEARING_STEP (32 * MIB)
 
 enum {
     STAT_BLOCK_BYTES = 512
@@ -39,8 +43,8 @@ static void unmap(struct chore *chore)
 {
     struct memory *memory = &CONTAINER_OF(chore, struct resource, disposal)->memory;
     memory_release_attachments(memory);
-    for (uint64_t done = 0; memory->base && done < memory->size; done += SLICE)
-        munmap(memory->base + done, min_u64(SLICE, memory->size - done));
+    for (uint64_t done = 0; memory->base && done < memory->size; done += CLEARING_STEP)
+        munmap(memory->base + done, min_u64(CLEARING_STEP, memory->size - done));
 }
 
 static void after_unmap(struct chore *chore)
@@ -62,22 +66,41 @@ static void dispose(struct resource *region)
     chore_start(region->owner->user, LANE_MEMORY, &region->disposal, unmap, after_unmap);
 }
 
-/* Every page is faulted in here, so that neither the loop nor an engine waits for one. Returns 0 or an errno. */
+/* A huge page is mapped whole only at an address that is aligned as its offset is. NULL, with errno, on failure. */
+static uint8_t *map_aligned(int fd, uint64_t size)
+{
+    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), length = round_up(size, page);
+    const uint64_t slack = size >= HUGE_PAGE ? HUGE_PAGE - page : 0;
+    uint8_t *space = mmap(NULL, length + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (space == MAP_FAILED)
+        return NULL;
+    const uint64_t before = slack > 0 ? -(uintptr_t)space % HUGE_PAGE : 0;
+    uint8_t *base = space + before;
+    if (mmap(base, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        munmap(space, length + slack);
+        return NULL;
+    }
+    if (before > 0)
+        munmap(space, before);
+    if (before < slack)
+        munmap(base + length, slack - before);
+    return base;
+}
+
+/* Every page is faulted in here, so that neither the loop nor an engine waits for one. Reading maps a memfd's pages for
+ * writing too, and many at a time. Returns 0 or an errno. */
 static int map_pages(struct registration *registration)
 {
     struct memory *memory = &registration->region->memory;
-    void *base = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, registration->fd, 0);
-    if (base == MAP_FAILED)
+    memory->base = map_aligned(registration->fd, memory->size);
+    if (!memory->base)
         return errno;
-    memory->base = base;
-    for (uint64_t done = 0; done < memory->size; done += SLICE) {
+    madvise(memory->base, memory->size, MADV_DONTDUMP);
+    for (uint64_t done = 0; done < memory->size; done += FILLING_STEP) {
         if (atomic_load(&registration->cancelled))
             return ECANCELED;
-        if (mmap(memory->base + done, min_u64(SLICE, memory->size - done), PROT_READ | PROT_WRITE,
-                 MAP_SHARED | MAP_FIXED | MAP_POPULATE, registration->fd, (off_t)done) == MAP_FAILED)
-            return errno;
+        madvise(memory->base + done, min_u64(FILLING_STEP, memory->size - done), MADV_POPULATE_READ);
     }
-    madvise(base, memory->size, MADV_DONTDUMP);
     return 0;
 }
 
@@ -90,7 +113,9 @@ static void map(struct chore *chore)
         registration->status = THAW_E_CANCELLED;
     } else if (error != 0) {
         registration->status = error == ENOMEM ? THAW_E_NO_MEMORY : THAW_E_BAD_REGION;
-        registration->why = strerrordesc_np(error);
+        registration->why = error == ENOMEM && process_memory_limit() != UINT64_MAX
+                                ? "the daemon has used up its address space (ulimit -v)"
+                                : strerrordesc_np(error);
     }
 }
 

@@ -6,7 +6,9 @@
 #include "daemon/server/queries.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <malloc.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
@@ -209,6 +211,25 @@ static bool loop_works(int error)
     return error == 0;
 }
 
+static enum listen_outcome start_listening(struct server *server)
+{
+    const enum listen_outcome outcome = listener_open(&server->listener, server->settings);
+    if (outcome == LISTEN_READY && !loop_works(uv_poll_init(&server->loop, &server->arrivals, server->listener.fd)))
+        return LISTEN_FAILED;
+    return outcome;
+}
+
+/* The environment is the client's, and so is any service manager that it names. A driver's child processes must not
+ * keep the connection open. */
+static enum listen_outcome take_only_client(int fd)
+{
+    unsetenv("NOTIFY_SOCKET");
+    if (sd_is_socket_unix(fd, SOCK_STREAM, 0, NULL, 0) > 0 && fcntl(fd, F_SETFD, FD_CLOEXEC) == 0)
+        return LISTEN_READY;
+    log_line(LOG_LEVEL_ERROR, "--connection: descriptor %d is not a connected Unix stream socket", fd);
+    return LISTEN_FAILED;
+}
+
 enum listen_outcome server_open(struct server *server, const struct server_settings *settings)
 {
     *server = (struct server){ .settings = settings, .listener.fd = -1, .started_at = uv_hrtime() };
@@ -217,12 +238,11 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
     if (!loop_works(uv_loop_init(&server->loop)))
         return LISTEN_FAILED;
     server->loop.data = server;
+    thread_pool_init(&server->thread_pool);
 
     enum listen_outcome outcome = LISTEN_FAILED;
     if (loop_works(start_handles(server)))
-        outcome = listener_open(&server->listener, settings);
-    if (outcome == LISTEN_READY && !loop_works(uv_poll_init(&server->loop, &server->arrivals, server->listener.fd)))
-        outcome = LISTEN_FAILED;
+        outcome = settings->connection >= 0 ? take_only_client(settings->connection) : start_listening(server);
     if (outcome != LISTEN_READY)
         server_close(server);
     return outcome;
@@ -231,8 +251,12 @@ enum listen_outcome server_open(struct server *server, const struct server_setti
 bool server_run(struct server *server, struct service *service)
 {
     server->service = service;
-    uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
-    log_line(LOG_LEVEL_INFO, "listening on %s", server->listener.path ? server->listener.path : "systemd's socket");
+    if (server->settings->connection >= 0) {
+        connection_open(server, server->settings->connection);
+    } else {
+        uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
+        log_line(LOG_LEVEL_INFO, "listening on %s", server->listener.path ? server->listener.path : "systemd's socket");
+    }
     sd_notify(0, "READY=1");
     watchdog_start(&server->watchdog, &server->loop, service);
     uv_run(&server->loop, UV_RUN_DEFAULT);
@@ -248,6 +272,7 @@ static void close_handle(uv_handle_t *handle, void *context)
 
 void server_close(struct server *server)
 {
+    thread_pool_destroy(&server->thread_pool);
     uv_walk(&server->loop, close_handle, NULL);
     listener_close(&server->listener);
     uv_run(&server->loop, UV_RUN_DEFAULT);

@@ -6,6 +6,7 @@
 #include "daemon/server/lane.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/operation.h"
+#include "daemon/server/thread_pool.h"
 #include "daemon/server/watchdog.h"
 #include "lib/base/table.h"
 
@@ -37,6 +38,7 @@ struct server {
     bool accept_failing;
 
     struct mailbox mailbox;
+    struct thread_pool thread_pool;
     LIST_HEAD(, connection) connections;
     STAILQ_HEAD(, connection) woken;
     LIST_HEAD(, query) queries; /* that are not over */

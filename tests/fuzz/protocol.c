@@ -3,7 +3,6 @@
  * An input is one connection: a row of messages, each a byte of options, 2 bytes of length, and that many bytes. */
 #include "daemon/base/options.h"
 #include "daemon/route/service.h"
-#include "daemon/server/lane.h"
 #include "daemon/server/server.h"
 #include "lib/base/bytes.h"
 #include "tests/fuzz/fuzz.h"
@@ -58,9 +57,6 @@ static void start_server(void)
                           "--socket",        address.sun_path,     NULL };
     REQUIRE(options_read(&options, sizeof arguments / sizeof *arguments - 1, arguments) == OPTIONS_RUN);
     log_set_level(LOG_LEVEL_ERROR);
-    char threads[16];
-    snprintf(threads, sizeof threads, "%u", lane_pool_threads());
-    setenv("UV_THREADPOOL_SIZE", threads, 1);
     REQUIRE(server_open(&server, &options.server) == LISTEN_READY);
     signal(SIGINT, SIG_DFL); /* these two are libFuzzer's */
     signal(SIGTERM, SIG_DFL);

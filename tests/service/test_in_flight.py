@@ -232,7 +232,7 @@ class StuckDriver(ServerTest):
         self.start()
         vendor = self.daemon.directory / "stuck.icd"
         os.mkfifo(vendor)  # the ICD loader waits for ever to open it
-        self.daemon = self.enterContext(Daemon(env={"OCL_ICD_VENDORS": str(vendor), "UV_THREADPOOL_SIZE": "1"}))
+        self.daemon = self.enterContext(Daemon(env={"OCL_ICD_VENDORS": str(vendor)}))
         clients = [self.connect() for _ in range(8)]
         for client in clients:
             client.send(Type.QUERY, query(DEVICES))

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Which descriptors make a region, and that no descriptor or mapping is left behind."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -16,7 +17,19 @@ from harness import wait_until
 from wire import (KIB, MIB, STATUS, ServerTest, Status, Type, by_id, decode, decode_inline, hello, holdings, memfd,
                   message, params, query, region, run_frame, span)
 
-F_SEAL_FUTURE_WRITE = 0x10
+F_SEAL_FUTURE_WRITE, MAP_FIXED, MADV_COLLAPSE = 0x10, 0x10, 25
+
+
+def collapse(fd: int, size: int) -> bool:
+    """Puts the memfd's first bytes in huge pages, through a mapping on a 2 MiB boundary."""
+    libc = ctypes.CDLL(None)
+    with mmap.mmap(-1, size + 2 * MIB) as space:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(space))
+        skip = -address % (2 * MIB)
+        libc.mmap(ctypes.c_void_p(address + skip), ctypes.c_size_t(size), mmap.PROT_READ | mmap.PROT_WRITE,
+                  mmap.MAP_SHARED | MAP_FIXED, fd, ctypes.c_long(0))
+        space[skip:skip + size] = bytes(size)
+        return bool(libc.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(size), MADV_COLLAPSE) == 0)
 
 
 class Regions(ServerTest):
@@ -92,6 +105,18 @@ class Regions(ServerTest):
         self.assert_ack(client.call(Type.UNREGISTER, by_id(1)), Status.OK)
         self.assertEqual(holdings(self.daemon), (descriptors, 0))
 
+    def test_huge_pages_stay_huge(self) -> None:
+        self.start()
+        client, size = self.connect(), 6 * MIB + 4 * KIB
+        fds = [memfd(size) for _ in range(3)]
+        if not all(collapse(fd, 6 * MIB) for fd in fds):
+            self.skipTest("this kernel gives a memfd no huge pages")
+        for number, fd in enumerate(fds, 1):
+            self.assert_ack(client.offer(region(number, size), fd), Status.OK)
+        maps = Path("/proc", str(self.daemon.pid), "smaps").read_text()
+        self.assertEqual(re.findall(r"memfd:test-region.*?ShmemPmdMapped: *(\d+) kB", maps, re.DOTALL),
+                         [str(6 * KIB)] * 3)
+
     def test_regions_can_be_used_before_their_acks(self) -> None:
         self.start()
         client = self.connect()
@@ -147,7 +172,7 @@ class Regions(ServerTest):
     def test_running_out_of_descriptors(self) -> None:
         self.start()
         client = self.connect()
-        client.share(1, MIB)  # libuv's pool is then running
+        client.share(1, MIB)
         limits = resource.prlimit(self.daemon.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(self.daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
 

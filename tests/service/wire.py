@@ -205,11 +205,13 @@ def acting_as(user: int) -> Any:
 
 
 class Client:
-    def __init__(self, path: str, greet: bool = True) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, daemon: str | socket.socket, greet: bool = True) -> None:
+        """Takes a socket's path, or a socket that is connected."""
+        self.socket = socket.socket(socket.AF_UNIX) if isinstance(daemon, str) else daemon
         self.socket.settimeout(PATIENCE)
         try:
-            self.socket.connect(path)
+            if isinstance(daemon, str):
+                self.socket.connect(daemon)
         except OSError:
             self.socket.close()
             raise
