@@ -173,7 +173,6 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 daemon_base_files = \
 	daemon/base/config_file.c daemon/base/config_file.h \
 	daemon/base/cursor.c daemon/base/cursor.h \
-	daemon/base/histogram.h \
 	daemon/base/item.h \
 	daemon/base/log.c daemon/base/log.h \
 	daemon/base/memory.c daemon/base/memory.h \
@@ -182,7 +181,6 @@ daemon_base_files = \
 	daemon/base/option_keys.c daemon/base/option_keys.h \
 	daemon/base/options.c daemon/base/options.h \
 	daemon/base/process.c daemon/base/process.h \
-	daemon/base/server_settings.h \
 	daemon/base/settings.h \
 	daemon/base/vector.c daemon/base/vector.h
 
@@ -298,29 +296,27 @@ daemon_route_files = \
 	daemon/route/service.c daemon/route/service.h
 
 daemon_server_files = \
-	daemon/server/admission.c daemon/server/admission.h \
-	daemon/server/chore.c daemon/server/chore.h \
-	daemon/server/connection.c daemon/server/connection.h \
-	daemon/server/decode.c daemon/server/decode.h \
-	daemon/server/dictionaries.c daemon/server/dictionaries.h \
-	daemon/server/dispatch.c daemon/server/dispatch.h \
-	daemon/server/lane.c daemon/server/lane.h \
-	daemon/server/listener.c daemon/server/listener.h \
-	daemon/server/mailbox.c daemon/server/mailbox.h \
-	daemon/server/operation.c daemon/server/operation.h \
-	daemon/server/pacing.c daemon/server/pacing.h \
-	daemon/server/queries.c daemon/server/queries.h \
-	daemon/server/quota.c daemon/server/quota.h \
-	daemon/server/regions.c daemon/server/regions.h \
-	daemon/server/replay.c daemon/server/replay.h \
-	daemon/server/reply.c daemon/server/reply.h \
-	daemon/server/resource.c daemon/server/resource.h \
-	daemon/server/server.c daemon/server/server.h \
-	daemon/server/streams.c daemon/server/streams.h \
-	daemon/server/thread_pool.c daemon/server/thread_pool.h \
-	daemon/server/transport.c daemon/server/transport.h \
-	daemon/server/user.c daemon/server/user.h \
-	daemon/server/watchdog.c daemon/server/watchdog.h
+	daemon/server/connection/connection.c daemon/server/connection/connection.h \
+	daemon/server/connection/jobs.c daemon/server/connection/jobs.h \
+	daemon/server/connection/mailbox.c daemon/server/connection/mailbox.h \
+	daemon/server/connection/resource.c daemon/server/connection/resource.h \
+	daemon/server/connection/server.c daemon/server/connection/server.h \
+	daemon/server/connection/thread_pool.c daemon/server/connection/thread_pool.h \
+	daemon/server/connection/transport.c daemon/server/connection/transport.h \
+	daemon/server/connection/user.c daemon/server/connection/user.h \
+	daemon/server/handlers/call.c daemon/server/handlers/call.h \
+	daemon/server/handlers/decode.c daemon/server/handlers/decode.h \
+	daemon/server/handlers/dictionaries.c daemon/server/handlers/dictionaries.h \
+	daemon/server/handlers/dispatch.c daemon/server/handlers/dispatch.h \
+	daemon/server/handlers/queries.c daemon/server/handlers/queries.h \
+	daemon/server/handlers/regions.c daemon/server/handlers/regions.h \
+	daemon/server/handlers/streams.c daemon/server/handlers/streams.h \
+	daemon/server/handlers/work.c daemon/server/handlers/work.h \
+	daemon/server/loop/clients.c daemon/server/loop/clients.h \
+	daemon/server/loop/event_loop.c daemon/server/loop/event_loop.h \
+	daemon/server/loop/listener.c daemon/server/loop/listener.h \
+	daemon/server/loop/pacing.c daemon/server/loop/pacing.h \
+	daemon/server/loop/watchdog.c daemon/server/loop/watchdog.h
 
 libdaemon_a_SOURCES = \
 	$(daemon_base_files) $(daemon_queue_files) $(daemon_plan_files) $(daemon_codecs_files) $(daemon_formats_files) \

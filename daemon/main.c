@@ -1,7 +1,7 @@
 #include "daemon/base/options.h"
 #include "daemon/base/process.h"
 #include "daemon/route/service.h"
-#include "daemon/server/server.h"
+#include "daemon/server/loop/event_loop.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,21 +12,21 @@ enum {
 
 static int serve(const struct options *options)
 {
-    struct server server;
-    const enum listen_outcome outcome = server_open(&server, &options->server);
+    struct event_loop loop;
+    const enum listen_outcome outcome = event_loop_open(&loop, &options->server);
     if (outcome != LISTEN_READY)
         return outcome == LISTEN_TAKEN && options->server.on_demand ? EXIT_SUCCESS : EXIT_FAILURE;
 
     struct service *service = service_start(&options->service);
     if (!service) {
         log_line(LOG_LEVEL_ERROR, "cannot start the engines");
-        server_close(&server);
+        event_loop_close(&loop);
         return EXIT_FAILURE;
     }
     /* Exit handlers must not run under a thread that is still inside a driver. */
-    if (!server_run(&server, service) || !service_stop(service))
+    if (!event_loop_run(&loop, service) || !service_stop(service))
         _exit(EXIT_SUCCESS);
-    server_close(&server);
+    event_loop_close(&loop);
     return EXIT_SUCCESS;
 }
 

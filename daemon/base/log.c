@@ -21,11 +21,11 @@ void log_set_level(enum log_level level)
 static bool goes_to_journal(void)
 {
     const char *journal = getenv("JOURNAL_STREAM");
-    struct stat stream;
-    if (!journal || fstat(fileno(stderr), &stream) != 0)
+    struct stat file;
+    if (!journal || fstat(fileno(stderr), &file) != 0)
         return false;
     char ours[2 * sizeof "18446744073709551615"];
-    snprintf(ours, sizeof ours, "%ju:%ju", (uintmax_t)stream.st_dev, (uintmax_t)stream.st_ino);
+    snprintf(ours, sizeof ours, "%ju:%ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
     return strcmp(journal, ours) == 0;
 }
 

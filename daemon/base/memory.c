@@ -5,19 +5,19 @@
 #include <stddef.h>
 
 /* An attachment that some thread is making. That can take seconds, and holds up only those who want the same one. */
-struct claim {
+struct pending {
     const struct memory *memory;
     const void *key;
-    struct claim *next;
+    struct pending *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t claim_ended = PTHREAD_COND_INITIALIZER;
-static struct claim *claims;
+static pthread_cond_t pending_ended = PTHREAD_COND_INITIALIZER;
+static struct pending *all_pending;
 
-static struct claim **link_to_claim(const struct memory *memory, const void *key)
+static struct pending **link_to_pending(const struct memory *memory, const void *key)
 {
-    struct claim **link = &claims;
+    struct pending **link = &all_pending;
     while (*link && ((*link)->memory != memory || (*link)->key != key))
         link = &(*link)->next;
     return link;
@@ -36,11 +36,11 @@ struct attachment *memory_attachment(struct memory *memory, const void *key, att
     struct attachment *attachment = find(memory, key);
     if (attachment)
         return attachment;
-    struct claim claim = { memory, key, NULL };
+    struct pending pending = { memory, key, NULL };
     pthread_mutex_lock(&lock);
-    while (*link_to_claim(memory, key))
-        pthread_cond_wait(&claim_ended, &lock);
-    *link_to_claim(memory, key) = &claim;
+    while (*link_to_pending(memory, key))
+        pthread_cond_wait(&pending_ended, &lock);
+    *link_to_pending(memory, key) = &pending;
     pthread_mutex_unlock(&lock);
 
     attachment = find(memory, key);
@@ -52,8 +52,8 @@ struct attachment *memory_attachment(struct memory *memory, const void *key, att
         made->next = atomic_load(&memory->attachments);
         atomic_store(&memory->attachments, made);
     }
-    *link_to_claim(memory, key) = claim.next;
-    pthread_cond_broadcast(&claim_ended);
+    *link_to_pending(memory, key) = pending.next;
+    pthread_cond_broadcast(&pending_ended);
     pthread_mutex_unlock(&lock);
     return made ? made : attachment;
 }

@@ -30,6 +30,17 @@ void metrics_destroy(struct metrics *metrics)
     pthread_mutex_destroy(&metrics->stage_lock);
 }
 
+static void histogram_add(struct histogram *histogram, uint64_t value, uint64_t times)
+{
+    unsigned i = 0;
+    while (histogram->bounds[i] != 0 && value > histogram->bounds[i])
+        i++;
+    histogram->counts[i] += times;
+    double sum = histogram->sum;
+    while (!atomic_compare_exchange_weak(&histogram->sum, &sum, sum + (double)value * (double)times))
+        continue;
+}
+
 static struct tally *tally_of(struct metrics *metrics, const struct item *item)
 {
     unsigned format = item->format_used != THAW_FORMAT_AUTO ? item->format_used : item->format;

@@ -2,7 +2,6 @@
 #ifndef THAW_METRICS_H
 #define THAW_METRICS_H
 
-#include "daemon/base/histogram.h"
 #include "daemon/base/item.h"
 #include "lib/framing/formats.h"
 
@@ -11,9 +10,17 @@
 
 enum {
     MAX_STAGES = 128,
+    MAX_BOUNDS = 19,
 
     ENGINE_NUMBERS = THAW_ENGINE_CPU + 1,
     STATUS_NUMBERS = 200
+};
+
+/* Counts of values by size, as Prometheus wants them. */
+struct histogram {
+    const uint64_t *bounds;                  /* rising, and ended by 0 */
+    _Atomic uint64_t counts[MAX_BOUNDS + 1]; /* above the bound before, and up to this one; the last has no end */
+    _Atomic double sum;
 };
 
 enum tallied {

@@ -28,7 +28,7 @@ static const struct from_status {
     { "dictionaries", "thaw_dictionaries", "gauge", "Loaded dictionaries." },
     { "dictionary_bytes", "thaw_dictionary_bytes", "gauge", "Size of the loaded dictionaries." },
     { "streams", "thaw_streams", "gauge", "Open streams." },
-    { "window_bytes", "thaw_window_bytes", "gauge", "What open streams keep between feed." },
+    { "window_bytes", "thaw_window_bytes", "gauge", "What open streams keep between feeds." },
     { "requests_in_flight", "thaw_requests_in_flight", "gauge", "Requests that await their reply." },
     { "items_in_flight", "thaw_items_in_flight", "gauge", "Items of those requests." },
     { "bytes_in_flight", "thaw_in_flight_bytes", "gauge", "Input and room of those items." },

@@ -2,7 +2,7 @@
 #ifndef THAW_OPTION_KEYS_H
 #define THAW_OPTION_KEYS_H
 
-#include "daemon/base/options.h"
+#include "daemon/base/settings.h"
 
 #include <stddef.h>
 

@@ -2,16 +2,7 @@
 #ifndef THAW_OPTIONS_H
 #define THAW_OPTIONS_H
 
-#include "daemon/base/log.h"
-#include "daemon/base/server_settings.h"
 #include "daemon/base/settings.h"
-
-/* Owns its strings. */
-struct options {
-    struct server_settings server;
-    struct service_settings service;
-    enum log_level log_level;
-};
 
 enum options_outcome {
     OPTIONS_RUN,

@@ -3,7 +3,7 @@
  * An input is one connection: a row of messages, each a byte of options, 2 bytes of length, and that many bytes. */
 #include "daemon/base/options.h"
 #include "daemon/route/service.h"
-#include "daemon/server/server.h"
+#include "daemon/server/loop/event_loop.h"
 #include "lib/base/bytes.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -29,7 +29,7 @@ enum option {
 };
 
 static struct options options;
-static struct server server;
+static struct event_loop loop;
 static char directory[] = "/tmp/thaw-fuzz-XXXXXX";
 static struct sockaddr_un address = { .sun_family = AF_UNIX };
 static int descriptors[DESCRIPTOR + 1] = { -1 }, watcher;
@@ -37,7 +37,7 @@ static uint8_t *region, reply[LONGEST_REPLY];
 
 static void *serve(void *service)
 {
-    server_run(&server, service);
+    event_loop_run(&loop, service);
     abort();
 }
 
@@ -57,7 +57,7 @@ static void start_server(void)
                           "--socket",        address.sun_path,     NULL };
     REQUIRE(options_read(&options, sizeof arguments / sizeof *arguments - 1, arguments) == OPTIONS_RUN);
     log_set_level(LOG_LEVEL_ERROR);
-    REQUIRE(server_open(&server, &options.server) == LISTEN_READY);
+    REQUIRE(event_loop_open(&loop, &options.server) == LISTEN_READY);
     signal(SIGINT, SIG_DFL); /* these two are libFuzzer's */
     signal(SIGTERM, SIG_DFL);
     signal(SIGPIPE, SIG_IGN);

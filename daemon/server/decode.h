@@ -1,9 +1,0 @@
-/* Requests of whole items. */
-#ifndef THAW_DECODE_H
-#define THAW_DECODE_H
-
-#include "daemon/server/dispatch.h"
-
-void handle_decode(const struct call *call);
-
-#endif

@@ -1,0 +1,199 @@
+#include "daemon/server/handlers/decode.h"
+
+#include "daemon/server/handlers/work.h"
+#include "lib/base/bytes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* After this, other users' replays go ahead beside it. */
+#define REPLAY_OVERDUE_MS 2000
+
+/* A request that was in flight when a daemon died, and may have killed it. These are decoded one at a time, and each
+ * client is told when its own begins. If the daemon dies again, the others know that they are not the cause. */
+struct replay {
+    struct work work;
+    struct job job;
+};
+
+/* A small request can have a large reply, so ceasing to read does not bound what a user leaves unread. */
+static bool may_send_outputs(const struct connection *connection)
+{
+    const uint64_t buffered = connection->user->used[QUOTA_BUFFERED_BYTES] + transport_unsent(&connection->transport);
+    return buffered < 2 * (connection->limits->user[QUOTA_BUFFERED_BYTES] + connection->limits->message_size);
+}
+
+/* Returns how many typed outputs the reply is to list, which the engines have bounded. Items whose outputs may not be
+ * sent fail here. */
+static uint32_t count_outputs(struct item *items, uint32_t count, bool may_send)
+{
+    uint32_t total = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct item *item = &items[i];
+        if (item->status == THAW_OK && item->output_count > 0 && !may_send) {
+            item->status = THAW_E_OUTPUTS;
+            item->size = 0;
+        }
+        if (item->status != THAW_OK)
+            item->output_count = 0;
+        total += item->output_count;
+    }
+    return total;
+}
+
+static uint8_t *put_result(uint8_t *bytes, const struct item *item)
+{
+    const struct thaw_wire_result result = { .status = item->status,
+                                             .engine = item->engine_used,
+                                             .size_kind = item->size_kind,
+                                             .output_count = item->output_count,
+                                             .size = item->size,
+                                             .detail = item->detail };
+    return mempcpy(bytes, &result, sizeof result);
+}
+
+static uint8_t *put_outputs(uint8_t *bytes, const struct item *item)
+{
+    for (uint32_t i = 0; i < item->output_count; i++) {
+        const struct typed_output *typed = &item->outputs[i];
+        const struct thaw_wire_output output = { typed->type, typed->width, typed->count, typed->offset, typed->size };
+        bytes = mempcpy(bytes, &output, sizeof output);
+    }
+    return bytes;
+}
+
+static void reply_results(struct connection *connection, uint64_t tag, struct item *items, uint32_t count)
+{
+    const uint32_t output_count = count_outputs(items, count, may_send_outputs(connection));
+    const struct thaw_wire_results results = { .result_count = count,
+                                               .output_count = output_count,
+                                               .body_size = sizeof results,
+                                               .result_stride = sizeof(struct thaw_wire_result),
+                                               .output_stride = sizeof(struct thaw_wire_output) };
+    uint8_t *bytes = reply_begin(connection, THAW_WIRE_RESULTS, tag,
+                                 sizeof results + count * sizeof(struct thaw_wire_result) +
+                                     output_count * sizeof(struct thaw_wire_output));
+    if (!bytes)
+        return;
+    bytes = mempcpy(bytes, &results, sizeof results);
+    for (uint32_t i = 0; i < count; i++)
+        bytes = put_result(bytes, &items[i]);
+    for (uint32_t i = 0; output_count > 0 && i < count; i++)
+        bytes = put_outputs(bytes, &items[i]);
+}
+
+static void complete(struct operation *operation)
+{
+    struct work *work = (struct work *)operation;
+    reply_results(operation->connection, operation->tag, work->request.items, work->request.item_count);
+    work_end(work);
+    work_free(work);
+}
+
+static void on_replay_overdue(uv_timer_t *timer)
+{
+    job_mark_overdue(timer->data);
+}
+
+/* Its reply goes out before the next one begins, or its client would take the blame for that one. */
+static void end_replay(struct operation *operation)
+{
+    const struct replay *replay = (struct replay *)operation;
+    struct connection *connection = operation->connection;
+    struct job job = replay->job;
+    if (job.state == JOB_RUNNING)
+        uv_timer_stop(&connection->server->replay_overdue);
+    complete(operation);
+    transport_flush(&connection->transport);
+    job_end(&job);
+}
+
+static void begin_replay(struct job *job)
+{
+    struct work *work = &CONTAINER_OF(job, struct replay, job)->work;
+    struct connection *connection = work->operation.connection;
+    uv_timer_t *overdue = &connection->server->replay_overdue;
+    overdue->data = job;
+    uv_timer_start(overdue, on_replay_overdue, REPLAY_OVERDUE_MS, 0);
+    reply_begin(connection, THAW_WIRE_STARTED, work->operation.tag, 0);
+    transport_flush(&connection->transport);
+    connection_wake(connection);
+    work_submit(work, end_replay);
+}
+
+static void cancel_waiting_replay(struct operation *operation)
+{
+    struct replay *replay = (struct replay *)operation;
+    const struct request *request = &replay->work.request;
+    for (struct item *item = request->items; item < request->items + request->item_count; item++)
+        item->status = item->status == THAW_OK ? THAW_E_CANCELLED : item->status;
+    operation->cancel = NULL;
+    job_end(&replay->job);
+    operation_post(operation);
+}
+
+static void submit_replay(struct replay *replay)
+{
+    struct operation *operation = &replay->work.operation;
+    replay->work.request.alone = true;
+    operation->cancel = cancel_waiting_replay;
+    operation->complete = complete;
+    job_await_slot(&operation->connection->user->jobs[JOB_REPLAY], &replay->job, begin_replay);
+}
+
+static bool all_zero(const uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (bytes[i] != 0)
+            return false;
+    }
+    return true;
+}
+
+static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride)
+{
+    const struct request *request = &admission->work->request;
+    for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
+        struct thaw_wire_item wire;
+        memcpy(&wire, bytes, sizeof wire);
+        admit(admission, &wire, &request->items[i]);
+        if (!all_zero(bytes + sizeof wire, stride - sizeof wire))
+            request->items[i].status = THAW_E_UNSUPPORTED;
+    }
+}
+
+static void begin_decode(const struct call *call, uint32_t items_end)
+{
+    const bool alone = call->message->header.flags & THAW_WIRE_ALONE;
+    struct admission admission;
+    struct work *work = work_begin(&admission, call, alone ? sizeof(struct replay) : sizeof *work,
+                                   call->body.decode.item_count, items_end);
+    if (!work)
+        return;
+    admit_items(&admission, call->message->bytes + call->body_end, call->body.decode.item_stride);
+    if (!check_limit(call, 0, work->bytes, call->connection->limits->request_bytes, "max-request-bytes")) {
+        work_end(work);
+        work_free(work);
+    } else if (alone) {
+        submit_replay((struct replay *)work);
+    } else {
+        work_submit(work, complete);
+    }
+}
+
+void handle_decode(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const uint32_t count = call->body.decode.item_count;
+    const uint32_t stride = call->body.decode.item_stride;
+    const uint64_t items_end = call->body_end + (uint64_t)count * stride;
+    if (stride < sizeof(struct thaw_wire_item)) {
+        refuse(connection, call->tag, THAW_E_PROTOCOL, "a stride of %" PRIu32 " bytes is less than an item", stride);
+    } else if (items_end > call->message->header.size) {
+        refuse(connection, call->tag, THAW_E_PROTOCOL, "%" PRIu32 " items do not fit in the message", count);
+    } else if (count == 0) {
+        reply_results(connection, call->tag, NULL, 0);
+    } else if (check_limit(call, 0, count, connection->limits->items, "max-items")) {
+        begin_decode(call, (uint32_t)items_end);
+    }
+}

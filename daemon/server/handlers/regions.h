@@ -1,0 +1,10 @@
+/* Regions: a client's memfds, checked and mapped, and the GPU memory that it has exported. */
+#ifndef THAW_REGIONS_H
+#define THAW_REGIONS_H
+
+#include "daemon/server/handlers/call.h"
+
+void handle_register(const struct call *call);
+void handle_unregister(const struct call *call);
+
+#endif

@@ -1,0 +1,452 @@
+/* A stream's feeds start in order, each from where the one before left off, and are answered in order. An engine may
+ * hand that position over before it has finished a feed, and then several are decoded at once. */
+#include "daemon/server/handlers/streams.h"
+
+#include "daemon/route/service.h"
+#include "daemon/server/handlers/work.h"
+#include "lib/base/bytes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    KNOWN_FLAGS = THAW_WIRE_FEED_END | THAW_WIRE_FEED_QUEUED | THAW_WIRE_FEED_LONG | THAW_WIRE_FEED_RESUMABLE
+};
+
+struct feed_work {
+    struct work work;
+    struct feed feed;
+    struct admission admission; /* a queued feed learns its input only when it starts */
+    struct client_stream *stream;
+    struct thaw_wire_range room;
+    struct callback early_return; /* brings it to the loop before it has finished: at its hand-over, or if cancelled */
+    bool has_started, has_finished;
+    bool awaits_early_return, has_returned_position;
+    bool leaves_frame_open, leaves_no_input;
+    uint64_t held; /* by the state that it left */
+    TAILQ_ENTRY(feed_work) in_stream;
+};
+
+struct client_stream {
+    struct connection *owner;
+    struct thaw_wire_params params; /* with no dictionary id: the client may unload it and use the id again */
+    struct resource *dictionary;
+
+    TAILQ_HEAD(feed_list, feed_work) feeds; /* that are not answered yet */
+    struct feed position;                   /* what the next feed starts from */
+    bool position_is_out;                   /* a feed has taken the position, and has not handed it on yet */
+    bool starts_no_more;
+
+    bool was_fed, is_queued, is_long, input_has_ended;
+    uint32_t range_count; /* of queued input that is not consumed */
+    struct thaw_wire_range *ranges;
+
+    uint64_t consumed, produced; /* by the feeds that were answered */
+    struct thaw_wire_queued_progress last_reply;
+    uint64_t window_bytes; /* that its user is charged */
+    bool closed;
+    bool holds_up_shutdown;
+    bool releasing;
+    struct job release;
+};
+
+static bool has_failed(const struct client_stream *stream)
+{
+    return stream->last_reply.progress.status != THAW_OK;
+}
+
+static bool has_finished(const struct client_stream *stream)
+{
+    return stream->last_reply.progress.flags & THAW_WIRE_FINISHED;
+}
+
+/* False if the stream has grown past what its user, or all users, may hold. */
+static bool charge_window(struct client_stream *stream, uint64_t held)
+{
+    const uint64_t before = stream->window_bytes;
+    const bool allowed = held <= before || !quota_excess(stream->owner->user, QUOTA_WINDOW_BYTES, held - before).key;
+    if (allowed) {
+        quota_remove(stream->owner, QUOTA_WINDOW_BYTES, before);
+        quota_add(stream->owner, QUOTA_WINDOW_BYTES, held);
+        stream->window_bytes = held;
+    }
+    return allowed;
+}
+
+static void hold_up_shutdown(struct client_stream *stream, bool holds_up)
+{
+    const int change = holds_up - stream->holds_up_shutdown;
+    stream->owner->unfinished_streams += change;
+    stream->owner->server->counts.unfinished_streams += change;
+    stream->holds_up_shutdown = holds_up;
+}
+
+static void release_state(struct job *job)
+{
+    state_release(CONTAINER_OF(job, struct client_stream, release)->position.state);
+}
+
+/* The state has gone first, as it may refer to the dictionary. */
+static void free_if_closed(struct client_stream *stream)
+{
+    if (!stream->closed || stream->releasing || !TAILQ_EMPTY(&stream->feeds))
+        return;
+    resource_unref(stream->dictionary);
+    connection_unref(stream->owner);
+    free(stream->ranges);
+    free(stream);
+}
+
+static void after_release(struct job *job)
+{
+    struct client_stream *stream = CONTAINER_OF(job, struct client_stream, release);
+    stream->releasing = false;
+    stream->position.state = NULL;
+    charge_window(stream, 0);
+    free_if_closed(stream);
+}
+
+/* For a stream that will decode no more, and has no feed in flight. */
+static void release_stream(struct client_stream *stream)
+{
+    hold_up_shutdown(stream, false);
+    server_trim_soon(stream->owner->server);
+    if (stream->closed)
+        quota_remove(stream->owner, QUOTA_STREAMS, 1);
+    if (!stream->releasing && stream->position.state) {
+        stream->releasing = true;
+        job_start(&stream->owner->user->jobs[JOB_MEMORY], &stream->release, release_state, after_release);
+    } else if (!stream->releasing) {
+        charge_window(stream, 0);
+    }
+    free_if_closed(stream);
+}
+
+static void create_stream(const struct call *call, struct resource *dictionary)
+{
+    struct connection *connection = call->connection;
+    struct client_stream *stream = calloc(1, sizeof *stream);
+    if (!stream || !thawlib_table_add(&connection->streams, call->body.stream.id, stream)) {
+        free(stream);
+        reply_status(connection, call->tag, THAW_E_NO_MEMORY);
+        return;
+    }
+    TAILQ_INIT(&stream->feeds);
+    stream->params = call->body.stream.params;
+    stream->params.dictionary = 0;
+    stream->dictionary = dictionary;
+    if (dictionary)
+        dictionary->references++;
+    stream->owner = connection;
+    connection->references++;
+    hold_up_shutdown(stream, true);
+    quota_add(connection, QUOTA_STREAMS, 1);
+    reply_status(connection, call->tag, THAW_OK);
+}
+
+void handle_open_stream(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const struct thaw_wire_stream *wanted = &call->body.stream;
+    if (!check_reserved(call, wanted->reserved) || !check_new_id(call, &connection->streams, wanted->id, "stream") ||
+        !check_limit(call, connection->streams.count, 1, connection->limits->streams, "max-streams") ||
+        !check_quota(call, QUOTA_STREAMS, 1))
+        return;
+    if (!params_supported(&wanted->params, service_formats())) {
+        refuse(connection, call->tag, THAW_E_UNSUPPORTED, "the format, the engine or a flag is not supported");
+        return;
+    }
+    struct resource *dictionary = NULL;
+    if (wanted->params.dictionary != 0) {
+        dictionary = find_by_id(call, &connection->dictionaries, wanted->params.dictionary, "dictionary");
+        if (!dictionary)
+            return;
+    }
+    create_stream(call, dictionary);
+}
+
+static uint8_t progress_flags(const struct feed_work *feed, const struct item *item)
+{
+    const struct client_stream *stream = feed->stream;
+    if (item->status != THAW_OK)
+        return 0;
+    uint8_t flags = stream->is_queued ? service_gpu_flags(stream->owner->server->service, item) : 0;
+    if (!feed->leaves_frame_open && item->room_wanted == 0)
+        flags |= THAW_WIRE_BETWEEN_FRAMES | (feed->leaves_no_input ? THAW_WIRE_FINISHED : 0);
+    return flags;
+}
+
+static void take_outcome(struct client_stream *stream, const struct feed_work *feed)
+{
+    struct item *item = feed->work.request.items;
+    struct thaw_wire_queued_progress *reply = &stream->last_reply;
+    if (item->status == THAW_OK && !charge_window(stream, feed->held)) {
+        stream->owner->server->counts.limit_refusals++;
+        item->status = THAW_E_WINDOW_BYTES;
+        item->room_wanted = 0;
+    }
+    reply->progress = (struct thaw_wire_progress){ .status = item->status,
+                                                   .engine = item->engine_used,
+                                                   .flags = progress_flags(feed, item),
+                                                   .consumed = item->consumed,
+                                                   .produced = item->size,
+                                                   .frames = item->frames,
+                                                   .room_wanted = item->room_wanted,
+                                                   .detail = item->detail };
+    struct boundary boundary = reply->progress.flags & THAW_WIRE_BETWEEN_FRAMES
+                                   ? (struct boundary){ (int64_t)item->consumed, item->size, true }
+                                   : feed->feed.last_boundary;
+    if (boundary.is_known) {
+        reply->boundary_input = stream->consumed + boundary.input;
+        reply->boundary_output = stream->produced + boundary.output;
+    }
+    reply->good_input = stream->consumed + (item->status == THAW_OK ? item->consumed : (uint64_t)feed->feed.good_input);
+    stream->consumed += item->consumed;
+    stream->produced += item->size;
+}
+
+/* Feeds after a failure repeat its status, and report no bytes. */
+static void answer(struct client_stream *stream, struct feed_work *feed)
+{
+    struct thaw_wire_progress *progress = &stream->last_reply.progress;
+    if (has_failed(stream))
+        progress->consumed = progress->produced = progress->frames = progress->room_wanted = 0;
+    else
+        take_outcome(stream, feed);
+    stream->starts_no_more |= has_failed(stream);
+    reply_with(stream->owner, THAW_WIRE_PROGRESS, feed->work.operation.tag, &stream->last_reply,
+               stream->is_queued ? sizeof stream->last_reply : sizeof *progress);
+    TAILQ_REMOVE(&stream->feeds, feed, in_stream);
+    work_end(&feed->work);
+    work_free(&feed->work);
+}
+
+static void pass_queued_input(struct client_stream *stream, uint64_t size)
+{
+    if (stream->range_count == 0)
+        return;
+    stream->ranges->offset += size;
+    stream->ranges->size -= size;
+    if (stream->ranges->size == 0)
+        memmove(stream->ranges, stream->ranges + 1, --stream->range_count * sizeof *stream->ranges);
+}
+
+static void take_position(struct feed_work *feed)
+{
+    struct client_stream *stream = feed->stream;
+    const struct item *item = feed->work.request.items;
+    const struct feed *left = &feed->feed;
+    stream->position = (struct feed){ left->state, left->queue, left->past_first_frame, left->format,
+                                      .gpu_history = left->gpu_history };
+    stream->position_is_out = false;
+    pass_queued_input(stream, item->consumed);
+    feed->has_returned_position = true;
+    feed->leaves_frame_open = left->state;
+    feed->leaves_no_input = !item->more_input && item->consumed == item->input_size;
+    feed->held = left->state ? left->state->held : 0;
+}
+
+static void advance(struct client_stream *stream);
+
+static void on_finished(struct operation *operation)
+{
+    struct feed_work *feed = (struct feed_work *)operation;
+    feed->has_finished = true;
+    if (!feed->feed.is_handed_over)
+        take_position(feed);
+    feed->awaits_early_return = !feed->has_returned_position;
+    feed->stream->starts_no_more |= !feed->feed.is_handed_over && feed->work.request.items->status != THAW_OK;
+    advance(feed->stream);
+}
+
+static void on_early_return(struct callback *callback)
+{
+    struct feed_work *feed = CONTAINER_OF(callback, struct feed_work, early_return);
+    feed->awaits_early_return = false;
+    if (feed->has_started)
+        take_position(feed);
+    advance(feed->stream);
+}
+
+static void return_early(struct feed_work *feed)
+{
+    mailbox_post(&feed->work.operation.connection->server->mailbox, &feed->early_return);
+}
+
+/* On an engine's thread. */
+static void hand_over(struct feed *feed)
+{
+    return_early(CONTAINER_OF(feed, struct feed_work, feed));
+}
+
+static void cancel_waiting(struct operation *operation)
+{
+    struct feed_work *feed = (struct feed_work *)operation;
+    operation->cancel = NULL;
+    feed->stream->starts_no_more = feed->awaits_early_return = true;
+    return_early(feed);
+}
+
+static void end_unstarted(struct feed_work *feed)
+{
+    feed->work.operation.cancel = NULL;
+    feed->has_finished = feed->stream->starts_no_more = true;
+}
+
+static void start(struct client_stream *stream, struct feed_work *feed)
+{
+    struct item *item = feed->work.request.items;
+    if (stream->is_queued) {
+        struct thaw_wire_range input = stream->range_count > 0 ? *stream->ranges : (struct thaw_wire_range){ 0 };
+        admit(&feed->admission, &(struct thaw_wire_item){ input, feed->room, stream->params }, item);
+    }
+    if (item->status != THAW_OK) {
+        end_unstarted(feed);
+        return;
+    }
+    feed->feed = stream->position;
+    feed->feed.is_long = stream->is_long;
+    feed->feed.hand_over = stream->is_queued ? hand_over : NULL;
+    item->feed = &feed->feed;
+    item->dictionary = stream->dictionary ? &stream->dictionary->memory : NULL;
+    item->more_input = !stream->input_has_ended || stream->range_count > 1;
+    stream->position.state = NULL;
+    stream->position_is_out = feed->has_started = true;
+    work_submit(&feed->work, on_finished);
+}
+
+/* Starts what can start and answers what can be answered. It may free the stream. */
+static void advance(struct client_stream *stream)
+{
+    for (struct feed_work *feed = TAILQ_FIRST(&stream->feeds), *next; feed; feed = next) {
+        next = TAILQ_NEXT(feed, in_stream);
+        const bool waits = !feed->has_started && !feed->has_finished;
+        if (waits && stream->starts_no_more)
+            end_unstarted(feed);
+        else if (waits && !stream->position_is_out)
+            start(stream, feed);
+        if (feed == TAILQ_FIRST(&stream->feeds) && feed->has_finished && !feed->awaits_early_return)
+            answer(stream, feed);
+    }
+    if (TAILQ_EMPTY(&stream->feeds) && (stream->closed || has_failed(stream) || has_finished(stream)))
+        release_stream(stream);
+}
+
+static enum thaw_status queue_input(struct client_stream *stream, struct thaw_wire_range input)
+{
+    struct thaw_wire_range *last = stream->range_count > 0 ? &stream->ranges[stream->range_count - 1] : NULL;
+    if (input.size == 0)
+        return THAW_OK;
+    if (last && last->region == input.region && last->offset + last->size == input.offset) {
+        last->size += input.size;
+        return THAW_OK;
+    }
+    if (stream->range_count == THAW_WIRE_MAX_QUEUED_RANGES)
+        return THAW_E_LIMIT;
+    if (!stream->ranges && !(stream->ranges = malloc(THAW_WIRE_MAX_QUEUED_RANGES * sizeof *stream->ranges)))
+        return THAW_E_NO_MEMORY;
+    stream->ranges[stream->range_count++] = input;
+    return THAW_OK;
+}
+
+/* Queued input may outlast its message, so it has to lie in a region. */
+static enum thaw_status take_input(const struct call *call, struct client_stream *stream, struct feed_work *feed)
+{
+    const struct thaw_wire_feed *wanted = &call->body.feed;
+    struct item *item = feed->work.request.items;
+    if (!(wanted->flags & THAW_WIRE_FEED_QUEUED)) {
+        admit(&feed->admission, &(struct thaw_wire_item){ wanted->input, wanted->output, stream->params }, item);
+        return item->status;
+    }
+    *item = (struct item){ .request = &feed->work.request, .status = THAW_E_CANCELLED }; /* unless it starts */
+    if (wanted->input.size > 0 && wanted->input.region == THAW_WIRE_INLINE)
+        return THAW_E_INVALID;
+    enum thaw_status status = locate_bytes(call, &wanted->input, &(const uint8_t *){ NULL });
+    return status == THAW_OK ? queue_input(stream, wanted->input) : status;
+}
+
+static void begin_feed(const struct call *call, struct client_stream *stream)
+{
+    const uint32_t flags = call->body.feed.flags;
+    struct admission admission;
+    struct feed_work *feed = work_begin(&admission, call, sizeof *feed, 1, call->body_end);
+    if (!feed)
+        return;
+    *feed = (struct feed_work){ .work = feed->work,
+                                .admission = admission,
+                                .stream = stream,
+                                .room = call->body.feed.output,
+                                .early_return.call = on_early_return };
+    const enum thaw_status status = take_input(call, stream, feed);
+    if (status != THAW_OK) {
+        reply_status(call->connection, call->tag, status);
+        work_end(&feed->work);
+        work_free(&feed->work);
+        return;
+    }
+    stream->was_fed = true;
+    stream->is_queued = flags & THAW_WIRE_FEED_QUEUED;
+    stream->is_long = flags & THAW_WIRE_FEED_LONG;
+    stream->input_has_ended = flags & THAW_WIRE_FEED_END;
+    if (flags & THAW_WIRE_FEED_RESUMABLE)
+        hold_up_shutdown(stream, false);
+    feed->work.operation.cancel = cancel_waiting;
+    TAILQ_INSERT_TAIL(&stream->feeds, feed, in_stream);
+    advance(stream);
+}
+
+void handle_feed(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    const struct thaw_wire_feed *wanted = &call->body.feed;
+    if (!check_reserved(call, wanted->flags & ~(uint32_t)KNOWN_FLAGS))
+        return;
+    struct client_stream *stream = find_by_id(call, &connection->streams, wanted->id, "stream");
+    if (!stream)
+        return;
+
+    const bool is_queued = wanted->flags & THAW_WIRE_FEED_QUEUED;
+    const bool takes_no_input = is_queued ? stream->input_has_ended : has_finished(stream);
+    if (stream->was_fed && is_queued != stream->is_queued)
+        refuse(connection, call->tag, THAW_E_INVALID, "either all feeds of a stream are queued, or none");
+    else if (!is_queued && !TAILQ_EMPTY(&stream->feeds))
+        refuse(connection, call->tag, THAW_E_AGAIN, "stream %" PRIu32 " has a feed in flight", wanted->id);
+    else if (takes_no_input && (wanted->input.size > 0 || !(wanted->flags & THAW_WIRE_FEED_END)))
+        refuse(connection, call->tag, THAW_E_INVALID, "the input of stream %" PRIu32 " has ended", wanted->id);
+    else
+        begin_feed(call, stream);
+}
+
+/* Nobody wants what is queued any more. A feed that is not queued goes on to its end. */
+static void close_stream(struct client_stream *stream)
+{
+    stream->closed = true;
+    for (struct feed_work *feed = TAILQ_FIRST(&stream->feeds); feed; feed = TAILQ_NEXT(feed, in_stream)) {
+        if (stream->is_queued && feed->work.operation.cancel)
+            feed->work.operation.cancel(&feed->work.operation);
+    }
+    if (TAILQ_EMPTY(&stream->feeds))
+        release_stream(stream);
+}
+
+void handle_close_stream(const struct call *call)
+{
+    struct connection *connection = call->connection;
+    if (!check_reserved(call, call->body.id.reserved))
+        return;
+    struct client_stream *stream = find_by_id(call, &connection->streams, call->body.id.id, "stream");
+    struct feed_work *last = stream ? TAILQ_LAST(&stream->feeds, feed_list) : NULL;
+    if (!stream || !acknowledge_after(connection, call->tag, last ? &last->work.operation : NULL))
+        return;
+    thawlib_table_take(&connection->streams, call->body.id.id);
+    close_stream(stream);
+}
+
+void streams_drop_all(struct connection *connection)
+{
+    size_t cursor = 0;
+    for (struct client_stream *each; (each = thawlib_table_next(&connection->streams, &cursor));)
+        close_stream(each);
+    thawlib_table_clear(&connection->streams);
+}

@@ -1,0 +1,263 @@
+#include "daemon/server/handlers/work.h"
+
+#include "daemon/route/service.h"
+#include "lib/base/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_COUNTED (256 * GIB) /* of one item, so that no sum overflows */
+
+enum {
+    KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
+    RESOURCES_PER_ITEM = 3
+};
+
+bool params_supported(const struct thaw_wire_params *params, uint64_t formats)
+{
+    const bool format_known =
+        params->format == THAW_FORMAT_AUTO || (params->format < 64 && ((formats >> params->format) & 1));
+    return format_known && params->engine <= THAW_ENGINE_CPU && !(params->flags & ~KNOWN_FLAGS);
+}
+
+static bool fits(uint64_t offset, uint64_t size, uint64_t limit)
+{
+    return offset <= limit && size <= limit - offset;
+}
+
+/* Finds the range's offset within the inline input. An empty range lies anywhere. */
+static bool fits_inline(const struct thaw_wire_range *range, uint32_t start, uint64_t size, uint64_t *offset)
+{
+    *offset = range->size > 0 ? range->offset - start : 0;
+    return range->size == 0 || (range->offset >= start && fits(*offset, range->size, size));
+}
+
+enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_range *range, const uint8_t **bytes)
+{
+    if (range->reserved != 0)
+        return THAW_E_UNSUPPORTED;
+    if (range->region == THAW_WIRE_INLINE) {
+        uint64_t offset = 0;
+        if (!fits_inline(range, call->body_end, call->message->header.size - call->body_end, &offset))
+            return THAW_E_RANGE;
+        *bytes = call->message->bytes + call->body_end + offset;
+        return THAW_OK;
+    }
+    const struct resource *region = thawlib_table_get(&call->connection->regions, range->region);
+    if (!region)
+        return THAW_E_UNKNOWN_ID;
+    if (region->on_device)
+        return THAW_E_INVALID;
+    if (!fits(range->offset, range->size, region->memory.size))
+        return THAW_E_RANGE;
+    *bytes = region->memory.base + range->offset;
+    return THAW_OK;
+}
+
+/* NULL for an unknown id. The work takes one reference, however many of its items name the resource. */
+static struct resource *use_resource(struct admission *admission, struct recent_id *recent, const struct table *table,
+                                     uint32_t id)
+{
+    if (id == recent->id)
+        return recent->resource;
+    struct resource *resource = thawlib_table_get(table, id);
+    *recent = (struct recent_id){ id, resource };
+    if (resource && resource->last_admission != admission->number) {
+        resource->last_admission = admission->number;
+        resource->references++;
+        admission->work->resources[admission->work->resource_count++] = resource;
+    }
+    return resource;
+}
+
+static enum thaw_status place(struct admission *admission, struct recent_id *recent,
+                              const struct thaw_wire_range *range, struct memory **memory, uint8_t **bytes)
+{
+    uint64_t offset = range->offset;
+    if (range->region == THAW_WIRE_INLINE) {
+        *memory = &admission->work->inline_input;
+        if (!fits_inline(range, admission->inline_start, (*memory)->size, &offset))
+            return THAW_E_RANGE;
+    } else {
+        struct resource *region = use_resource(admission, recent, &admission->connection->regions, range->region);
+        if (!region)
+            return THAW_E_UNKNOWN_ID;
+        *memory = &region->memory;
+        if (!fits(offset, range->size, region->memory.size))
+            return THAW_E_RANGE;
+    }
+    *bytes = (*memory)->base + offset;
+    return THAW_OK;
+}
+
+/* Both ranges have just been placed. */
+static bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
+                     const struct thaw_wire_range *output)
+{
+    return input->region != THAW_WIRE_INLINE && input->size > 0 && output->size > 0 &&
+           admission->input.resource->inode == admission->output.resource->inode &&
+           input->offset < output->offset + output->size && output->offset < input->offset + input->size;
+}
+
+static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+{
+    if (wire->input.reserved != 0 || wire->output.reserved != 0 || !params_supported(&wire->params, admission->formats))
+        return THAW_E_UNSUPPORTED;
+    if (wire->output.region == THAW_WIRE_INLINE && wire->output.size > 0)
+        return THAW_E_INVALID;
+
+    uint8_t *input = NULL;
+    enum thaw_status status = place(admission, &admission->input, &wire->input, &item->input_memory, &input);
+    if (status == THAW_OK)
+        status = place(admission, &admission->output, &wire->output, &item->output_memory, &item->output);
+    if (status != THAW_OK)
+        return status;
+    if (wire->input.region != THAW_WIRE_INLINE && admission->input.resource->on_device)
+        return THAW_E_INVALID;
+    if (overlaps(admission, &wire->input, &wire->output))
+        return THAW_E_OVERLAP;
+
+    if (wire->params.dictionary != 0) {
+        struct resource *dictionary = use_resource(admission, &admission->dictionary,
+                                                   &admission->connection->dictionaries, wire->params.dictionary);
+        if (!dictionary)
+            return THAW_E_UNKNOWN_ID;
+        item->dictionary = &dictionary->memory;
+    }
+    item->input = input;
+    item->input_size = wire->input.size;
+    item->room = wire->output.size;
+    item->flags = wire->params.flags;
+    item->format = wire->params.format;
+    item->engine = wire->params.engine;
+    return THAW_OK;
+}
+
+void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+{
+    const uint64_t limit = admission->connection->limits->window;
+    *item = (struct item){ .request = &admission->work->request,
+                           .max_window = wire->params.max_window ? min_u64(wire->params.max_window, limit) : limit };
+    item->status = (uint16_t)resolve(admission, wire, item);
+    const uint64_t bytes = min_u64(item->input_size + item->room, MOST_COUNTED);
+    admission->work->bytes += bytes;
+    quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
+}
+
+static void on_finished(struct request *request)
+{
+    operation_post(&CONTAINER_OF(request, struct work, request)->operation);
+}
+
+void *work_begin(struct admission *admission, const struct call *call, size_t size, uint32_t item_count,
+                 uint32_t inline_start)
+{
+    struct connection *connection = call->connection;
+    const size_t inline_size = call->message->header.size - inline_start;
+    const bool takes_message = inline_size > inline_start && transport_can_give_message(&connection->transport);
+    const size_t most_resources =
+        min_u64((uint64_t)item_count * RESOURCES_PER_ITEM,
+                (uint64_t)connection->regions.count + connection->dictionaries.count + RESOURCES_PER_ITEM);
+    const size_t resources_at = size + item_count * sizeof(struct item);
+    const size_t inline_at = resources_at + most_resources * sizeof(struct resource *);
+    uint8_t *bytes = operation_begin(connection, call->tag, inline_at + (takes_message ? 0 : inline_size));
+    if (!bytes)
+        return NULL;
+
+    struct work *work = (void *)bytes;
+    work->request = (struct request){ .items = (void *)(bytes + size),
+                                      .item_count = item_count,
+                                      .client = connection->number,
+                                      .flows = connection->flows,
+                                      .accounts = connection->user->accounts,
+                                      .user = connection->user->id,
+                                      .measures_later = true,
+                                      .users_outputs = &connection->user->outputs,
+                                      .finished = on_finished };
+    work->resources = (void *)(bytes + resources_at);
+    work->resource_count = 0;
+    work->bytes = 0;
+    work->message = takes_message ? transport_take_message(&connection->transport) : NULL;
+    work->inline_input = (struct memory){ .size = inline_size };
+    work->inline_input.base = takes_message
+                                  ? (uint8_t *)work->message + inline_start
+                                  : memcpy(bytes + inline_at, call->message->bytes + inline_start, inline_size);
+
+    quota_add(connection, QUOTA_ITEMS_IN_FLIGHT, item_count);
+    connection->inline_bytes += inline_size;
+    *admission = (struct admission){ .work = work,
+                                     .connection = connection,
+                                     .number = ++connection->server->last_admission,
+                                     .formats = service_formats(),
+                                     .inline_start = inline_start };
+    return work;
+}
+
+static void cancel(struct operation *operation)
+{
+    struct request *request = &((struct work *)operation)->request;
+    service_cancel(operation->connection->server->service, request);
+    atomic_store(&request->cancelled, true);
+}
+
+static bool needs_measuring(const struct item *item)
+{
+    return item->status == THAW_E_NO_ROOM && item->input_size > LARGEST_MEASURED_AT_ONCE;
+}
+
+static void measure(struct job *job)
+{
+    struct request *request = &CONTAINER_OF(job, struct work, job)->request;
+    request->measures_later = false;
+    for (uint32_t i = 0; i < request->item_count && !atomic_load(&request->cancelled); i++) {
+        if (needs_measuring(&request->items[i]))
+            service_measure(&request->items[i]);
+    }
+}
+
+static void after_measuring(struct job *job)
+{
+    struct work *work = CONTAINER_OF(job, struct work, job);
+    work->complete(&work->operation);
+}
+
+static void after_engines(struct operation *operation)
+{
+    struct work *work = (struct work *)operation;
+    for (uint32_t i = 0; i < work->request.item_count; i++) {
+        if (needs_measuring(&work->request.items[i]) && !atomic_load(&work->request.cancelled)) {
+            job_start(&operation->connection->user->jobs[JOB_MEASURING], &work->job, measure, after_measuring);
+            return;
+        }
+    }
+    work->complete(operation);
+}
+
+void work_submit(struct work *work, void (*complete)(struct operation *operation))
+{
+    work->operation.cancel = cancel;
+    work->operation.complete = after_engines;
+    work->complete = complete;
+    service_submit(work->operation.connection->server->service, &work->request);
+}
+
+void work_end(struct work *work)
+{
+    struct connection *connection = work->operation.connection;
+    quota_remove(connection, QUOTA_ITEMS_IN_FLIGHT, work->request.item_count);
+    quota_remove(connection, QUOTA_BYTES_IN_FLIGHT, work->bytes);
+    connection->user->outputs -= work->request.outputs;
+    connection->inline_bytes -= work->inline_input.size;
+    operation_end(&work->operation);
+}
+
+void work_free(struct work *work)
+{
+    for (uint32_t i = 0; i < work->resource_count; i++)
+        resource_unref(work->resources[i]);
+    for (uint32_t i = 0; i < work->request.item_count; i++)
+        free(work->request.items[i].outputs);
+    memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
+    free(work->message);
+    free(work);
+}

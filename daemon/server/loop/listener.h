@@ -1,0 +1,29 @@
+/* The listening socket: inherited from systemd, or made and later removed. */
+#ifndef THAW_LISTENER_H
+#define THAW_LISTENER_H
+
+#include "daemon/base/settings.h"
+
+#include <sys/stat.h>
+
+struct listener {
+    int fd;           /* -1 once closed */
+    const char *path; /* NULL for an inherited socket */
+    struct stat file; /* tells our socket from a successor's */
+};
+
+enum listen_outcome {
+    LISTEN_READY,
+    LISTEN_TAKEN, /* another daemon answers on the path */
+    LISTEN_FAILED
+};
+
+/* Logs the cause of a failure. The path appears only once it accepts connections. */
+enum listen_outcome listener_open(struct listener *listener, const struct server_settings *settings);
+
+/* Removes our own socket and refuses new connections. Those already made can still be accepted. */
+void listener_withdraw(struct listener *listener);
+
+void listener_close(struct listener *listener);
+
+#endif
