@@ -118,6 +118,7 @@ kernels = $(kernel_programs) \
 	cl/entropy/backward_bits.h \
 	cl/entropy/fse.h \
 	cl/entropy/fse_counts.h \
+	cl/entropy/fse_table.h \
 	cl/entropy/fse_wide.h \
 	cl/entropy/huffman.h \
 	cl/entropy/huffman_wide.h \

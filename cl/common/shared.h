@@ -4,6 +4,7 @@
 
 #ifdef __OPENCL_C_VERSION__
 #include "include/thaw/constants.h"
+typedef char int8_t;
 typedef uchar uint8_t;
 typedef short int16_t;
 typedef ushort uint16_t;
@@ -11,14 +12,17 @@ typedef uint uint32_t;
 typedef ulong uint64_t;
 #define GLOBAL global
 #define LOCAL local
+#define CONSTANT constant
 #define INLINE static inline __attribute__((always_inline))
 #define leading_zeros(value) clz(value)
 #else
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <thaw/constants.h>
 #define GLOBAL
 #define LOCAL
+#define CONSTANT static const
 #define INLINE static inline
 #define leading_zeros(value) ((uint32_t)__builtin_clz(value))
 #endif

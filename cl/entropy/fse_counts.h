@@ -1,4 +1,4 @@
-/* The description of an FSE table (RFC 8878, 4.1.1). The host reads one only to find a dictionary's content. */
+/* The description of an FSE table (RFC 8878, 4.1.1). */
 #ifndef THAW_CL_FSE_COUNTS_H
 #define THAW_CL_FSE_COUNTS_H
 

@@ -1,4 +1,5 @@
 /* Sequences (RFC 8878, 3.1.1.3.2): one lane per block, SEQUENCE_BLOCKS blocks per group. */
+#include "cl/entropy/fse.h"
 #include "cl/lz/sequence.h"
 #include "cl/zstd/codes.h"
 

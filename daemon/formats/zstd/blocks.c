@@ -1,6 +1,7 @@
 /* The section headers of a compressed block (RFC 8878, 3.1.1.3). The rest of it is the kernels' to read. */
 #include "daemon/formats/zstd/planner.h"
 
+#include "daemon/formats/zstd/zstd.h"
 #include "lib/base/bytes.h"
 
 enum literals_type {
@@ -94,6 +95,17 @@ static bool read_sequences_header(struct payload rest, struct sequences_header *
         return false;
     header->body = rest;
     return (header->modes & 3) == 0;
+}
+
+bool zstd_find_sequences(const uint8_t *block, uint32_t size, struct zstd_sequences *sequences)
+{
+    struct payload rest = { block, 0, size };
+    struct literals_header literals;
+    struct sequences_header header = { 0 };
+    if (!read_literals_header(&rest, &literals) || !read_sequences_header(rest, &header))
+        return false;
+    *sequences = (struct zstd_sequences){ header.body.host, header.body.size, header.count, header.modes };
+    return true;
 }
 
 static struct table_in_force described_at(struct payload body, uint32_t modes)
