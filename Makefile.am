@@ -195,9 +195,14 @@ daemon_plan_files = \
 	daemon/plan/plan.c daemon/plan/plan.h \
 	daemon/plan/ranges.c daemon/plan/ranges.h \
 	daemon/plan/schedule.c daemon/plan/schedule.h \
-	daemon/plan/shape.c daemon/plan/shape.h
+	daemon/plan/shape.c daemon/plan/shape.h \
+	daemon/plan/uploads.c daemon/plan/uploads.h
 
-daemon_codecs_files =
+daemon_codecs_files = \
+	daemon/codecs/lz.c daemon/codecs/lz.h \
+	daemon/codecs/tokens.c daemon/codecs/tokens.h \
+	daemon/codecs/zstd.c \
+	daemon/codecs/zstd_dictionary.c daemon/codecs/zstd_dictionary.h
 
 daemon_formats_files = \
 	daemon/formats/batch.c daemon/formats/batch.h \
@@ -207,11 +212,10 @@ daemon_formats_files = \
 	daemon/formats/deflate/planner.h \
 	daemon/formats/deflate/results.c \
 	daemon/formats/deflate/runs.c \
-	daemon/formats/deflate/wrapper.c daemon/formats/deflate/wrapper.h \
+	daemon/formats/deflate_wrapper.c daemon/formats/deflate_wrapper.h \
 	daemon/formats/format.c daemon/formats/format.h \
-	daemon/formats/lz4/lz4.c \
+	daemon/formats/lz4.c \
 	daemon/formats/lz_resident.c daemon/formats/lz_resident.h \
-	daemon/formats/lz_runs.c daemon/formats/lz_runs.h \
 	daemon/formats/openzl/answers.c daemon/formats/openzl/answers.h \
 	daemon/formats/openzl/bundle.c daemon/formats/openzl/bundle.h \
 	daemon/formats/openzl/checksums.c daemon/formats/openzl/checksums.h \
@@ -241,24 +245,20 @@ daemon_formats_files = \
 	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
 	daemon/formats/parts.c daemon/formats/parts.h \
 	daemon/formats/planner.h \
-	daemon/formats/snappy/snappy.c daemon/formats/snappy/snappy.h \
+	daemon/formats/snappy.c daemon/formats/snappy.h \
 	daemon/formats/streams.h \
+	daemon/formats/token_reader.c daemon/formats/token_reader.h \
 	daemon/formats/tokens/blocks.c \
 	daemon/formats/tokens/frames.c \
-	daemon/formats/tokens/parsing.c daemon/formats/tokens/parsing.h \
 	daemon/formats/tokens/planner.h \
-	daemon/formats/tokens/reader.c daemon/formats/tokens/reader.h \
 	daemon/formats/tokens/results.c \
 	daemon/formats/tokens/runs.c \
 	daemon/formats/units.c daemon/formats/units.h \
-	daemon/formats/uploads.c daemon/formats/uploads.h \
-	daemon/formats/zstd/blocks.c \
-	daemon/formats/zstd/dictionary.c daemon/formats/zstd/dictionary.h \
+	daemon/formats/zstd.c daemon/formats/zstd.h \
 	daemon/formats/zstd/frames.c \
 	daemon/formats/zstd/planner.h \
 	daemon/formats/zstd/results.c \
-	daemon/formats/zstd/runs.c \
-	daemon/formats/zstd/zstd.c daemon/formats/zstd/zstd.h
+	daemon/formats/zstd/runs.c
 
 daemon_cpu_files = \
 	daemon/cpu/decoder.h \
@@ -291,7 +291,7 @@ daemon_device_files = \
 	daemon/device/run/workers.c daemon/device/run/workers.h
 
 daemon_route_files = \
-	daemon/route/choice.c daemon/route/choice.h \
+	daemon/route/assignment.c daemon/route/assignment.h \
 	daemon/route/explain.c daemon/route/explain.h \
 	daemon/route/router.c daemon/route/router.h \
 	daemon/route/service.c daemon/route/service.h

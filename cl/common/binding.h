@@ -5,20 +5,20 @@
 #include "cl/common/shared.h"
 
 /* A dispatch has one row for each of its runs: this, then the arena offsets of the run's inputs and outputs, then
- * its parameters. A table's entries hold offsets from the start of a stream unless they say otherwise. */
+ * its parameters. A table's entries hold offsets from the start of a buffer unless they say otherwise. */
 struct run_head {
     uint32_t first_group;
-    uint32_t items;
+    uint32_t elements;
 };
 
 /* Ends a row's inputs where their number varies from run to run. */
-struct stream_table {
-    uint32_t at, count; /* of its listed_streams */
+struct buffer_table {
+    uint32_t at, count; /* of its listed_buffers */
 };
 
-struct listed_stream {
+struct listed_buffer {
     uint32_t at, width;
-    uint32_t bytes_before; /* of the streams listed before it */
+    uint32_t bytes_before; /* of the buffers listed before it */
 };
 
 /* Rows are aligned to 32 bits only. */
@@ -32,8 +32,8 @@ INLINE uint64_t wide_value(struct wide_parameter parameter)
 }
 
 enum {
-    STREAM_ALIGNMENT = 32,
-    ARENA_MARGIN = 8192, /* at its end: kernels load whole sectors and tiles, which may reach past a stream */
+    BUFFER_ALIGNMENT = 32,
+    ARENA_MARGIN = 8192, /* at its end: kernels load whole sectors and tiles, which may reach past a buffer */
     COPY_TILE = 16384,
     VERDICT_STATUS_BITS = 8,
     GENERATION_LIMIT = 1 << (32 - VERDICT_STATUS_BITS)

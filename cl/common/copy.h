@@ -3,7 +3,7 @@
 
 #include "cl/common/unaligned.h"
 
-/* A wide group copies one tile of a stream of `total` bytes, between places of any alignment. */
+/* A wide group copies one tile of a buffer of `total` bytes, between places of any alignment. */
 INLINE void copy_tile(global uchar *arena, uint from, uint to, uint total, uint tile)
 {
     uint first = tile * COPY_TILE, size = min(total - first, (uint)COPY_TILE);

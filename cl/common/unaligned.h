@@ -5,7 +5,7 @@
 
 #include "cl/common/kernel.h"
 
-/* The lowest `count` bits of a word, for any count. What follows a stream may be another client's, so a kernel that
+/* The lowest `count` bits of a word, for any count. What follows a buffer may be another client's, so a kernel that
  * loads past the end drops it with this. */
 INLINE uint low_bits(uint word, int count)
 {
@@ -20,11 +20,11 @@ INLINE uint4 first_bytes(uint4 quad, int count)
                    low_bits(quad.w, 8 * count - 96));
 }
 
-/* Element `index` of a stream whose width is 1, 2, 4 or 8. */
-INLINE ulong load_number(global const uchar *arena, uint stream, uint index, uint width)
+/* Element `index` of a buffer whose width is 1, 2, 4 or 8. */
+INLINE ulong load_number(global const uchar *arena, uint buffer, uint index, uint width)
 {
-    uint at = stream + index * width;
-    if (stream & (width - 1)) {
+    uint at = buffer + index * width;
+    if (buffer & (width - 1)) {
         ulong value = 0;
         for (uint i = width; i-- > 0;)
             value = value << 8 | arena[at + i];
@@ -36,17 +36,17 @@ INLINE ulong load_number(global const uchar *arena, uint stream, uint index, uin
                         : *IN_ARENA(const ulong, at);
 }
 
-/* The stream is aligned. */
-INLINE void store_number(global uchar *arena, uint stream, uint index, uint width, ulong value)
+/* The buffer is aligned. */
+INLINE void store_number(global uchar *arena, uint buffer, uint index, uint width, ulong value)
 {
     if (width == 1)
-        arena[stream + index] = value;
+        arena[buffer + index] = value;
     else if (width == 2)
-        IN_ARENA(ushort, stream)[index] = value;
+        IN_ARENA(ushort, buffer)[index] = value;
     else if (width == 4)
-        IN_ARENA(uint, stream)[index] = value;
+        IN_ARENA(uint, buffer)[index] = value;
     else
-        IN_ARENA(ulong, stream)[index] = value;
+        IN_ARENA(ulong, buffer)[index] = value;
 }
 
 INLINE uint load_word(global const uchar *arena, uint at)
@@ -80,10 +80,10 @@ INLINE void store_quad(global uchar *arena, uint at, uint4 quad, uint size)
         arena[at + i] = (i < 4 ? quad.x : i < 8 ? quad.y : i < 12 ? quad.z : quad.w) >> i % 4 * 8;
 }
 
-/* A field of up to 64 bits that starts, with its lowest, at this bit of a stream. */
-INLINE ulong load_bits(global const uchar *arena, uint stream, ulong first, uint count)
+/* A field of up to 64 bits that starts, with its lowest, at this bit of a buffer. */
+INLINE ulong load_bits(global const uchar *arena, uint buffer, ulong first, uint count)
 {
-    uint at = stream + (uint)(first / 8), shift = at % 4 * 8 + (uint)first % 8;
+    uint at = buffer + (uint)(first / 8), shift = at % 4 * 8 + (uint)first % 8;
     global const uint *words = IN_ARENA(const uint, at & ~3u);
     uint middle = shift + count > 32 ? words[1] : 0, high = shift + count > 64 ? words[2] : 0;
     ulong field = join_words(funnel_right(high, middle, shift), funnel_right(middle, words[0], shift));

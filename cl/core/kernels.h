@@ -7,7 +7,7 @@
 #define LANES_PER_HASH 4
 
 #define CORE_KERNELS(X)                                                                                                \
-    X(COPY_STREAM, copy_stream, WIDE_LANES, COPY_TILE)                                                                 \
+    X(COPY_BUFFER, copy_buffer, WIDE_LANES, COPY_TILE)                                                                 \
     X(SCATTER_RANGES, scatter_ranges, WIDE_LANES, COPY_TILE)                                                           \
     X(ZSTD_SEQUENCES, zstd_sequences, SEQUENCE_LANES, SEQUENCE_BLOCKS)                                                 \
     X(ZSTD_LITERALS, zstd_literals, LITERAL_LANES, LITERAL_BLOCKS)                                                     \

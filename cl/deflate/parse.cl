@@ -17,7 +17,7 @@ struct checkpoint_words {
 };
 
 struct parse_run {
-    struct run_head head; /* an item is a part */
+    struct run_head head; /* an element is a part */
     uint parts, frames, checkpoints_in, input;
     uint literals, sequences, spans, progress, results, checkpoints, output;
 };

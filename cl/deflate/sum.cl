@@ -9,7 +9,7 @@ enum {
 };
 
 struct sum_run {
-    struct run_head head; /* an item is a span */
+    struct run_head head; /* an element is a span */
     uint parts, frames, spans, progress, output;
     uint sums;
     uint part_count;

@@ -6,7 +6,7 @@ enum {
 };
 
 struct expand_run {
-    struct run_head head; /* an item is a span of a chased frame */
+    struct run_head head; /* an element is a span of a chased frame */
     uint frames, pages, spans, sequences, literals, input, shares, progress_in;
     uint progress, cells, tile_flags;
     uint share_count;
@@ -35,7 +35,7 @@ KERNEL(lz_expand, LZ_LANES)
 }
 
 struct chase_run {
-    struct run_head head; /* an item is a tile of a chased frame */
+    struct run_head head; /* an element is a tile of a chased frame */
     uint shares, progress_in, cells_in, tile_flags_in;
     uint progress, cells, tile_flags, output;
     uint share_count, round;

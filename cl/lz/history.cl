@@ -3,7 +3,7 @@
 #include "cl/lz/resident.h"
 
 struct history_run {
-    struct run_head head; /* an item is a tile of the bytes to keep */
+    struct run_head head; /* an element is a tile of the bytes to keep */
     uint frames, pages, shares, progress_in, output;
     uint progress;
     uint share_count;

@@ -2,7 +2,7 @@
 #include "cl/lz/tile.h"
 
 struct walk_run {
-    struct run_head head; /* an item is a frame */
+    struct run_head head; /* an element is a frame */
     uint frames, pages, spans, sequences, literals, input, progress_in;
     uint progress, output;
 };

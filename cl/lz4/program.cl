@@ -21,7 +21,7 @@ KERNEL(lz4_check, NARROW_LANES)
 {
     local uint accumulators[NARROW_LANES];
     struct check_run run = THIS_RUN(struct check_run);
-    uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH32_LANES, index = min(wanted, run.head.items - 1);
+    uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH32_LANES, index = min(wanted, run.head.elements - 1);
     struct token_check check = IN_ARENA(const struct token_check, run.checks)[index];
     struct checked_bytes bytes = bytes_of_check(arena, run, generation, check);
     accumulators[LANE] = xxh32_accumulate(arena, bytes.at, index == wanted ? bytes.size : 0, LANE % XXH32_LANES);

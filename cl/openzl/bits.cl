@@ -1,4 +1,4 @@
-/* Fields of bits. An item is an element of the output. */
+/* Fields of bits. An element is one of the output's. */
 #include "cl/openzl/node.h"
 
 struct unpack_run {
@@ -11,7 +11,7 @@ struct unpack_run {
 KERNEL(openzl_unpack, WIDE_LANES)
 {
     struct unpack_run run = THIS_RUN(struct unpack_run);
-    FOR_EACH_ITEM (i, run)
+    FOR_EACH_ELEMENT (i, run)
         store_number(arena, run.output, i, run.width, load_bits(arena, run.input, (ulong)i * run.bits, run.bits));
 }
 
@@ -26,8 +26,8 @@ struct pack_run {
 KERNEL(openzl_pack, WIDE_LANES)
 {
     struct pack_run run = THIS_RUN(struct pack_run);
-    FOR_EACH_ITEM (i, run) {
-        uint byte = i == run.head.items - 1 ? run.padding : 0, index = (ulong)i * 8 / run.bits;
+    FOR_EACH_ELEMENT (i, run) {
+        uint byte = i == run.head.elements - 1 ? run.padding : 0, index = (ulong)i * 8 / run.bits;
         for (int at = (long)((ulong)index * run.bits) - (long)i * 8; at < 8 && index < run.input_count;
              at += run.bits) {
             ulong value = load_number(arena, run.input, index++, run.input_width);
@@ -49,7 +49,7 @@ struct partition_run {
 KERNEL(openzl_partition, WIDE_LANES)
 {
     struct partition_run run = THIS_RUN(struct partition_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint bucket = arena[run.buckets + i];
         ulong first = load_number(arena, run.positions, i, run.position_width);
         ulong field =
@@ -64,7 +64,7 @@ KERNEL(openzl_partition, WIDE_LANES)
 struct bit_split_run {
     struct run_head head;
     uint fault, bit_counts;
-    struct stream_table fields;
+    struct buffer_table fields;
     uint output;
     uint codec, width;
 };
@@ -72,8 +72,8 @@ struct bit_split_run {
 KERNEL(openzl_bit_split, WIDE_LANES)
 {
     struct bit_split_run run = THIS_RUN(struct bit_split_run);
-    global const struct listed_stream *fields = IN_ARENA(const struct listed_stream, run.fields.at);
-    FOR_EACH_ITEM (i, run) {
+    global const struct listed_buffer *fields = IN_ARENA(const struct listed_buffer, run.fields.at);
+    FOR_EACH_ELEMENT (i, run) {
         ulong value = 0;
         for (uint n = 0, shift = 0; n < run.fields.count; shift += arena[run.bit_counts + n++]) {
             ulong field = load_number(arena, fields[n].at, i, fields[n].width);

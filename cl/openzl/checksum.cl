@@ -27,7 +27,7 @@ INLINE ulong2 stripe_sums(global const uchar *arena, uint data_at, uint keys_at)
 }
 
 struct hash_blocks_run {
-    struct run_head head; /* an item is a block; the last is never empty */
+    struct run_head head; /* an element is a block; the last is never empty */
     uint fault, secret, message;
     uint sums;
     uint codec, size;
@@ -39,7 +39,7 @@ KERNEL(openzl_hash_blocks, WIDE_LANES)
     struct hash_blocks_run run = THIS_RUN(struct hash_blocks_run);
     uint quarter = GROUP_IN(run) * WIDE_LANES + LANE, block = quarter / OPENZL_LANES_PER_HASH_BLOCK;
     uint within = quarter % OPENZL_LANES_PER_HASH_BLOCK * QUAD_BYTES, first = block * OPENZL_HASH_BLOCK;
-    if (block >= run.head.items)
+    if (block >= run.head.elements)
         return;
     bool is_written = run.is_stored || !HAS_FAILED(run);
     uint stripes = is_written ? min(run.size - 1 - first, (uint)OPENZL_HASH_BLOCK) / STRIPE : 0;
@@ -47,7 +47,7 @@ KERNEL(openzl_hash_blocks, WIDE_LANES)
 #pragma unroll 4
     for (uint n = 0; n < stripes; n++)
         sums += stripe_sums(arena, run.message + first + n * STRIPE + within, run.secret + n * KEY_STEP + within);
-    if (is_written && block == run.head.items - 1)
+    if (is_written && block == run.head.elements - 1)
         sums += stripe_sums(arena, run.message + run.size - STRIPE + within, run.secret + LAST_STRIPE_KEYS + within);
     IN_ARENA(ulong2, run.sums)[quarter] = sums;
 }
@@ -65,7 +65,7 @@ INLINE uint merge_accumulators(global const uchar *arena, uint keys, local const
 }
 
 struct hash_chain_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, secret, sums_in;
     uint sums;
     uint codec, size, expected;

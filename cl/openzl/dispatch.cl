@@ -21,7 +21,7 @@ INLINE uint segment_size(global const uchar *arena, uint sizes, struct tagging t
 }
 
 struct count_tags_run {
-    struct run_head head; /* an item is a tile */
+    struct run_head head; /* an element is a tile */
     uint fault, tags, sizes;
     uint counts; /* for each source, for each tile */
     uint codec;
@@ -35,9 +35,9 @@ KERNEL(openzl_count_tags, WIDE_LANES)
     FOR_EACH_IN_TILE (tile, run, WIDE_LANES) {
         global uint *counts = WORDS(run.counts) + tile;
         FOR_EACH_SOURCE (source, tagging.source_count)
-            counts[source * run.head.items] = 0;
+            counts[source * run.head.elements] = 0;
         for (uint i = tile * tagging.tile; i < min((tile + 1) * tagging.tile, tagging.tag_count); i++) {
-            uint tag = load_number(arena, run.tags, i, tagging.tag_width), slot = tag * run.head.items;
+            uint tag = load_number(arena, run.tags, i, tagging.tag_width), slot = tag * run.head.elements;
             if (tag < tagging.source_count)
                 counts[slot] = add_sat(counts[slot], segment_size(arena, run.sizes, tagging, i));
             else
@@ -47,7 +47,7 @@ KERNEL(openzl_count_tags, WIDE_LANES)
 }
 
 struct rank_tags_run {
-    struct run_head head; /* an item is a tile */
+    struct run_head head; /* an element is a tile */
     uint fault, tags, sizes, source_starts, cursors_in;
     uint cursors, places; /* padded to a whole number of sectors */
     uint codec;
@@ -56,7 +56,7 @@ struct rank_tags_run {
 
 INLINE uint take_place(global const uchar *arena, struct rank_tags_run run, global uint *cursors, uint index)
 {
-    uint slot = (uint)load_number(arena, run.tags, index, run.tagging.tag_width) * run.head.items,
+    uint slot = (uint)load_number(arena, run.tags, index, run.tagging.tag_width) * run.head.elements,
          place = cursors[slot];
     cursors[slot] = place + segment_size(arena, run.sizes, run.tagging, index);
     return place;
@@ -71,7 +71,7 @@ KERNEL(openzl_rank_tags, WIDE_LANES)
         global uint *cursors = WORDS(run.cursors) + tile;
         uint misplaced = 0; /* a source starts elsewhere unless those before it are used up */
         FOR_EACH_SOURCE (source, tile == 0 ? tagging.source_count : 0)
-            misplaced |= cursors[source * run.head.items] ^ WORDS(run.source_starts)[source];
+            misplaced |= cursors[source * run.head.elements] ^ WORDS(run.source_starts)[source];
         if (misplaced)
             FAIL(run);
         uint end = min((tile + 1) * tagging.tile, tagging.tag_count);

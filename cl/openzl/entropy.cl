@@ -1,4 +1,4 @@
-/* Huffman and FSE. Encoders cut long streams into many small nodes, so a group takes one node, and a lane one of its
+/* Huffman and FSE. Encoders cut long inputs into many small nodes, so a group takes one node, and a lane one of its
  * bitstreams. Local memory for tables is what limits how many run at once, however they are grouped. */
 #include "cl/entropy/fse_wide.h"
 #include "cl/entropy/huffman_wide.h"
@@ -12,7 +12,7 @@ enum {
 };
 
 struct entropy_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, table, input;
     uint output;
     uint codec, symbols, size, count;
@@ -33,9 +33,9 @@ INLINE struct bitstream huffman_bitstream(global const uchar *arena, struct entr
         end = is_listed ? start + (uint)load_number(arena, run.input, i, sizeof(ushort)) : run.size;
     }
     bool valid = start < end && end <= run.size && which * each <= run.count;
-    struct bitstream stream = { run.input + (valid ? start : 0), valid ? end - start : 0, which * each,
-                                min((which + 1) * each, run.count) };
-    return stream;
+    struct bitstream bitstream = { run.input + (valid ? start : 0), valid ? end - start : 0, which * each,
+                                   min((which + 1) * each, run.count) };
+    return bitstream;
 }
 
 INLINE void take_bytes(struct huffman_reader *reader, global uchar *out, uint first, uint end)
@@ -74,25 +74,25 @@ KERNEL(openzl_huffman, NARROW_LANES)
     if (LANE >= run.ways || HAS_FAILED(run))
         return;
 
-    struct bitstream stream = huffman_bitstream(arena, run, LANE);
+    struct bitstream bitstream = huffman_bitstream(arena, run, LANE);
     struct huffman_reader reader = { .table = (local const ushort *)table, .index_shift = 32 - code.log };
     if (!code.log ||
-        !bits_open(&reader.bits, arena, stream.at, stream.size, rings + LANE, HUFFMAN_RING_WORDS, BITSTREAMS)) {
+        !bits_open(&reader.bits, arena, bitstream.at, bitstream.size, rings + LANE, HUFFMAN_RING_WORDS, BITSTREAMS)) {
         FAIL(run);
         return;
     }
-    uint next = min((stream.first + QUAD_BYTES - 1) / QUAD_BYTES * QUAD_BYTES, stream.end);
-    take_bytes(&reader, arena + run.output, stream.first, next);
-    for (; next + QUAD_BYTES <= stream.end; next += QUAD_BYTES)
+    uint next = min((bitstream.first + QUAD_BYTES - 1) / QUAD_BYTES * QUAD_BYTES, bitstream.end);
+    take_bytes(&reader, arena + run.output, bitstream.first, next);
+    for (; next + QUAD_BYTES <= bitstream.end; next += QUAD_BYTES)
         *IN_ARENA(uint4, run.output + next) = huffman_take_sixteen(&reader);
-    bool reached_end = stream.end - next < QUAD_BYTES;
-    take_bytes(&reader, arena + run.output, next, reached_end ? stream.end : next);
+    bool reached_end = bitstream.end - next < QUAD_BYTES;
+    take_bytes(&reader, arena + run.output, next, reached_end ? bitstream.end : next);
     if (!reached_end || reader.bits.at != reader.bits.first)
         FAIL(run);
 }
 
 struct huffman_struct_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, weights, input, positions_in;
     uint output, sorted, positions; /* where a leg leaves off in each bitstream */
     uint codec, symbols, size, count, ways;
@@ -101,22 +101,22 @@ struct huffman_struct_run {
 
 INLINE struct bitstream huffman_struct_bitstream(global const uchar *arena, struct huffman_struct_run run, uint which)
 {
-    struct bitstream stream = { run.input, 0, 0, 0 }, corrupt = stream;
+    struct bitstream bitstream = { run.input, 0, 0, 0 }, corrupt = bitstream;
     uint used = 0;
     for (uint i = 0; i <= which; i++) {
         if (run.size - used < SEGMENT_HEADER_BYTES)
             return corrupt;
         uint count = load_number(arena, run.input + used, 0, sizeof(uint));
-        stream.size = load_number(arena, run.input + used, 1, sizeof(uint));
+        bitstream.size = load_number(arena, run.input + used, 1, sizeof(uint));
         used += SEGMENT_HEADER_BYTES;
-        if (stream.size > run.size - used || count > run.count - stream.end)
+        if (bitstream.size > run.size - used || count > run.count - bitstream.end)
             return corrupt;
-        stream.at = run.input + used;
-        stream.first = stream.end;
-        stream.end += count;
-        used += stream.size;
+        bitstream.at = run.input + used;
+        bitstream.first = bitstream.end;
+        bitstream.end += count;
+        used += bitstream.size;
     }
-    return which < run.ways - 1 || (used == run.size && stream.end == run.count) ? stream : corrupt;
+    return which < run.ways - 1 || (used == run.size && bitstream.end == run.count) ? bitstream : corrupt;
 }
 
 KERNEL(openzl_huffman_struct, NARROW_LANES)
@@ -129,15 +129,16 @@ KERNEL(openzl_huffman_struct, NARROW_LANES)
     if (LANE >= run.ways || HAS_FAILED(run))
         return;
 
-    struct bitstream stream = huffman_struct_bitstream(arena, run, LANE);
+    struct bitstream bitstream = huffman_struct_bitstream(arena, run, LANE);
     struct backward_bits bits;
-    if (!code.log || !bits_open(&bits, arena, stream.at, stream.size, rings + LANE, HUFFMAN_RING_WORDS, BITSTREAMS)) {
+    if (!code.log ||
+        !bits_open(&bits, arena, bitstream.at, bitstream.size, rings + LANE, HUFFMAN_RING_WORDS, BITSTREAMS)) {
         FAIL(run);
         return;
     }
     if (run.skipped > 0)
         bits_seek(&bits, WORDS(run.positions)[LANE]);
-    uint next = stream.first + run.skipped, end = min(next + run.leg, stream.end);
+    uint next = bitstream.first + run.skipped, end = min(next + run.leg, bitstream.end);
     for (; next < end && bits.at >= bits.first; next++)
         IN_ARENA(ushort, run.output)[next] = sorted[wide_code_take(&code, &bits)];
     WORDS(run.positions)[LANE] = bits.at;
@@ -217,7 +218,7 @@ KERNEL(openzl_fse, NARROW_LANES)
 }
 
 struct fse_counts_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, input;
     uint output;
     uint codec, size, symbols;

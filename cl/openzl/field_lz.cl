@@ -3,7 +3,7 @@
 #include "cl/openzl/node.h"
 
 struct mux_lengths_run {
-    struct run_head head; /* an item is a pair of lengths */
+    struct run_head head; /* an element is a pair of lengths */
     uint fault, bytes, extras, ranks;
     uint literal_lengths, match_lengths;
     uint codec, width, split, bias;
@@ -13,7 +13,7 @@ KERNEL(openzl_mux_lengths, WIDE_LANES)
 {
     struct mux_lengths_run run = THIS_RUN(struct mux_lengths_run);
     uint literal_mask = (1u << run.split) - 1;
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint byte = arena[run.bytes + i], rank = WORDS(run.ranks)[i];
         ulong literals = byte & literal_mask, match = byte >> run.split;
         if (literals == literal_mask)
@@ -58,7 +58,7 @@ INLINE uint4 list_of_tokens(global const uchar *arena, uint tokens, uint first, 
 }
 
 struct recent_tiles_run {
-    struct run_head head; /* an item is a token */
+    struct run_head head; /* an element is a token */
     uint fault, tokens;
     uint tiles;
     uint codec;
@@ -68,15 +68,15 @@ KERNEL(openzl_recent_tiles, WIDE_LANES)
 {
     local uint4 slots[SCAN_SLOTS];
     struct recent_tiles_run run = THIS_RUN(struct recent_tiles_run);
-    uint first = GROUP_IN(run) * OPENZL_TILE + LANE * ITEMS_PER_LANE;
-    uint4 own = list_of_tokens(arena, run.tokens, first, min(first + ITEMS_PER_LANE, END_OF_TILE(run, OPENZL_TILE)));
+    uint first = GROUP_IN(run) * OPENZL_TILE + LANE * ELEMENTS_PER_LANE;
+    uint4 own = list_of_tokens(arena, run.tokens, first, min(first + ELEMENTS_PER_LANE, END_OF_TILE(run, OPENZL_TILE)));
     uint4 before = list_of_earlier_lanes(slots, own);
     if (LANE == WIDE_LANES - 1)
         IN_ARENA(uint4, run.tiles)[GROUP_IN(run)] = one_list_after_another(before, own);
 }
 
 struct scan_recent_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, tiles_in;
     uint tiles;
     uint codec, tile_count;
@@ -99,25 +99,25 @@ KERNEL(openzl_scan_recent, WIDE_LANES)
     }
 }
 
-/* A stream from which some tokens take the next element, and how many the tokens before each have taken. */
-struct side_stream {
+/* A buffer from which some tokens take the next element, and how many the tokens before each have taken. */
+struct side_buffer {
     uint elements, ranks;
 };
 
 struct field_sequences_run {
-    struct run_head head; /* an item is a token */
+    struct run_head head; /* an element is a token */
     uint fault, tokens, tiles;
-    struct side_stream new_offsets, long_literals, long_matches;
+    struct side_buffer new_offsets, long_literals, long_matches;
     uint literal_lengths, match_lengths, offsets; /* in bytes; one that is too large stays too large */
     uint codec, width, shortest_match;
 };
 
-INLINE ulong element_of_token(global const uchar *arena, struct side_stream side, uint index)
+INLINE ulong element_of_token(global const uchar *arena, struct side_buffer side, uint index)
 {
     return load_number(arena, side.elements, IN_ARENA(const uint, side.ranks)[index], sizeof(uint));
 }
 
-INLINE ulong length_of_token(global const uchar *arena, struct side_stream side, uint index, uint bits)
+INLINE ulong length_of_token(global const uchar *arena, struct side_buffer side, uint index, uint bits)
 {
     return (bits & TOKEN_LENGTH) + ((bits & TOKEN_LENGTH) == TOKEN_LENGTH ? element_of_token(arena, side, index) : 0);
 }
@@ -127,8 +127,8 @@ KERNEL(openzl_field_sequences, WIDE_LANES)
     local uint4 slots[SCAN_SLOTS];
     local uint chosen[OPENZL_TILE + WIDE_LANES];
     struct field_sequences_run run = THIS_RUN(struct field_sequences_run);
-    uint tile = GROUP_IN(run) * OPENZL_TILE, first = tile + LANE * ITEMS_PER_LANE;
-    uint end = min(first + ITEMS_PER_LANE, run.head.items);
+    uint tile = GROUP_IN(run) * OPENZL_TILE, first = tile + LANE * ELEMENTS_PER_LANE;
+    uint end = min(first + ELEMENTS_PER_LANE, run.head.elements);
     bool has_failed = HAS_FAILED(run);
     uint4 list = list_of_earlier_lanes(slots, list_of_tokens(arena, run.tokens, first, has_failed ? 0 : end));
     list = one_list_after_another(IN_ARENA(const uint4, run.tiles)[GROUP_IN(run)], list);
@@ -138,9 +138,9 @@ KERNEL(openzl_field_sequences, WIDE_LANES)
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint token = load_number(arena, run.tokens, i, sizeof(ushort)),
-             entry = chosen[i - tile + (i - tile) / ITEMS_PER_LANE];
+             entry = chosen[i - tile + (i - tile) / ELEMENTS_PER_LANE];
         ulong offset = entry < RECENT ? 1u << entry : element_of_token(arena, run.new_offsets, entry - RECENT);
         ulong literals = length_of_token(arena, run.long_literals, i, token >> TOKEN_LITERALS_SHIFT);
         ulong match = length_of_token(arena, run.long_matches, i, token >> TOKEN_MATCH_SHIFT) + run.shortest_match;

@@ -2,7 +2,7 @@
 #include "cl/openzl/node.h"
 
 struct float_run {
-    struct run_head head; /* an item is a quad of the output */
+    struct run_head head; /* an element is a quad of the output */
     uint fault, fractions, exponents;
     uint output;
     uint codec, format, size;

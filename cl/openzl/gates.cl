@@ -4,7 +4,7 @@
 #include "cl/zstd/tables.h"
 
 struct start_lz_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, spans, records;
     uint frame, share, progress, output;
     uint codec, size, span_count, chased;
@@ -29,7 +29,7 @@ KERNEL(openzl_start_lz, NARROW_LANES)
 }
 
 struct end_lz_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, progress, output_in;
     uint output; /* so that its readers wait */
     uint codec;
@@ -44,7 +44,7 @@ KERNEL(openzl_end_lz, NARROW_LANES)
 }
 
 struct end_zstd_run {
-    struct run_head head; /* an item is an embedded frame */
+    struct run_head head; /* an element is an embedded frame */
     uint faults, frames, results, output_in;
     uint output; /* as above */
 };
@@ -53,7 +53,7 @@ KERNEL(openzl_end_zstd, NARROW_LANES)
 {
     struct end_zstd_run run = THIS_RUN(struct end_zstd_run);
     uint index = GROUP_IN(run) * NARROW_LANES + LANE;
-    if (index >= run.head.items)
+    if (index >= run.head.elements)
         return;
     struct openzl_zstd_frame frame = IN_ARENA(const struct openzl_zstd_frame, run.frames)[index];
     global const struct zstd_frame_result *result = IN_ARENA(const struct zstd_frame_result, run.results) + index;
@@ -65,7 +65,7 @@ KERNEL(openzl_end_zstd, NARROW_LANES)
 }
 
 struct verdicts_run {
-    struct run_head head; /* an item is a chunk */
+    struct run_head head; /* an element is a chunk */
     uint faults_in;
     uint faults, verdicts; /* by updating the faults, it waits for every run that can fail */
 };
@@ -74,7 +74,7 @@ KERNEL(openzl_verdicts, NARROW_LANES)
 {
     struct verdicts_run run = THIS_RUN(struct verdicts_run);
     uint chunk = GROUP_IN(run) * NARROW_LANES + LANE;
-    if (chunk >= run.head.items)
+    if (chunk >= run.head.elements)
         return;
     uint fault = WORDS(run.faults)[chunk];
     struct openzl_verdict verdict = { make_verdict(generation, fault >> OPENZL_CODEC_BITS),

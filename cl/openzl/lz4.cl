@@ -3,7 +3,7 @@
 #include "cl/tokens/tables.h"
 
 struct start_parsing_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, planned, input;
     uint block;
     uint codec;
@@ -21,7 +21,7 @@ KERNEL(openzl_start_parsing, NARROW_LANES)
 }
 
 struct end_parsing_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, result, spans_in;
     uint spans; /* so that execution waits */
     uint codec;

@@ -15,17 +15,17 @@
 #define FAIL_WITH(run, status) atomic_cmpxchg(IN_ARENA(uint, (run).fault), 0, openzl_fault(status, (run).codec))
 #define FAIL(run) FAIL_WITH(run, THAW_E_CODEC_DATA)
 
-/* Where this group's items end. */
-#define END_OF_TILE(run, tile) (HAS_FAILED(run) ? 0 : min((GROUP_IN(run) + 1) * (tile), (run).head.items))
+/* Where this group's elements end. */
+#define END_OF_TILE(run, tile) (HAS_FAILED(run) ? 0 : min((GROUP_IN(run) + 1) * (tile), (run).head.elements))
 
 #define FOR_EACH_IN_TILE(i, run, tile)                                                                                 \
     for (uint i = GROUP_IN(run) * (tile) + LANE, i##_end = END_OF_TILE(run, tile); i < i##_end; i += get_local_size(0))
-#define FOR_EACH_ITEM(i, run) FOR_EACH_IN_TILE (i, run, OPENZL_TILE)
+#define FOR_EACH_ELEMENT(i, run) FOR_EACH_IN_TILE (i, run, OPENZL_TILE)
 
-#define WORDS(stream) IN_ARENA(uint, stream)
+#define WORDS(buffer) IN_ARENA(uint, buffer)
 
 enum {
-    ITEMS_PER_LANE = OPENZL_TILE / WIDE_LANES
+    ELEMENTS_PER_LANE = OPENZL_TILE / WIDE_LANES
 };
 
 #endif

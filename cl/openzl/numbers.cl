@@ -1,4 +1,4 @@
-/* Transforms of numeric streams. An item is an element of the output unless a row says otherwise. */
+/* Transforms of numeric buffers. An element is one of the output's unless a row says otherwise. */
 #include "cl/openzl/node.h"
 
 struct map_run {
@@ -11,7 +11,7 @@ struct map_run {
 KERNEL(openzl_zigzag, WIDE_LANES)
 {
     struct map_run run = THIS_RUN(struct map_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         ulong value = load_number(arena, run.input, i, run.width);
         store_number(arena, run.output, i, run.width, value >> 1 ^ -(value & 1));
     }
@@ -20,7 +20,7 @@ KERNEL(openzl_zigzag, WIDE_LANES)
 KERNEL(openzl_reverse_bytes, WIDE_LANES)
 {
     struct map_run run = THIS_RUN(struct map_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         ulong value = as_ulong(as_uchar8(load_number(arena, run.input, i, run.width)).s76543210);
         store_number(arena, run.output, i, run.width, value >> (64 - 8 * run.width));
     }
@@ -37,7 +37,7 @@ struct rescale_run {
 KERNEL(openzl_rescale, WIDE_LANES)
 {
     struct rescale_run run = THIS_RUN(struct rescale_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         ulong value = load_number(arena, run.input, i, run.input_width);
         if (value > wide_value(run.largest))
             FAIL(run);
@@ -55,7 +55,7 @@ struct sentinel_run {
 KERNEL(openzl_sentinel, WIDE_LANES)
 {
     struct sentinel_run run = THIS_RUN(struct sentinel_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint rank = WORDS(run.ranks)[i];
         store_number(arena, run.output, i, run.width,
                      WORDS(run.ranks)[i + 1] != rank ? load_number(arena, run.exceptions, rank, run.width)
@@ -75,7 +75,7 @@ struct sparse_run {
 KERNEL(openzl_sparse, WIDE_LANES)
 {
     struct sparse_run run = THIS_RUN(struct sparse_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint owner = last_at_most(WORDS(run.starts), 1, run.run_count, i);
         bool is_literal = i + 1 == WORDS(run.starts)[owner + 1];
         store_number(arena, run.output, i, run.width,
@@ -84,7 +84,7 @@ KERNEL(openzl_sparse, WIDE_LANES)
 }
 
 struct count_members_run {
-    struct run_head head; /* an item is one tile of the masks, for one sorted run */
+    struct run_head head; /* an element is one tile of the masks, for one sorted run */
     uint fault, masks;
     uint counts;
     uint codec, mask_width, mask_count, tiles;
@@ -93,11 +93,11 @@ struct count_members_run {
 KERNEL(openzl_count_members, WIDE_LANES)
 {
     struct count_members_run run = THIS_RUN(struct count_members_run);
-    FOR_EACH_IN_TILE (item, run, WIDE_LANES) {
-        uint first = item % run.tiles * OPENZL_MEMBER_TILE, count = 0;
+    FOR_EACH_IN_TILE (element, run, WIDE_LANES) {
+        uint first = element % run.tiles * OPENZL_MEMBER_TILE, count = 0;
         for (uint i = first; i < min(first + OPENZL_MEMBER_TILE, run.mask_count); i++)
-            count += load_number(arena, run.masks, i, run.mask_width) >> item / run.tiles & 1;
-        WORDS(run.counts)[item] = count;
+            count += load_number(arena, run.masks, i, run.mask_width) >> element / run.tiles & 1;
+        WORDS(run.counts)[element] = count;
     }
 }
 
@@ -111,9 +111,9 @@ struct merge_sorted_run {
 KERNEL(openzl_merge_sorted, WIDE_LANES)
 {
     struct merge_sorted_run run = THIS_RUN(struct merge_sorted_run);
-    FOR_EACH_IN_TILE (item, run, WIDE_LANES) {
-        uint sorted = item / run.tiles, tile = item % run.tiles, first = tile * OPENZL_MEMBER_TILE;
-        uint at = WORDS(run.starts)[sorted] + (WORDS(run.ranks)[item] - WORDS(run.ranks)[item - tile]);
+    FOR_EACH_IN_TILE (element, run, WIDE_LANES) {
+        uint sorted = element / run.tiles, tile = element % run.tiles, first = tile * OPENZL_MEMBER_TILE;
+        uint at = WORDS(run.starts)[sorted] + (WORDS(run.ranks)[element] - WORDS(run.ranks)[element - tile]);
         uint end = WORDS(run.starts)[sorted + 1];
         for (uint i = first; i < min(first + OPENZL_MEMBER_TILE, run.mask_count) && at < end; i++)
             if (load_number(arena, run.masks, i, run.mask_width) >> sorted & 1)

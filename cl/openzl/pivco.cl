@@ -72,7 +72,7 @@ INLINE uint ones_before(global const uchar *arena, uint word_ones, uint word, ui
 #define WORD_HOLDING(run, bit) load_word(arena, (run).input + (bit) / 32 * 4)
 
 struct pivco_index_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, weights, input, word_ones, bit_in;
     uint tree, places, bit; /* where a leg leaves off */
     uint codec, symbols, size, count, block_size;
@@ -134,7 +134,7 @@ KERNEL(openzl_pivco_index, NARROW_LANES)
 }
 
 struct pivco_run {
-    struct run_head head; /* an item is a symbol */
+    struct run_head head; /* an element is a symbol */
     uint fault, input, word_ones, tree, places;
     uint output;
     uint codec, block_size;
@@ -144,7 +144,7 @@ KERNEL(openzl_pivco, WIDE_LANES)
 {
     struct pivco_run run = THIS_RUN(struct pivco_run);
     global const struct pivco_tree *tree = IN_ARENA(const struct pivco_tree, run.tree);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         global const struct pivco_place *places =
             IN_ARENA(const struct pivco_place, run.places) + i / run.block_size * OPENZL_PIVCO_NODES;
         uint at = 0, index = i % run.block_size;

@@ -1,4 +1,4 @@
-/* Running sums over a stream of any length, in three waves, so that no group waits for another: each tile's sum,
+/* Running sums over a buffer of any length, in three waves, so that no group waits for another: each tile's sum,
  * the sums before each tile, and the sum before each element. */
 #include "cl/common/group_scan.h"
 #include "cl/openzl/node.h"
@@ -6,9 +6,9 @@
 #define PLUS(a, b) ((a) + (b))
 DEFINE_GROUP_SCAN(sum_of_earlier_lanes, ulong, PLUS, 0)
 
-INLINE ulong measure(global const uchar *arena, uint tables, const struct openzl_scan *scan, uint stream, uint index)
+INLINE ulong measure(global const uchar *arena, uint tables, const struct openzl_scan *scan, uint buffer, uint index)
 {
-    ulong value = load_number(arena, stream, index, scan->width);
+    ulong value = load_number(arena, buffer, index, scan->width);
     switch (scan->measure) {
     case MEASURE_SIZE:
         return min(value, 1ul << 32) + scan->operand;
@@ -24,7 +24,7 @@ INLINE ulong measure(global const uchar *arena, uint tables, const struct openzl
 }
 
 struct sum_tiles_run {
-    struct run_head head; /* an item is an element */
+    struct run_head head; /* an element is one of the input's */
     uint fault, tables, input;
     uint tiles;
     uint codec, scan;
@@ -36,7 +36,7 @@ KERNEL(openzl_sum_tiles, WIDE_LANES)
     struct sum_tiles_run run = THIS_RUN(struct sum_tiles_run);
     struct openzl_scan scan = *IN_ARENA(const struct openzl_scan, run.tables + run.scan);
     ulong sum = 0;
-    FOR_EACH_ITEM (i, run)
+    FOR_EACH_ELEMENT (i, run)
         sum += measure(arena, run.tables, &scan, run.input, i);
     sum += sum_of_earlier_lanes(slots, sum);
     if (LANE == WIDE_LANES - 1)
@@ -44,7 +44,7 @@ KERNEL(openzl_sum_tiles, WIDE_LANES)
 }
 
 struct scan_tiles_run {
-    struct run_head head; /* one item */
+    struct run_head head; /* one element */
     uint fault, tables, tiles_in;
     uint tiles; /* the total follows the last */
     uint codec, scan, tile_count;
@@ -74,7 +74,7 @@ KERNEL(openzl_scan_tiles, WIDE_LANES)
 }
 
 struct running_sums_run {
-    struct run_head head; /* an item is a sum: one before each element, and the total */
+    struct run_head head; /* an element is a sum: one before each element, and the total */
     uint fault, tables, input, tiles;
     uint sums;
     uint codec, scan;
@@ -88,17 +88,17 @@ KERNEL(openzl_running_sums, WIDE_LANES)
     struct openzl_scan scan = *IN_ARENA(const struct openzl_scan, run.tables + run.scan);
     uint first = GROUP_IN(run) * OPENZL_TILE, end = END_OF_TILE(run, OPENZL_TILE);
     for (uint i = LANE; i < OPENZL_TILE; i += WIDE_LANES) {
-        bool exists = first + i < min(end, run.head.items - 1);
-        tile[i + i / ITEMS_PER_LANE] = exists ? measure(arena, run.tables, &scan, run.input, first + i) : 0;
+        bool exists = first + i < min(end, run.head.elements - 1);
+        tile[i + i / ELEMENTS_PER_LANE] = exists ? measure(arena, run.tables, &scan, run.input, first + i) : 0;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    local ulong *mine = tile + LANE * (ITEMS_PER_LANE + 1);
+    local ulong *mine = tile + LANE * (ELEMENTS_PER_LANE + 1);
     ulong sum = 0;
-    for (uint i = 0; i < ITEMS_PER_LANE; i++)
+    for (uint i = 0; i < ELEMENTS_PER_LANE; i++)
         sum += mine[i];
     sum = sum_of_earlier_lanes(slots, sum) + scan.base + IN_ARENA(const ulong, run.tiles)[GROUP_IN(run)];
-    for (uint i = 0; i < ITEMS_PER_LANE; i++) {
+    for (uint i = 0; i < ELEMENTS_PER_LANE; i++) {
         ulong own = mine[i];
         mine[i] = sum;
         sum += own;
@@ -106,5 +106,5 @@ KERNEL(openzl_running_sums, WIDE_LANES)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (uint i = LANE; first + i < end; i += WIDE_LANES)
-        store_number(arena, run.sums, first + i, scan.sum_width, tile[i + i / ITEMS_PER_LANE]);
+        store_number(arena, run.sums, first + i, scan.sum_width, tile[i + i / ELEMENTS_PER_LANE]);
 }

@@ -4,7 +4,7 @@
 #include "cl/openzl/node.h"
 
 struct mark_sequences_run {
-    struct run_head head; /* an item is a sequence */
+    struct run_head head; /* an element is a sequence */
     uint fault, literal_lengths, match_lengths;
     uint marks;
     uint codec, literal_width, match_width;
@@ -14,14 +14,14 @@ struct mark_sequences_run {
 KERNEL(openzl_mark_sequences, WIDE_LANES)
 {
     struct mark_sequences_run run = THIS_RUN(struct mark_sequences_run);
-    FOR_EACH_ITEM (i, run)
+    FOR_EACH_ELEMENT (i, run)
         arena[run.marks + i] = (load_number(arena, run.literal_lengths, i, run.literal_width) |
                                 load_number(arena, run.match_lengths, i, run.match_width)) != 0;
 }
 
 /* The row of both kernels below. Sums have one element before each sequence, and the total. */
 struct sequences_run {
-    struct run_head head; /* an item is a span, or a sequence */
+    struct run_head head; /* an element is a span, or a sequence */
     uint fault, literal_sums, match_sums, ranks, offsets, literals, spans_in;
     uint spans, records;
     uint codec, count, size, offset_width;
@@ -104,7 +104,7 @@ KERNEL(openzl_spans, NARROW_LANES)
 KERNEL(openzl_records, WIDE_LANES)
 {
     struct sequences_run run = THIS_RUN(struct sequences_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint start = start_of(arena, run, i), end = start_of(arena, run, i + 1);
         uint match_at = start + (WORDS(run.literal_sums)[i + 1] - WORDS(run.literal_sums)[i]);
         if ((match_at < end || run.checks_offsets) &&

@@ -1,4 +1,4 @@
-/* Strings, and other segments of any length. A stream of starts has one more for the end of the last. */
+/* Strings, and other segments of any length. A buffer of starts has one more for the end of the last. */
 #include "cl/openzl/node.h"
 
 enum {
@@ -15,7 +15,7 @@ INLINE uint next_segment(global const uint *starts, uint count, uint from, uint 
 }
 
 struct gather_run {
-    struct run_head head;               /* an item is a quad of the output */
+    struct run_head head;               /* an element is a quad of the output */
     uint fault, source, places, starts; /* for each segment, where it lies in the source and in the output */
     uint output;
     uint codec, segment_count, size;
@@ -43,7 +43,7 @@ KERNEL(openzl_gather, WIDE_LANES)
 }
 
 struct pick_strings_run {
-    struct run_head head; /* an item is a string of the output */
+    struct run_head head; /* an element is a string of the output */
     uint fault, starts, indices;
     uint lengths, places;
     uint codec, source_count, index_width;
@@ -53,8 +53,8 @@ struct pick_strings_run {
 KERNEL(openzl_pick_strings, WIDE_LANES)
 {
     struct pick_strings_run run = THIS_RUN(struct pick_strings_run);
-    uint each = run.stride ? run.head.items / run.stride : 0;
-    FOR_EACH_ITEM (i, run) {
+    uint each = run.stride ? run.head.elements / run.stride : 0;
+    FOR_EACH_ELEMENT (i, run) {
         ulong index =
             run.stride ? i % each * run.stride + i / each : load_number(arena, run.indices, i, run.index_width);
         if (index < run.source_count) {
@@ -68,7 +68,7 @@ KERNEL(openzl_pick_strings, WIDE_LANES)
 }
 
 struct count_digits_run {
-    struct run_head head; /* an item is a number */
+    struct run_head head; /* an element is a number */
     uint fault, numbers;
     uint lengths;
     uint codec;
@@ -77,7 +77,7 @@ struct count_digits_run {
 KERNEL(openzl_count_digits, WIDE_LANES)
 {
     struct count_digits_run run = THIS_RUN(struct count_digits_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         long number = load_number(arena, run.numbers, i, sizeof(long));
         uint length = 1 + (number < 0);
         for (ulong power = 10; power <= abs(number); power *= 10) /* 10^19 fits, and is past them all */
@@ -87,7 +87,7 @@ KERNEL(openzl_count_digits, WIDE_LANES)
 }
 
 struct write_digits_run {
-    struct run_head head; /* an item is a number */
+    struct run_head head; /* an element is a number */
     uint fault, numbers, starts;
     uint output;
     uint codec;
@@ -96,7 +96,7 @@ struct write_digits_run {
 KERNEL(openzl_write_digits, WIDE_LANES)
 {
     struct write_digits_run run = THIS_RUN(struct write_digits_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         long number = load_number(arena, run.numbers, i, sizeof(long));
         uint first = run.output + WORDS(run.starts)[i], at = run.output + WORDS(run.starts)[i + 1];
         if (number < 0)
@@ -107,7 +107,7 @@ KERNEL(openzl_write_digits, WIDE_LANES)
 }
 
 struct prefix_run {
-    struct run_head head; /* an item is a string */
+    struct run_head head; /* an element is a string */
     uint fault, suffix_lengths, prefix_lengths;
     uint lengths, match_lengths;
     uint codec;
@@ -117,9 +117,9 @@ struct prefix_run {
 KERNEL(openzl_prefix, WIDE_LANES)
 {
     struct prefix_run run = THIS_RUN(struct prefix_run);
-    FOR_EACH_ITEM (i, run) {
+    FOR_EACH_ELEMENT (i, run) {
         uint prefix = load_number(arena, run.prefix_lengths, i, sizeof(uint));
-        uint next = i + 1 < run.head.items ? load_number(arena, run.prefix_lengths, i + 1, sizeof(uint)) : 0;
+        uint next = i + 1 < run.head.elements ? load_number(arena, run.prefix_lengths, i + 1, sizeof(uint)) : 0;
         uint length = add_sat(prefix, (uint)load_number(arena, run.suffix_lengths, i, sizeof(uint)));
         if (next > length || (i == 0 && prefix > 0))
             FAIL(run);

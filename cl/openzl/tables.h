@@ -5,7 +5,7 @@
 #include "cl/common/shared.h"
 
 enum {
-    OPENZL_TILE = 2048,       /* the items of a stream that one group takes, so that any length fills the device */
+    OPENZL_TILE = 2048,       /* the elements of a buffer that one group takes, so that any length fills the device */
     OPENZL_FLOAT_TILE = 1024, /* quads */
     OPENZL_GATHER_TILE = 256, /* quads */
     OPENZL_MEMBER_TILE = 256, /* the masks of merge_sorted that one lane takes */
@@ -61,7 +61,7 @@ enum openzl_float_format {
     FORMAT_FLOAT16
 };
 
-/* The fields of a field_lz token. All ones say that an element of another stream is next. */
+/* The fields of a field_lz token. All ones say that an element of another buffer is next. */
 enum {
     TOKEN_OFFSET = 3,
     TOKEN_LITERALS_SHIFT = 2,

@@ -6,7 +6,7 @@
 #include "cl/tokens/tables.h"
 
 struct check_run {
-    struct run_head head; /* an item is a check */
+    struct run_head head; /* an element is a check */
     uint checks, input, progress, output;
     uint verdicts;
 };

@@ -24,7 +24,7 @@ enum {
 };
 
 struct parse_run {
-    struct run_head head; /* an item is a block */
+    struct run_head head; /* an element is a block */
     uint blocks, input, results_in;
     uint results, spans, records;
     uint round;

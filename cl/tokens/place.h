@@ -6,7 +6,7 @@
 #include "cl/tokens/tables.h"
 
 struct place_run {
-    struct run_head head; /* an item is a slice */
+    struct run_head head; /* an element is a slice */
     uint slices, blocks, frames, results, spans_in;
     uint spans, progress, output;
 };

@@ -11,7 +11,7 @@ enum {
 };
 
 struct literals_run {
-    struct run_head head; /* an item is a literals section */
+    struct run_head head; /* an element is a literals section */
     uint sections, input;
     uint literals, verdicts;
 };
@@ -37,7 +37,7 @@ INLINE global const struct zstd_literals_section *section_of(global const uchar 
                                                              uint block)
 {
     uint index = GROUP_IN(run) * LITERAL_BLOCKS + block;
-    bool exists = block < LITERAL_BLOCKS && index < run.head.items;
+    bool exists = block < LITERAL_BLOCKS && index < run.head.elements;
     return exists ? IN_ARENA(const struct zstd_literals_section, run.sections) + index : 0;
 }
 

@@ -9,7 +9,7 @@ enum {
 };
 
 struct place_run {
-    struct run_head head; /* an item is a slice */
+    struct run_head head; /* an element is a slice */
     uint slices, blocks, frames, lz_frames, sections, literal_verdicts, sequence_results;
     uint input, literals, sequences;
     uint spans, progress, results, output;

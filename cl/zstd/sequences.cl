@@ -14,7 +14,7 @@ enum {
 };
 
 struct sequences_run {
-    struct run_head head; /* an item is a sequences section */
+    struct run_head head; /* an element is a sequences section */
     uint sections, input;
     uint sequences, results;
 };
@@ -159,7 +159,7 @@ KERNEL(zstd_sequences, SEQUENCE_LANES)
 {
     local struct sequences_memory memory;
     struct sequences_run run = THIS_RUN(struct sequences_run);
-    uint first = GROUP_IN(run) * SEQUENCE_BLOCKS, blocks = min(run.head.items - first, (uint)SEQUENCE_BLOCKS);
+    uint first = GROUP_IN(run) * SEQUENCE_BLOCKS, blocks = min(run.head.elements - first, (uint)SEQUENCE_BLOCKS);
     global const struct zstd_sequences_section *sections =
         IN_ARENA(const struct zstd_sequences_section, run.sections) + first;
 

@@ -4,7 +4,7 @@
 #include "cl/zstd/tables.h"
 
 struct verify_run {
-    struct run_head head; /* an item is a frame */
+    struct run_head head; /* an element is a frame */
     uint frames, progress, output, carried_in;
     uint results, carried; /* accumulators, from leg to leg */
     uint hashed_before;    /* bytes of each frame */
@@ -14,7 +14,7 @@ KERNEL(zstd_verify, NARROW_LANES)
 {
     local ulong accumulators[NARROW_LANES];
     struct verify_run run = THIS_RUN(struct verify_run);
-    uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH_LANES, index = min(wanted, run.head.items - 1);
+    uint wanted = (GROUP_IN(run) * NARROW_LANES + LANE) / XXH_LANES, index = min(wanted, run.head.elements - 1);
     global const struct zstd_frame *frame = IN_ARENA(const struct zstd_frame, run.frames) + index;
     struct lz_progress progress = IN_ARENA(const struct lz_progress, run.progress)[index];
     uint status = lz_status_after_execution(progress, generation);

@@ -1,7 +1,7 @@
 /* gzip, zlib and raw Deflate on the CPU. zlib decodes a body in steps; libdeflate, at twice the speed, one that is all
  * there. */
 #include "daemon/cpu/decoder.h"
-#include "daemon/formats/deflate/wrapper.h"
+#include "daemon/formats/deflate_wrapper.h"
 #include "lib/base/bytes.h"
 
 #include <libdeflate.h>

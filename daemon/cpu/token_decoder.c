@@ -1,8 +1,8 @@
 /* LZ4 and Snappy through liblz4 and libsnappy, a block at a time. Neither can stop inside a block, so a stream gathers
  * each one, and holds its content until there is room for it. */
 #include "daemon/cpu/decoder.h"
-#include "daemon/formats/snappy/snappy.h"
-#include "daemon/formats/tokens/reader.h"
+#include "daemon/formats/snappy.h"
+#include "daemon/formats/token_reader.h"
 #include "lib/base/bytes.h"
 #include "lib/framing/lz4_headers.h"
 #include "lib/framing/snappy_headers.h"

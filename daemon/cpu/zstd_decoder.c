@@ -1,5 +1,5 @@
 #include "daemon/cpu/decoder.h"
-#include "daemon/formats/zstd/zstd.h"
+#include "daemon/formats/zstd.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #ifndef THAW_LZ_RESIDENT_H
 #define THAW_LZ_RESIDENT_H
 
-#include "daemon/formats/lz_runs.h"
+#include "daemon/codecs/lz.h"
 
 /* Matches may reach the dictionary's bytes from content_at on. */
 bool lz_adopt_dictionary(struct lz_tables *tables, struct budget *budget, struct lz_frame *frame,

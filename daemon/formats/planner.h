@@ -11,10 +11,10 @@
 
 struct carry {
     struct decoder_state state;
-    atomic_bool failed;                /* later slices need not try */
-    uint64_t planned, settled, landed; /* slices so far */
-    uint64_t delivered;                /* settling: of the item's room */
-    struct attachment *history;        /* the device's, released with the carry */
+    atomic_bool failed;                   /* later slices need not try */
+    uint64_t planned, settled, completed; /* slices so far */
+    uint64_t delivered;                   /* settling: of the item's room */
+    struct attachment *history;           /* the device's, released with the carry */
 };
 
 struct slice {
@@ -39,7 +39,7 @@ struct slice {
 
 /* A stream that is delivered whole. */
 struct piece {
-    buffer_index stream;
+    buffer_index buffer;
     uint64_t at; /* in the item's output */
 };
 

@@ -34,7 +34,7 @@ static uint32_t end_of_rows(const struct binding *binding)
 /* A dispatch's lists come just before its rows, in the same order. */
 static bool add_list(const struct plan *plan, const struct run *run, struct binding *binding)
 {
-    if (!VECTOR_RESERVE(binding->rows, run->listed * sizeof(struct listed_stream) / sizeof(uint32_t)))
+    if (!VECTOR_RESERVE(binding->rows, run->listed * sizeof(struct listed_buffer) / sizeof(uint32_t)))
         return false;
     for (uint32_t i = run->input_count - run->listed, bytes_before = 0; i < run->input_count; i++) {
         struct shape shape = plan_buffer(plan, plan_operand(plan, run, i))->shape;
@@ -51,24 +51,24 @@ static bool add_row(const struct plan *plan, const struct run *run, struct launc
 {
     struct dispatch *dispatch = &VECTOR_LAST(binding->dispatches);
     uint32_t operands = run->input_count + run->output_count;
-    if (!VECTOR_RESERVE(binding->rows, (sizeof(struct run_head) + sizeof(struct stream_table)) / sizeof(uint32_t) +
+    if (!VECTOR_RESERVE(binding->rows, (sizeof(struct run_head) + sizeof(struct buffer_table)) / sizeof(uint32_t) +
                                            operands + run->parameter_count))
         return false;
     VECTOR_NEXT(binding->rows) = dispatch->groups;
-    VECTOR_NEXT(binding->rows) = run->items;
+    VECTOR_NEXT(binding->rows) = run->elements;
     for (uint32_t i = 0; i < run->input_count - run->listed; i++)
         VECTOR_NEXT(binding->rows) = bind_operand(plan, plan_operand(plan, run, i), binding);
     if (run->listed > 0) {
         VECTOR_NEXT(binding->rows) = *list;
         VECTOR_NEXT(binding->rows) = run->listed;
-        *list += run->listed * (uint32_t)sizeof(struct listed_stream);
+        *list += run->listed * (uint32_t)sizeof(struct listed_buffer);
     }
     for (uint32_t i = run->input_count; i < operands; i++)
         VECTOR_NEXT(binding->rows) = bind_operand(plan, plan_operand(plan, run, i), binding);
     for (uint32_t i = 0; i < run->parameter_count; i++)
         VECTOR_NEXT(binding->rows) = run->parameters[i];
-    dispatch->groups += (uint32_t)divide_up(run->items, shape.items_per_group);
-    dispatch->items += run->items;
+    dispatch->groups += (uint32_t)divide_up(run->elements, shape.elements_per_group);
+    dispatch->elements += run->elements;
     return true;
 }
 

@@ -7,7 +7,7 @@
 struct dispatch {
     enum kernel_id kernel;
     uint32_t wave, groups;
-    uint64_t items;
+    uint64_t elements;
     arena_offset rows;
     uint32_t row_count;
     uint32_t first_run; /* in the binding's order */

@@ -1,7 +1,7 @@
 /* The kernels that a transform can name, and the programs that hold them.
  *
- * A program NAME is cl/NAME/program.cl. Its cl/NAME/kernels.h lists each kernel as X(ID, name, lanes, items per group),
- * where the last two may use the upper-case shapes that daemon/device/driver/tuning.c gives to the compiler. */
+ * A program NAME is cl/NAME/program.cl. Its cl/NAME/kernels.h lists each kernel as X(ID, name, lanes, elements per
+ * group), where the last two may use the upper-case shapes that daemon/device/driver/tuning.c gives to the compiler. */
 #ifndef THAW_KERNELS_H
 #define THAW_KERNELS_H
 
@@ -34,7 +34,7 @@ const char *program_name(enum program_id program);
 
 /* How one device runs one kernel. */
 struct launch_shape {
-    uint32_t lanes, items_per_group;
+    uint32_t lanes, elements_per_group;
 };
 
 #endif

@@ -110,7 +110,7 @@ static void give_back(struct space *space, struct hole freed)
 
 static uint64_t footprint(const struct plan *plan, const struct life *life)
 {
-    return round_up(max_u64(shape_bytes(plan_buffer(plan, life->buffer)->shape), 1), STREAM_ALIGNMENT);
+    return round_up(max_u64(shape_bytes(plan_buffer(plan, life->buffer)->shape), 1), BUFFER_ALIGNMENT);
 }
 
 /* Places the buffers from *next on that share its life. */

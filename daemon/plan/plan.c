@@ -72,13 +72,13 @@ void plan_hoist_runs(struct plan *plan, run_index first)
 static enum thaw_status shape_copy(struct plan *plan, struct run *run)
 {
     struct shape shape = plan_buffer(plan, plan_operand(plan, run, 0))->shape;
-    run->items = (uint32_t)shape_bytes(shape);
+    run->elements = (uint32_t)shape_bytes(shape);
     return shape_set(plan, plan_operand(plan, run, 1), shape);
 }
 
 buffer_index plan_deliver(struct plan *plan, buffer_index output)
 {
-    static const struct transform copy = { "copy", KERNEL_COPY_STREAM, shape_copy };
+    static const struct transform copy = { "copy", KERNEL_COPY_BUFFER, shape_copy };
     if (plan->incomplete)
         return output;
     struct buffer *buffer = plan_buffer(plan, output);

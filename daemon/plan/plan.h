@@ -82,9 +82,9 @@ enum {
 struct run {
     const struct transform *transform;
     owner_index owner;
-    uint32_t items; /* what an item is depends on the kernel; a run with none launches nothing */
+    uint32_t elements; /* bytes, blocks or whatever its kernel counts; a run with none launches nothing */
     uint32_t parameter_count, parameters[MAX_PARAMETERS];
-    uint32_t listed;  /* how many of its last inputs are bound as one stream_table, so that their number may vary */
+    uint32_t listed;  /* how many of its last inputs are bound as one buffer_table, so that their number may vary */
     const char *name; /* if it is not the transform's */
 
     uint32_t first_operand, input_count, output_count; /* set by plan_add_run */

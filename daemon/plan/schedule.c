@@ -5,7 +5,7 @@
 /* An alias shares its root's times, so a run that only makes aliases needs no wave. */
 static bool launches(const struct plan *plan, const struct run *run)
 {
-    return run->transform->kernel != KERNEL_NONE && run->items > 0 && plan_status_of(plan, run->owner) == THAW_OK;
+    return run->transform->kernel != KERNEL_NONE && run->elements > 0 && plan_status_of(plan, run->owner) == THAW_OK;
 }
 
 static bool updates_in_place(const struct plan *plan, const struct run *run, buffer_index input)

@@ -13,17 +13,17 @@
 
 static const char *const types[] = { "serial", "struct", "numeric", "string" };
 
-static json_t *describe_stream(const struct plan *plan, buffer_index index)
+static json_t *describe_buffer(const struct plan *plan, buffer_index index)
 {
     static const char *const kinds[] = { "stored", "alias", "scratch", "destination" };
-    const struct buffer *stream = plan_buffer(plan, index);
+    const struct buffer *buffer = plan_buffer(plan, index);
     json_t *description =
-        json_pack("{sIsssssssIsIsbsIsI}", "index", (json_int_t)index.n, "name", stream->name, "kind",
-                  kinds[stream->kind], "type", types[stream->shape.type], "width", (json_int_t)stream->shape.width,
-                  "count", (json_int_t)stream->shape.count, "bounded", stream->shape.bounded, "bytes",
-                  (json_int_t)shape_bytes(stream->shape), "offset", (json_int_t)stream->offset.bytes);
-    if (stream->kind == BUFFER_ALIAS)
-        json_object_set_new(description, "parent", json_integer(stream->parent.n));
+        json_pack("{sIsssssssIsIsbsIsI}", "index", (json_int_t)index.n, "name", buffer->name, "kind",
+                  kinds[buffer->kind], "type", types[buffer->shape.type], "width", (json_int_t)buffer->shape.width,
+                  "count", (json_int_t)buffer->shape.count, "bounded", buffer->shape.bounded, "bytes",
+                  (json_int_t)shape_bytes(buffer->shape), "offset", (json_int_t)buffer->offset.bytes);
+    if (buffer->kind == BUFFER_ALIAS)
+        json_object_set_new(description, "parent", json_integer(buffer->parent.n));
     return description;
 }
 
@@ -49,20 +49,20 @@ static json_t *describe_run(const struct plan *plan, const struct run *run)
 }
 
 /* Those that have a place in the arena, and the empty ones that only an aliasing run names. NULL without memory. */
-static json_t *describe_streams(const struct plan *plan)
+static json_t *describe_buffers(const struct plan *plan)
 {
     bool *named = calloc(plan->buffers.count + 1, sizeof *named);
     if (!named)
         return NULL;
-    json_t *streams = json_array();
+    json_t *buffers = json_array();
     for (const struct run *run = plan->runs.at; run < plan->runs.at + plan->runs.count; run++)
         for (uint32_t i = 0; is_listed(run) && i < run->input_count + run->output_count; i++)
             named[plan_buffer(plan, plan_operand(plan, run, i))->root.n] = true;
     for (buffer_index index = { 0 }; index.n < plan->buffers.count; index.n++)
         if (named[plan_buffer(plan, index)->root.n])
-            json_array_append_new(streams, describe_stream(plan, index));
+            json_array_append_new(buffers, describe_buffer(plan, index));
     free(named);
-    return streams;
+    return buffers;
 }
 
 static json_t *describe_outputs(const struct item *item)
@@ -84,7 +84,7 @@ static json_t *describe_dispatch(const struct batch *batch, const struct dispatc
         list_operands(&batch->plan, run, inputs, outputs);
     }
     return json_pack("{sssIsIsIsoso}", "kernel", kernel_name(dispatch->kernel), "runs", (json_int_t)dispatch->row_count,
-                     "items", (json_int_t)dispatch->items, "groups", (json_int_t)dispatch->groups, "inputs", inputs,
+                     "items", (json_int_t)dispatch->elements, "groups", (json_int_t)dispatch->groups, "inputs", inputs,
                      "outputs", outputs);
 }
 
@@ -102,7 +102,7 @@ static json_t *describe_batch(const struct batch *batch)
         json_array_append_new(waves, json_pack("{so}", "dispatches", dispatches));
     }
     return json_pack("{sIsIsososo}", "arena_bytes", (json_int_t)binding->arena_size, "dispatches",
-                     (json_int_t)binding->dispatches.count, "streams", describe_streams(&batch->plan), "runs", runs,
+                     (json_int_t)binding->dispatches.count, "streams", describe_buffers(&batch->plan), "runs", runs,
                      "waves", waves);
 }
 

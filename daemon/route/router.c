@@ -1,6 +1,6 @@
 #include "daemon/route/router.h"
 
-#include "daemon/route/choice.h"
+#include "daemon/route/assignment.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
@@ -133,21 +133,21 @@ static bool is_tiny(const struct item *item)
 }
 
 /* Only the thread that submits may decode by itself. */
-static void hand_over(struct router *router, struct share share, struct leg leg, bool is_new)
+static void send_to_queue(struct router *router, struct share share, struct assignment assignment, bool is_new)
 {
     struct item *item = share.items;
-    if (leg.queue == WAITING_QUEUE && atomic_load(&item->request->cancelled))
-        leg.refusal = THAW_E_CANCELLED;
-    if (leg.refusal) {
+    if (assignment.queue == WAITING_QUEUE && atomic_load(&item->request->cancelled))
+        assignment.refusal = THAW_E_CANCELLED;
+    if (assignment.refusal) {
         for (; item < share.items + share.count; item++)
-            item->status = item->status == THAW_OK ? leg.refusal : item->status;
+            item->status = item->status == THAW_OK ? assignment.refusal : item->status;
         complete(router, share);
         return;
     }
-    struct queue *queue = &router->queues[leg.queue];
-    if (item->feed && leg.queue != WAITING_QUEUE)
-        item->feed->queue = leg.queue;
-    if (is_new && leg.queue == CPU_QUEUE && is_tiny(item) && cpu_pool_decode_here(router->cpu, item))
+    struct queue *queue = &router->queues[assignment.queue];
+    if (item->feed && assignment.queue != WAITING_QUEUE)
+        item->feed->queue = assignment.queue;
+    if (is_new && assignment.queue == CPU_QUEUE && is_tiny(item) && cpu_pool_decode_here(router->cpu, item))
         engine_finished(queue, share);
     else
         queue_put(queue, share);
@@ -156,15 +156,15 @@ static void hand_over(struct router *router, struct share share, struct leg leg,
 /* The request may be freed as soon as its last share is handed over. */
 static void route(struct router *router, struct share share, bool is_new)
 {
-    struct choice choice = { .cpu = router->cpu, .devices = router->devices, .queues = router->queues };
+    struct assigner assigner = { .cpu = router->cpu, .devices = router->devices, .queues = router->queues };
     uint64_t version = devices_version(router->devices);
     bool any_waits = false;
-    choice_weigh(&choice, share, !is_new);
+    assigner_weigh(&assigner, share, !is_new);
     while (share.count > 0) {
-        struct leg leg = choice_next(&choice, share);
-        any_waits |= leg.queue == WAITING_QUEUE;
-        hand_over(router, (struct share){ share.items, leg.count }, leg, is_new);
-        share = (struct share){ share.items + leg.count, share.count - leg.count };
+        struct assignment assignment = assigner_next(&assigner, share);
+        any_waits |= assignment.queue == WAITING_QUEUE;
+        send_to_queue(router, (struct share){ share.items, assignment.count }, assignment, is_new);
+        share = (struct share){ share.items + assignment.count, share.count - assignment.count };
     }
     if (any_waits && devices_version(router->devices) != version) /* what it waits for may have come and gone */
         router_look_again(router);

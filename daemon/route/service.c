@@ -2,7 +2,7 @@
 
 #include "daemon/base/metrics_text.h"
 #include "daemon/formats/format.h"
-#include "daemon/route/choice.h"
+#include "daemon/route/assignment.h"
 #include "daemon/route/explain.h"
 #include "daemon/route/router.h"
 #include "lib/base/clock.h"
@@ -82,7 +82,7 @@ void service_measure(struct item *item)
 
 uint8_t service_gpu_flags(struct service *service, const struct item *item)
 {
-    struct gpu_prospect gpu = choice_gpu_prospect(service->router.devices, item);
+    struct gpu_prospect gpu = gpu_prospect_of(service->router.devices, item);
     return gpu.has_it ? THAW_WIRE_ON_GPU : gpu.is_ready ? THAW_WIRE_GPU_READY : 0;
 }
 

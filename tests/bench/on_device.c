@@ -30,7 +30,7 @@ enum {
     MOST_CHOICES = 16
 };
 
-struct options {
+struct arguments {
     struct service_settings settings;
     const char *shapes[MOST_CHOICES], *compiler;
     unsigned batches[MOST_CHOICES];
@@ -58,7 +58,7 @@ static uint64_t number(const char *text)
     return value;
 }
 
-static void parse_options(int argc, char **argv, struct options *options)
+static void parse_options(int argc, char **argv, struct arguments *options)
 {
     static const struct option known[] = { { "shape", 1, NULL, 's' },
                                            { "compiler", 1, NULL, 'o' },
@@ -123,7 +123,7 @@ static void override_shape(struct tuning *tuning, const char *assignment)
     *shapes[i].field = (uint32_t)number(assignment + strlen(shapes[i].name));
 }
 
-static struct device *open_best_device(const struct options *options, struct metrics *metrics)
+static struct device *open_best_device(const struct arguments *options, struct metrics *metrics)
 {
     static struct device_info found[MAX_FOUND];
     struct tuning tuning;
@@ -289,7 +289,7 @@ static const char *make_workload(struct workload *workload, char *work, bool che
     return workload_make(workload, &spec, source, size);
 }
 
-static void run_work(struct device *device, const struct options *options, char *work, const uint8_t *source,
+static void run_work(struct device *device, const struct arguments *options, char *work, const uint8_t *source,
                      size_t size)
 {
     struct workload workload;
@@ -308,7 +308,7 @@ static void run_work(struct device *device, const struct options *options, char 
 
 int main(int argc, char **argv)
 {
-    static struct options options = { .runs = 5 };
+    static struct arguments options = { .runs = 5 };
     static struct metrics metrics;
     parse_options(argc, argv, &options);
     FILE *file = fopen(argv[optind], "rbe");

@@ -148,7 +148,7 @@ static void complete_slice(struct thaw_rig *rig, struct slice *slice, struct del
         slice_verify(delivered);
         free(delivered->checks.list.at);
         slice = &delivered->slice;
-        slice->carry->landed++;
+        slice->carry->completed++;
     }
     slice_add_to_item(slice);
     require(item->status == THAW_OK, status_text(item->status));

@@ -39,44 +39,44 @@ static bool is_readable(const void *bytes, uint64_t size)
     return size == 0 || (bytes && !__asan_region_is_poisoned((void *)bytes, size));
 }
 
-static void check_upload(const struct buffer *stream)
+static void check_upload(const struct buffer *buffer)
 {
-    if (!stream->sources) {
-        REQUIRE(is_readable(stream->table, shape_bytes(stream->shape)));
+    if (!buffer->sources) {
+        REQUIRE(is_readable(buffer->table, shape_bytes(buffer->shape)));
         return;
     }
-    for (uint32_t i = 0; i < stream->sources->list.count; i++) {
-        const struct range *range = &stream->sources->list.at[i];
-        REQUIRE((uint64_t)range->offset + range->size <= shape_bytes(stream->shape));
+    for (uint32_t i = 0; i < buffer->sources->list.count; i++) {
+        const struct range *range = &buffer->sources->list.at[i];
+        REQUIRE((uint64_t)range->offset + range->size <= shape_bytes(buffer->shape));
         REQUIRE(is_readable(range->host, range->size));
     }
 }
 
-static void check_streams(void)
+static void check_buffers(void)
 {
     const struct plan *plan = &batch->plan;
     REQUIRE(batch->binding.arena_size <= LARGEST_ARENA);
     for (buffer_index index = { 0 }; index.n < plan->buffers.count; index.n++) {
-        const struct buffer *stream = plan_buffer(plan, index), *root = plan_root(plan, index);
-        if (root->first_wave == NEVER || plan_status_of(plan, stream->owner) != THAW_OK)
+        const struct buffer *buffer = plan_buffer(plan, index), *root = plan_root(plan, index);
+        if (root->first_wave == NEVER || plan_status_of(plan, buffer->owner) != THAW_OK)
             continue;
-        REQUIRE(stream->offset_in_root + shape_bytes(stream->shape) <= shape_bytes(root->shape));
-        REQUIRE(stream->offset.bytes + shape_bytes(stream->shape) <= plan->size);
-        if (stream->kind == BUFFER_STORED)
-            check_upload(stream);
+        REQUIRE(buffer->offset_in_root + shape_bytes(buffer->shape) <= shape_bytes(root->shape));
+        REQUIRE(buffer->offset.bytes + shape_bytes(buffer->shape) <= plan->size);
+        if (buffer->kind == BUFFER_STORED)
+            check_upload(buffer);
     }
 }
 
 static void write_reports(struct bytes *answers)
 {
     for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
-        const struct buffer *stream = &batch->plan.buffers.at[i];
-        const uint64_t size = shape_bytes(stream->shape);
-        if (!stream->report || stream->first_wave == NEVER || size == 0)
+        const struct buffer *buffer = &batch->plan.buffers.at[i];
+        const uint64_t size = shape_bytes(buffer->shape);
+        if (!buffer->report || buffer->first_wave == NEVER || size == 0)
             continue;
         const struct bytes answer = take_bytes(answers, size);
-        memset(stream->report, 0, size);
-        memcpy(stream->report, answer.at, answer.size);
+        memset(buffer->report, 0, size);
+        memcpy(buffer->report, answer.at, answer.size);
     }
 }
 
@@ -91,9 +91,9 @@ static void check_delivery(const struct slice *slice, uint64_t delivered)
     }
     for (uint32_t i = 0; i < slice->piece_count; i++) {
         const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
-        const uint64_t size = shape_bytes(plan_buffer(&batch->plan, piece->stream)->shape);
+        const uint64_t size = shape_bytes(plan_buffer(&batch->plan, piece->buffer)->shape);
         REQUIRE(piece->at <= room && size <= room - piece->at);
-        REQUIRE(size == 0 || plan_root(&batch->plan, piece->stream)->first_wave != NEVER);
+        REQUIRE(size == 0 || plan_root(&batch->plan, piece->buffer)->first_wave != NEVER);
     }
 }
 
@@ -130,7 +130,7 @@ static void settle_and_complete(struct slice *slice)
     carry->delivered = slice->last ? 0 : delivered + slice->produced;
     carry->failed = slice->item->status != THAW_OK;
     carry->settled++;
-    carry->landed++;
+    carry->completed++;
     if (slice->last && slice->between_frames) {
         carry->state.release(&carry->state);
         slice->item->state = NULL;
@@ -150,7 +150,7 @@ static void run_batch(struct mock_device *device)
         if (resumed != THAW_OK)
             slice->status = resumed;
     }
-    check_streams();
+    check_buffers();
     device->dispatches += batch->binding.dispatches.count;
     if (batch->binding.dispatches.count > 0)
         write_reports(&device->answers);

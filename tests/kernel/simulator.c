@@ -102,7 +102,7 @@ static void plant_faults(cl_command_queue queue, const struct buffer *faults)
         overwrite(queue, simulator.pipeline->executor->arena, at, at + sizeof fault, (const uint8_t *)&fault);
 }
 
-/* The padding between streams is left out: it is whatever the staging memory last held. */
+/* The padding between buffers is left out: it is whatever the staging memory last held. */
 cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write, size_t offset,
                             size_t size, const void *ptr, cl_uint num_events_in_wait_list,
                             const cl_event *event_wait_list, cl_event *event)
@@ -115,13 +115,13 @@ cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bo
     const struct batch *batch = simulator.pipeline->batch;
     struct copy copy = { (uint8_t *)ptr, (uint32_t)offset, (uint32_t)size, true };
     for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
-        const struct buffer *stream = &batch->plan.buffers.at[i];
-        if (stream->kind != BUFFER_STORED || stream->first_wave == NEVER)
+        const struct buffer *stored = &batch->plan.buffers.at[i];
+        if (stored->kind != BUFFER_STORED || stored->first_wave == NEVER)
             continue;
-        if (simulator.plants_faults && !batch->slices.at->pauses && strcmp(stream->name, "faults") == 0)
-            plant_faults(command_queue, stream);
+        if (simulator.plants_faults && !batch->slices.at->pauses && strcmp(stored->name, "faults") == 0)
+            plant_faults(command_queue, stored);
         else
-            upload_overlap(command_queue, copy, stream->offset.bytes, shape_bytes(stream->shape));
+            upload_overlap(command_queue, copy, stored->offset.bytes, shape_bytes(stored->shape));
     }
     upload_overlap(command_queue, copy, batch->binding.rows_offset.bytes, batch->binding.rows.count * sizeof(uint32_t));
     return CL_SUCCESS;
@@ -160,14 +160,14 @@ cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_boo
                                      event_wait_list, event);
 }
 
-static void forget_dead_streams(cl_command_queue queue, uint32_t wave)
+static void forget_dead_buffers(cl_command_queue queue, uint32_t wave)
 {
     const struct plan *plan = &simulator.pipeline->batch->plan;
-    for (const struct buffer *stream = plan->buffers.at; stream < plan->buffers.at + plan->buffers.count; stream++)
-        if (stream->kind != BUFFER_DESTINATION && stream->first_wave != NEVER && stream->last_wave >= simulator.wave &&
-            stream->last_wave < wave)
-            overwrite(queue, simulator.pipeline->executor->arena, stream->offset.bytes,
-                      stream->offset.bytes + shape_bytes(stream->shape), NULL);
+    for (const struct buffer *buffer = plan->buffers.at; buffer < plan->buffers.at + plan->buffers.count; buffer++)
+        if (buffer->kind != BUFFER_DESTINATION && buffer->first_wave != NEVER && buffer->last_wave >= simulator.wave &&
+            buffer->last_wave < wave)
+            overwrite(queue, simulator.pipeline->executor->arena, buffer->offset.bytes,
+                      buffer->offset.bytes + shape_bytes(buffer->shape), NULL);
     simulator.wave = wave;
 }
 
@@ -190,7 +190,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
     snprintf(place_of(name), NAME_ROOM, "%s", name);
     const struct binding *binding = &simulator.pipeline->batch->binding;
     if (simulator.dispatched < binding->dispatches.count && !global_work_offset)
-        forget_dead_streams(command_queue, binding->dispatches.at[simulator.dispatched++].wave);
+        forget_dead_buffers(command_queue, binding->dispatches.at[simulator.dispatched++].wave);
     return REAL(clEnqueueNDRangeKernel)(command_queue, kernel, work_dim, global_work_offset, global_work_size,
                                         local_work_size, num_events_in_wait_list, event_wait_list, event);
 }

@@ -1,4 +1,4 @@
-/* Makes Oclgrind see device memory as isolation does: a byte is initialised only while it belongs to a live stream and
+/* Makes Oclgrind see device memory as isolation does: a byte is initialised only while it belongs to a live buffer and
  * this batch has put it there. Anything else may be another client's in the daemon.
  *
  * It works by standing in for some of the loader's functions, for one pipeline on the thread that made the context. */

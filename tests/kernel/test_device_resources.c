@@ -109,7 +109,7 @@ static struct stat build_through(const struct device *device, const char *folder
     tuning_build_options(&tuning, options, sizeof options);
     cl_program program = program_build(device->context.handle, &device->info, PROGRAM_CORE, options, folder);
     assert_non_null(program);
-    cl_kernel kernel = clCreateKernel(program, kernel_name(KERNEL_COPY_STREAM), NULL);
+    cl_kernel kernel = clCreateKernel(program, kernel_name(KERNEL_COPY_BUFFER), NULL);
     assert_non_null(kernel);
     clReleaseKernel(kernel);
     clReleaseProgram(program);

@@ -17,12 +17,12 @@ static void check_literals(struct rig *rig, struct built_frame *frames, uint32_t
     for (uint32_t i = 0; i < count; i++)
         rig_add(rig, frames[i].bytes, frames[i].plain.size);
     rig_seal(rig);
-    const struct zstd_literals_section *sections = rig_stream(rig, "literals sections")->table;
+    const struct zstd_literals_section *sections = rig_buffer(rig, "literals sections")->table;
     for (enum literal_store store = LITERAL_STORE_PACKED; store <= LITERAL_STORE_CACHED; store++) {
         assert_true(executor_set_literal_store(rig->executor, store));
         rig_run_through(rig, KERNEL_ZSTD_LITERALS);
-        uint8_t *literals = rig_read(rig, rig_stream(rig, "literals"));
-        uint32_t *verdicts = rig_read(rig, rig_stream(rig, "literals verdicts"));
+        uint8_t *literals = rig_read(rig, rig_buffer(rig, "literals"));
+        uint32_t *verdicts = rig_read(rig, rig_buffer(rig, "literals verdicts"));
         for (uint32_t i = 0; i < count; i++) {
             assert_same_bytes(literals + sections[i].out, frames[i].plain.data, frames[i].plain.size, i);
             assert_int_equal(verdict_status(verdicts[i], rig->executor->generation), THAW_OK);
@@ -101,9 +101,9 @@ static void check_sequences(struct rig *rig, struct sample input, struct block *
     rig_add(rig, input, 32 * MIB);
     rig_seal(rig);
     rig_run_through(rig, KERNEL_ZSTD_SEQUENCES);
-    const struct zstd_sequences_section *sections = rig_stream(rig, "sequences sections")->table;
-    uint64_t *records = rig_read(rig, rig_stream(rig, "sequences"));
-    struct zstd_sequences_result *results = rig_read(rig, rig_stream(rig, "sequences results"));
+    const struct zstd_sequences_section *sections = rig_buffer(rig, "sequences sections")->table;
+    uint64_t *records = rig_read(rig, rig_buffer(rig, "sequences"));
+    struct zstd_sequences_result *results = rig_read(rig, rig_buffer(rig, "sequences results"));
     uint32_t repeats[3] = ZSTD_INITIAL_REPEATS;
     for (uint32_t i = 0; i < count; i++) {
         assert_int_equal(sections[i].wide, wide);

@@ -44,7 +44,7 @@ static void place_gives_blocks_their_positions_and_repeat_offsets(void **state)
     rig_seal(rig);
     rig_run_through(rig, KERNEL_ZSTD_PLACE);
 
-    struct lz_span *spans = rig_read(rig, rig_stream(rig, "spans"));
+    struct lz_span *spans = rig_read(rig, rig_buffer(rig, "spans"));
     for (uint32_t i = 0; i < total; i++) {
         assert_int_equal(spans[i].position, expected[i].position);
         assert_int_equal(spans[i].size, expected[i].size);
@@ -52,9 +52,9 @@ static void place_gives_blocks_their_positions_and_repeat_offsets(void **state)
         assert_int_equal(spans[i].sequence_count, expected[i].sequence_count);
         assert_memory_equal(spans[i].recent, expected[i].recent, sizeof expected[i].recent);
     }
-    struct lz_progress *progress = rig_read(rig, rig_stream(rig, "progress"));
-    struct zstd_frame_result *results = rig_read(rig, rig_stream(rig, "results"));
-    for (size_t i = 0, out = rig_stream(rig, "output")->offset.bytes; i < COUNT_OF(frames); i++) {
+    struct lz_progress *progress = rig_read(rig, rig_buffer(rig, "progress"));
+    struct zstd_frame_result *results = rig_read(rig, rig_buffer(rig, "results"));
+    for (size_t i = 0, out = rig_buffer(rig, "output")->offset.bytes; i < COUNT_OF(frames); i++) {
         assert_int_equal(verdict_status(progress[i].verdict, rig->executor->generation), THAW_OK);
         assert_int_equal(progress[i].out, out);
         assert_int_equal(progress[i].size, frames[i].plain.size);
@@ -77,8 +77,8 @@ static void check_execution(struct rig *rig, enum execution_path path, struct bu
     rig_seal(rig);
     rig_find_dispatch(rig, path == EXECUTION_WALK ? KERNEL_LZ_WALK : KERNEL_LZ_EXPAND);
     rig_run_through(rig, KERNEL_NONE);
-    uint8_t *output = rig_read(rig, rig_stream(rig, "output"));
-    struct zstd_frame_result *results = rig_read(rig, rig_stream(rig, "results"));
+    uint8_t *output = rig_read(rig, rig_buffer(rig, "output"));
+    struct zstd_frame_result *results = rig_read(rig, rig_buffer(rig, "results"));
     for (uint32_t i = 0; i < count; i++) {
         assert_same_bytes(output + rig->batch->slices.at[i].out, frames[i].plain.data, frames[i].plain.size, i);
         assert_int_equal(verdict_status(results[i].verdict, rig->executor->generation), THAW_OK);
@@ -165,8 +165,8 @@ static void a_chain_through_nearly_as_many_spans_as_a_batch_holds(void **state)
 
 static void assert_history(struct rig *rig, const uint8_t *plain, uint32_t position, uint64_t seed)
 {
-    const struct lz_frame *frame = rig_stream(rig, "lz frames")->table;
-    const uint32_t *pages = (const uint32_t *)rig_stream(rig, "pages")->table + frame->history.first_page;
+    const struct lz_frame *frame = rig_buffer(rig, "lz frames")->table;
+    const uint32_t *pages = (const uint32_t *)rig_buffer(rig, "pages")->table + frame->history.first_page;
     uint32_t kept = (uint32_t)min_u64(position, frame->window), page_size = 1u << LZ_PAGE_BITS;
     uint8_t *ring = zeroed(frame->history_capacity, 1), *history = zeroed(kept, 1);
     for (uint32_t at = 0; at < kept; at += page_size)
@@ -228,10 +228,10 @@ static void several_copies_share_one_dispatch(void **state)
     }
     rig_seal(rig);
     assert_int_equal(rig->batch->binding.dispatches.count, 1);
-    rig_run_through(rig, KERNEL_COPY_STREAM);
+    rig_run_through(rig, KERNEL_COPY_BUFFER);
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         struct buffer padded = *plan_buffer(plan, copies[i]);
-        padded.shape.count = round_up(sizes[i], STREAM_ALIGNMENT);
+        padded.shape.count = round_up(sizes[i], BUFFER_ALIGNMENT);
         uint8_t *copy = rig_read(rig, &padded);
         assert_same_bytes(copy, source.data + 3 * i, sizes[i], i);
         for (size_t at = sizes[i]; at < padded.shape.count; at++)

@@ -91,7 +91,7 @@ static void assert_no_false_success(struct rig *rig, uint32_t dispatch, struct s
 {
     rig_spoil_arena(rig);
     enum thaw_status status = run_without(rig, 1u << dispatch);
-    uint8_t *output = rig_read(rig, rig_stream(rig, "output"));
+    uint8_t *output = rig_read(rig, rig_buffer(rig, "output"));
     if (status == THAW_OK)
         assert_same_bytes(output, plain.data, plain.size, dispatch);
     else

@@ -158,21 +158,21 @@ void rig_settle(struct rig *rig, struct slice *slice)
     free(checks.list.at);
 }
 
-const struct buffer *rig_stream(const struct rig *rig, const char *name)
+const struct buffer *rig_buffer(const struct rig *rig, const char *name)
 {
     const struct plan *plan = &rig->batch->plan;
     for (uint32_t i = 0; i < plan->buffers.count; i++)
         if (strcmp(plan->buffers.at[i].name, name) == 0)
             return &plan->buffers.at[i];
-    fail_msg("the plan has no stream named %s", name);
+    fail_msg("the plan has no buffer named %s", name);
     abort();
 }
 
-void *rig_read(struct rig *rig, const struct buffer *stream)
+void *rig_read(struct rig *rig, const struct buffer *buffer)
 {
-    struct range range = { .size = (uint32_t)shape_bytes(stream->shape) };
+    struct range range = { .size = (uint32_t)shape_bytes(buffer->shape) };
     range.host = zeroed(range.size, 1);
-    transfer_download(rig->executor, stream->offset, &range, 1);
+    transfer_download(rig->executor, buffer->offset, &range, 1);
     assert_int_equal(executor_wait(rig->executor), THAW_OK);
     return range.host;
 }

@@ -54,9 +54,9 @@ void rig_run_through(struct rig *rig, enum kernel_id kernel);
 /* Reads the reports, and gives the slice its outcome. */
 void rig_settle(struct rig *rig, struct slice *slice);
 
-const struct buffer *rig_stream(const struct rig *rig, const char *name);
+const struct buffer *rig_buffer(const struct rig *rig, const char *name);
 
-/* The stream's bytes, which the caller frees. */
-void *rig_read(struct rig *rig, const struct buffer *stream);
+/* The buffer's bytes, which the caller frees. */
+void *rig_read(struct rig *rig, const struct buffer *buffer);
 
 #endif

@@ -13,7 +13,7 @@ static struct shape first_input(const struct plan *plan, const struct run *run)
 static enum thaw_status shape_alike(struct plan *plan, struct run *run)
 {
     enum thaw_status status = THAW_OK;
-    run->items = (uint32_t)first_input(plan, run).count;
+    run->elements = (uint32_t)first_input(plan, run).count;
     for (uint32_t i = 1; i < run->input_count + run->output_count && status == THAW_OK; i++)
         status = shape_set(plan, plan_operand(plan, run, i), first_input(plan, run));
     return status;
@@ -22,14 +22,14 @@ static enum thaw_status shape_alike(struct plan *plan, struct run *run)
 static enum thaw_status shape_wider(struct plan *plan, struct run *run)
 {
     uint64_t count = first_input(plan, run).count;
-    run->items = (uint32_t)count;
+    run->elements = (uint32_t)count;
     return shape_set(plan, plan_operand(plan, run, 1), (struct shape){ THAW_OUTPUT_NUMERIC, 8, count, false });
 }
 
 static enum thaw_status shape_as_numbers(struct plan *plan, struct run *run)
 {
     uint64_t bytes = shape_bytes(first_input(plan, run));
-    run->items = (uint32_t)(bytes / 4);
+    run->elements = (uint32_t)(bytes / 4);
     if (bytes % 4)
         return THAW_E_CORRUPT;
     return shape_set(plan, plan_operand(plan, run, 1), (struct shape){ THAW_OUTPUT_NUMERIC, 4, bytes / 4, false });

@@ -18,7 +18,7 @@ struct life {
 
 static void make_random_plan(struct plan *plan, uint64_t seed)
 {
-    static const struct transform any = { "any", KERNEL_COPY_STREAM, NULL };
+    static const struct transform any = { "any", KERNEL_COPY_BUFFER, NULL };
     plan_clear(plan);
     toy_stored(plan, WHOLE_BATCH, 1, 100);
     for (uint32_t n = 1; n < STREAM_COUNT; n++) {
@@ -33,34 +33,34 @@ static void make_random_plan(struct plan *plan, uint64_t seed)
         } else {
             struct buffer output = { .kind = kind < 4 ? BUFFER_DESTINATION : BUFFER_SCRATCH,
                                      .shape = shape_of_bytes(size) };
-            plan_add_run(plan, (struct run){ .transform = &any, .items = 1 }, BUFFERS(recent, older),
+            plan_add_run(plan, (struct run){ .transform = &any, .elements = 1 }, BUFFERS(recent, older),
                          BUFFERS(plan_add_buffer(plan, output)));
         }
     }
 }
 
-/* From the runs' waves alone, and not from what scheduling noted in the streams. */
+/* From the runs' waves alone, and not from what scheduling noted in the buffers. */
 static void find_lives(const struct plan *plan, struct life *lives)
 {
     for (const struct run *run = plan->runs.at; run < plan->runs.at + plan->runs.count; run++) {
         for (uint32_t i = 0; i < run->input_count + run->output_count; i++) {
-            const struct buffer *stream = plan_buffer(plan, plan_operand(plan, run, i));
-            while (stream->kind == BUFFER_ALIAS)
-                stream = plan_buffer(plan, stream->parent);
-            struct life *life = &lives[stream - plan->buffers.at];
-            life->birth = stream->kind == BUFFER_STORED ? 0 : min_u64(life->used ? life->birth : NEVER, run->wave);
-            life->death = stream->kind == BUFFER_DESTINATION ? NEVER : max_u64(life->death, run->wave);
+            const struct buffer *buffer = plan_buffer(plan, plan_operand(plan, run, i));
+            while (buffer->kind == BUFFER_ALIAS)
+                buffer = plan_buffer(plan, buffer->parent);
+            struct life *life = &lives[buffer - plan->buffers.at];
+            life->birth = buffer->kind == BUFFER_STORED ? 0 : min_u64(life->used ? life->birth : NEVER, run->wave);
+            life->death = buffer->kind == BUFFER_DESTINATION ? NEVER : max_u64(life->death, run->wave);
             life->used = true;
         }
     }
 }
 
-static uint64_t end_of(const struct buffer *stream)
+static uint64_t end_of(const struct buffer *buffer)
 {
-    return stream->offset.bytes + shape_bytes(stream->shape);
+    return buffer->offset.bytes + shape_bytes(buffer->shape);
 }
 
-static void live_streams_never_overlap(void **state)
+static void live_buffers_never_overlap(void **state)
 {
     struct plan *plan = *state;
     for (unsigned seed = 0; seed < 300; seed++) {
@@ -70,22 +70,22 @@ static void live_streams_never_overlap(void **state)
         toy_prepare(plan);
         find_lives(plan, lives);
         for (uint32_t a = 0; a < STREAM_COUNT; a++) {
-            const struct buffer *streams = plan->buffers.at;
+            const struct buffer *buffers = plan->buffers.at;
             if (!lives[a].used)
                 continue;
-            total += shape_bytes(streams[a].shape);
-            assert_int_equal(streams[a].offset.bytes % STREAM_ALIGNMENT, 0);
-            assert_in_range(end_of(&streams[a]), 0, plan->size);
+            total += shape_bytes(buffers[a].shape);
+            assert_int_equal(buffers[a].offset.bytes % BUFFER_ALIGNMENT, 0);
+            assert_in_range(end_of(&buffers[a]), 0, plan->size);
             for (uint32_t b = 0; b < a; b++)
                 if (lives[b].used && lives[a].birth <= lives[b].death && lives[b].birth <= lives[a].death &&
-                    streams[a].offset.bytes < end_of(&streams[b]) && streams[b].offset.bytes < end_of(&streams[a]))
-                    fail_msg("seed %u: streams %u and %u overlap", seed, a, b);
+                    buffers[a].offset.bytes < end_of(&buffers[b]) && buffers[b].offset.bytes < end_of(&buffers[a]))
+                    fail_msg("seed %u: buffers %u and %u overlap", seed, a, b);
         }
         assert_in_range(plan->size, 1, total / 2);
     }
 }
 
-static void a_chain_needs_room_for_two_streams(void **state)
+static void a_chain_needs_room_for_two_buffers(void **state)
 {
     struct plan *plan = *state;
     buffer_index chain = toy_stored(plan, WHOLE_BATCH, 4, 1024);
@@ -119,8 +119,8 @@ static void an_arena_past_32_bits_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TOY_TEST(live_streams_never_overlap),
-        TOY_TEST(a_chain_needs_room_for_two_streams),
+        TOY_TEST(live_buffers_never_overlap),
+        TOY_TEST(a_chain_needs_room_for_two_buffers),
         TOY_TEST(neighbouring_holes_join),
         TOY_TEST(an_arena_past_32_bits_is_refused),
     };

@@ -76,8 +76,8 @@ static void only_an_output_that_no_kernel_writes_is_copied(void **state)
     assert_int_equal(plan_buffer(plan, written)->kind, BUFFER_DESTINATION);
     for (uint32_t i = 0; i < 2; i++) {
         const struct run *copy = &plan->runs.at[2 + i];
-        assert_int_equal(copy->transform->kernel, KERNEL_COPY_STREAM);
-        assert_int_equal(copy->items, 40);
+        assert_int_equal(copy->transform->kernel, KERNEL_COPY_BUFFER);
+        assert_int_equal(copy->elements, 40);
         assert_int_equal(plan_operand(plan, copy, 1).n, outputs[i].n);
         assert_int_equal(plan_buffer(plan, outputs[i])->kind, BUFFER_DESTINATION);
         assert_int_equal(plan_buffer(plan, outputs[i])->shape.width, i ? 4 : 2);
@@ -89,7 +89,7 @@ static struct binding bind_in_tens(struct plan *plan)
     struct launch_shape shapes[KERNEL_COUNT];
     struct binding binding = { 0 };
     for (size_t i = 0; i < KERNEL_COUNT; i++)
-        shapes[i] = (struct launch_shape){ .lanes = 32, .items_per_group = 10 };
+        shapes[i] = (struct launch_shape){ .lanes = 32, .elements_per_group = 10 };
     toy_prepare(plan);
     assert_int_equal(bind_plan(plan, shapes, &binding), THAW_OK);
     return binding;
@@ -113,7 +113,7 @@ static void runs_of_one_kernel_in_one_wave_share_a_dispatch(void **state)
         assert_int_equal(dispatch->wave, expected[i].wave);
         assert_int_equal(dispatch->row_count, expected[i].row_count);
         assert_int_equal(dispatch->groups, 2 * expected[i].row_count);
-        assert_int_equal(dispatch->items, 15 * expected[i].row_count);
+        assert_int_equal(dispatch->elements, 15 * expected[i].row_count);
         assert_int_equal(dispatch->first_run, runs);
         assert_int_equal(dispatch->rows.bytes, plan->size + 4 * sizeof(uint32_t) * runs);
     }
@@ -130,9 +130,9 @@ static void a_row_holds_its_first_group_items_offsets_and_parameters(void **stat
         VECTOR_LAST(plan->runs).parameters[0] = 700 + i;
     }
     struct binding binding = bind_in_tens(plan);
-    const struct buffer *streams = plan->buffers.at;
-    const uint32_t rows[] = { 0, 21, streams[0].offset.bytes, streams[1].offset.bytes, 700,
-                              3, 41, streams[2].offset.bytes, streams[3].offset.bytes, 701 };
+    const struct buffer *buffers = plan->buffers.at;
+    const uint32_t rows[] = { 0, 21, buffers[0].offset.bytes, buffers[1].offset.bytes, 700,
+                              3, 41, buffers[2].offset.bytes, buffers[3].offset.bytes, 701 };
     assert_int_equal(binding.rows.count, COUNT_OF(rows));
     assert_memory_equal(binding.rows.at, rows, sizeof rows);
     assert_int_equal(binding.rows_offset.bytes, 192);
@@ -140,7 +140,7 @@ static void a_row_holds_its_first_group_items_offsets_and_parameters(void **stat
     binding_free(&binding);
 }
 
-static void dispatches_before_the_first_use_of_a_late_stream_go_ahead(void **state)
+static void dispatches_before_the_first_use_of_a_late_buffer_go_ahead(void **state)
 {
     struct plan *plan = *state;
     buffer_index late = toy_stored(plan, WHOLE_BATCH, 1, 40), chain = toy_stored(plan, WHOLE_BATCH, 4, 10);
@@ -164,7 +164,7 @@ int main(void)
         TOY_TEST(only_an_output_that_no_kernel_writes_is_copied),
         TOY_TEST(runs_of_one_kernel_in_one_wave_share_a_dispatch),
         TOY_TEST(a_row_holds_its_first_group_items_offsets_and_parameters),
-        TOY_TEST(dispatches_before_the_first_use_of_a_late_stream_go_ahead),
+        TOY_TEST(dispatches_before_the_first_use_of_a_late_buffer_go_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,7 +38,7 @@ static void shapes_flow_from_inputs_to_outputs(void **state)
     assert_int_equal(plan_buffer(plan, wide)->shape.count, 100);
 }
 
-/* Delivers the stream, beside a sound owner's, and asserts that only the sound one is left. */
+/* Delivers the buffer, beside a sound owner's, and asserts that only the sound one is left. */
 static void assert_refused_alone(struct plan *plan, buffer_index doomed, enum thaw_status status)
 {
     owner_index owner = plan_buffer(plan, doomed)->owner, sound = plan_add_owner(plan);

@@ -1,5 +1,5 @@
 /* The parts of zstd that the host reads: frame headers, block headers and dictionaries. */
-#include "daemon/formats/zstd/dictionary.h"
+#include "daemon/codecs/zstd_dictionary.h"
 #include "lib/framing/zstd_headers.h"
 #include "tests/support/check.h"
 #include "tests/support/frames.h"

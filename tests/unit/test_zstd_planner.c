@@ -70,7 +70,7 @@ static void a_thousand_frames_take_as_many_dispatches_as_ten(void **state)
         assert_int_equal(dispatches, path == EXECUTION_CHASE ? 5 + LZ_CHASE_ROUNDS : 5);
         plan_copies(batch, path, frame, ITEMS);
         assert_int_equal(batch->binding.dispatches.count, dispatches);
-        assert_int_equal(VECTOR_LAST(batch->binding.dispatches).items, ITEMS);
+        assert_int_equal(VECTOR_LAST(batch->binding.dispatches).elements, ITEMS);
         assert_int_equal(batch->binding.first_late, 2);
     }
     free(frame.data);

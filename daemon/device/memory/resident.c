@@ -1,6 +1,6 @@
 #include "daemon/device/memory/resident.h"
 
-#include "daemon/formats/lz_runs.h"
+#include "daemon/codecs/lz.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 

@@ -90,7 +90,7 @@ void slice_complete(struct delivered_slice *delivered)
 
 static bool is_next(const struct delivered_slice *delivered)
 {
-    return delivered->slice.ticket == delivered->slice.carry->landed;
+    return delivered->slice.ticket == delivered->slice.carry->completed;
 }
 
 /* Called without the lock. True if the item has paused, and is to be queued again. */
@@ -101,7 +101,7 @@ static bool complete_in_order(struct checksum_pool *pool, struct delivered_slice
     slice_complete(delivered);
 
     pthread_mutex_lock(&pool->lock);
-    slice->carry->landed++;
+    slice->carry->completed++;
     pthread_cond_broadcast(&pool->changed);
     pthread_mutex_unlock(&pool->lock);
     if (!slice->last)

@@ -173,7 +173,7 @@ static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice,
     bool added = true;
     for (uint32_t i = 0; i < slice->piece_count && added; i++) {
         const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
-        const struct buffer *buffer = plan_buffer(plan, piece->stream);
+        const struct buffer *buffer = plan_buffer(plan, piece->buffer);
         added = ranges_add(deliveries, (struct range){ item->output_memory, item->output + piece->at,
                                                        buffer->offset.bytes, (uint32_t)shape_bytes(buffer->shape) });
     }

@@ -175,7 +175,7 @@ static void move_ranges(struct executor *executor, arena_offset base, const stru
 /* The padding goes too, so that neighbouring tables become one transfer. */
 static void upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
 {
-    uint32_t padded = (uint32_t)round_up(max_u64(size, 1), STREAM_ALIGNMENT);
+    uint32_t padded = (uint32_t)round_up(max_u64(size, 1), BUFFER_ALIGNMENT);
     uint8_t *bytes = claim_staging(executor, padded);
     if (bytes && size > 0)
         memcpy(bytes, table, size);

@@ -8,9 +8,9 @@
 #define THAW_DEFLATE_PLANNER_H
 
 #include "cl/deflate/tables.h"
-#include "daemon/formats/deflate/wrapper.h"
+#include "daemon/formats/deflate_wrapper.h"
 #include "daemon/formats/lz_resident.h"
-#include "daemon/formats/uploads.h"
+#include "daemon/plan/uploads.h"
 #include "lib/base/bytes.h"
 
 /* About what a GPU parses in one dispatch. */

@@ -56,22 +56,22 @@ static void seal(struct planner *base, struct plan *plan)
     uint32_t part_count = planner->parts.count;
     if (part_count == 0)
         return;
-    struct lz_streams lz;
-    lz.input = uploads_add_stream(&planner->uploads, plan);
+    struct lz_buffers lz;
+    lz.input = uploads_add_buffer(&planner->uploads, plan);
     buffer_index parts = ADD_TABLE(plan, "deflate parts", planner->parts, true);
     buffer_index checkpoints = ADD_TABLE(plan, "checkpoints", planner->checkpoints, false);
     lz.literals = add_scratch(plan, "literals", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->literal_bytes, true });
     lz.sequences = add_scratch(
         plan, "sequences",
         (struct shape){ THAW_OUTPUT_STRUCT, LZ_SEQUENCE_BYTES, planner->sequence_bytes / LZ_SEQUENCE_BYTES, true });
-    lz_add_streams(&planner->lz, plan, planner->span_count, &lz);
+    lz_add_buffers(&planner->lz, plan, planner->span_count, &lz);
     lz.output = base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
     buffer_index results = ADD_REPORT(plan, "results", planner->results, part_count);
     buffer_index next = ADD_REPORT(plan, "next checkpoints", planner->next_checkpoints, planner->checkpoints.count);
     buffer_index sums = ADD_REPORT(plan, "sums", planner->sums, planner->span_count);
 
-    plan_add_run(plan, (struct run){ .transform = &parse, .items = part_count },
+    plan_add_run(plan, (struct run){ .transform = &parse, .elements = part_count },
                  BUFFERS(parts, lz.frames, checkpoints, lz.input),
                  BUFFERS(lz.literals, lz.sequences, lz.spans, lz.progress, results, next, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);

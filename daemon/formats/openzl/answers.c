@@ -44,7 +44,7 @@ uint32_t ask(struct node *node, enum question_kind kind, uint32_t size)
 
 void tell(const struct node *node, buffer_index from, uint32_t size, uint32_t at)
 {
-    copy_into(node, from, size, node->chunk->planner->streams.answers, at);
+    copy_into(node, from, size, node->chunk->planner->buffers.answers, at);
 }
 
 void answers_forget(struct answers *answers, uint64_t position)

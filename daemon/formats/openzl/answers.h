@@ -32,7 +32,7 @@ struct answers {
 /* The answer, which lasts until the batch has run, or NULL if there is none of this size yet. */
 const uint8_t *answer_to(const struct node *node, enum question_kind kind, uint32_t size);
 
-/* Makes the node wait. Returns where in the batch's answers stream it has to put the bytes. */
+/* Makes the node wait. Returns where in the batch's answers buffer it has to put the bytes. */
 uint32_t ask(struct node *node, enum question_kind kind, uint32_t size);
 void tell(const struct node *node, buffer_index from, uint32_t size, uint32_t at);
 

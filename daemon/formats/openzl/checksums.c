@@ -31,7 +31,7 @@ bool compressed_checksum_fails(const struct chunk *chunk)
 static void hash_on_device(const struct node *node, buffer_index message, uint32_t size, uint32_t expected,
                            bool is_stored)
 {
-    buffer_index secret = node->chunk->planner->streams.secret;
+    buffer_index secret = node->chunk->planner->buffers.secret;
     uint64_t blocks = divide_up(size, OPENZL_HASH_BLOCK);
     buffer_index sums = new_scratch(node, OPENZL_HASH_SUM_BYTES, blocks);
     launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, BUFFERS(secret, message), BUFFERS(sums),
@@ -50,7 +50,7 @@ void plan_compressed_checksum(struct chunk *chunk)
     if (size <= LONGEST_SPECIAL_CASE)
         require(&node, !compressed_checksum_fails(chunk), THAW_E_CHECKSUM);
     else
-        hash_on_device(&node, part_of(&node, chunk->planner->streams.input, chunk->input_at, size), size,
+        hash_on_device(&node, part_of(&node, chunk->planner->buffers.input, chunk->input_at, size), size,
                        checksum_from_end(chunk, 1), true);
 }
 

@@ -7,7 +7,7 @@
 struct planner_mark planner_mark(const struct openzl_planner *planner)
 {
     const struct plan *plan = planner->planner.plan;
-    return (struct planner_mark){ .streams = plan->buffers.count,
+    return (struct planner_mark){ .buffers = plan->buffers.count,
                                   .runs = plan->runs.count,
                                   .operands = plan->operands.count,
                                   .owners = plan->owners.count,
@@ -22,7 +22,7 @@ struct planner_mark planner_mark(const struct openzl_planner *planner)
 void planner_rewind(struct openzl_planner *planner, const struct planner_mark *mark)
 {
     struct plan *plan = planner->planner.plan;
-    plan->buffers.count = mark->streams;
+    plan->buffers.count = mark->buffers;
     plan->runs.count = mark->runs;
     plan->operands.count = mark->operands;
     plan->owners.count = mark->owners;
@@ -37,30 +37,30 @@ void planner_rewind(struct openzl_planner *planner, const struct planner_mark *m
 uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark)
 {
     const struct plan *plan = planner->planner.plan;
-    return (uint64_t)(plan->buffers.count - mark->streams) * STREAM_ALIGNMENT +
+    return (uint64_t)(plan->buffers.count - mark->buffers) * BUFFER_ALIGNMENT +
            (uint64_t)(plan->runs.count - mark->runs) * ROW_BYTES +
-           (uint64_t)(plan->operands.count - mark->operands) * sizeof(struct listed_stream) +
+           (uint64_t)(plan->operands.count - mark->operands) * sizeof(struct listed_buffer) +
            (planner->tables.count - mark->tables) + (planner->embedded.memory - mark->embedded.memory);
 }
 
-/* A stored stream joins the plan only when something needs it. */
-static const struct value *value_of(struct chunk *chunk, struct graph_stream *stream)
+/* A stored edge joins the plan only when something needs it. */
+static const struct value *value_of(struct chunk *chunk, struct graph_edge *edge)
 {
-    if (stream->producer == STORED && !stream->value.known) {
+    if (edge->producer == STORED && !edge->value.known) {
         struct node node = whole_chunk(chunk, "stored");
-        buffer_index input = chunk->planner->streams.input;
-        stream->value = (struct value){ .type = THAW_OUTPUT_SERIAL,
-                                        .width = 1,
-                                        .count = stream->size,
-                                        .size = stream->size,
-                                        .bytes = part_of(&node, input, chunk->input_at + stream->at, stream->size),
-                                        .root = input,
-                                        .known = true,
-                                        .host = chunk->bytes + stream->at,
-                                        .input_at = chunk->input_at + stream->at,
-                                        .stored = true };
+        buffer_index input = chunk->planner->buffers.input;
+        edge->value = (struct value){ .type = THAW_OUTPUT_SERIAL,
+                                      .width = 1,
+                                      .count = edge->size,
+                                      .size = edge->size,
+                                      .bytes = part_of(&node, input, chunk->input_at + edge->at, edge->size),
+                                      .root = input,
+                                      .known = true,
+                                      .host = chunk->bytes + edge->at,
+                                      .input_at = chunk->input_at + edge->at,
+                                      .stored = true };
     }
-    return &stream->value;
+    return &edge->value;
 }
 
 static struct input_rule rule_for(const struct codec *codec, uint32_t input)
@@ -117,16 +117,16 @@ static void plan_node(struct chunk *chunk, uint32_t index)
     for (uint32_t i = 0; i < node.output_count; i++) {
         node.out[i].known = true;
         node.out[i].depth = (uint16_t)(depth + launches);
-        graph->streams.at[graph->targets.at[source->first_target + i]].value = node.out[i];
+        graph->edges.at[graph->targets.at[source->first_target + i]].value = node.out[i];
     }
 }
 
-/* An alias follows its parent, so a stream that others will be moved into is made first, the outermost first of all. */
+/* An alias follows its parent, so a edge that others will be moved into is made first, the outermost first of all. */
 static void plan_wanted_nodes(struct chunk *chunk)
 {
     struct graph *graph = &chunk->planner->graph;
-    for (uint32_t i = 0; i < graph->streams.count; i++)
-        graph->streams.at[i].value.known = false;
+    for (uint32_t i = 0; i < graph->edges.count; i++)
+        graph->edges.at[i].value.known = false;
     for (uint32_t index = graph->nodes.count; index-- > 0;) {
         struct graph_node *source = &graph->nodes.at[index];
         struct node node = whole_chunk(chunk, source->codec->name);
@@ -173,7 +173,7 @@ void plan_chunk(struct chunk *chunk)
         return;
     chunk->owner = plan_add_owner(chunk->plan);
     chunk->index = planner->chunk_count++;
-    chunk->fault = part_of(&node, planner->streams.faults, chunk->index * sizeof(uint32_t), sizeof(uint32_t));
+    chunk->fault = part_of(&node, planner->buffers.faults, chunk->index * sizeof(uint32_t), sizeof(uint32_t));
     if (!require(&node,
                  embedded_upload(&planner->embedded, chunk->memory, chunk->bytes, (uint32_t)chunk->header.size,
                                  &chunk->input_at),
@@ -189,6 +189,6 @@ void plan_chunk(struct chunk *chunk)
         plan_wanted_nodes(chunk);
     }
     for (uint32_t i = 0; i < chunk->frame->output_count; i++)
-        value_of(chunk, &planner->graph.streams.at[planner->graph.streams.count - 1 - i]);
+        value_of(chunk, &planner->graph.edges.at[planner->graph.edges.count - 1 - i]);
     require(&node, true, THAW_OK);
 }

@@ -13,7 +13,7 @@ static inline uint64_t scratch_allowed_for(uint64_t output)
 
 /* All that a planner holds at some moment. */
 struct planner_mark {
-    uint32_t streams, runs, operands, owners;
+    uint32_t buffers, runs, operands, owners;
     uint32_t tables, questions, chunks, answer_bytes, pieces;
     struct embedded_mark embedded;
 };
@@ -24,7 +24,7 @@ void planner_rewind(struct openzl_planner *planner, const struct planner_mark *m
 /* What has been added since the mark would take about this much of an arena, besides the chunk's scratch. */
 uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark);
 
-/* Adds the chunk's streams and runs, and leaves its outputs in the planner's graph. If it waits, it adds only what
+/* Adds the chunk's buffers and runs, and leaves its outputs in the planner's graph. If it waits, it adds only what
  * the answers need. */
 void plan_chunk(struct chunk *chunk);
 

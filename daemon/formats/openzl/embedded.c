@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OUTPUT_ALIGNMENT STREAM_ALIGNMENT /* bit readers load whole sectors, so no two frames share one */
+#define OUTPUT_ALIGNMENT BUFFER_ALIGNMENT /* bit readers load whole sectors, so no two frames share one */
 #define LARGEST_CHECKED (128 * MIB)       /* the frame's own checksum is serial, and takes an H100 0.3 s for this */
 
 static const struct transform end_zstd = { "zstd", KERNEL_OPENZL_END_ZSTD, NULL };
@@ -141,7 +141,7 @@ void embedded_seal(struct embedded_frames *embedded, struct plan *plan, buffer_i
         return;
     buffer_index results = zstd_add_runs(embedded->zstd, plan, input, embedded->output);
     buffer_index frames = ADD_TABLE(plan, "embedded frames", embedded->frames, false);
-    plan_add_run(plan, (struct run){ .transform = &end_zstd, .items = embedded->frames.count },
+    plan_add_run(plan, (struct run){ .transform = &end_zstd, .elements = embedded->frames.count },
                  BUFFERS(faults, frames, results, embedded->output), BUFFERS(embedded->output));
     plan_hoist_runs(plan, first);
 }

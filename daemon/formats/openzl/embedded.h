@@ -37,7 +37,7 @@ void embedded_free(struct embedded_frames *embedded);
 struct embedded_mark embedded_mark(const struct embedded_frames *embedded);
 void embedded_rewind(struct embedded_frames *embedded, const struct embedded_mark *mark);
 
-/* Adds bytes to the input stream, and gives their place in it. False without memory. */
+/* Adds bytes to the input buffer, and gives their place in it. False without memory. */
 bool embedded_upload(struct embedded_frames *embedded, struct memory *memory, const uint8_t *bytes, uint32_t size,
                      uint32_t *at);
 

@@ -13,14 +13,14 @@ static bool is_chased(const struct node *node, uint32_t size)
 void execute_spans(const struct node *node, struct written_spans written, struct value *output)
 {
     bool chased = is_chased(node, output->size);
-    struct lz_streams streams = { .spans = written.spans,
+    struct lz_buffers buffers = { .spans = written.spans,
                                   .input = written.literals,
                                   .literals = written.literals,
                                   .sequences = written.records,
                                   .output = output->bytes };
-    streams.frames = new_scratch(node, sizeof(struct lz_frame), 1);
-    streams.progress = new_scratch(node, sizeof(struct lz_progress), 1);
-    struct lz_work work = { .pages = streams.frames, /* no page is ever looked up */
+    buffers.frames = new_scratch(node, sizeof(struct lz_frame), 1);
+    buffers.progress = new_scratch(node, sizeof(struct lz_progress), 1);
+    struct lz_work work = { .pages = buffers.frames, /* no page is ever looked up */
                             .chased = new_scratch(node, sizeof(struct lz_share), 1),
                             .walked_frames = !chased,
                             .chased_frames = chased,
@@ -29,10 +29,10 @@ void execute_spans(const struct node *node, struct written_spans written, struct
     if (!charge_scratch(node, LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t), chased ? work.chase_tiles : 0))
         return;
     launch(node, KERNEL_OPENZL_START_LZ, 1, BUFFERS(written.spans, written.records),
-           BUFFERS(streams.frames, work.chased, streams.progress, output->bytes),
+           BUFFERS(buffers.frames, work.chased, buffers.progress, output->bytes),
            PARAMETERS(output->size, written.count, chased));
-    lz_add_execution(node->chunk->plan, &streams, work);
-    launch(node, KERNEL_OPENZL_END_LZ, 1, BUFFERS(streams.progress, output->bytes), BUFFERS(output->bytes),
+    lz_add_execution(node->chunk->plan, &buffers, work);
+    launch(node, KERNEL_OPENZL_END_LZ, 1, BUFFERS(buffers.progress, output->bytes), BUFFERS(output->bytes),
            NO_PARAMETERS);
     output->movable = false;
 }

@@ -159,7 +159,7 @@ static enum thaw_status end_frame(struct walk *walk)
     if (!VECTOR_RESERVE(base->pieces, 1))
         return THAW_E_NO_MEMORY;
     VECTOR_NEXT(base->pieces) =
-        (struct piece){ walk->planner->streams.nothing, 0 }; /* a slice with output has pieces */
+        (struct piece){ walk->planner->buffers.nothing, 0 }; /* a slice with output has pieces */
     add_part(walk, (struct openzl_part){ .chunk = NO_CHUNK,
                                          .first_question = walk->planner->questions.count,
                                          .ends_frame = true,
@@ -330,7 +330,7 @@ void openzl_add_slice(struct planner *base, struct budget *budget, struct slice 
     };
     slice->first_part = planner->parts.count;
     slice->first_piece = base->pieces.count;
-    if (!walk.carry || !openzl_open_streams(planner)) {
+    if (!walk.carry || !openzl_open_buffers(planner)) {
         slice->status = THAW_E_NO_MEMORY;
         slice->last = true;
         return;

@@ -55,9 +55,9 @@ static bool connect_outputs(struct reading *reading, uint32_t index, const struc
     for (uint32_t i = 0; i < node->output_count; i++) {
         uint32_t target = reading->consumed + packed_field(chunk->bytes + chunk->header.distances, graph->targets.count,
                                                            chunk->header.distance_bits);
-        if (target >= graph->streams.count || graph->streams.at[target].producer != STORED)
+        if (target >= graph->edges.count || graph->edges.at[target].producer != STORED)
             return false;
-        graph->streams.at[target].producer = index;
+        graph->edges.at[target].producer = index;
         VECTOR_NEXT(graph->targets) = target;
     }
     return true;
@@ -80,7 +80,7 @@ static enum thaw_status read_node(struct reading *reading, uint32_t index)
     uint64_t inputs = codec_fixed_inputs(node->codec) + variable,
              extra_outputs = read_column(&reading->output_counts, index);
     if (header_size > header->stored - reading->header_at || (variable > 0 && !node->codec->variable.exists) ||
-        inputs > graph->streams.count - reading->consumed || extra_outputs >= OPENZL_MOST_OUTPUTS ||
+        inputs > graph->edges.count - reading->consumed || extra_outputs >= OPENZL_MOST_OUTPUTS ||
         (node->codec->extra_outputs != ANY_OUTPUTS && extra_outputs != node->codec->extra_outputs) ||
         graph->targets.count + 1 + extra_outputs > header->stream_count - header->stored_count ||
         !read_dictionary(reading, index, node))
@@ -97,15 +97,15 @@ static enum thaw_status read_node(struct reading *reading, uint32_t index)
     return connect_outputs(reading, index, node) ? THAW_OK : THAW_E_GRAPH;
 }
 
-static bool place_stored_streams(struct graph *graph, const struct chunk *chunk)
+static bool place_stored_edges(struct graph *graph, const struct chunk *chunk)
 {
     struct openzl_reader sizes = header_from(chunk, chunk->header.stored_sizes);
     struct openzl_reader payload = { .size = chunk->header.size, .at = chunk->header.stored };
-    for (struct graph_stream *stream = graph->streams.at; stream < graph->streams.at + graph->streams.count; stream++) {
-        if (stream->producer != STORED)
+    for (struct graph_edge *edge = graph->edges.at; edge < graph->edges.at + graph->edges.count; edge++) {
+        if (edge->producer != STORED)
             continue;
-        stream->size = (uint32_t)reader_varint(&sizes);
-        stream->at = (uint32_t)reader_skip(&payload, stream->size);
+        edge->size = (uint32_t)reader_varint(&sizes);
+        edge->at = (uint32_t)reader_skip(&payload, edge->size);
     }
     return sizes.fault == THAW_OK && payload.fault == THAW_OK;
 }
@@ -113,16 +113,15 @@ static bool place_stored_streams(struct graph *graph, const struct chunk *chunk)
 static enum thaw_status read_graph(struct graph *graph, struct chunk *chunk)
 {
     const struct openzl_chunk_header *header = &chunk->header;
-    graph->nodes.count = graph->streams.count = graph->targets.count = 0;
+    graph->nodes.count = graph->edges.count = graph->targets.count = 0;
     if (header->custom_count > 0)
         return THAW_E_CUSTOM_CODEC;
-    if (!VECTOR_RESERVE(graph->nodes, header->node_count) ||
-        !VECTOR_RESERVE(graph->streams, header->stream_count + 1) ||
+    if (!VECTOR_RESERVE(graph->nodes, header->node_count) || !VECTOR_RESERVE(graph->edges, header->stream_count + 1) ||
         !VECTOR_RESERVE(graph->targets, header->stream_count) ||
         !VECTOR_RESERVE(graph->values, header->stream_count + 1))
         return THAW_E_NO_MEMORY;
-    while (graph->streams.count < header->stream_count)
-        VECTOR_NEXT(graph->streams).producer = STORED;
+    while (graph->edges.count < header->stream_count)
+        VECTOR_NEXT(graph->edges).producer = STORED;
 
     struct reading reading = { .graph = graph,
                                .chunk = chunk,
@@ -137,7 +136,7 @@ static enum thaw_status read_graph(struct graph *graph, struct chunk *chunk)
     }
     chunk->detail = 0;
     bool all_consumed = reading.consumed + chunk->frame->output_count == header->stream_count;
-    return all_consumed && place_stored_streams(graph, chunk) ? THAW_OK : THAW_E_GRAPH;
+    return all_consumed && place_stored_edges(graph, chunk) ? THAW_OK : THAW_E_GRAPH;
 }
 
 bool graph_read(struct graph *graph, struct chunk *chunk)
@@ -149,7 +148,7 @@ bool graph_read(struct graph *graph, struct chunk *chunk)
 void graph_free(struct graph *graph)
 {
     free(graph->nodes.at);
-    free(graph->streams.at);
+    free(graph->edges.at);
     free(graph->targets.at);
     free(graph->values.at);
     free(graph->operands.at);

@@ -104,14 +104,15 @@ uint32_t add_to_tables(const struct node *node, const void *bytes, uint32_t size
 
 buffer_index new_table(const struct node *node, const void *bytes, uint32_t size)
 {
-    return part_of(node, node->chunk->planner->streams.tables, add_to_tables(node, bytes, size), size);
+    return part_of(node, node->chunk->planner->buffers.tables, add_to_tables(node, bytes, size), size);
 }
 
-static struct run run_of(const struct node *node, enum kernel_id kernel, uint64_t items)
+static struct run run_of(const struct node *node, enum kernel_id kernel, uint64_t elements)
 {
-    return (struct run){
-        .transform = &transforms[kernel], .owner = node->chunk->owner, .items = (uint32_t)items, .name = node->name
-    };
+    return (struct run){ .transform = &transforms[kernel],
+                         .owner = node->chunk->owner,
+                         .elements = (uint32_t)elements,
+                         .name = node->name };
 }
 
 /* Room for a run's operands, until the next call. NULL if the chunk has a fault. */
@@ -121,7 +122,7 @@ static buffer_index *operand_space(const struct node *node, uint32_t count)
     return require(node, VECTOR_RESERVE(graph->operands, count), THAW_E_NO_MEMORY) ? graph->operands.at : NULL;
 }
 
-void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t elements, struct buffer_list inputs,
                     const struct value *listed, uint32_t listed_count, struct buffer_list outputs,
                     struct parameters parameters)
 {
@@ -134,7 +135,7 @@ void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t ite
         operands[count++] = inputs.at[i];
     for (uint32_t i = 0; i < listed_count; i++)
         operands[count++] = listed[i].bytes;
-    struct run run = run_of(node, kernel, items);
+    struct run run = run_of(node, kernel, elements);
     run.listed = listed_count;
     run.parameter_count = 1 + parameters.count;
     run.parameters[0] = node->id;
@@ -142,10 +143,10 @@ void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t ite
     plan_add_run(node->chunk->plan, run, (struct buffer_list){ operands, count }, outputs);
 }
 
-void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+void launch(const struct node *node, enum kernel_id kernel, uint64_t elements, struct buffer_list inputs,
             struct buffer_list outputs, struct parameters parameters)
 {
-    launch_listing(node, kernel, items, inputs, NULL, 0, outputs, parameters);
+    launch_listing(node, kernel, elements, inputs, NULL, 0, outputs, parameters);
 }
 
 void add_aliasing_run(const struct node *node)

@@ -9,7 +9,7 @@
 #include "lib/framing/openzl_headers.h"
 #include "lib/framing/openzl_reader.h"
 
-/* One of a chunk's streams. */
+/* One of a chunk's buffers. */
 struct value {
     enum thaw_output_type type;
     uint32_t width, count, size; /* of strings: 1, their number, and the size of their contents */
@@ -55,7 +55,7 @@ struct node {
     struct value *out;
     uint32_t input_count, output_count;
     uint32_t dictionary; /* or NO_DICTIONARY */
-    buffer_index joined; /* for a codec that joins in place: an empty stream from before its inputs */
+    buffer_index joined; /* for a codec that joins in place: an empty buffer from before its inputs */
     bool waits;          /* for an answer, so it has no outputs yet */
 };
 
@@ -67,7 +67,7 @@ struct parameters {
 
 #define PARAMETERS(...) ((struct parameters){ sizeof((uint32_t[]){ __VA_ARGS__ }) / sizeof(uint32_t), { __VA_ARGS__ } })
 #define NO_PARAMETERS ((struct parameters){ 0 })
-#define NO_STREAMS ((struct buffer_list){ 0 })
+#define NO_BUFFERS ((struct buffer_list){ 0 })
 #define WIDE(value) (uint32_t)(value), (uint32_t)((uint64_t)(value) >> 32)
 
 /* Gives the chunk the fault unless the condition holds. False if the chunk has any fault. */
@@ -119,11 +119,11 @@ uint32_t add_to_tables(const struct node *node, const void *bytes, uint32_t size
 buffer_index new_table(const struct node *node, const void *bytes, uint32_t size);
 
 /* Adds a run whose row starts with the chunk's fault word, and whose parameters start with the codec's id. */
-void launch(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+void launch(const struct node *node, enum kernel_id kernel, uint64_t elements, struct buffer_list inputs,
             struct buffer_list outputs, struct parameters parameters);
 
-/* The same, with the values as a stream_table after the inputs. There is at least one. */
-void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t items, struct buffer_list inputs,
+/* The same, with the values as a buffer_table after the inputs. There is at least one. */
+void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t elements, struct buffer_list inputs,
                     const struct value *listed, uint32_t listed_count, struct buffer_list outputs,
                     struct parameters parameters);
 

@@ -44,7 +44,7 @@ static uint64_t check_pieces(const struct frame_outputs *outputs, const struct n
     return size;
 }
 
-/* All the pieces in one stream, as the content checksum takes them. One that a kernel wrote stays where it is. */
+/* All the pieces in one buffer, as the content checksum takes them. One that a kernel wrote stays where it is. */
 static struct value gather_content(const struct frame_outputs *outputs, const struct node *node, uint64_t size)
 {
     const struct graph *graph = &node->chunk->planner->graph;

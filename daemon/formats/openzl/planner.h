@@ -56,10 +56,10 @@ struct openzl_planner {
     uint32_t chunk_count, answer_bytes;
 
     /* Once the batch has a chunk. They get their sizes when it is sealed. */
-    bool has_streams;
+    bool has_buffers;
     struct {
         buffer_index input, tables, faults, answers, secret, nothing;
-    } streams;
+    } buffers;
 
     VECTOR(uint32_t) faults;
     VECTOR(struct openzl_verdict) verdicts;
@@ -73,7 +73,7 @@ struct openzl_planner {
 extern const struct planner_class openzl_planner_class;
 
 /* False without memory. */
-bool openzl_open_streams(struct openzl_planner *planner);
+bool openzl_open_buffers(struct openzl_planner *planner);
 void openzl_add_slice(struct planner *base, struct budget *budget, struct slice *slice);
 enum thaw_status openzl_resume(struct planner *base, struct slice *slice, struct residency *residency);
 void openzl_settle(struct planner *base, struct slice *slice, uint32_t generation, struct host_checks *checks);

@@ -1,4 +1,4 @@
-/* The streams and runs that all the chunks of a batch share. */
+/* The buffers and runs that all the chunks of a batch share. */
 #include "daemon/formats/openzl/planner.h"
 
 #include "daemon/formats/streams.h"
@@ -23,7 +23,7 @@ static void clear(struct planner *base)
     embedded_clear(&planner->embedded);
     planner->tables.count = planner->parts.count = planner->questions.count = 0;
     planner->chunk_count = planner->answer_bytes = 0;
-    planner->has_streams = false;
+    planner->has_buffers = false;
 }
 
 static void destroy(struct planner *base)
@@ -50,22 +50,22 @@ static buffer_index add_empty(struct plan *plan, const char *name, enum buffer_k
     return plan_add_buffer(plan, (struct buffer){ .name = name, .kind = kind, .shape = shape_of_bytes(0) });
 }
 
-bool openzl_open_streams(struct openzl_planner *planner)
+bool openzl_open_buffers(struct openzl_planner *planner)
 {
     struct plan *plan = planner->planner.plan;
-    if (!planner->has_streams) {
-        planner->streams.input = uploads_add_stream(&planner->embedded.zstd->input, plan);
-        planner->streams.tables = add_empty(plan, "tables", BUFFER_STORED);
-        planner->streams.faults = add_empty(plan, "faults", BUFFER_STORED);
-        planner->streams.secret = plan_add_buffer(plan, (struct buffer){ .name = "secret",
+    if (!planner->has_buffers) {
+        planner->buffers.input = uploads_add_buffer(&planner->embedded.zstd->input, plan);
+        planner->buffers.tables = add_empty(plan, "tables", BUFFER_STORED);
+        planner->buffers.faults = add_empty(plan, "faults", BUFFER_STORED);
+        planner->buffers.secret = plan_add_buffer(plan, (struct buffer){ .name = "secret",
                                                                          .kind = BUFFER_STORED,
                                                                          .shape = shape_of_bytes(sizeof XXH3_kSecret),
                                                                          .table = XXH3_kSecret });
-        planner->streams.answers = add_empty(plan, "answers", BUFFER_DESTINATION);
-        planner->streams.nothing = add_empty(plan, "nothing", BUFFER_DESTINATION);
+        planner->buffers.answers = add_empty(plan, "answers", BUFFER_DESTINATION);
+        planner->buffers.nothing = add_empty(plan, "nothing", BUFFER_DESTINATION);
         planner->embedded.output = add_empty(plan, "embedded output", BUFFER_SCRATCH);
     }
-    planner->has_streams = true;
+    planner->has_buffers = true;
     return !plan->incomplete;
 }
 
@@ -85,17 +85,17 @@ static void seal(struct planner *base, struct plan *plan)
                         !VECTOR_RESERVE(planner->answers, planner->answer_bytes + 1);
     if (plan->incomplete)
         return;
-    buffer_index faults = planner->streams.faults;
+    buffer_index faults = planner->buffers.faults;
     resize(plan, faults, chunks * sizeof(uint32_t))->table = memset(planner->faults.at, 0, chunks * sizeof(uint32_t));
-    resize(plan, planner->streams.tables, planner->tables.count)->table = planner->tables.at;
-    resize(plan, planner->streams.answers, planner->answer_bytes)->report = planner->answers.at;
-    embedded_seal(&planner->embedded, plan, planner->streams.input, faults);
+    resize(plan, planner->buffers.tables, planner->tables.count)->table = planner->tables.at;
+    resize(plan, planner->buffers.answers, planner->answer_bytes)->report = planner->answers.at;
+    embedded_seal(&planner->embedded, plan, planner->buffers.input, faults);
     buffer_index reported =
         plan_add_buffer(plan, (struct buffer){ .name = "verdicts",
                                                .kind = BUFFER_DESTINATION,
                                                .shape = shape_of_table(sizeof(struct openzl_verdict), chunks),
                                                .report = planner->verdicts.at });
-    plan_add_run(plan, (struct run){ .transform = &verdicts, .items = chunks }, BUFFERS(faults),
+    plan_add_run(plan, (struct run){ .transform = &verdicts, .elements = chunks }, BUFFERS(faults),
                  BUFFERS(faults, reported));
 }
 

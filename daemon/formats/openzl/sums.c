@@ -3,20 +3,20 @@
 #include "daemon/formats/openzl/planner.h"
 
 struct tile_sums {
-    buffer_index stream;
+    buffer_index buffer;
     uint32_t count, scan_at;
 };
 
 static struct tile_sums sum_tiles(const struct node *node, const struct value *input, struct openzl_scan scan)
 {
-    buffer_index tables = node->chunk->planner->streams.tables;
+    buffer_index tables = node->chunk->planner->buffers.tables;
     scan.width = input->width;
     struct tile_sums tiles = { .count = (uint32_t)divide_up(input->count, OPENZL_TILE),
                                .scan_at = add_to_tables(node, &scan, sizeof scan) };
-    tiles.stream = new_scratch(node, sizeof(uint64_t), tiles.count + 1);
-    launch(node, KERNEL_OPENZL_SUM_TILES, input->count, BUFFERS(tables, input->bytes), BUFFERS(tiles.stream),
+    tiles.buffer = new_scratch(node, sizeof(uint64_t), tiles.count + 1);
+    launch(node, KERNEL_OPENZL_SUM_TILES, input->count, BUFFERS(tables, input->bytes), BUFFERS(tiles.buffer),
            PARAMETERS(tiles.scan_at));
-    launch(node, KERNEL_OPENZL_SCAN_TILES, 1, BUFFERS(tables, tiles.stream), BUFFERS(tiles.stream),
+    launch(node, KERNEL_OPENZL_SCAN_TILES, 1, BUFFERS(tables, tiles.buffer), BUFFERS(tiles.buffer),
            PARAMETERS(tiles.scan_at, tiles.count));
     return tiles;
 }
@@ -26,7 +26,7 @@ struct value running_sums(const struct node *node, const struct value *input, st
     struct tile_sums tiles = sum_tiles(node, input, scan);
     struct value sums = new_value(node, THAW_OUTPUT_NUMERIC, scan.sum_width, (uint64_t)input->count + 1);
     launch(node, KERNEL_OPENZL_RUNNING_SUMS, sums.count,
-           BUFFERS(node->chunk->planner->streams.tables, input->bytes, tiles.stream), BUFFERS(sums.bytes),
+           BUFFERS(node->chunk->planner->buffers.tables, input->bytes, tiles.buffer), BUFFERS(sums.bytes),
            PARAMETERS(tiles.scan_at));
     return sums;
 }
@@ -46,7 +46,7 @@ bool learn_total(struct node *node, const struct value *input, struct openzl_sca
     scan.least = 0;
     scan.most = UINT64_MAX;
     struct tile_sums tiles = sum_tiles(node, input, scan);
-    tell(node, part_of(node, tiles.stream, tiles.count * sizeof *total, sizeof *total), sizeof *total,
+    tell(node, part_of(node, tiles.buffer, tiles.count * sizeof *total, sizeof *total), sizeof *total,
          ask(node, ASK_SIZES, sizeof *total));
     return false;
 }

@@ -1,4 +1,4 @@
-/* Running sums over a stream (cl/openzl/scan.cl), on which most codecs build. */
+/* Running sums over a buffer (cl/openzl/scan.cl), on which most codecs build. */
 #ifndef THAW_OPENZL_SUMS_H
 #define THAW_OPENZL_SUMS_H
 
@@ -35,14 +35,14 @@ void check_total(const struct node *node, const struct value *input, struct open
 /* The total, which only the device can tell, and which the caller has to have checked. False if the node waits. */
 bool learn_total(struct node *node, const struct value *input, struct openzl_scan scan, uint64_t *total);
 
-/* A view of a stream of 32-bit numbers. */
-static inline struct value words_in(buffer_index stream, uint32_t count)
+/* A view of a buffer of 32-bit numbers. */
+static inline struct value words_in(buffer_index buffer, uint32_t count)
 {
     return (struct value){ .type = THAW_OUTPUT_NUMERIC,
                            .width = sizeof(uint32_t),
                            .count = count,
                            .size = count * (uint32_t)sizeof(uint32_t),
-                           .bytes = stream };
+                           .bytes = buffer };
 }
 
 #endif

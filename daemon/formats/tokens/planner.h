@@ -7,11 +7,11 @@
 #ifndef THAW_TOKEN_PLANNER_H
 #define THAW_TOKEN_PLANNER_H
 
+#include "daemon/codecs/tokens.h"
 #include "daemon/formats/lz_resident.h"
 #include "daemon/formats/parts.h"
-#include "daemon/formats/tokens/parsing.h"
-#include "daemon/formats/tokens/reader.h"
-#include "daemon/formats/uploads.h"
+#include "daemon/formats/token_reader.h"
+#include "daemon/plan/uploads.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

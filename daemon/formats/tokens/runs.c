@@ -65,13 +65,13 @@ static void report(struct plan *plan, buffer_index stream, void *into)
     plan_buffer(plan, stream)->report = into;
 }
 
-static void add_checks(struct token_planner *planner, struct plan *plan, const struct lz_streams *lz)
+static void add_checks(struct token_planner *planner, struct plan *plan, const struct lz_buffers *lz)
 {
     uint32_t count = planner->checks.count;
     buffer_index checks = ADD_TABLE(plan, "checks", planner->checks, false);
     buffer_index verdicts = add_scratch(plan, "verdicts", shape_of_table(sizeof(uint32_t), count));
     report(plan, verdicts, planner->verdicts.at);
-    plan_add_run(plan, (struct run){ .transform = &transforms_of(planner->format)->check, .items = count },
+    plan_add_run(plan, (struct run){ .transform = &transforms_of(planner->format)->check, .elements = count },
                  BUFFERS(checks, lz->input, lz->progress, lz->output), BUFFERS(verdicts));
 }
 
@@ -85,14 +85,14 @@ static void seal(struct planner *base, struct plan *plan)
                         !VECTOR_RESERVE(planner->progress, planner->lz.frames.count) ||
                         !VECTOR_RESERVE(planner->verdicts, planner->checks.count);
 
-    struct lz_streams lz;
+    struct lz_buffers lz;
     struct token_parsing parsing = { planner->format, block_count, .rounds = planner->rounds };
-    parsing.input = lz.input = lz.literals = uploads_add_stream(&planner->input, plan);
+    parsing.input = lz.input = lz.literals = uploads_add_buffer(&planner->input, plan);
     parsing.blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
     parsing.results = add_scratch(plan, "parsed blocks", shape_of_table(sizeof(struct token_result), block_count));
     parsing.records = lz.sequences =
         add_scratch(plan, "sequences", (struct shape){ THAW_OUTPUT_STRUCT, LZ_SEQUENCE_BYTES, planner->records, true });
-    lz_add_streams(&planner->lz, plan, planner->spans, &lz);
+    lz_add_buffers(&planner->lz, plan, planner->spans, &lz);
     parsing.spans = lz.spans;
     lz.output = base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
@@ -103,7 +103,7 @@ static void seal(struct planner *base, struct plan *plan)
     token_add_parsing(plan, WHOLE_BATCH, &parsing);
     buffer_index slices = ADD_TABLE(plan, "slices", planner->slices, true);
     plan_add_run(plan,
-                 (struct run){ .transform = &transforms_of(planner->format)->place, .items = planner->slices.count },
+                 (struct run){ .transform = &transforms_of(planner->format)->place, .elements = planner->slices.count },
                  BUFFERS(slices, parsing.blocks, lz.frames, parsing.results, lz.spans),
                  BUFFERS(lz.spans, lz.progress, lz.output));
     lz_add_runs(&planner->lz, plan, &lz);

@@ -1,7 +1,7 @@
 /* Walks an item's frames and blocks, as far as one slice goes. */
 #include "daemon/formats/zstd/planner.h"
 
-#include "daemon/formats/zstd/dictionary.h"
+#include "daemon/codecs/zstd_dictionary.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>

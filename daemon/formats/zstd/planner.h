@@ -7,8 +7,8 @@
 #include "daemon/formats/lz_resident.h"
 #include "daemon/formats/parts.h"
 #include "daemon/formats/units.h"
-#include "daemon/formats/uploads.h"
-#include "daemon/formats/zstd/zstd.h"
+#include "daemon/formats/zstd.h"
+#include "daemon/plan/uploads.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -2,7 +2,7 @@
 #include "daemon/formats/zstd/planner.h"
 
 #include "cl/common/binding.h"
-#include "daemon/formats/zstd/dictionary.h"
+#include "daemon/codecs/zstd_dictionary.h"
 #include "lib/base/bytes.h"
 
 #include <string.h>

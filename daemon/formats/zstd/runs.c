@@ -48,7 +48,7 @@ struct entropy_streams {
 };
 
 static struct entropy_streams add_entropy_runs(const struct zstd_planner *planner, struct plan *plan,
-                                               struct lz_streams *lz)
+                                               struct lz_buffers *lz)
 {
     uint32_t literals = planner->literals_sections.count, sequences = planner->sequences_sections.count;
     buffer_index literals_sections = ADD_TABLE(plan, "literals sections", planner->literals_sections, false);
@@ -61,15 +61,15 @@ static struct entropy_streams add_entropy_runs(const struct zstd_planner *planne
     lz->sequences =
         add_scratch(plan, "sequences", shape_of_table(LZ_SEQUENCE_BYTES, planner->sequence_bytes / LZ_SEQUENCE_BYTES));
 
-    plan_add_run(plan, (struct run){ .transform = &decode_literals, .items = literals },
+    plan_add_run(plan, (struct run){ .transform = &decode_literals, .elements = literals },
                  BUFFERS(literals_sections, lz->input), BUFFERS(lz->literals, streams.literal_verdicts));
-    plan_add_run(plan, (struct run){ .transform = &decode_sequences, .items = sequences },
+    plan_add_run(plan, (struct run){ .transform = &decode_sequences, .elements = sequences },
                  BUFFERS(streams.sequences_sections, lz->input), BUFFERS(lz->sequences, streams.sequence_results));
     return streams;
 }
 
 static void add_verification(const struct zstd_planner *planner, struct plan *plan, buffer_index frames,
-                             const struct lz_streams *lz, buffer_index results)
+                             const struct lz_buffers *lz, buffer_index results)
 {
     uint32_t count = planner->frames.count, longest = 1;
     for (const struct zstd_frame *frame = planner->frames.at; frame < planner->frames.at + count; frame++)
@@ -78,7 +78,8 @@ static void add_verification(const struct zstd_planner *planner, struct plan *pl
         add_scratch(plan, "hash states", shape_of_table(ZSTD_HASH_STATE_BYTES, longest > ZSTD_HASH_LEG ? count : 0));
     for (uint32_t before = 0; before < longest; before += ZSTD_HASH_LEG)
         plan_add_run(
-            plan, (struct run){ .transform = &verify, .items = count, .parameter_count = 1, .parameters = { before } },
+            plan,
+            (struct run){ .transform = &verify, .elements = count, .parameter_count = 1, .parameters = { before } },
             BUFFERS(frames, lz->progress, lz->output, carried), BUFFERS(results, carried));
 }
 
@@ -87,19 +88,19 @@ buffer_index zstd_add_runs(struct zstd_planner *planner, struct plan *plan, buff
     uint32_t frame_count = planner->frames.count;
     plan->incomplete |= !VECTOR_RESERVE(planner->results, frame_count);
 
-    struct lz_streams lz = { .input = input, .output = output };
+    struct lz_buffers lz = { .input = input, .output = output };
     struct entropy_streams entropy = add_entropy_runs(planner, plan, &lz);
     buffer_index slices = ADD_TABLE(plan, "slices", planner->slices, false);
     buffer_index blocks = ADD_TABLE(plan, "blocks", planner->blocks, false);
     buffer_index frames = ADD_TABLE(plan, "zstd frames", planner->frames, true);
-    lz_add_streams(&planner->lz, plan, planner->blocks.count, &lz);
+    lz_add_buffers(&planner->lz, plan, planner->blocks.count, &lz);
     buffer_index results =
         plan_add_buffer(plan, (struct buffer){ .name = "results",
                                                .kind = BUFFER_DESTINATION,
                                                .shape = shape_of_table(sizeof(struct zstd_frame_result), frame_count),
                                                .report = planner->results.at });
 
-    plan_add_run(plan, (struct run){ .transform = &place, .items = planner->slices.count },
+    plan_add_run(plan, (struct run){ .transform = &place, .elements = planner->slices.count },
                  BUFFERS(slices, blocks, frames, lz.frames, entropy.sequences_sections, entropy.literal_verdicts,
                          entropy.sequence_results, lz.input, lz.literals, lz.sequences),
                  BUFFERS(lz.spans, lz.progress, results, lz.output));
@@ -113,7 +114,7 @@ static void seal(struct planner *base, struct plan *plan)
     struct zstd_planner *planner = CONTAINER_OF(base, struct zstd_planner, planner);
     if (planner->frames.count == 0)
         return;
-    buffer_index input = uploads_add_stream(&planner->input, plan);
+    buffer_index input = uploads_add_buffer(&planner->input, plan);
     base->output = plan_deliver(
         plan, add_scratch(plan, "output", (struct shape){ THAW_OUTPUT_SERIAL, 1, planner->output_bytes, true }));
     zstd_add_runs(planner, plan, input, base->output);

@@ -1,10 +1,10 @@
-/* Huffman and FSE, whose tables come as streams of their own. */
+/* Huffman and FSE, whose tables come as buffers of their own. */
 #include "cl/entropy/fse_counts.h"
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/sums.h"
 
 /* One lane decodes a bitstream, or indexes a node's blocks, so these bound a node's time. The encoder cuts its
- * streams at 100,000 symbols, or into blocks of 32,768. */
+ * buffers at 100,000 symbols, or into blocks of 32,768. */
 #define LONGEST_BITSTREAM (1 << 19) /* in symbols */
 #define MOST_PIVCO_BLOCKS 2048
 #define LARGEST_PAYLOAD (128 * MIB) /* so that its bits can be counted in an int */

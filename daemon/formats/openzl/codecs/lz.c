@@ -1,4 +1,4 @@
-/* LZ77 whose sequences come as streams of their own. */
+/* LZ77 whose sequences come as buffers of their own. */
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/execution.h"
 #include "daemon/formats/openzl/sums.h"
@@ -35,11 +35,11 @@ void plan_mux_lengths(struct node *node)
            BUFFERS(node->out[0].bytes, node->out[1].bytes), PARAMETERS(extras->width, split, bias));
 }
 
-/* How many elements of the stream the tokens before each have taken. A token takes one if its field is all ones. */
-static buffer_index rank_takers(const struct node *node, const struct value *tokens, const struct value *stream,
+/* How many elements of the buffer the tokens before each have taken. A token takes one if its field is all ones. */
+static buffer_index rank_takers(const struct node *node, const struct value *tokens, const struct value *buffer,
                                 uint32_t field)
 {
-    return running_sums(node, tokens, matches_totalling(stream->count, field, field)).bytes;
+    return running_sums(node, tokens, matches_totalling(buffer->count, field, field)).bytes;
 }
 
 /* The list of recent offsets at the start of each tile. */

@@ -1,7 +1,7 @@
 /* One raw LZ4 block, which the kernel of that format parses where it lies. */
+#include "daemon/codecs/tokens.h"
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/execution.h"
-#include "daemon/formats/tokens/parsing.h"
 
 static buffer_index block_for_parser(const struct node *node, const struct token_block *block)
 {

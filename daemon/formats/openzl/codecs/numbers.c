@@ -1,4 +1,4 @@
-/* Transforms of numeric streams. */
+/* Transforms of numeric buffers. */
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/sums.h"
 

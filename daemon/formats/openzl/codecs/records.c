@@ -1,4 +1,4 @@
-/* Streams of records of any width, which the kernels move in the widest numbers that divide them. */
+/* Buffers of records of any width, which the kernels move in the widest numbers that divide them. */
 #include "daemon/formats/openzl/codecs.h"
 
 static uint32_t unit_of(uint64_t widths)
@@ -37,7 +37,7 @@ static void transpose(struct node *node, uint32_t width, uint32_t count, uint32_
 {
     uint32_t unit = unit_of(width);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_STRUCT, width, count);
-    launch_listing(node, KERNEL_OPENZL_TRANSPOSE, output.size / unit, NO_STREAMS, node->in, node->input_count,
+    launch_listing(node, KERNEL_OPENZL_TRANSPOSE, output.size / unit, NO_BUFFERS, node->in, node->input_count,
                    BUFFERS(output.bytes), PARAMETERS(unit, width / unit, plane_size));
 }
 
@@ -74,6 +74,6 @@ void plan_split_by_struct(struct node *node)
         return;
     uint32_t unit = unit_of(widths);
     struct value output = node->out[0] = new_value(node, THAW_OUTPUT_SERIAL, 1, width * node->in->count);
-    launch_listing(node, KERNEL_OPENZL_ZIP_FIELDS, output.size / unit, NO_STREAMS, node->in, node->input_count,
+    launch_listing(node, KERNEL_OPENZL_ZIP_FIELDS, output.size / unit, NO_BUFFERS, node->in, node->input_count,
                    BUFFERS(output.bytes), PARAMETERS(unit, (uint32_t)width / unit, node->in->count));
 }

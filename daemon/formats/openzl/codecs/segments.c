@@ -1,4 +1,4 @@
-/* Joins, cuts and dispatches ranges of streams. */
+/* Joins, cuts and dispatches ranges of buffers. */
 #include "daemon/formats/openzl/codecs/segments.h"
 
 #include "daemon/formats/openzl/sums.h"

@@ -18,8 +18,8 @@ struct lz_tables {
     uint32_t resumed_first_page;
 };
 
-struct lz_streams {
-    buffer_index frames, spans, progress; /* from lz_add_streams; the format's kernels write the last two */
+struct lz_buffers {
+    buffer_index frames, spans, progress; /* from lz_add_buffers; the format's kernels write the last two */
     buffer_index input, literals, sequences, output;
 };
 
@@ -52,8 +52,8 @@ static inline uint32_t lz_pages_for(uint64_t bytes)
 /* For a frame that has this many bytes in earlier batches. */
 void lz_set_history(struct lz_frame *frame, uint64_t position);
 
-void lz_add_streams(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_streams *streams);
-void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams);
+void lz_add_buffers(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_buffers *buffers);
+void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_buffers *buffers);
 
 /* How much work there is for each of the execution kernels, and the tables that they read. */
 struct lz_work {
@@ -62,6 +62,6 @@ struct lz_work {
 };
 
 /* The part of lz_add_runs that needs no lz_tables, for a format whose kernels write the frames too. */
-void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struct lz_work work);
+void lz_add_execution(struct plan *plan, const struct lz_buffers *buffers, struct lz_work work);
 
 #endif

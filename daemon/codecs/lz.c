@@ -1,4 +1,4 @@
-#include "daemon/formats/lz_runs.h"
+#include "daemon/codecs/lz.h"
 
 #include "daemon/formats/streams.h"
 #include "lib/base/bytes.h"
@@ -92,17 +92,17 @@ void lz_set_history(struct lz_frame *frame, uint64_t position)
     frame->history.size = (uint32_t)min_u64(position, (uint64_t)frame->window + 1);
 }
 
-void lz_add_streams(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_streams *streams)
+void lz_add_buffers(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_buffers *buffers)
 {
-    streams->frames = ADD_TABLE(plan, "lz frames", tables->frames, true);
-    streams->spans = add_scratch(plan, "spans", shape_of_table(sizeof(struct lz_span), span_count));
-    streams->progress = add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), tables->frames.count));
+    buffers->frames = ADD_TABLE(plan, "lz frames", tables->frames, true);
+    buffers->spans = add_scratch(plan, "spans", shape_of_table(sizeof(struct lz_span), span_count));
+    buffers->progress = add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), tables->frames.count));
 }
 
-void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struct lz_work work)
+void lz_add_execution(struct plan *plan, const struct lz_buffers *buffers, struct lz_work work)
 {
-    struct lz_streams s = *streams;
-    plan_add_run(plan, (struct run){ .transform = &walk, .items = work.walked_frames },
+    struct lz_buffers s = *buffers;
+    plan_add_run(plan, (struct run){ .transform = &walk, .elements = work.walked_frames },
                  BUFFERS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, s.progress),
                  BUFFERS(s.progress, s.output));
     if (work.chased_frames == 0)
@@ -121,7 +121,7 @@ void lz_add_execution(struct plan *plan, const struct lz_streams *streams, struc
             BUFFERS(work.chased, s.progress, cells, flags), BUFFERS(s.progress, cells, flags, s.output));
 }
 
-void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_streams *streams)
+void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_buffers *buffers)
 {
     struct lz_work work = { .walked_frames = tables->chased.count < tables->frames.count ? tables->frames.count : 0,
                             .chased_frames = tables->chased.count,
@@ -130,9 +130,9 @@ void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct
     work.pages = ADD_TABLE(plan, "pages", tables->pages, true);
     work.chased = ADD_TABLE(plan, "chased frames", tables->chased, false);
     buffer_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
-    lz_add_execution(plan, streams, work);
+    lz_add_execution(plan, buffers, work);
     plan_add_run(
         plan,
         (struct run){ &keep_history, WHOLE_BATCH, tables->history_tiles, 1, .parameters = { tables->kept.count } },
-        BUFFERS(streams->frames, work.pages, kept, streams->progress, streams->output), BUFFERS(streams->progress));
+        BUFFERS(buffers->frames, work.pages, kept, buffers->progress, buffers->output), BUFFERS(buffers->progress));
 }

@@ -1,5 +1,5 @@
 /* Raw Snappy, and its framing format. */
-#include "daemon/formats/snappy/snappy.h"
+#include "daemon/formats/snappy.h"
 
 #include "cl/snappy/rules.h"
 #include "daemon/formats/tokens/planner.h"

@@ -1,4 +1,4 @@
-#include "daemon/route/choice.h"
+#include "daemon/route/assignment.h"
 
 #include "daemon/base/process.h"
 #include "lib/base/bytes.h"
@@ -18,7 +18,7 @@
 #define DEVICE_UNDER_LOAD (8 * MIB)
 #define SMALL_REQUEST (256 * KIB)
 #define MUCH_FASTER 2
-#define LEG_COST (16 * MIB) /* a request is spread over several devices in parts of this size */
+#define SPREAD_COST (16 * MIB) /* a request is spread over several devices in parts of this size */
 
 /* An item that a GPU would work through serially for this long, and at not much more than a core's speed, would only
  * hold up its batch. A feed may be the start of such a frame, however short it is. */
@@ -62,7 +62,7 @@ static enum way way_of(const struct item *item)
     return item->replays > 0 || item->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
 }
 
-static void weigh(struct choice *choice, struct item *item, struct first_frame frame)
+static void weigh(struct assigner *assigner, struct item *item, struct first_frame frame)
 {
     uint64_t output = min_u64(item->room, max_u64(frame.content_size, item->input_size * USUAL_RATIO));
     item->cost = ITEM_OVERHEAD + output + (item->feed ? min_u64(item->input_size, item->room) : item->input_size);
@@ -78,7 +78,7 @@ static void weigh(struct choice *choice, struct item *item, struct first_frame f
         item->feed->gpu_history = way_of(item) == TO_THE_SOONER ? max_u64(history, 1) : 0;
     if (way_of(item) != TO_THE_SOONER)
         return;
-    struct demand *demand = &choice->demands[format_of(item)];
+    struct demand *demand = &assigner->demands[format_of(item)];
     demand->cost += times * item->cost;
     demand->largest = max_u64(demand->largest, times * item->cost);
     demand->serial_ns = max_u64(demand->serial_ns, times * frame.serial_ns);
@@ -86,7 +86,7 @@ static void weigh(struct choice *choice, struct item *item, struct first_frame f
 }
 
 /* A header can be made slow to read, so looking stops when its time is up. */
-void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
+void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all)
 {
     const struct item *before = NULL;
     int64_t deadline = share.count > LOOKS_PER_CLOCK ? clock_now() + LOOKING_TIME_NS : NO_DEADLINE;
@@ -99,7 +99,7 @@ void choice_weigh(struct choice *choice, struct share share, bool look_at_all)
         bool is_unlike = look_at_all || !before || item->format != before->format;
         bool looks = has_time && (is_unlike || item->room >= WORTH_A_LOOK);
         item->routed_format = (uint8_t)(looks || is_unlike ? format_index_of(item) : format_of(before));
-        weigh(choice, item,
+        weigh(assigner, item,
               looks && !item->state ? formats[format_of(item)]->peek(item->input, item->input_size)
                                     : (struct first_frame){ 0 });
         if (looks && ++looked % LOOKS_PER_CLOCK == 0)
@@ -121,27 +121,27 @@ static bool suits(const struct device_outlook *device, const struct demand *dema
     return !device->is_cpu && demand->history <= device->largest_history;
 }
 
-static bool a_gpu_is_sooner(const struct choice *choice, size_t format)
+static bool a_gpu_is_sooner(const struct assigner *assigner, size_t format)
 {
-    const struct demand *demand = &choice->demands[format];
-    struct forecast cpu = cpu_pool_forecast(choice->cpu, format, demand->cost, demand->largest);
+    const struct demand *demand = &assigner->demands[format];
+    struct forecast cpu = cpu_pool_forecast(assigner->cpu, format, demand->cost, demand->largest);
     bool is_sooner = false;
     if (demand->cost >= WORTH_A_DEVICE && process_can_afford_drivers())
-        devices_start(choice->devices);
-    for (unsigned i = 0; i < devices_count(choice->devices); i++) {
-        struct device_outlook device = devices_outlook(choice->devices, i, format, demand->cost);
+        devices_start(assigner->devices);
+    for (unsigned i = 0; i < devices_count(assigner->devices); i++) {
+        struct device_outlook device = devices_outlook(assigner->devices, i, format, demand->cost);
         if (!suits(&device, demand))
             continue;
         if (device.readiness == READY)
             is_sooner |= device.forecast.finish_time_ns + (double)demand->serial_ns < cpu.finish_time_ns ||
-                         takes_the_load(&choice->queues[i], device.forecast, cpu, demand->cost);
+                         takes_the_load(&assigner->queues[i], device.forecast, cpu, demand->cost);
         else if (demand->cost >= WORTH_A_DEVICE)
-            devices_want(choice->devices, i, format);
+            devices_want(assigner->devices, i, format);
     }
     return is_sooner;
 }
 
-struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct item *item)
+struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *item)
 {
     const struct feed *feed = item->feed;
     size_t format = format_of(item);
@@ -163,56 +163,57 @@ struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct it
 }
 
 /* Of the devices from `first` up to `end`, and only those that suit the demand if there is one. */
-static struct leg soonest_device(const struct choice *choice, size_t format, uint64_t cost, unsigned first,
-                                 unsigned end, const struct demand *demand)
+static struct assignment soonest_device(const struct assigner *assigner, size_t format, uint64_t cost, unsigned first,
+                                        unsigned end, const struct demand *demand)
 {
-    struct leg leg = { .refusal = THAW_E_NO_DEVICE };
+    struct assignment assignment = { .refusal = THAW_E_NO_DEVICE };
     double soonest = INFINITY;
     for (unsigned i = first; i < end; i++) {
-        struct device_outlook device = devices_outlook(choice->devices, i, format, cost);
+        struct device_outlook device = devices_outlook(assigner->devices, i, format, cost);
         if (demand && !suits(&device, demand))
             continue;
         if (device.readiness != READY)
-            devices_want(choice->devices, i, format);
+            devices_want(assigner->devices, i, format);
         if (device.readiness == READY && device.forecast.finish_time_ns < soonest) {
             soonest = device.forecast.finish_time_ns;
-            leg = (struct leg){ .queue = i };
-        } else if (device.readiness == PENDING && leg.refusal) {
-            leg = (struct leg){ .queue = WAITING_QUEUE };
+            assignment = (struct assignment){ .queue = i };
+        } else if (device.readiness == PENDING && assignment.refusal) {
+            assignment = (struct assignment){ .queue = WAITING_QUEUE };
         }
     }
-    return leg;
+    return assignment;
 }
 
-static struct leg to_its_engine(const struct choice *choice, const struct item *item, uint64_t cost)
+static struct assignment to_its_engine(const struct assigner *assigner, const struct item *item, uint64_t cost)
 {
-    unsigned index = item->state ? item->feed->queue : devices_index_of(choice->devices, item->output_memory);
+    unsigned index = item->state ? item->feed->queue : devices_index_of(assigner->devices, item->output_memory);
     if (is_imported(item) &&
-        (item->engine == THAW_ENGINE_CPU || index != devices_index_of(choice->devices, item->output_memory)))
-        return (struct leg){ .refusal = THAW_E_UNSUPPORTED };
+        (item->engine == THAW_ENGINE_CPU || index != devices_index_of(assigner->devices, item->output_memory)))
+        return (struct assignment){ .refusal = THAW_E_UNSUPPORTED };
     if (index == CPU_QUEUE)
-        return (struct leg){ .queue = CPU_QUEUE };
-    struct leg leg = soonest_device(choice, format_of(item), cost, index, index + 1, NULL);
-    return leg.refusal && item->state ? (struct leg){ .refusal = THAW_E_DEVICE } : leg;
+        return (struct assignment){ .queue = CPU_QUEUE };
+    struct assignment assignment = soonest_device(assigner, format_of(item), cost, index, index + 1, NULL);
+    return assignment.refusal && item->state ? (struct assignment){ .refusal = THAW_E_DEVICE } : assignment;
 }
 
-static struct leg to_a_device(const struct choice *choice, size_t format, uint64_t cost)
+static struct assignment to_a_device(const struct assigner *assigner, size_t format, uint64_t cost)
 {
-    bool is_starting = devices_start(choice->devices) && devices_state(choice->devices) == DEVICES_STARTING;
-    struct leg leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), NULL);
-    return leg.refusal && is_starting ? (struct leg){ .queue = WAITING_QUEUE } : leg;
+    bool is_starting = devices_start(assigner->devices) && devices_state(assigner->devices) == DEVICES_STARTING;
+    struct assignment assignment = soonest_device(assigner, format, cost, 0, devices_count(assigner->devices), NULL);
+    return assignment.refusal && is_starting ? (struct assignment){ .queue = WAITING_QUEUE } : assignment;
 }
 
-static struct leg to_the_sooner(struct choice *choice, size_t format, uint64_t cost)
+static struct assignment to_the_sooner(struct assigner *assigner, size_t format, uint64_t cost)
 {
-    struct demand *demand = &choice->demands[format];
+    struct demand *demand = &assigner->demands[format];
     if (!demand->is_decided)
-        demand->goes_to_a_gpu = a_gpu_is_sooner(choice, format);
+        demand->goes_to_a_gpu = a_gpu_is_sooner(assigner, format);
     demand->is_decided = true;
-    struct leg leg = { .queue = CPU_QUEUE };
+    struct assignment assignment = { .queue = CPU_QUEUE };
     if (demand->goes_to_a_gpu)
-        leg = soonest_device(choice, format, cost, 0, devices_count(choice->devices), demand);
-    return leg.refusal || leg.queue == WAITING_QUEUE ? (struct leg){ .queue = CPU_QUEUE } : leg;
+        assignment = soonest_device(assigner, format, cost, 0, devices_count(assigner->devices), demand);
+    return assignment.refusal || assignment.queue == WAITING_QUEUE ? (struct assignment){ .queue = CPU_QUEUE }
+                                                                   : assignment;
 }
 
 static bool goes_with(const struct item *item, const struct item *first, enum way way)
@@ -221,24 +222,24 @@ static bool goes_with(const struct item *item, const struct item *first, enum wa
            (way != TO_ITS_ENGINE || (item->output_memory == first->output_memory && item->engine == first->engine));
 }
 
-struct leg choice_next(struct choice *choice, struct share rest)
+struct assignment assigner_next(struct assigner *assigner, struct share rest)
 {
     const struct item *first = rest.items;
     enum way way = way_of(first);
-    uint64_t cost = first->cost, most = devices_count(choice->devices) > 1 ? LEG_COST : UINT64_MAX;
+    uint64_t cost = first->cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
     uint32_t count = 1;
     while (count < rest.count && cost < most && goes_with(first + count, first, way))
         cost += first[count++].cost;
 
-    struct leg leg = { .queue = CPU_QUEUE };
+    struct assignment assignment = { .queue = CPU_QUEUE };
     if (way == TO_NOWHERE)
-        leg.refusal = THAW_E_INVALID;
+        assignment.refusal = THAW_E_INVALID;
     else if (way == TO_ITS_ENGINE)
-        leg = to_its_engine(choice, first, cost);
+        assignment = to_its_engine(assigner, first, cost);
     else if (way == TO_A_DEVICE)
-        leg = to_a_device(choice, format_of(first), cost);
+        assignment = to_a_device(assigner, format_of(first), cost);
     else if (way == TO_THE_SOONER)
-        leg = to_the_sooner(choice, format_of(first), cost);
-    leg.count = count;
-    return leg;
+        assignment = to_the_sooner(assigner, format_of(first), cost);
+    assignment.count = count;
+    return assignment;
 }

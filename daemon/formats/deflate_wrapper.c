@@ -1,4 +1,4 @@
-#include "daemon/formats/deflate/wrapper.h"
+#include "daemon/formats/deflate_wrapper.h"
 
 #include "cl/deflate/tables.h"
 #include "lib/base/bytes.h"

@@ -1,4 +1,4 @@
-#include "daemon/formats/tokens/reader.h"
+#include "daemon/formats/token_reader.h"
 
 #include "lib/base/bytes.h"
 #include "lib/framing/lz4_headers.h"

@@ -1,4 +1,4 @@
-/* The bytes that a planner sends to the device, as one stream. */
+/* The bytes that a planner sends to the device, as one buffer. */
 #ifndef THAW_FORMAT_UPLOADS_H
 #define THAW_FORMAT_UPLOADS_H
 
@@ -10,7 +10,7 @@ struct uploads {
     VECTOR(void *) copies;
 };
 
-/* Some bytes, on the host and in that stream. */
+/* Some bytes, on the host and in that buffer. */
 struct payload {
     const uint8_t *host;
     uint32_t at, size;
@@ -25,6 +25,6 @@ bool upload(struct uploads *uploads, struct budget *budget, struct memory *memor
 /* The same for bytes that would not last until the batch runs. payload->host becomes the copy. */
 bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payload *payload);
 
-buffer_index uploads_add_stream(const struct uploads *uploads, struct plan *plan);
+buffer_index uploads_add_buffer(const struct uploads *uploads, struct plan *plan);
 
 #endif

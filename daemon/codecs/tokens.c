@@ -1,4 +1,4 @@
-#include "daemon/formats/tokens/parsing.h"
+#include "daemon/codecs/tokens.h"
 
 #include "lib/base/bytes.h"
 
@@ -37,7 +37,7 @@ void token_add_parsing(struct plan *plan, owner_index owner, const struct token_
         plan_add_run(plan,
                      (struct run){ .transform = token_format_is_lz4(parsing->format) ? &lz4 : &snappy,
                                    .owner = owner,
-                                   .items = parsing->block_count,
+                                   .elements = parsing->block_count,
                                    .parameter_count = 1,
                                    .parameters = { round } },
                      BUFFERS(parsing->blocks, parsing->input, parsing->results),

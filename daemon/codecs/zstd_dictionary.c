@@ -1,4 +1,4 @@
-#include "daemon/formats/zstd/dictionary.h"
+#include "daemon/codecs/zstd_dictionary.h"
 
 #include "cl/entropy/fse_counts.h"
 #include "cl/zstd/rules.h"

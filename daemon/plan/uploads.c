@@ -1,4 +1,4 @@
-#include "daemon/formats/uploads.h"
+#include "daemon/plan/uploads.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,7 +38,7 @@ bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payloa
     return upload(uploads, budget, NULL, payload);
 }
 
-buffer_index uploads_add_stream(const struct uploads *uploads, struct plan *plan)
+buffer_index uploads_add_buffer(const struct uploads *uploads, struct plan *plan)
 {
     return plan_add_buffer(plan, (struct buffer){ .name = "input",
                                                   .kind = BUFFER_STORED,

@@ -1,6 +1,6 @@
 /* Which queue each item goes to. */
-#ifndef THAW_CHOICE_H
-#define THAW_CHOICE_H
+#ifndef THAW_ASSIGNMENT_H
+#define THAW_ASSIGNMENT_H
 
 #include "daemon/cpu/pool.h"
 #include "daemon/device/fleet/devices.h"
@@ -13,7 +13,7 @@ struct demand {
 };
 
 /* For one share. Set the engines, and zero the rest. */
-struct choice {
+struct assigner {
     struct cpu_pool *cpu;
     struct devices *devices;
     const struct queue *queues;
@@ -21,7 +21,7 @@ struct choice {
 };
 
 /* Items that go one way together. With a refusal, they go to no queue, and those that have no status yet get that. */
-struct leg {
+struct assignment {
     uint32_t count;
     unsigned queue;
     enum thaw_status refusal;
@@ -29,10 +29,10 @@ struct leg {
 
 /* Gives each item its cost and format. Unless `look_at_all` is set, small items are taken to be in the format of the
  * one before, and an engine sends back any that it cannot decode. */
-void choice_weigh(struct choice *choice, struct share share, bool look_at_all);
+void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all);
 
 /* For the first of the items that were weighed and are not queued yet. */
-struct leg choice_next(struct choice *choice, struct share rest);
+struct assignment assigner_next(struct assigner *assigner, struct share rest);
 
 /* What a GPU does, or could do, for a stream. */
 struct gpu_prospect {
@@ -41,7 +41,7 @@ struct gpu_prospect {
 };
 
 /* For a feed that has succeeded. If its stream is long and on the CPU, this also has a GPU get ready. */
-struct gpu_prospect choice_gpu_prospect(struct devices *devices, const struct item *item);
+struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *item);
 
 /* Whether the CPU engine could take the item, going by its input's first bytes. */
 bool cpu_can_take(const struct item *item);

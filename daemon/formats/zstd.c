@@ -1,6 +1,6 @@
-#include "daemon/formats/zstd/zstd.h"
+#include "daemon/formats/zstd.h"
 
-#include "daemon/formats/zstd/dictionary.h"
+#include "daemon/codecs/zstd_dictionary.h"
 #include "daemon/formats/zstd/planner.h"
 #include "lib/base/bytes.h"
 
