@@ -298,8 +298,10 @@ daemon_route_files = \
 
 daemon_server_files = \
 	daemon/server/connection/connection.c daemon/server/connection/connection.h \
+	daemon/server/connection/holes.c daemon/server/connection/holes.h \
 	daemon/server/connection/jobs.c daemon/server/connection/jobs.h \
 	daemon/server/connection/mailbox.c daemon/server/connection/mailbox.h \
+	daemon/server/connection/mapping.c daemon/server/connection/mapping.h \
 	daemon/server/connection/resource.c daemon/server/connection/resource.h \
 	daemon/server/connection/server.c daemon/server/connection/server.h \
 	daemon/server/connection/thread_pool.c daemon/server/connection/thread_pool.h \
@@ -565,6 +567,7 @@ python_tests = \
 	tests/service/test_device_memory.py \
 	tests/service/test_device_regions.py \
 	tests/service/test_fairness.py \
+	tests/service/test_holes.py \
 	tests/service/test_in_flight.py \
 	tests/service/test_leftovers.py \
 	tests/service/test_library_interface.py \

@@ -14,8 +14,8 @@ import unittest
 from pathlib import Path
 
 from harness import wait_until
-from wire import (KIB, MIB, STATUS, ServerTest, Status, Type, by_id, decode, decode_inline, hello, holdings, memfd,
-                  message, params, query, region, run_frame, span)
+from wire import (KIB, MIB, STATUS, ServerTest, Status, Type, by_id, counts_pages, decode, decode_inline, hello,
+                  holdings, memfd, message, params, query, region, run_frame, span)
 
 F_SEAL_FUTURE_WRITE, MAP_FIXED, MADV_COLLAPSE = 0x10, 0x10, 25
 
@@ -99,7 +99,7 @@ class Regions(ServerTest):
         client = self.connect()
         descriptors, _ = holdings(self.daemon)
         client.share(1, 33 * MIB)
-        self.assertEqual(holdings(self.daemon), (descriptors, 1))
+        self.assertEqual(holdings(self.daemon), (descriptors + counts_pages(self.daemon), 1))
         maps = Path("/proc", str(self.daemon.pid), "smaps").read_text()
         self.assertEqual(re.findall(r"memfd:test-region.*?Rss: *(\d+) kB", maps, re.DOTALL), [str(33 * KIB)])
         self.assert_ack(client.call(Type.UNREGISTER, by_id(1)), Status.OK)
@@ -150,7 +150,8 @@ class Regions(ServerTest):
             for piece, fd in ((data[:1], first), (data[1:20], rest), (data[20:], rest)):
                 socket.send_fds(client.socket, [piece], [fd])
             self.assert_ack(client.receive(), status)
-        wait_until(lambda: holdings(self.daemon) == (before[0], 1), "the stray descriptors to be closed")
+        kept = before[0] + counts_pages(self.daemon)
+        wait_until(lambda: holdings(self.daemon) == (kept, 1), "the stray descriptors to be closed")
 
     def test_overlap_is_seen_through_two_ids(self) -> None:
         self.start()

@@ -298,6 +298,13 @@ def holdings(daemon: Daemon) -> tuple[int, int]:
     return descriptors, (process / "maps").read_text().count("memfd:test-region")
 
 
+def counts_pages(daemon: Daemon) -> bool:
+    """Whether it has to do without userfaultfd, and so keeps each memfd open."""
+    with contextlib.suppress(FileNotFoundError):
+        return not any("userfaultfd" in os.readlink(link) for link in Path("/proc", str(daemon.pid), "fd").iterdir())
+    return counts_pages(daemon)  # a descriptor was closed meanwhile
+
+
 def own_memory(daemon: Daemon) -> int:
     """Its resident bytes, less regions and files."""
     status = Path("/proc", str(daemon.pid), "status").read_text()

@@ -7,7 +7,8 @@ struct resource *resource_create(struct connection *owner, uint64_t size, void (
     struct resource *resource = calloc(1, sizeof *resource);
     if (!resource)
         return NULL;
-    resource->memory.size = size;
+    resource->memory = &resource->own_memory;
+    resource->size = resource->own_memory.size = size;
     resource->owner = owner;
     resource->references = 1;
     resource->dispose = dispose;
@@ -25,6 +26,17 @@ void resource_unref(struct resource *resource)
 {
     if (resource && --resource->references == 0)
         resource->dispose(resource);
+}
+
+void resource_check(const struct resource *resource)
+{
+    if (resource->mapping)
+        hole_guard_check(&resource->owner->server->hole_guard, &resource->mapping->range);
+}
+
+bool resource_has_holes(const struct resource *resource)
+{
+    return resource->mapping && resource->mapping->range.has_holes;
 }
 
 static void drop_table(struct table *table)

@@ -29,6 +29,7 @@ static void close_handle(uv_handle_t *handle, void *context)
 
 void server_destroy(struct server *server)
 {
+    hole_guard_stop(&server->hole_guard);
     jobs_destroy(&server->jobs);
     if (!server->loop.data)
         return;

@@ -4,6 +4,7 @@
 #define THAW_SERVER_H
 
 #include "daemon/base/settings.h"
+#include "daemon/server/connection/holes.h"
 #include "daemon/server/connection/jobs.h"
 #include "lib/base/table.h"
 
@@ -19,10 +20,12 @@ struct server {
     uv_timer_t replay_overdue, trimming;
     struct mailbox mailbox;
     struct jobs jobs;
+    struct hole_guard hole_guard;
 
     LIST_HEAD(, connection) connections;
     STAILQ_HEAD(, connection) woken; /* see connection_wake */
     LIST_HEAD(, query) queries;      /* whose jobs have not ended */
+    LIST_HEAD(, resource) mapped_regions;
     struct table users;
     LIST_HEAD(, user) users_with_paused;
     uint64_t used[QUOTA_COUNT];

@@ -56,8 +56,10 @@ struct user *user_at(struct server *server, int fd)
 void users_free(struct server *server)
 {
     size_t cursor = 0;
-    for (struct user *each; (each = thawlib_table_next(&server->users, &cursor));)
+    for (struct user *each; (each = thawlib_table_next(&server->users, &cursor));) {
+        thawlib_table_clear(&each->mappings);
         free(each);
+    }
     thawlib_table_clear(&server->users);
 }
 

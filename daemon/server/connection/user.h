@@ -23,7 +23,8 @@ struct user {
     struct account accounts[QUEUE_COUNT];
     _Atomic uint64_t outputs; /* typed ones, of its requests in flight */
     struct job_queue jobs[JOB_KIND_COUNT];
-    unsigned discarded; /* descriptors that wait to be closed */
+    struct table mappings; /* the latest of each memfd, by its inode */
+    unsigned discarded;    /* descriptors that wait to be closed */
 
     /* For loop/pacing.c. */
     int64_t loop_ns; /* of the loop's time: what it has used in `round`, and what it overdrew before */

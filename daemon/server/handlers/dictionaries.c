@@ -17,7 +17,7 @@ struct loading {
 
 static void release(struct job *job)
 {
-    struct memory *memory = &CONTAINER_OF(job, struct resource, disposal)->memory;
+    struct memory *memory = CONTAINER_OF(job, struct resource, disposal)->memory;
     memory_release_attachments(memory);
     free(memory->base);
 }
@@ -30,7 +30,7 @@ static void after_release(struct job *job)
 static void dispose(struct resource *dictionary)
 {
     struct connection *owner = dictionary->owner;
-    quota_remove(owner, QUOTA_DICTIONARY_BYTES, dictionary->memory.size);
+    quota_remove(owner, QUOTA_DICTIONARY_BYTES, dictionary->size);
     quota_remove(owner, QUOTA_DICTIONARIES, 1);
     job_start(&owner->user->jobs[JOB_MEMORY], &dictionary->disposal, release, after_release);
 }
@@ -38,7 +38,7 @@ static void dispose(struct resource *dictionary)
 static void copy(struct job *job)
 {
     const struct loading *loading = CONTAINER_OF(job, struct loading, job);
-    struct memory *memory = &loading->dictionary->memory;
+    struct memory *memory = loading->dictionary->memory;
     memory->base = malloc(max_u64(memory->size, 1));
     if (memory->base)
         memcpy(memory->base, loading->source, memory->size);
@@ -50,7 +50,7 @@ static void after_copy(struct job *job)
     struct connection *connection = loading->operation.connection;
     struct resource *dictionary = loading->dictionary;
     const bool loaded =
-        dictionary->memory.base && thawlib_table_add(&connection->dictionaries, loading->id, dictionary);
+        dictionary->memory->base && thawlib_table_add(&connection->dictionaries, loading->id, dictionary);
     if (!loaded)
         resource_unref(dictionary);
     reply_status(connection, loading->operation.tag, loaded ? THAW_OK : THAW_E_NO_MEMORY);

@@ -15,16 +15,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define HUGE_PAGE (2 * MIB)
-
-/* The kernel holds the process's mapping lock while it fills or clears page tables, and a thread that allocates waits
- * for that lock. Steps keep each wait to about a millisecond, even in small pages. */
-#define FILLING_STEP (2 * MIB)
-#define CLEARING_STEP (32 * MIB)
-
-enum {
-    STAT_BLOCK_BYTES = 512
-};
+#define HOLES_TEXT "holes were punched in its memfd"
 
 struct registration {
     struct operation operation;
@@ -39,17 +30,22 @@ struct registration {
 
 static void unmap(struct job *job)
 {
-    struct memory *memory = &CONTAINER_OF(job, struct resource, disposal)->memory;
-    memory_release_attachments(memory);
-    for (uint64_t done = 0; memory->base && done < memory->size; done += CLEARING_STEP)
-        munmap(memory->base + done, min_u64(CLEARING_STEP, memory->size - done));
+    mapping_destroy(CONTAINER_OF(job, struct resource, disposal)->mapping);
 }
 
-static void after_unmap(struct job *job)
+static void release_import(struct job *job)
+{
+    struct memory *memory = CONTAINER_OF(job, struct resource, disposal)->memory;
+    memory_release_attachments(memory);
+    if (memory->base)
+        munmap(memory->base, memory->size);
+}
+
+static void after_disposal(struct job *job)
 {
     struct resource *region = CONTAINER_OF(job, struct resource, disposal);
     struct connection *owner = region->owner;
-    quota_remove(owner, QUOTA_REGION_BYTES, region->memory.size);
+    quota_remove(owner, QUOTA_REGION_BYTES, region->size);
     quota_remove(owner, QUOTA_REGIONS, 1);
     if (region->unregistering) {
         reply_status(owner, region->unregistering->tag, THAW_OK);
@@ -61,59 +57,32 @@ static void after_unmap(struct job *job)
 
 static void dispose(struct resource *region)
 {
-    job_start(&region->owner->user->jobs[JOB_MEMORY], &region->disposal, unmap, after_unmap);
+    struct job_queue *queue = &region->owner->user->jobs[JOB_MEMORY];
+    if (region->is_listed)
+        LIST_REMOVE(region, in_server);
+    if (region->mapping && !mapping_unref(region->mapping))
+        after_disposal(&region->disposal);
+    else
+        job_start(queue, &region->disposal, region->mapping ? unmap : release_import, after_disposal);
 }
 
-/* A huge page is mapped whole only at an address that is aligned as its offset is. NULL, with errno, on failure. */
-static uint8_t *map_aligned(int fd, uint64_t size)
+static const char *describe_error(int error)
 {
-    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), length = round_up(size, page);
-    const uint64_t slack = size >= HUGE_PAGE ? HUGE_PAGE - page : 0;
-    uint8_t *space = mmap(NULL, length + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (space == MAP_FAILED)
-        return NULL;
-    const uint64_t before = slack > 0 ? -(uintptr_t)space % HUGE_PAGE : 0;
-    uint8_t *base = space + before;
-    if (mmap(base, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
-        munmap(space, length + slack);
-        return NULL;
-    }
-    if (before > 0)
-        munmap(space, before);
-    if (before < slack)
-        munmap(base + length, slack - before);
-    return base;
-}
-
-/* Every page is faulted in here, so that neither the loop nor an engine waits for one. Reading maps a memfd's pages for
- * writing too, and many at a time. Returns 0 or an errno. */
-static int map_pages(struct registration *registration)
-{
-    struct memory *memory = &registration->region->memory;
-    memory->base = map_aligned(registration->fd, memory->size);
-    if (!memory->base)
-        return errno;
-    madvise(memory->base, memory->size, MADV_DONTDUMP);
-    for (uint64_t done = 0; done < memory->size; done += FILLING_STEP) {
-        if (atomic_load(&registration->cancelled))
-            return ECANCELED;
-        madvise(memory->base + done, min_u64(FILLING_STEP, memory->size - done), MADV_POPULATE_READ);
-    }
-    return 0;
+    if (error == ENOMEM && process_memory_limit() != UINT64_MAX)
+        return "the daemon has used up its address space (ulimit -v)";
+    return error == EFAULT ? HOLES_TEXT : strerrordesc_np(error);
 }
 
 static void map(struct job *job)
 {
     struct registration *registration = CONTAINER_OF(job, struct registration, job);
-    const int error = map_pages(registration);
+    const int error = mapping_fill(registration->region->mapping, registration->fd, &registration->cancelled);
     close(registration->fd);
     if (error == ECANCELED) {
         registration->status = THAW_E_CANCELLED;
     } else if (error != 0) {
-        registration->status = error == ENOMEM ? THAW_E_NO_MEMORY : THAW_E_BAD_REGION;
-        registration->why = error == ENOMEM && process_memory_limit() != UINT64_MAX
-                                ? "the daemon has used up its address space (ulimit -v)"
-                                : strerrordesc_np(error);
+        registration->status = error == ENOMEM ? THAW_E_NO_MEMORY : error == EMFILE ? THAW_E_LIMIT : THAW_E_BAD_REGION;
+        registration->why = describe_error(error);
     }
 }
 
@@ -123,7 +92,7 @@ static void import(struct job *job)
     struct resource *region = registration->region;
     registration->status = atomic_load(&registration->cancelled)
                                ? THAW_E_CANCELLED
-                               : service_import(region->owner->server->service, &region->memory, registration->fd,
+                               : service_import(region->owner->server->service, region->memory, registration->fd,
                                                 &registration->wanted, &registration->why);
     close(registration->fd);
 }
@@ -139,9 +108,12 @@ static void conclude(struct job *job)
 
     if (registration->status != THAW_OK && registration->why)
         refuse(connection, registration->operation.tag, status, "cannot %s the region: %s",
-               region->on_device ? "import" : "map", registration->why);
+               region->mapping ? "map" : "import", registration->why);
     else
         reply_status(connection, registration->operation.tag, status);
+    region->is_listed = status == THAW_OK && region->mapping;
+    if (region->is_listed)
+        LIST_INSERT_HEAD(&connection->server->mapped_regions, region, in_server);
     if (status != THAW_OK)
         resource_unref(region);
     connection->is_creating = false;
@@ -178,7 +150,7 @@ static const char *memfd_fault(int fd, uint64_t size, struct stat *file)
         return "the memfd is not writable";
     if ((uint64_t)file->st_size < size)
         return "the memfd is smaller than the size claimed";
-    if (file->st_blocks * STAT_BLOCK_BYTES < file->st_size)
+    if (is_sparse(file))
         return "the memfd is sparse: preallocate it with fallocate"; /* or its pages are charged to the daemon */
     return NULL;
 }
@@ -231,9 +203,19 @@ static bool check_region(const struct call *call, int fd, struct stat *file)
     return false;
 }
 
+static void refuse_mapping(const struct call *call, enum thaw_status status)
+{
+    call->connection->server->counts.limit_refusals += status == THAW_E_LIMIT;
+    if (status == THAW_E_LIMIT)
+        reply_text(call->connection, call->tag, status,
+                   "this memfd is mapped in too many sizes: unregister older ones");
+    else
+        reply_status(call->connection, call->tag, status);
+}
+
 /* Takes the descriptor unless it fails. */
 static bool begin_registration(const struct call *call, const struct thaw_wire_device_region *wanted, int fd,
-                               uint64_t inode)
+                               const struct stat *file)
 {
     struct connection *connection = call->connection;
     const uint64_t size = wanted->region.size;
@@ -248,9 +230,18 @@ static bool begin_registration(const struct call *call, const struct thaw_wire_d
         return false;
     }
 
-    region->on_device = is_on_device(&wanted->region);
-    region->memory.pinnable = !region->on_device;
-    region->inode = inode;
+    const enum thaw_status status =
+        is_on_device(&wanted->region) ? THAW_OK : mapping_get(connection->user, file, size, &region->mapping);
+    if (status != THAW_OK) {
+        refuse_mapping(call, status);
+        operation_end(&registration->operation);
+        free(registration);
+        resource_free(region);
+        return false;
+    }
+
+    if (region->mapping)
+        region->memory = &region->mapping->memory;
     quota_add(connection, QUOTA_REGION_BYTES, size);
     quota_add(connection, QUOTA_REGIONS, 1);
 
@@ -262,10 +253,13 @@ static bool begin_registration(const struct call *call, const struct thaw_wire_d
     registration->fd = fd;
     atomic_init(&registration->cancelled, false);
     connection->is_creating = true;
-    if (region->on_device)
-        job_start(&connection->user->jobs[JOB_SLOW], &registration->job, import, conclude);
+    struct job_queue *queues = connection->user->jobs;
+    if (!region->mapping)
+        job_start(&queues[JOB_SLOW], &registration->job, import, conclude);
     else
-        job_start_sized(&connection->user->jobs[JOB_MEMORY], &registration->job, size, map, conclude);
+        job_start_sized(&queues[JOB_MEMORY], &registration->job,
+                        region->mapping->references > 1 ? UINT64_MAX : region->memory->size, /* it may have to wait */
+                        map, conclude);
     return true;
 }
 
@@ -274,8 +268,8 @@ void handle_register(const struct call *call)
     const int fd = transport_take_fd(&call->connection->transport);
     struct stat file = { 0 };
     struct thaw_wire_device_region wanted = { 0 };
-    const bool begun = read_request(call, &wanted) && check_region(call, fd, &file) &&
-                       begin_registration(call, &wanted, fd, file.st_ino);
+    const bool begun =
+        read_request(call, &wanted) && check_region(call, fd, &file) && begin_registration(call, &wanted, fd, &file);
     if (!begun && fd >= 0)
         user_discard(call->connection->user, fd);
 }
@@ -291,4 +285,15 @@ void handle_unregister(const struct call *call)
     region->unregistering = operation_begin(connection, call->tag, sizeof(struct operation));
     if (region->unregistering)
         resource_unref(thawlib_table_take(&connection->regions, call->body.id.id));
+}
+
+void regions_inspect(struct hole_guard *guard)
+{
+    struct server *server = CONTAINER_OF(guard, struct server, hole_guard);
+    for (struct resource *region = LIST_FIRST(&server->mapped_regions); region; region = LIST_NEXT(region, in_server)) {
+        if (region->references > 1 || region->unregistering || region->owner->is_creating)
+            resource_check(region);
+        if (resource_has_holes(region))
+            connection_fail(region->owner, THAW_E_BAD_REGION, "a region has become unusable: " HOLES_TEXT);
+    }
 }

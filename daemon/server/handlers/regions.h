@@ -7,4 +7,7 @@
 void handle_register(const struct call *call);
 void handle_unregister(const struct call *call);
 
+/* For hole_guard_start. Ends each connection that has a region with holes. */
+void regions_inspect(struct hole_guard *guard);
+
 #endif

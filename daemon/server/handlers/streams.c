@@ -309,7 +309,7 @@ static void start(struct client_stream *stream, struct feed_work *feed)
     feed->feed.is_long = stream->is_long;
     feed->feed.hand_over = stream->is_queued ? hand_over : NULL;
     item->feed = &feed->feed;
-    item->dictionary = stream->dictionary ? &stream->dictionary->memory : NULL;
+    item->dictionary = stream->dictionary ? stream->dictionary->memory : NULL;
     item->more_input = !stream->input_has_ended || stream->range_count > 1;
     stream->position.state = NULL;
     stream->position_is_out = feed->has_started = true;

@@ -46,11 +46,14 @@ enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_ra
     const struct resource *region = thawlib_table_get(&call->connection->regions, range->region);
     if (!region)
         return THAW_E_UNKNOWN_ID;
-    if (region->on_device)
+    if (!region->mapping)
         return THAW_E_INVALID;
-    if (!fits(range->offset, range->size, region->memory.size))
+    resource_check(region);
+    if (resource_has_holes(region))
+        return THAW_E_BAD_REGION;
+    if (!fits(range->offset, range->size, region->size))
         return THAW_E_RANGE;
-    *bytes = region->memory.base + range->offset;
+    *bytes = region->memory->base + range->offset;
     return THAW_OK;
 }
 
@@ -65,6 +68,7 @@ static struct resource *use_resource(struct admission *admission, struct recent_
     if (resource && resource->last_admission != admission->number) {
         resource->last_admission = admission->number;
         resource->references++;
+        resource_check(resource);
         admission->work->resources[admission->work->resource_count++] = resource;
     }
     return resource;
@@ -82,8 +86,10 @@ static enum thaw_status place(struct admission *admission, struct recent_id *rec
         struct resource *region = use_resource(admission, recent, &admission->connection->regions, range->region);
         if (!region)
             return THAW_E_UNKNOWN_ID;
-        *memory = &region->memory;
-        if (!fits(offset, range->size, region->memory.size))
+        if (resource_has_holes(region))
+            return THAW_E_BAD_REGION;
+        *memory = region->memory;
+        if (!fits(offset, range->size, region->size))
             return THAW_E_RANGE;
     }
     *bytes = (*memory)->base + offset;
@@ -94,9 +100,11 @@ static enum thaw_status place(struct admission *admission, struct recent_id *rec
 static bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
                      const struct thaw_wire_range *output)
 {
-    return input->region != THAW_WIRE_INLINE && input->size > 0 && output->size > 0 &&
-           admission->input.resource->inode == admission->output.resource->inode &&
-           input->offset < output->offset + output->size && output->offset < input->offset + input->size;
+    if (input->region == THAW_WIRE_INLINE || input->size == 0 || output->size == 0)
+        return false;
+    const struct mapping *read = admission->input.resource->mapping, *written = admission->output.resource->mapping;
+    return written && read->inode == written->inode && input->offset < output->offset + output->size &&
+           output->offset < input->offset + input->size;
 }
 
 static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
@@ -112,7 +120,7 @@ static enum thaw_status resolve(struct admission *admission, const struct thaw_w
         status = place(admission, &admission->output, &wire->output, &item->output_memory, &item->output);
     if (status != THAW_OK)
         return status;
-    if (wire->input.region != THAW_WIRE_INLINE && admission->input.resource->on_device)
+    if (wire->input.region != THAW_WIRE_INLINE && !admission->input.resource->mapping)
         return THAW_E_INVALID;
     if (overlaps(admission, &wire->input, &wire->output))
         return THAW_E_OVERLAP;
@@ -122,7 +130,7 @@ static enum thaw_status resolve(struct admission *admission, const struct thaw_w
                                                    &admission->connection->dictionaries, wire->params.dictionary);
         if (!dictionary)
             return THAW_E_UNKNOWN_ID;
-        item->dictionary = &dictionary->memory;
+        item->dictionary = dictionary->memory;
     }
     item->input = input;
     item->input_size = wire->input.size;
@@ -215,10 +223,25 @@ static void measure(struct job *job)
     }
 }
 
+/* The connection is about to end for the holes, but this reply may come first, and must vouch for no bytes. */
+static void conclude(struct work *work)
+{
+    bool met_holes = false;
+    for (uint32_t i = 0; i < work->resource_count; i++)
+        met_holes |= resource_has_holes(work->resources[i]);
+    for (uint32_t i = 0; met_holes && i < work->request.item_count; i++) {
+        struct item *item = &work->request.items[i];
+        item->status = THAW_E_BAD_REGION;
+        item->size = item->frames = item->room_wanted = 0;
+        if (item->feed)
+            item->feed->last_boundary.is_known = false;
+    }
+    work->complete(&work->operation);
+}
+
 static void after_measuring(struct job *job)
 {
-    struct work *work = CONTAINER_OF(job, struct work, job);
-    work->complete(&work->operation);
+    conclude(CONTAINER_OF(job, struct work, job));
 }
 
 static void after_engines(struct operation *operation)
@@ -230,7 +253,7 @@ static void after_engines(struct operation *operation)
             return;
         }
     }
-    work->complete(operation);
+    conclude(work);
 }
 
 void work_submit(struct work *work, void (*complete)(struct operation *operation))

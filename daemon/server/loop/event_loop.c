@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/server/handlers/queries.h"
+#include "daemon/server/handlers/regions.h"
 #include "daemon/server/loop/clients.h"
 #include "daemon/server/loop/pacing.h"
 #include "lib/base/bytes.h"
@@ -238,6 +239,8 @@ bool event_loop_run(struct event_loop *loop, struct service *service)
     if (loop->server.settings->connection >= 0) {
         clients_add(&loop->server, loop->server.settings->connection);
     } else {
+        /* A private daemon needs no guard: its memory is charged where its client's is. */
+        hole_guard_start(&loop->server.hole_guard, &loop->server.loop, &loop->server.mailbox, regions_inspect);
         uv_poll_start(&loop->arrivals, UV_READABLE, on_arrival);
         log_line(LOG_LEVEL_INFO, "listening on %s", loop->listener.path ? loop->listener.path : "systemd's socket");
     }
