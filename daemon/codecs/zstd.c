@@ -1,7 +1,7 @@
 /* The section headers of a compressed block (RFC 8878, 3.1.1.3). The rest of it is the kernels' to read. */
 #include "daemon/formats/zstd/planner.h"
 
-#include "daemon/formats/zstd/zstd.h"
+#include "daemon/formats/zstd.h"
 #include "lib/base/bytes.h"
 
 enum literals_type {
