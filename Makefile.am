@@ -307,6 +307,7 @@ daemon_server_files = \
 	daemon/server/connection/thread_pool.c daemon/server/connection/thread_pool.h \
 	daemon/server/connection/transport.c daemon/server/connection/transport.h \
 	daemon/server/connection/user.c daemon/server/connection/user.h \
+	daemon/server/connection/windows.c daemon/server/connection/windows.h \
 	daemon/server/handlers/call.c daemon/server/handlers/call.h \
 	daemon/server/handlers/decode.c daemon/server/handlers/decode.h \
 	daemon/server/handlers/dictionaries.c daemon/server/handlers/dictionaries.h \
@@ -605,6 +606,7 @@ python_tests = \
 	tests/service/test_tools_on_demand.py \
 	tests/service/test_typed_limits.py \
 	tests/service/test_units.py \
+	tests/service/test_windows.py \
 	tests/service/test_wire_streams.py
 
 EXTRA_DIST += \

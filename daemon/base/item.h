@@ -60,6 +60,7 @@ struct feed {
     void (*hand_over)(struct feed *feed); /* or NULL; see feed_hand_over */
 
     /* The result. */
+    uint64_t window; /* not 0: a frame began, whose history grows with its output up to this; final at the hand-over */
     struct boundary last_boundary; /* the last one, up to which all frames have been verified */
     int64_t good_input;            /* a fault lies at this offset or later; negative if it may be in an earlier feed */
 

@@ -31,6 +31,8 @@ const struct option_key option_keys[] = {
       SERVER(idle_exit_seconds), 0, 1000000 },
     { "drain-time", "SECONDS", "for work and open streams to end after SIGTERM", VALUE_NUMBER, SERVER(drain_seconds), 0,
       1000000 },
+    { "stall-time", "SECONDS", "wait this long for the memory of a stream that stands still", VALUE_NUMBER,
+      SERVER(stall_seconds), 0, 1000000 },
 
     { "device", "SPEC", "gpu, cpu, none, a number or part of a name; may repeat", VALUE_DEVICE, SERVICE(devices), 1,
       0 },

@@ -28,7 +28,7 @@ struct option_key {
 };
 
 enum {
-    OPTION_KEY_COUNT = 51
+    OPTION_KEY_COUNT = 52
 };
 
 extern const struct option_key option_keys[OPTION_KEY_COUNT];

@@ -37,6 +37,7 @@ static const struct options defaults = {
     .log_level = LOG_LEVEL_INFO,
     .server.socket_mode = SOCKET_MODE_UNSET,
     .server.drain_seconds = 30,
+    .server.stall_seconds = 10,
     .server.connection = -1,
     .server.limits = { .message_size = 64 * MIB,
                        .items = 65536,

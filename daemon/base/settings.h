@@ -81,7 +81,7 @@ struct server_settings {
     const char *socket_group; /* a name or a number, or NULL */
     unsigned socket_mode;
     unsigned idle_exit_seconds; /* 0: never */
-    unsigned drain_seconds;
+    unsigned drain_seconds, stall_seconds;
     bool on_demand;
     int connection; /* not -1: the socket of the only client, in place of one to listen on */
     struct server_limits limits;

@@ -8,6 +8,8 @@
 
 enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame)
 {
+    if (item->feed)
+        item->feed->window = frame->has_content_size ? min_u64(frame->window, frame->content_size) : frame->window;
     if (frame->window > item->max_window) {
         item->detail = frame->window;
         return THAW_E_WINDOW;

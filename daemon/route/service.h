@@ -34,6 +34,10 @@ json_t *service_explain(struct service *service, struct item *item);
 /* Gives an item that has finished with THAW_E_NO_ROOM the size that it needs. It may take seconds; any thread. */
 void service_measure(struct item *item);
 
+/* What the header of the item's first frame claims for its history; 0 if it does not say. Only zstd's is sure to be
+ * taken gradually, as output is produced. */
+uint64_t service_first_window(const struct item *item, bool *is_gradual);
+
 /* For a feed that has succeeded: THAW_WIRE_ON_GPU, THAW_WIRE_GPU_READY or 0. Quick. */
 uint8_t service_gpu_flags(struct service *service, const struct item *item);
 

@@ -34,7 +34,8 @@ def forbid_userfaultfd() -> None:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     set_no_new_privileges, set_seccomp, by_filter, zero = 38, 22, 2, ctypes.c_ulong(0)
     assert LIBC.prctl(set_no_new_privileges, ctypes.c_ulong(1), zero, zero, zero) == 0
-    assert LIBC.prctl(set_seccomp, ctypes.c_ulong(by_filter), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    assert LIBC.prctl(set_seccomp, ctypes.c_ulong(by_filter), program) == 0
 
 
 class RegionTest(ServerTest):

@@ -82,7 +82,7 @@ class Refusals(ServerTest):
     def test_a_stream_that_grows_past_the_window_bytes_ends_alone(self) -> None:
         for scope in ("user", "total"):
             with self.subTest(scope):
-                self.start(f"max-{scope}-window-bytes=6M")
+                self.start(f"max-{scope}-window-bytes=6M", "stall-time=0")
                 client, content = self.connect(), sample(MIB) * 5
                 frame, memory = compress(content, "--zstd=wlog=22"), client.share(1, 8 * MIB)
                 for number in (1, 2):

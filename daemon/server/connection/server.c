@@ -10,6 +10,7 @@ int server_init(struct server *server)
 {
     server->started_at = uv_hrtime();
     STAILQ_INIT(&server->woken);
+    TAILQ_INIT(&server->waiting_windows);
     jobs_init(&server->jobs, &server->mailbox);
     const int error = uv_loop_init(&server->loop);
     if (error != 0)
@@ -17,6 +18,7 @@ int server_init(struct server *server)
     server->loop.data = server;
     uv_timer_init(&server->loop, &server->replay_overdue);
     uv_timer_init(&server->loop, &server->trimming);
+    uv_timer_init(&server->loop, &server->window_review);
     return mailbox_open(&server->mailbox, &server->loop);
 }
 

@@ -11,6 +11,12 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+/* A user's windows, or everyone's; see windows.h. */
+struct window_set {
+    LIST_HEAD(, window) windows;
+    uint64_t reserved;
+};
+
 struct server {
     const struct server_settings *settings;
     struct service *service;
@@ -29,6 +35,11 @@ struct server {
     struct table users;
     LIST_HEAD(, user) users_with_paused;
     uint64_t used[QUOTA_COUNT];
+
+    struct window_set windows;
+    TAILQ_HEAD(, window) waiting_windows;
+    uv_timer_t window_review;
+    uint64_t earliest_window_review; /* in the loop's milliseconds */
 
     uint64_t started_at;
     uint64_t last_client, last_admission; /* the numbers that were last given out */

@@ -20,6 +20,7 @@ struct user {
     struct server *server;
     uint32_t id;
     uint64_t used[QUOTA_COUNT];
+    struct window_set windows;
     struct account accounts[QUEUE_COUNT];
     _Atomic uint64_t outputs; /* typed ones, of its requests in flight */
     struct job_queue jobs[JOB_KIND_COUNT];

@@ -1,5 +1,6 @@
 #include "daemon/server/handlers/decode.h"
 
+#include "daemon/route/service.h"
 #include "daemon/server/handlers/work.h"
 #include "lib/base/bytes.h"
 
@@ -8,6 +9,14 @@
 
 /* After this, other users' replays go ahead beside it. */
 #define REPLAY_OVERDUE_MS 2000
+
+#define LARGE_WINDOW (32 * MIB) /* smaller ones of items are left to the queue, which bounds how many are begun */
+#define MOST_HEADERS_READ 64
+
+struct decode {
+    struct work work;
+    struct work_window window;
+};
 
 /* A request that was in flight when a daemon died, and may have killed it. These are decoded one at a time, and each
  * client is told when its own begins. If the daemon dies again, the others know that they are not the cause. */
@@ -124,9 +133,7 @@ static void begin_replay(struct job *job)
 static void cancel_waiting_replay(struct operation *operation)
 {
     struct replay *replay = (struct replay *)operation;
-    const struct request *request = &replay->work.request;
-    for (struct item *item = request->items; item < request->items + request->item_count; item++)
-        item->status = item->status == THAW_OK ? THAW_E_CANCELLED : item->status;
+    work_cancel_items(&replay->work);
     operation->cancel = NULL;
     job_end(&replay->job);
     operation_post(operation);
@@ -162,11 +169,43 @@ static void admit_items(struct admission *admission, const uint8_t *bytes, uint3
     }
 }
 
+static uint64_t largest_window(const struct request *request)
+{
+    uint64_t largest = 0;
+    for (uint32_t i = 0, read = 0; i < request->item_count && read < MOST_HEADERS_READ; i++) {
+        const struct item *item = &request->items[i];
+        if (item->status != THAW_OK || item->room < LARGE_WINDOW)
+            continue;
+        const uint64_t claim = service_first_window(item, &(bool){ false });
+        largest = max_u64(largest, min_u64(claim, min_u64(item->room, item->max_window)));
+        read++;
+    }
+    return largest;
+}
+
+static void release_and_complete(struct operation *operation)
+{
+    window_release(&((struct decode *)operation)->window.window);
+    complete(operation);
+}
+
+static void submit(struct decode *decode)
+{
+    struct work *work = &decode->work;
+    const uint64_t claim = work->bytes >= LARGE_WINDOW ? largest_window(&work->request) : 0;
+    if (claim < LARGE_WINDOW) {
+        work_submit(work, complete);
+        return;
+    }
+    decode->window = (struct work_window){ .window.owner = work->operation.connection };
+    work_submit_within(work, &decode->window, claim, claim, release_and_complete);
+}
+
 static void begin_decode(const struct call *call, uint32_t items_end)
 {
     const bool alone = call->message->header.flags & THAW_WIRE_ALONE;
     struct admission admission;
-    struct work *work = work_begin(&admission, call, alone ? sizeof(struct replay) : sizeof *work,
+    struct work *work = work_begin(&admission, call, alone ? sizeof(struct replay) : sizeof(struct decode),
                                    call->body.decode.item_count, items_end);
     if (!work)
         return;
@@ -177,7 +216,7 @@ static void begin_decode(const struct call *call, uint32_t items_end)
     } else if (alone) {
         submit_replay((struct replay *)work);
     } else {
-        work_submit(work, complete);
+        submit((struct decode *)work);
     }
 }
 

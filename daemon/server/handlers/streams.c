@@ -10,6 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define BESIDE_HISTORY                                                                                                 \
+    (512 * KIB)                   /* what an engine holds for a frame apart from its history: tables, a block or two   \
+                                   */
+#define UNSTATED_CLAIM (64 * MIB) /* the most that is reserved for a frame whose header does not say */
+
 enum {
     KNOWN_FLAGS = THAW_WIRE_FEED_END | THAW_WIRE_FEED_QUEUED | THAW_WIRE_FEED_LONG | THAW_WIRE_FEED_RESUMABLE
 };
@@ -24,7 +29,7 @@ struct feed_work {
     bool has_started, has_finished;
     bool awaits_early_return, has_returned_position;
     bool leaves_frame_open, leaves_no_input;
-    uint64_t held; /* by the state that it left */
+    bool passed_window_limit;
     TAILQ_ENTRY(feed_work) in_stream;
 };
 
@@ -44,7 +49,8 @@ struct client_stream {
 
     uint64_t consumed, produced; /* by the feeds that were answered */
     struct thaw_wire_queued_progress last_reply;
-    uint64_t window_bytes; /* that its user is charged */
+    struct work_window window;
+    bool grows_gradually; /* no faster than bytes pass */
     bool closed;
     bool holds_up_shutdown;
     bool releasing;
@@ -59,19 +65,6 @@ static bool has_failed(const struct client_stream *stream)
 static bool has_finished(const struct client_stream *stream)
 {
     return stream->last_reply.progress.flags & THAW_WIRE_FINISHED;
-}
-
-/* False if the stream has grown past what its user, or all users, may hold. */
-static bool charge_window(struct client_stream *stream, uint64_t held)
-{
-    const uint64_t before = stream->window_bytes;
-    const bool allowed = held <= before || !quota_excess(stream->owner->user, QUOTA_WINDOW_BYTES, held - before).key;
-    if (allowed) {
-        quota_remove(stream->owner, QUOTA_WINDOW_BYTES, before);
-        quota_add(stream->owner, QUOTA_WINDOW_BYTES, held);
-        stream->window_bytes = held;
-    }
-    return allowed;
 }
 
 static void hold_up_shutdown(struct client_stream *stream, bool holds_up)
@@ -103,7 +96,7 @@ static void after_release(struct job *job)
     struct client_stream *stream = CONTAINER_OF(job, struct client_stream, release);
     stream->releasing = false;
     stream->position.state = NULL;
-    charge_window(stream, 0);
+    window_release(&stream->window.window);
     free_if_closed(stream);
 }
 
@@ -115,10 +108,10 @@ static void release_stream(struct client_stream *stream)
     if (stream->closed)
         quota_remove(stream->owner, QUOTA_STREAMS, 1);
     if (!stream->releasing && stream->position.state) {
-        stream->releasing = true;
+        stream->releasing = stream->window.window.is_busy = true; /* its memory is worth waiting for */
         job_start(&stream->owner->user->jobs[JOB_MEMORY], &stream->release, release_state, after_release);
     } else if (!stream->releasing) {
-        charge_window(stream, 0);
+        window_release(&stream->window.window);
     }
     free_if_closed(stream);
 }
@@ -138,7 +131,7 @@ static void create_stream(const struct call *call, struct resource *dictionary)
     stream->dictionary = dictionary;
     if (dictionary)
         dictionary->references++;
-    stream->owner = connection;
+    stream->owner = stream->window.window.owner = connection;
     connection->references++;
     hold_up_shutdown(stream, true);
     quota_add(connection, QUOTA_STREAMS, 1);
@@ -181,7 +174,7 @@ static void take_outcome(struct client_stream *stream, const struct feed_work *f
 {
     struct item *item = feed->work.request.items;
     struct thaw_wire_queued_progress *reply = &stream->last_reply;
-    if (item->status == THAW_OK && !charge_window(stream, feed->held)) {
+    if (item->status == THAW_OK && feed->passed_window_limit) {
         stream->owner->server->counts.limit_refusals++;
         item->status = THAW_E_WINDOW_BYTES;
         item->room_wanted = 0;
@@ -232,6 +225,24 @@ static void pass_queued_input(struct client_stream *stream, uint64_t size)
         memmove(stream->ranges, stream->ranges + 1, --stream->range_count * sizeof *stream->ranges);
 }
 
+/* Some formats state no size in advance. One of those that is large and still growing may go on to the limit. */
+static bool settle_window(struct client_stream *stream, const struct item *item, bool made_progress)
+{
+    struct window *window = &stream->window.window;
+    const struct feed *left = item->feed;
+    const uint64_t held = left->state ? left->state->held : 0;
+    uint64_t claim = left->state ? window->claim : 0;
+    if (left->state && left->window > 0) {
+        claim = left->window + BESIDE_HISTORY;
+        stream->grows_gradually = true;
+    } else if (held > max_u64(claim, UNSTATED_CLAIM) && held > window->held + BESIDE_HISTORY) {
+        claim = item->max_window;
+    }
+    if (!left->state || left->window > 0)
+        window->waits_no_more = false;
+    return window_settle(window, held, claim, made_progress);
+}
+
 static void take_position(struct feed_work *feed)
 {
     struct client_stream *stream = feed->stream;
@@ -244,7 +255,8 @@ static void take_position(struct feed_work *feed)
     feed->has_returned_position = true;
     feed->leaves_frame_open = left->state;
     feed->leaves_no_input = !item->more_input && item->consumed == item->input_size;
-    feed->held = left->state ? left->state->held : 0;
+    feed->passed_window_limit = !settle_window(stream, item, item->consumed > 0 || item->room_wanted > 0);
+    stream->starts_no_more |= feed->passed_window_limit;
 }
 
 static void advance(struct client_stream *stream);
@@ -294,6 +306,19 @@ static void end_unstarted(struct feed_work *feed)
     feed->has_finished = feed->stream->starts_no_more = true;
 }
 
+static void submit(struct client_stream *stream, struct feed_work *feed)
+{
+    const struct item *item = feed->work.request.items;
+    const uint64_t passing = item->input_size + item->room + BESIDE_HISTORY;
+    uint64_t claim = stream->window.window.claim;
+    if (!feed->feed.state) {
+        claim = min_u64(service_first_window(item, &stream->grows_gradually), item->max_window);
+        stream->grows_gradually |= claim == 0;
+        claim = claim > 0 ? claim + BESIDE_HISTORY : min_u64(passing, UNSTATED_CLAIM);
+    }
+    work_submit_within(&feed->work, &stream->window, stream->grows_gradually ? passing : claim, claim, on_finished);
+}
+
 static void start(struct client_stream *stream, struct feed_work *feed)
 {
     struct item *item = feed->work.request.items;
@@ -313,7 +338,7 @@ static void start(struct client_stream *stream, struct feed_work *feed)
     item->more_input = !stream->input_has_ended || stream->range_count > 1;
     stream->position.state = NULL;
     stream->position_is_out = feed->has_started = true;
-    work_submit(&feed->work, on_finished);
+    submit(stream, feed);
 }
 
 /* Starts what can start and answers what can be answered. It may free the stream. */

@@ -264,6 +264,41 @@ void work_submit(struct work *work, void (*complete)(struct operation *operation
     service_submit(work->operation.connection->server->service, &work->request);
 }
 
+void work_cancel_items(struct work *work)
+{
+    for (struct item *item = work->request.items; item < work->request.items + work->request.item_count; item++)
+        item->status = item->status == THAW_OK ? THAW_E_CANCELLED : item->status;
+}
+
+static void on_window_free(struct window *window)
+{
+    struct work *work = CONTAINER_OF(window, struct work_window, window)->waiting;
+    work_submit(work, work->complete);
+}
+
+/* It still goes through the service, which lets go of a feed's state. */
+static void cancel_waiting_for_window(struct operation *operation)
+{
+    struct work *work = (struct work *)operation;
+    window_stop_waiting(&work->window->window);
+    work_cancel_items(work);
+    work_submit(work, work->complete);
+}
+
+void work_submit_within(struct work *work, struct work_window *window, uint64_t growth, uint64_t claim,
+                        void (*complete)(struct operation *operation))
+{
+    if (window_reserve(&window->window, growth, claim)) {
+        work_submit(work, complete);
+        return;
+    }
+    window->window.resume = on_window_free;
+    window->waiting = work;
+    work->window = window;
+    work->complete = complete;
+    work->operation.cancel = cancel_waiting_for_window;
+}
+
 void work_end(struct work *work)
 {
     struct connection *connection = work->operation.connection;

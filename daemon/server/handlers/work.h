@@ -3,6 +3,7 @@
 #define THAW_WORK_H
 
 #include "daemon/server/connection/resource.h"
+#include "daemon/server/connection/windows.h"
 #include "daemon/server/handlers/call.h"
 
 /* A decode, a feed or a query, first in the struct that holds the rest of it. That struct, the items, the list of
@@ -15,8 +16,15 @@ struct work {
     struct resource **resources; /* to which it has a reference */
     uint32_t resource_count;
     struct job job;
+    struct work_window *window; /* while it waits for memory */
     void (*complete)(struct operation *operation);
     uint64_t bytes; /* the input and room of its items */
+};
+
+/* A window that work can wait for. Zero it, and set the window's owner. */
+struct work_window {
+    struct window window;
+    struct work *waiting;
 };
 
 /* The last id looked up in one role: neighbouring items mostly name the same ones. */
@@ -42,8 +50,15 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 /* Sets the whole item. A bad item leaves its status there. */
 void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item);
 
+/* For items that the service has not got yet. Those that have a status keep it. */
+void work_cancel_items(struct work *work);
+
 /* Hands the items to the service. `complete` is called on the loop when they have finished. */
 void work_submit(struct work *work, void (*complete)(struct operation *operation));
+
+/* The same, once window_reserve lets it. The caller then settles or releases the window. */
+void work_submit_within(struct work *work, struct work_window *window, uint64_t growth, uint64_t claim,
+                        void (*complete)(struct operation *operation));
 
 /* After the reply is written. */
 void work_end(struct work *work);
