@@ -29,8 +29,8 @@ const struct option_key option_keys[] = {
     { "log-level", "error|warning|info|debug", "what to log", VALUE_CHOICE, offsetof(struct options, log_level), 0, 0 },
     { "idle-exit", "SECONDS", "exit after this long without a client; 0: never", VALUE_NUMBER,
       SERVER(idle_exit_seconds), 0, 1000000 },
-    { "drain-time", "SECONDS", "for work and open streams to end after SIGTERM", VALUE_NUMBER, SERVER(drain_seconds), 0,
-      1000000 },
+    { "drain-time", "SECONDS", "for work, and streams that cannot resume, to end after SIGTERM", VALUE_NUMBER,
+      SERVER(drain_seconds), 0, 1000000 },
     { "stall-time", "SECONDS", "wait this long for the memory of a stream that stands still", VALUE_NUMBER,
       SERVER(stall_seconds), 0, 1000000 },
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Work in flight: cancelling, leaving, back-pressure and stopping."""
 
+import contextlib
 import os
 import random
 import select
@@ -11,9 +12,9 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Daemon, wait_until
-from wire import (DEVICES, END, ENDLESS_ROOM, EXPLAIN, FINISHED, KIB, MIB, STATUS, Client, ServerTest, Status, Type,
-                  by_id, cancel, decode_inline, endless, feed, load, memfd, message, params, query, region, run_frame,
-                  span)
+from wire import (DEVICES, END, ENDLESS_ROOM, EXPLAIN, FINISHED, KIB, MIB, RESUMABLE, STATUS, Client, Reply, ServerTest,
+                  Status, Type, by_id, cancel, decode_inline, endless, feed, load, memfd, message, params, query,
+                  region, run_frame, span)
 
 
 class BusyTest(ServerTest):
@@ -154,12 +155,12 @@ class Stopping(BusyTest):
     def begin_stream(self, *settings: str) -> tuple[Client, bytes]:
         """A client in the middle of a frame when the daemon gets SIGTERM, and the rest of that frame."""
         self.start(*settings)
-        client, other, frame = self.connect(), self.connect(), run_frame(MIB)
+        client, frame = self.connect(), run_frame(MIB)
         self.memory = client.share(1, MIB)
         client.call(Type.OPEN, by_id(1) + params())
         self.assertEqual(client.call(Type.FEED, feed(1, frame[:-8], span(1, 0, MIB))).progress.produced, 768 * KIB)
         self.daemon.process.terminate()
-        self.assert_ended(other, Status.SHUTDOWN)
+        wait_until(lambda: "stopping" in self.daemon.log(), "the signal to arrive")
         return client, frame[-8:]
 
     def test_an_open_stream_goes_on_to_its_end(self) -> None:
@@ -170,6 +171,57 @@ class Stopping(BusyTest):
         self.assertEqual((progress.status, progress.flags & FINISHED), (Status.OK, FINISHED))
         self.assertEqual(later[:progress.produced], b"x" * 256 * KIB)
         self.assert_ended(client, Status.SHUTDOWN)
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def test_everyone_is_served_while_a_stream_is_waited_for(self) -> None:
+        client, _ = self.begin_stream("drain-time=1000")
+        newcomer = self.connect()
+        memory = newcomer.share(1, MIB)
+        for each in (client, newcomer):
+            (result,) = each.call(Type.DECODE, decode_inline(run_frame(MIB), span(1, 0, MIB))).results
+            self.assertEqual(result.size, MIB)
+        self.assertEqual(memory[:], b"x" * MIB)
+        client.socket.close()
+        self.assert_ended(newcomer, Status.SHUTDOWN)
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def test_a_second_signal_ends_the_wait_for_streams(self) -> None:
+        client, _ = self.begin_stream("drain-time=1000")
+        self.assertEqual(self.daemon.stop(), 0)
+        self.assert_ended(client, Status.SHUTDOWN)
+
+    def test_resumable_streams_and_constant_load_do_not_keep_the_daemon(self) -> None:
+        def keep_busy(client: Client) -> Reply:
+            request = decode_inline(run_frame(MIB), span(1, 0, MIB), copies=8)
+            client.send(Type.DECODE, request)
+            while True:
+                with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                    client.send(Type.DECODE, request)
+                if (reply := client.receive()).tag == 0:
+                    return reply
+                self.assertEqual({result.status for result in reply.results}, {Status.OK})
+
+        self.start("drain-time=1000")
+        clients = [self.connect() for _ in range(4)]
+        for client in clients:
+            client.share(1, MIB)
+            client.call(Type.OPEN, by_id(1) + params())
+            client.call(Type.FEED, feed(1, run_frame(MIB)[:-8], span(1, 0, MIB), RESUMABLE))
+        with ThreadPoolExecutor(len(clients)) as pool:
+            endings = pool.map(keep_busy, clients)
+            wait_until(lambda: self.daemon.status()["frames"]["cpu"] > 100, "the load to begin")
+            self.assertEqual(self.daemon.stop(), 0)
+            self.assertEqual([reply.status for reply in endings], [Status.SHUTDOWN] * 4)
+        self.assertNotIn("warning", self.daemon.log())
+
+    def test_a_request_outlasts_the_drain_time_that_a_stream_has_used_up(self) -> None:
+        self.begin_stream("drain-time=2")
+        client = self.connect()
+        client.share(1, ENDLESS_ROOM)
+        client.send(Type.DECODE, endless(1))
+        wait_until(lambda: not os.path.exists(self.daemon.socket), "the socket to go")
+        self.assertTrue(client.is_silent(0.2))
+        self.assert_cancelled(client, client.last_tag)
         self.assertEqual(self.daemon.wait(), 0)
 
     def test_closing_or_spoiling_the_last_stream_ends_the_wait(self) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import PATIENCE, SOURCE, THREAD_SANITIZED, Daemon, program, wait_until
-from wire import ALICE, BOB, MIB, Client, acting_as, needs_root
+from wire import ALICE, BOB, MIB, Client, Type, acting_as, by_id, needs_root, params
 
 THAWD = [program("thawd"), "--config", os.devnull, "--device", "none"]
 
@@ -41,6 +41,13 @@ class StartupTest(unittest.TestCase):
         wait_until(self.socket.exists, "the socket")
         with Client(str(self.socket)) as client:
             return client.ask()
+
+    def open_stream(self) -> Client:
+        """One that a daemon which is stopping waits for."""
+        self.status()
+        client = self.enterContext(Client(str(self.socket)))
+        client.call(Type.OPEN, by_id(1) + params())
+        return client
 
 
 class Options(StartupTest):
@@ -165,6 +172,17 @@ class SocketPath(StartupTest):
         first.terminate()
         self.assertEqual((first.wait(PATIENCE), self.status()["pid"]), (0, second.pid))
 
+    def test_a_successor_takes_the_path_from_a_daemon_that_is_stopping(self) -> None:
+        first = self.spawn([*self.thawd, "--drain-time=1000"])
+        client = self.open_stream()
+        first.terminate()
+        second = self.spawn(self.thawd)
+        wait_until(lambda: self.status()["pid"] == second.pid, "the successor")
+        self.assertEqual((client.ask()["pid"], stat.S_IMODE(self.socket.stat().st_mode)), (first.pid, 0o600))
+        client.socket.close()
+        self.assertEqual((first.wait(PATIENCE), self.status()["pid"]), (0, second.pid))
+        self.assertEqual(os.listdir(self.directory), ["thaw.sock"])
+
 
 class Life(StartupTest):
     def test_idle_time_counts_from_the_last_client(self) -> None:
@@ -218,6 +236,16 @@ class Systemd(StartupTest):
         process.terminate()
         self.assertEqual((manager.recv(99), process.wait(PATIENCE)), (b"STOPPING=1", 0))
         self.assertCountEqual(os.listdir(self.directory), ["notify", "thaw.sock"])
+
+    def test_a_daemon_that_waits_for_a_stream_goes_on_accepting(self) -> None:
+        process = self.activate()
+        client = self.open_stream()
+        process.terminate()
+        assert process.stderr
+        self.assertTrue(any(b"stopping" in line for line in process.stderr))
+        self.assertEqual(self.status()["pid"], process.pid)
+        client.call(Type.CLOSE, by_id(1))
+        self.assertEqual((process.wait(PATIENCE), os.listdir(self.directory)), (0, ["thaw.sock"]))
 
     def test_the_watchdog_is_fed(self) -> None:
         manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))

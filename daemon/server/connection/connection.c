@@ -31,11 +31,6 @@ void connection_end(struct connection *connection, uint64_t tag, enum thaw_statu
     connection_wake(connection);
 }
 
-void connection_shut_down(struct connection *connection)
-{
-    connection_end(connection, 0, THAW_E_SHUTDOWN, "the daemon is shutting down");
-}
-
 void connection_fail(struct connection *connection, enum thaw_status status, const char *format, ...)
 {
     char text[sizeof connection->last_ack.text];

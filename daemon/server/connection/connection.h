@@ -24,7 +24,6 @@ struct connection {
     struct table operations, regions, dictionaries, streams;
     uint64_t used[QUOTA_COUNT];
     uint64_t inline_bytes; /* in flight */
-    unsigned unfinished_streams;
     struct flow flows[QUEUE_COUNT];
 
     /* While a region or a dictionary is being made, its message stays in place, and later ones wait: they may use it.
@@ -57,9 +56,6 @@ struct operation {
 
 /* Reads no more. Once its operations have ended, the connection sends this ACK and closes. Only the first counts. */
 void connection_end(struct connection *connection, uint64_t tag, enum thaw_status status, const char *text);
-
-/* Ends it because the daemon is stopping. */
-void connection_shut_down(struct connection *connection);
 
 /* Cancels its operations, and ends it with tag 0. */
 void connection_fail(struct connection *connection, enum thaw_status status, const char *format, ...)

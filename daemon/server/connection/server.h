@@ -20,7 +20,6 @@ struct window_set {
 struct server {
     const struct server_settings *settings;
     struct service *service;
-    bool is_draining;
 
     uv_loop_t loop;
     uv_timer_t replay_overdue, trimming;
@@ -45,8 +44,9 @@ struct server {
     uint64_t last_client, last_admission; /* the numbers that were last given out */
     uint64_t round;                       /* of the event loop */
     struct {
-        uint64_t users; /* who are connected */
-        uint64_t requests, unfinished_streams, limit_refusals;
+        uint64_t users;              /* who are connected */
+        uint64_t unfinished_streams; /* that are not resumable */
+        uint64_t requests, limit_refusals;
     } counts;
 };
 

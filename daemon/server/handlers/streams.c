@@ -69,9 +69,7 @@ static bool has_finished(const struct client_stream *stream)
 
 static void hold_up_shutdown(struct client_stream *stream, bool holds_up)
 {
-    const int change = holds_up - stream->holds_up_shutdown;
-    stream->owner->unfinished_streams += change;
-    stream->owner->server->counts.unfinished_streams += change;
+    stream->owner->server->counts.unfinished_streams += holds_up - stream->holds_up_shutdown;
     stream->holds_up_shutdown = holds_up;
 }
 

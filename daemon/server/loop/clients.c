@@ -81,8 +81,6 @@ static bool is_within_own_limits(const struct connection *connection)
 
 static bool may_read(struct connection *connection)
 {
-    if (connection->server->is_draining && connection->unfinished_streams == 0)
-        connection_shut_down(connection);
     count_buffered_bytes(connection);
     return connection->state < CONNECTION_ENDING && !connection->is_creating && !connection->transport.hung_up &&
            is_within_own_limits(connection) && pacing_allows_reading(connection);

@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -17,6 +18,7 @@
 enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 50,
+    LEAST_FINISHING_MS = 5000, /* for work that began just before drain-time was up */
     LEAVE_MS = 2000
 };
 
@@ -39,7 +41,8 @@ static bool accept_one(struct event_loop *loop)
     const int fd = accept4(loop->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return false;
-    uv_timer_stop(&loop->deadline);
+    if (loop->phase == PHASE_RUNNING)
+        uv_timer_stop(&loop->deadline);
     clients_add(&loop->server, fd);
     return true;
 }
@@ -97,36 +100,61 @@ static void leave(struct event_loop *loop)
 {
     loop->phase = PHASE_LEAVING;
     uv_timer_start(&loop->deadline, on_leaving_overdue, LEAVE_MS, 0);
-    for (struct connection *each = LIST_FIRST(&loop->server.connections); each; each = LIST_NEXT(each, in_server)) {
-        connection_shut_down(each);
+    for (struct connection *each = LIST_FIRST(&loop->server.connections); each; each = LIST_NEXT(each, in_server))
         operations_cancel_all(each);
-    }
 }
 
-static void on_drain_overdue(uv_timer_t *timer)
+static void on_finishing_overdue(uv_timer_t *timer)
 {
     leave(loop_of(timer->loop));
 }
 
-static void drain(struct event_loop *loop)
+static uint64_t drain_ms(const struct event_loop *loop)
 {
-    sd_notify(0, "STOPPING=1");
+    return loop->server.settings->drain_seconds * UINT64_C(1000);
+}
+
+static void finish(struct event_loop *loop)
+{
+    const uint64_t least = min_u64(LEAST_FINISHING_MS, drain_ms(loop));
     stop_listening(loop);
-    loop->phase = PHASE_DRAINING;
-    loop->server.is_draining = true;
-    uv_timer_start(&loop->deadline, on_drain_overdue, loop->server.settings->drain_seconds * UINT64_C(1000), 0);
+    loop->phase = PHASE_FINISHING;
+    uv_timer_start(&loop->deadline, on_finishing_overdue, max_u64(uv_timer_get_due_in(&loop->deadline), least), 0);
     queries_abandon(&loop->server);
     for (struct connection *each = LIST_FIRST(&loop->server.connections); each; each = LIST_NEXT(each, in_server))
-        connection_wake(each);
+        connection_end(each, 0, THAW_E_SHUTDOWN, "the daemon is shutting down");
+}
+
+static void on_streams_overdue(uv_timer_t *timer)
+{
+    struct event_loop *loop = loop_of(timer->loop);
+    if (loop->server.counts.unfinished_streams > 0)
+        log_line(LOG_LEVEL_WARNING, "drain-time is up, with %" PRIu64 " streams unfinished",
+                 loop->server.counts.unfinished_streams);
+    finish(loop);
+}
+
+/* systemd starts no successor until this daemon has gone, so it goes on accepting. One that is started by hand may take
+ * the path at once. */
+static void await_streams(struct event_loop *loop)
+{
+    sd_notify(0, "STOPPING=1");
+    listener_offer_path(&loop->listener);
+    loop->phase = PHASE_AWAITING_STREAMS;
+    uv_timer_start(&loop->deadline, on_streams_overdue, drain_ms(loop), 0);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct event_loop *loop = loop_of(handle->loop);
     log_line(LOG_LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    if (loop->phase == PHASE_RUNNING)
-        drain(loop);
-    else if (loop->phase == PHASE_DRAINING)
+    if (loop->phase == PHASE_RUNNING) {
+        await_streams(loop);
+        return;
+    }
+    if (loop->phase == PHASE_AWAITING_STREAMS)
+        finish(loop);
+    if (loop->phase == PHASE_FINISHING)
         leave(loop);
 }
 
@@ -141,7 +169,7 @@ static void await_idle(struct event_loop *loop)
 {
     const uint64_t seconds = loop->server.settings->idle_exit_seconds;
     if (loop->listener.fd < 0)
-        drain(loop);
+        await_streams(loop);
     else if (seconds > 0 && !uv_is_active((uv_handle_t *)&loop->deadline))
         uv_timer_start(&loop->deadline, on_idle, seconds * 1000, 0);
 }
@@ -169,10 +197,11 @@ static void before_poll(uv_prepare_t *handle)
         uv_idle_stop(&loop->keep_awake);
     if (loop->phase == PHASE_RUNNING && loop->server.used[QUOTA_CONNECTIONS] == 0)
         await_idle(loop);
-    if (loop->phase == PHASE_DRAINING && loop->server.counts.requests == 0 &&
-        loop->server.counts.unfinished_streams == 0)
-        leave(loop);
+    if (loop->phase == PHASE_AWAITING_STREAMS && loop->server.counts.unfinished_streams == 0)
+        finish(loop);
     clients_serve_woken(&loop->server);
+    if (loop->phase == PHASE_FINISHING && loop->server.counts.requests == 0)
+        leave(loop);
     if (loop->phase == PHASE_LEAVING && all_have_left(loop))
         uv_stop(&loop->server.loop);
 }

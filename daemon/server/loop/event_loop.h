@@ -8,8 +8,9 @@
 
 enum loop_phase {
     PHASE_RUNNING,
-    PHASE_DRAINING, /* work in flight finishes, and open streams go on */
-    PHASE_LEAVING   /* what is left is cancelled, and the last replies go out */
+    PHASE_AWAITING_STREAMS, /* after a signal: everyone is served, while some stream could not be resumed elsewhere */
+    PHASE_FINISHING,        /* nothing more is read, and work in flight finishes */
+    PHASE_LEAVING           /* what is left is cancelled, and the last replies go out */
 };
 
 struct event_loop {

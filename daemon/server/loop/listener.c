@@ -19,11 +19,21 @@
 #define SYSTEM_GROUP "thaw"
 #define NO_GROUP ((gid_t)-1)
 #define DRAFT_SUFFIX ".new"
+#define LOCK_SUFFIX ".lock"
+#define OFFERED S_ISVTX /* in the mode of a socket whose daemon is stopping; the kernel gives it no meaning there */
 
 enum {
     LONGEST_PATH = sizeof((struct sockaddr_un *)NULL)->sun_path - sizeof DRAFT_SUFFIX,
     LOCK_ATTEMPTS = 5000,
-    LOCK_PAUSE_MICROSECONDS = 1000
+    LOCK_PAUSE_MICROSECONDS = 1000,
+    TAKEOVER_ATTEMPTS = 20,
+    TAKEOVER_PAUSE_MICROSECONDS = 25000
+};
+
+/* Held while a daemon looks at the socket's path and changes it. */
+struct path_lock {
+    char path[LONGEST_PATH + sizeof LOCK_SUFFIX];
+    int fd;
 };
 
 struct access {
@@ -50,21 +60,29 @@ static int new_socket(void)
 }
 
 /* Its holder removes the file before letting go, so a lock on a removed file counts for nothing. */
-static int take_lock(const char *path)
+static bool take_lock(struct path_lock *lock, const char *socket_path)
 {
+    snprintf(lock->path, sizeof lock->path, "%s" LOCK_SUFFIX, socket_path);
     for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
-        const int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        lock->fd = open(lock->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
         struct stat file;
-        if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) == 0 && fstat(fd, &file) == 0 && file.st_nlink > 0))
-            return fd;
-        close(fd);
+        if (lock->fd < 0 ||
+            (flock(lock->fd, LOCK_EX | LOCK_NB) == 0 && fstat(lock->fd, &file) == 0 && file.st_nlink > 0))
+            return lock->fd >= 0;
+        close(lock->fd);
         usleep(LOCK_PAUSE_MICROSECONDS);
     }
     errno = EBUSY;
-    return -1;
+    return false;
 }
 
-/* LISTEN_READY if nothing is there but a socket that nobody listens on. */
+static void release_lock(const struct path_lock *lock)
+{
+    unlink(lock->path);
+    close(lock->fd);
+}
+
+/* LISTEN_READY if nothing is there but a socket that is offered, or that nobody listens on. */
 static enum listen_outcome examine(const struct sockaddr_un *address)
 {
     const char *path = address->sun_path;
@@ -75,6 +93,8 @@ static enum listen_outcome examine(const struct sockaddr_un *address)
         log_line(LOG_LEVEL_ERROR, "%s exists and is not a socket", path);
         return LISTEN_FAILED;
     }
+    if (file.st_mode & OFFERED)
+        return LISTEN_READY;
 
     const int probe = new_socket();
     if (probe < 0)
@@ -117,14 +137,11 @@ static enum listen_outcome create(struct listener *listener, const char *path, s
         log_line(LOG_LEVEL_ERROR, "the socket's path is longer than %d bytes: %s", LONGEST_PATH, path);
         return LISTEN_FAILED;
     }
-    char lock_path[LONGEST_PATH + sizeof ".lock"];
-    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
-    const int lock = take_lock(lock_path);
-    if (lock < 0)
-        return fail("lock", lock_path);
+    struct path_lock lock;
+    if (!take_lock(&lock, path))
+        return fail("lock", lock.path);
     const enum listen_outcome outcome = publish(listener, path, access);
-    unlink(lock_path);
-    close(lock);
+    release_lock(&lock);
     return outcome;
 }
 
@@ -179,21 +196,40 @@ enum listen_outcome listener_open(struct listener *listener, const struct server
     struct access access;
     if (!choose_access(settings, path, &access))
         return LISTEN_FAILED;
-    const enum listen_outcome outcome = create(listener, path, access);
+    /* A daemon that has only just been signalled may not have offered the path yet. */
+    enum listen_outcome outcome = create(listener, path, access);
+    for (int attempt = 1; outcome == LISTEN_TAKEN && !settings->on_demand && attempt < TAKEOVER_ATTEMPTS; attempt++) {
+        usleep(TAKEOVER_PAUSE_MICROSECONDS);
+        outcome = create(listener, path, access);
+    }
     if (outcome == LISTEN_TAKEN && !settings->on_demand)
         log_line(LOG_LEVEL_ERROR, "another daemon is listening on %s", path);
     return outcome;
 }
 
-/* No lock is needed: while the socket still listens, no other daemon replaces it. */
+static bool has_path(const struct listener *listener, struct stat *file)
+{
+    return listener->path && lstat(listener->path, file) == 0 && file->st_dev == listener->file.st_dev &&
+           file->st_ino == listener->file.st_ino;
+}
+
+void listener_offer_path(struct listener *listener)
+{
+    struct stat file;
+    listener->is_offered = has_path(listener, &file) && chmod(listener->path, (file.st_mode & ALLPERMS) | OFFERED) == 0;
+}
+
+/* Until the path is offered, no other daemon replaces a socket that listens, so no lock is needed. */
 void listener_withdraw(struct listener *listener)
 {
     if (!listener->path)
         return;
-    struct stat file;
-    if (lstat(listener->path, &file) == 0 && file.st_dev == listener->file.st_dev &&
-        file.st_ino == listener->file.st_ino)
+    struct path_lock lock;
+    const bool is_locked = listener->is_offered && take_lock(&lock, listener->path);
+    if (has_path(listener, &(struct stat){ 0 }))
         unlink(listener->path);
+    if (is_locked)
+        release_lock(&lock);
     shutdown(listener->fd, SHUT_RD);
     listener->path = NULL;
 }
