@@ -3,6 +3,7 @@
 #include "lib/base/bytes.h"
 #include "lib/base/parse_size.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,7 +89,7 @@ static bool parse_choice(const char *choices, const char *text, uint64_t *positi
 {
     for (*position = 0;; ++*position) {
         const size_t length = strcspn(choices, "|");
-        if (length == strlen(text) && strncmp(choices, text, length) == 0)
+        if (length == strlen(text) && strncasecmp(choices, text, length) == 0)
             return true;
         if (!choices[length])
             return false;
@@ -163,13 +164,25 @@ static bool add_device(struct service_settings *service, const char *origin, con
         log_line(LOG_LEVEL_ERROR, "%s: device is given more than %d times", origin, MAX_DEVICES);
         return false;
     }
+    static const char *const kinds[] = { "gpu", "cpu", "none" };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        text = strcasecmp(text, kinds[i]) == 0 ? kinds[i] : text;
     return store_text(&service->devices[service->device_count++], text);
+}
+
+bool option_key_matches(const char *key, const char *typed)
+{
+    for (; *key; key++, typed++) {
+        if (*key != (*typed == '_' ? '-' : tolower((unsigned char)*typed)))
+            return false;
+    }
+    return !*typed;
 }
 
 static const struct option_key *find_key(const char *name)
 {
     for (size_t i = 0; i < OPTION_KEY_COUNT; i++) {
-        if (strcmp(option_keys[i].name, name) == 0)
+        if (option_key_matches(option_keys[i].name, name))
             return &option_keys[i];
     }
     return NULL;

@@ -33,6 +33,9 @@ enum {
 
 extern const struct option_key option_keys[OPTION_KEY_COUNT];
 
+/* Whatever the letter case, and with _ for -. */
+bool option_key_matches(const char *key, const char *typed);
+
 /* On failure, logs the cause after `origin`, which says where the setting came from. */
 bool option_set(struct options *options, const char *origin, const char *name, const char *value);
 

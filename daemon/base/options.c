@@ -168,7 +168,7 @@ static void forget_devices(struct service_settings *service)
 /* The first device on the command line replaces the file's. */
 static bool set_from_flag(struct options *options, const char *name, const char *value, bool *devices_named)
 {
-    if (!*devices_named && strcmp(name, "device") == 0) {
+    if (!*devices_named && option_key_matches("device", name)) {
         forget_devices(&options->service);
         *devices_named = true;
     }

@@ -21,7 +21,7 @@ bool parse_size(const char *text, uint64_t *size)
 {
     const size_t digits = strspn(text, "0123456789");
     unsigned shift = 0;
-    if (digits == 0 || !parse_unit(text + digits, &shift))
+    if (digits == 0 || !parse_unit(text + digits + strspn(text + digits, " \t"), &shift))
         return false;
 
     uint64_t value = 0;

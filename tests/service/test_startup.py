@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import PATIENCE, SOURCE, THREAD_SANITIZED, Daemon, program, wait_until
-from wire import ALICE, BOB, MIB, Client, Type, acting_as, by_id, needs_root, params
+from wire import ALICE, BOB, DEVICES, MIB, Client, Type, acting_as, by_id, needs_root, params
 
 THAWD = [program("thawd"), "--config", os.devnull, "--device", "none"]
 
@@ -77,6 +77,9 @@ class Options(StartupTest):
         for text, words in ((b"# one\n\ncolour = red\n", ':3: unknown key "colour"'),
                             (b"max-items = 5\r\n  batch-delay = soon\r\n", ":2: batch-delay takes"),
                             (b"max-items = 5\nplain-kernels\n", ":2: expected KEY = VALUE"),
+                            (b'socket = "/a ;b"\n', ":1: the value of socket begins with a quote"),
+                            (b"max-window = '1' G\n", ":1: the value of max-window begins with a quote"),
+                            (b"max-window = 1 0 M\n", ":1: max-window takes a size"),
                             (b"[limits]\nmax-items = 5\n", ":2: max-items is under [limits]"),
                             (b"socket = " + b"x" * 191, ":1: not a line of text of at most 199 bytes"),
                             ("max-items = 5".encode("utf-16"), ":1: not a line of text")):
@@ -93,6 +96,24 @@ class Options(StartupTest):
             with Client(daemon.socket) as client:
                 self.assertEqual(struct.unpack_from("<4I", client.welcome, 48), (3 * MIB, 50, 6, 70))
             self.assertEqual(stat.S_IMODE(os.stat(daemon.socket).st_mode), 0o640)
+
+    def test_settings_as_people_type_them(self) -> None:
+        for line in ("max-window = 1G", "max-window = 1 GiB", "max-window=1024\tmb", 'max-window = "1 GiB"',
+                     "max-window = '1G' # plenty", "max-window = 1 G # plenty", "Max-Window = 1G", "MAX_WINDOW: 1G",
+                     "# old line ends\rmax-window = 1G", "\u00a0max-window =\u00a01\u00a0GiB"):
+            with self.subTest(line), Daemon(config=f'{line}\nLog-Level = "DEBUG"\ndevice = None\n') as daemon:
+                with Client(daemon.socket) as client:
+                    self.assertEqual(struct.unpack_from("<Q", client.welcome, 24), (1024 * MIB,))
+                    self.assertEqual(client.ask(DEVICES)["devices"], [])
+                self.assertIn("debug: client 1 connected", daemon.log())
+
+    def test_a_path_keeps_its_case_and_its_hashes(self) -> None:
+        config = self.directory / "thawd.conf"
+        for name, typed in (("A#b #c", "{} # here"), ("a # b", '"{}"'), ("it's", '"{}" ; here')):
+            self.socket = self.directory / name
+            config.write_text("socket = " + typed.format(self.socket))
+            process = self.spawn([*THAWD, "--config", str(config)])
+            self.assertEqual(self.status()["pid"], process.pid)
 
     def test_help_manual_and_sample_agree(self) -> None:
         status, output = self.run_thawd("--help")
