@@ -287,6 +287,7 @@ daemon_device_files = \
 	daemon/device/run/gather.c daemon/device/run/gather.h \
 	daemon/device/run/pipeline.c daemon/device/run/pipeline.h \
 	daemon/device/run/transfer.c daemon/device/run/transfer.h \
+	daemon/device/run/transfer_trial.c daemon/device/run/transfer_trial.h \
 	daemon/device/run/trial.c daemon/device/run/trial.h \
 	daemon/device/run/workers.c daemon/device/run/workers.h
 
@@ -567,6 +568,7 @@ python_tests = \
 	tests/service/test_canary.py \
 	tests/service/test_device_memory.py \
 	tests/service/test_device_regions.py \
+	tests/service/test_drivers.py \
 	tests/service/test_fairness.py \
 	tests/service/test_holes.py \
 	tests/service/test_in_flight.py \
@@ -677,10 +679,11 @@ tests_kernel_simulated_SOURCES = tests/kernel/simulated.c tests/kernel/simulator
 faults_sources = \
 	tests/faults/calls.c \
 	tests/faults/disguise.c \
+	tests/faults/drivers.c \
 	tests/faults/faults.h \
 	tests/faults/opencl.h \
 	tests/faults/sites.c
-EXTRA_DIST += $(faults_sources)
+EXTRA_DIST += $(faults_sources) tests/faults/profiles
 check_SCRIPTS = faults.so
 CLEANFILES += faults.so
 
@@ -732,6 +735,9 @@ check-oclgrind: all $(check_PROGRAMS) python-packages
 check-faults: all faults.so python-packages
 	$(AM_TESTS_ENVIRONMENT) python3 $(srcdir)/tests/service/sweep_faults.py
 
+check-drivers: all faults.so $(check_PROGRAMS) python-packages
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/faults/profiles $(DRIVERS_FLAGS)
+
 # The fuzz targets hold the daemon's code once more, as clang instruments it.
 CLANG = clang
 fuzz_flags = -O1 -g -fno-omit-frame-pointer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
@@ -758,7 +764,7 @@ tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOUR
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
-threaded_tests = batching canary device_memory device_regions fairness in_flight leftovers limits long_dispatches \
+threaded_tests = batching canary device_memory device_regions drivers fairness in_flight leftovers limits long_dispatches \
 	metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
 	thaw_recovery typed_limits wire_streams
 
@@ -779,5 +785,5 @@ tidy:
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: check-boot check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
+.PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
 .PHONY: deb python-packages missing-cmocka tidy

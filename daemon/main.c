@@ -10,6 +10,15 @@ enum {
     EXIT_BAD_OPTIONS = 2
 };
 
+static atomic_bool has_lost_a_device;
+
+/* A new process gets a fresh driver. The daemon drains as usual, and then fails so that it is started again. */
+static void stop_for_lost_device(void)
+{
+    if (!atomic_exchange(&has_lost_a_device, true))
+        kill(getpid(), SIGTERM);
+}
+
 static int serve(const struct options *options)
 {
     struct event_loop loop;
@@ -24,10 +33,12 @@ static int serve(const struct options *options)
         return EXIT_FAILURE;
     }
     /* Exit handlers must not run under a thread that is still inside a driver. */
-    if (!event_loop_run(&loop, service) || !service_stop(service))
-        _exit(EXIT_SUCCESS);
+    const bool has_stopped = event_loop_run(&loop, service) && service_stop(service);
+    const int status = has_lost_a_device ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (!has_stopped)
+        _exit(status);
     event_loop_close(&loop);
-    return EXIT_SUCCESS;
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -39,6 +50,7 @@ int main(int argc, char **argv)
     int status = outcome == OPTIONS_BAD ? EXIT_BAD_OPTIONS : EXIT_SUCCESS;
     if (outcome == OPTIONS_RUN) {
         log_set_level(options.log_level);
+        options.service.on_device_lost = stop_for_lost_device;
         status = serve(&options);
     }
     options_free(&options);

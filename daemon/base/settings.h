@@ -37,6 +37,9 @@ struct service_settings {
     unsigned group_size;
     uint64_t local_memory;
     bool plain_kernels; /* leave out the vendor layer */
+
+    /* Or NULL. Called on any thread when a device that once worked has failed, and new contexts have not helped. */
+    void (*on_device_lost)(void);
 };
 
 /* What is counted for each user and for the daemon: its name, the end of its two keys, and its member of the status.

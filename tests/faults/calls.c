@@ -1,13 +1,13 @@
-/* Every OpenCL call that thawd makes and that can fail. It also counts the objects and the device memory in use. */
+/* Every OpenCL call that thawd makes and that can fail. It also counts the objects in use. */
 #include "tests/faults/opencl.h"
 
 #include <string.h>
 #include <unistd.h>
 
-#define CALL(name, parameters, arguments)                                                                              \
+#define CALL(callee, name, parameters, arguments)                                                                      \
     EXPORTED cl_int name parameters                                                                                    \
     {                                                                                                                  \
-        return call_fails(#name) ? injected_error() : REAL(name) arguments;                                            \
+        return call_fails(#name) ? injected_error() : callee(name) arguments;                                          \
     }
 
 /* Its last parameter is named `error`. */
@@ -26,11 +26,6 @@
         return REAL(name)(object);                                                                                     \
     }
 
-#define WAITING cl_uint wait_count, const cl_event *waits, cl_event *event
-#define WAITED wait_count, waits, event
-#define ANSWER size_t room, void *value, size_t *size
-#define ANSWERED room, value, size
-
 static void *refuse(cl_int *error)
 {
     if (error)
@@ -40,23 +35,25 @@ static void *refuse(cl_int *error)
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 /* clang-format off */
-CALL(clGetPlatformIDs, (cl_uint room, cl_platform_id *platforms, cl_uint *count), (room, platforms, count))
-CALL(clGetPlatformInfo, (cl_platform_id platform, cl_platform_info what, ANSWER), (platform, what, ANSWERED))
-CALL(clGetDeviceIDs, (cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *ids, cl_uint *count),
+CALL(REAL, clGetPlatformIDs, (cl_uint room, cl_platform_id *platforms, cl_uint *count), (room, platforms, count))
+CALL(DRIVER, clGetPlatformInfo, (cl_platform_id platform, cl_platform_info what, ANSWER), (platform, what, ANSWERED))
+CALL(REAL, clGetDeviceIDs,
+     (cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *ids, cl_uint *count),
      (platform, type, room, ids, count))
-CALL(clGetProgramInfo, (cl_program program, cl_program_info what, ANSWER), (program, what, ANSWERED))
-CALL(clGetEventInfo, (cl_event event, cl_event_info what, ANSWER), (event, what, ANSWERED))
-CALL(clGetEventProfilingInfo, (cl_event event, cl_profiling_info what, ANSWER), (event, what, ANSWERED))
-CALL(clSetUserEventStatus, (cl_event event, cl_int status), (event, status))
-CALL(clFlush, (cl_command_queue queue), (queue))
-CALL(clFinish, (cl_command_queue queue), (queue))
-CALL(clEnqueueMarkerWithWaitList, (cl_command_queue queue, WAITING), (queue, WAITED))
-CALL(clEnqueueUnmapMemObject, (cl_command_queue queue, cl_mem buffer, void *bytes, WAITING),
+CALL(REAL, clGetProgramInfo, (cl_program program, cl_program_info what, ANSWER), (program, what, ANSWERED))
+CALL(DRIVER, clGetEventInfo, (cl_event event, cl_event_info what, ANSWER), (event, what, ANSWERED))
+CALL(REAL, clGetEventProfilingInfo, (cl_event event, cl_profiling_info what, ANSWER), (event, what, ANSWERED))
+CALL(REAL, clSetUserEventStatus, (cl_event event, cl_int status), (event, status))
+CALL(DRIVER, clWaitForEvents, (cl_uint count, const cl_event *events), (count, events))
+CALL(DRIVER, clFlush, (cl_command_queue queue), (queue))
+CALL(DRIVER, clFinish, (cl_command_queue queue), (queue))
+CALL(REAL, clEnqueueMarkerWithWaitList, (cl_command_queue queue, WAITING), (queue, WAITED))
+CALL(DRIVER, clEnqueueUnmapMemObject, (cl_command_queue queue, cl_mem buffer, void *bytes, WAITING),
      (queue, buffer, bytes, WAITED))
-CALL(clEnqueueWriteBuffer,
+CALL(DRIVER, clEnqueueWriteBuffer,
      (cl_command_queue queue, cl_mem buffer, cl_bool blocks, size_t at, size_t size, const void *bytes, WAITING),
      (queue, buffer, blocks, at, size, bytes, WAITED))
-CALL(clEnqueueCopyBuffer,
+CALL(REAL, clEnqueueCopyBuffer,
      (cl_command_queue queue, cl_mem from, cl_mem to, size_t from_at, size_t to_at, size_t size, WAITING),
      (queue, from, to, from_at, to_at, size, WAITED))
 
@@ -82,30 +79,23 @@ RELEASER(cl_program, clReleaseProgram)
 RELEASER(cl_kernel, clReleaseKernel)
 /* clang-format on */
 
-static bool is_device_memory(cl_mem_flags flags)
+EXPORTED cl_int clRetainCommandQueue(cl_command_queue queue)
 {
-    return !(flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR));
+    control->objects++;
+    return REAL(clRetainCommandQueue)(queue);
 }
 
 EXPORTED cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *bytes, cl_int *error)
 {
-    cl_mem buffer = call_fails(__func__) ? refuse(error) : REAL(clCreateBuffer)(context, flags, size, bytes, error);
+    cl_mem buffer = call_fails(__func__) ? refuse(error) : DRIVER(clCreateBuffer)(context, flags, size, bytes, error);
     control->objects += buffer != NULL;
-    uint64_t in_use = control->buffer_bytes += buffer && is_device_memory(flags) ? size : 0;
-    for (uint64_t most = control->most_buffer_bytes; most < in_use;)
-        atomic_compare_exchange_weak(&control->most_buffer_bytes, &most, in_use);
     return buffer;
 }
 
 EXPORTED cl_int clReleaseMemObject(cl_mem buffer)
 {
-    cl_mem_flags flags = 0;
-    size_t size = 0;
-    clGetMemObjectInfo(buffer, CL_MEM_FLAGS, sizeof flags, &flags, NULL);
-    clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof size, &size, NULL);
-    control->buffer_bytes -= is_device_memory(flags) ? size : 0;
     control->objects--;
-    return REAL(clReleaseMemObject)(buffer);
+    return DRIVER(clReleaseMemObject)(buffer);
 }
 
 /* Events are not counted, since most come from other calls. */
@@ -118,7 +108,7 @@ EXPORTED void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool
                                   size_t size, WAITING, cl_int *error)
 {
     return call_fails(__func__) ? refuse(error)
-                                : REAL(clEnqueueMapBuffer)(queue, buffer, blocks, flags, at, size, WAITED, error);
+                                : DRIVER(clEnqueueMapBuffer)(queue, buffer, blocks, flags, at, size, WAITED, error);
 }
 
 EXPORTED cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks, size_t at, size_t size,
@@ -126,7 +116,7 @@ EXPORTED cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bo
 {
     note_use(buffer);
     return call_fails(__func__) ? injected_error()
-                                : REAL(clEnqueueReadBuffer)(queue, buffer, blocks, at, size, bytes, WAITED);
+                                : DRIVER(clEnqueueReadBuffer)(queue, buffer, blocks, at, size, bytes, WAITED);
 }
 
 EXPORTED cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value)
@@ -147,7 +137,7 @@ EXPORTED cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel,
         return injected_error();
     if (strcmp(name, control->skipped) == 0)
         return CL_SUCCESS;
-    return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offsets, sizes, group_sizes, WAITED);
+    return DRIVER(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offsets, sizes, group_sizes, WAITED);
 }
 
 EXPORTED cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *ids, const char *options,
@@ -155,7 +145,7 @@ EXPORTED cl_int clBuildProgram(cl_program program, cl_uint count, const cl_devic
 {
     char kernels[1 << 14] = "";
     cl_int error =
-        call_fails(__func__) ? injected_error() : REAL(clBuildProgram)(program, count, ids, options, notify, data);
+        call_fails(__func__) ? injected_error() : DRIVER(clBuildProgram)(program, count, ids, options, notify, data);
     if (error != CL_SUCCESS)
         return error;
     REAL(clGetProgramInfo)(program, CL_PROGRAM_KERNEL_NAMES, sizeof kernels, kernels, NULL);

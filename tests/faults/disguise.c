@@ -35,7 +35,7 @@ unsigned index_of_device(cl_device_id device)
     return index;
 }
 
-static cl_int answer(const void *answer, size_t answer_size, size_t room, void *value, size_t *size)
+cl_int give_answer(const void *answer, size_t answer_size, size_t room, void *value, size_t *size)
 {
     if (value && room < answer_size)
         return CL_INVALID_VALUE;
@@ -54,13 +54,17 @@ EXPORTED cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t
     if (call_fails(__func__))
         return injected_error();
     if (what == CL_DEVICE_TYPE && control->as_gpu)
-        return answer(&gpu, sizeof gpu, room, value, size);
-    if (what == CL_DEVICE_EXTENSIONS && control->imports)
-        return answer(EXTENSIONS, sizeof EXTENSIONS, room, value, size);
+        return give_answer(&gpu, sizeof gpu, room, value, size);
+    if (what == CL_DEVICE_EXTENSIONS && control->imports) {
+        char extensions[1 << 14] = EXTENSIONS " ";
+        const size_t used = strlen(extensions);
+        DRIVER(clGetDeviceInfo)(device, what, sizeof extensions - used, extensions + used, NULL);
+        return give_answer(extensions, strlen(extensions) + 1, room, value, size);
+    }
     if (what != CL_DEVICE_UUID_KHR || !control->imports)
-        return REAL(clGetDeviceInfo)(device, what, room, value, size);
+        return DRIVER(clGetDeviceInfo)(device, what, room, value, size);
     snprintf(uuid, sizeof uuid, "thaw-test-uuid-%c", '0' + index_of_device(device));
-    return answer(uuid, CL_UUID_SIZE_KHR, room, value, size);
+    return give_answer(uuid, CL_UUID_SIZE_KHR, room, value, size);
 }
 
 void note_use(cl_mem buffer)

@@ -43,8 +43,18 @@ static int note_module(struct dl_phdr_info *info, size_t size, void *unused)
     return 0;
 }
 
+static enum profile profile_named(const char *name)
+{
+    static const char *const names[PROFILE_COUNT] = { "", "nvidia", "intel", "rocm", "rusticl" };
+    enum profile profile = name ? PROFILE_COUNT - 1 : PROFILE_NONE;
+    while (profile > PROFILE_NONE && strcmp(name, names[profile]) != 0)
+        profile--;
+    return profile;
+}
+
 __attribute__((constructor)) static void attach(void)
 {
+    inert.profile = profile_named(getenv("THAW_TEST_DRIVER"));
     const char *path = getenv("THAW_FAULTS");
     int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
     if (fd < 0)

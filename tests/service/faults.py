@@ -36,6 +36,7 @@ from wire import (
 
 NOTHING, A_CALL, AN_ALLOCATION = range(3)
 OUT_OF_DEVICE_MEMORY = 4  # CL_MEM_OBJECT_ALLOCATION_FAILURE
+PROFILES = ("", "nvidia", "intel", "rocm", "rusticl")  # enum profile
 OPAQUE_FD, DMA_BUF = 1, 2
 FEATURE_DEVICE_REGIONS = 2
 INPUT, OUTPUT = 1, 2  # the regions of a Session
@@ -51,10 +52,14 @@ class Control(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("armed", "dead_devices", "error", "as_gpu", "imports", "spins")),
+        *((name, ctypes.c_uint64)
+          for name in ("profile", "quirk", "integrated_devices", "capacity", "refusals", "is_reset", "held_pins")),
         *((name, ctypes.c_char * 64)
           for name in ("failing", "hanging", "unbuildable", "slow_to_build", "skipped", "last_failed")),
         *((name, ctypes.c_uint64)
           for name in ("hangs", "objects", "buffer_bytes", "most_buffer_bytes", "unacquired_uses", "site_count")),
+        *((name, ctypes.c_uint64)
+          for name in ("pins", "direct_bytes", "unrecognised_bytes", "most_groups", "most_kernels_per_flush")),
         ("sites", ctypes.c_uint64 * 4096),
     )
 
@@ -66,6 +71,7 @@ class Faults:
         self._file = tempfile.NamedTemporaryFile(prefix="thaw-faults-")  # noqa: SIM115
         self._file.truncate(ctypes.sizeof(Control))
         self.control = Control.from_buffer(mmap.mmap(self._file.fileno(), ctypes.sizeof(Control)))
+        self.control.profile = PROFILES.index(os.environ.get("THAW_TEST_DRIVER", ""))
         for name, value in settings.items():
             setattr(self.control, name, value)
         library = next(path for path in (program("faults.so"), program(".libs/faults.so")) if Path(path).exists())
@@ -193,7 +199,7 @@ class FaultTest(unittest.TestCase):
         return self.daemon
 
     def end_faults(self) -> None:
-        self.control.armed = self.control.dead_devices = 0
+        self.control.armed = self.control.dead_devices = self.control.is_reset = self.control.held_pins = 0
         self.control.failing = self.control.hanging = self.control.slow_to_build = b""
         await_devices(self.daemon)
 

@@ -47,8 +47,22 @@ void context_leave(struct context *context);
 /* Nothing can enter from now on, until it has been connected again. */
 void context_fail(struct context *context);
 
-/* The status for an OpenCL call's result. Any error but a lack of device memory fails the context. */
-enum thaw_status context_check(struct context *context, cl_int error);
+/* What an error means depends on the call that gave it. */
+enum call_kind {
+    CALL_ALLOCATES,
+    CALL_ENQUEUES, /* or is any other that does not wait */
+    CALL_WAITS     /* or gives an event's status */
+};
+
+/* The status for an OpenCL call's result. Any error but a lack of memory fails the context. */
+enum thaw_status context_check(struct context *context, enum call_kind kind, cl_int error);
+
+/* Allocates device memory. Most drivers put that off until the buffer's first use, so this enqueues a small write,
+ * after which the caller must wait for the queue. NULL on failure. */
+cl_mem context_create_buffer(struct context *context, cl_command_queue queue, uint64_t size, enum thaw_status *status);
+
+/* Waits for the side queue, even if enqueueing a command has given an error. True if neither failed. */
+bool context_finish_side_queue(struct context *context, cl_int error);
 
 /* Builds the program at first need. NULL if that fails. */
 cl_program context_program(struct context *context, enum program_id id);
@@ -56,5 +70,8 @@ void context_drop_program(struct context *context, enum program_id id);
 
 /* Waits until no command of the queue can touch the host's memory any more. */
 cl_int drain_queue(cl_command_queue queue);
+
+/* Returns once it is done. */
+void unmap_buffer(cl_command_queue queue, cl_mem buffer, void *bytes);
 
 #endif

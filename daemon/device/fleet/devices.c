@@ -67,12 +67,10 @@ static bool replaces(const struct devices *devices, unsigned other, unsigned ind
     const struct supervisor *supervisor = devices->candidates[other].supervisor;
     if (!supervisor || supervisor_state(supervisor) == UNAVAILABLE)
         return false;
-    if (own->type & CL_DEVICE_TYPE_GPU && !(theirs->type & CL_DEVICE_TYPE_GPU))
-        return false;
-    return theirs->platform_id != own->platform_id || (theirs->type ^ own->type) & ~CL_DEVICE_TYPE_DEFAULT;
+    return theirs->class > own->class || (theirs->class == own->class && theirs->platform_id != own->platform_id);
 }
 
-/* With no spec, the best device that works, and those of its kind on its platform. */
+/* With no spec, the best device that works, and those of its class on its platform. */
 static bool is_wanted(const struct devices *devices, unsigned index)
 {
     const struct service_settings *settings = devices->settings;
@@ -323,7 +321,7 @@ enum thaw_status devices_import(struct devices *devices, struct memory *memory, 
     enum thaw_status status = find_importer(devices, exported, &device, why);
     if (status != THAW_OK || !context_enter(&device->context))
         return status != THAW_OK ? status : THAW_E_NO_DEVICE;
-    status = import_memory(&device->region_buffers, memory, exported, why);
+    status = import_memory(&device->region_buffers, &device->import_readers, memory, exported, why);
     context_leave(&device->context);
     return status;
 }
@@ -349,9 +347,16 @@ void devices_add_status(const struct devices *devices, json_t *status)
     static const char *const state_names[] = {
         [DEVICES_IDLE] = "idle", [DEVICES_STARTING] = "starting", [DEVICES_READY] = "ready", [DEVICES_NONE] = "none"
     };
-    json_object_set_new(status, "device_state", json_string(state_names[atomic_load(&devices->state)]));
+    unsigned ready = 0, stuck = 0;
+    for (unsigned i = 0; i < devices->count; i++) {
+        const bool is_stuck = supervisor_is_stuck(devices->supervisors[i]);
+        stuck += is_stuck;
+        ready += !is_stuck && supervisor_state(devices->supervisors[i]) == READY;
+    }
+    const char *state = stuck > 0 && ready == 0 ? "stuck" : state_names[atomic_load(&devices->state)];
+    json_object_set_new(status, "device_state", json_string(state));
     json_object_set_new(status, "device_failures", json_integer((json_int_t)devices->metrics->device_failures));
-    json_object_set_new(status, "devices_ready", json_integer(count_supervisors(devices, READY)));
+    json_object_set_new(status, "devices_ready", json_integer(ready));
 }
 
 static json_t *describe_candidate(const struct devices *devices, unsigned index)

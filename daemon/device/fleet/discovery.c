@@ -18,8 +18,7 @@ typedef cl_int(CL_API_CALL *platform_lister)(cl_uint room, cl_platform_id *platf
 
 static uint64_t merit(const struct device_info *info)
 {
-    uint64_t rank = info->type & CL_DEVICE_TYPE_GPU ? 2 : !(info->type & CL_DEVICE_TYPE_CPU);
-    return rank << 32 | info->compute_units;
+    return (uint64_t)info->class << 32 | info->cores;
 }
 
 /* Equal devices keep the driver's order, so that their numbers are stable. */

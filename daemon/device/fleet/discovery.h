@@ -10,7 +10,7 @@ enum {
     MAX_FOUND = 32
 };
 
-/* Best first: GPUs before other devices, and larger ones before smaller. Returns how many there are. */
+/* Best first: by class, and then by cores. Returns how many there are. */
 unsigned discover_devices(struct device_info found[MAX_FOUND]);
 
 /* Appends the devices that have appeared since, even those of a driver that was installed later. Returns the new

@@ -21,6 +21,12 @@
 /* A build and its trial may take this long without counting as stuck, even if they use no processor time. */
 #define COMPILER_ALLOWANCE_NS (300 * SECOND)
 
+/* A device that has worked and then gives no working context for this long is lost. A driver may need a new process. */
+#define LOST_AFTER_NS (20 * SECOND)
+
+/* Far longer than any batch or pin takes on a GPU. */
+#define STUCK_AFTER_NS (5 * SECOND)
+
 struct program_state {
     _Atomic enum readiness readiness;
     atomic_bool is_wanted;
@@ -36,6 +42,7 @@ struct supervisor {
     pthread_t thread;
     struct program_state programs[PROGRAM_COUNT]; /* the core's stands for the device */
     int64_t connected_at;
+    int64_t lost_at; /* when the device counts as lost if it still fails; 0 until it first fails after working */
     _Atomic int64_t overdue_at; /* when its thread's call to the driver counts as stuck; 0 if it is in none */
     _Atomic uint64_t failures;
     bool stopping; /* under the context's lock */
@@ -76,6 +83,13 @@ static enum program_id next_program(const struct supervisor *supervisor)
     return next;
 }
 
+static void report_loss(const struct device *device)
+{
+    log_line(LOG_LEVEL_ERROR, "%s: lost, since no new context works", device->info.name);
+    if (device->settings->on_device_lost)
+        device->settings->on_device_lost();
+}
+
 static void note_failure(struct supervisor *supervisor, enum program_id id, const char *error, int64_t duration)
 {
     struct program_state *program = &supervisor->programs[id];
@@ -86,12 +100,18 @@ static void note_failure(struct supervisor *supervisor, enum program_id id, cons
     program->failures++;
 
     /* A cached binary may be intact and still not work. If the device itself failed, the binary gets a second try. */
-    if (device->context.programs[id] && program->failures == (device->context.has_failed ? ATTEMPTS_AT_ONCE : 1))
+    const bool has_worked = id == PROGRAM_CORE && supervisor->lost_at;
+    if (!has_worked && device->context.programs[id] &&
+        program->failures == (device->context.has_failed ? ATTEMPTS_AT_ONCE : 1))
         program_discard_cached(&device->info, id, device->context.build_options, device->settings->cache_directory);
     if (program->failures < ATTEMPTS_AT_ONCE)
         return;
     uint64_t pause = min_u64(SECOND << min_u64(program->failures - ATTEMPTS_AT_ONCE, 8), LONGEST_PAUSE_NS);
     program->not_before = clock_now() + (int64_t)max_u64(pause, PAUSE_PER_ATTEMPT * duration);
+    if (has_worked && program->failures > ATTEMPTS_AT_ONCE && clock_now() >= supervisor->lost_at)
+        report_loss(device);
+    else if (has_worked)
+        program->not_before = (int64_t)min_u64(program->not_before, supervisor->lost_at);
     program->is_wanted = false;
     program->readiness = UNAVAILABLE;
 }
@@ -134,6 +154,7 @@ static void take_down(struct supervisor *supervisor)
     struct device *device = supervisor->device;
     log_line(LOG_LEVEL_WARNING, "%s: giving up its context for a new one", device->info.name);
     supervisor->overdue_at = clock_now();
+    supervisor->lost_at = clock_now() + LOST_AFTER_NS;
     supervisor->failures++;
     device->metrics->device_failures++;
     for (struct program_state *each = supervisor->programs; each < supervisor->programs + PROGRAM_COUNT; each++)
@@ -284,6 +305,11 @@ int64_t supervisor_stalled_ns(const struct supervisor *supervisor, int64_t compi
     return stalled > 0 ? stalled : 0;
 }
 
+bool supervisor_is_stuck(const struct supervisor *supervisor)
+{
+    return supervisor_stalled_ns(supervisor, COMPILER_ALLOWANCE_NS) > STUCK_AFTER_NS;
+}
+
 void supervisor_describe(const struct supervisor *supervisor, json_t *description)
 {
     static const char *const device_states[] = { [PENDING] = "starting", [READY] = "ready", [UNAVAILABLE] = "failed" };
@@ -295,10 +321,12 @@ void supervisor_describe(const struct supervisor *supervisor, json_t *descriptio
         json_object_set_new(programs, program_name(id), json_string(program_states[readiness]));
     }
     const char *literal_store = supervisor->device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed";
-    json_object_update_new(description,
-                           json_pack("{ssss*ss*sosIsI}", "state", device_states[state], "error",
-                                     state == UNAVAILABLE ? supervisor->programs[PROGRAM_CORE].error : NULL,
-                                     "literal_store", state == READY ? literal_store : NULL, "programs", programs,
-                                     "batches", (json_int_t)workers_batches(supervisor->workers), "failures",
-                                     (json_int_t)supervisor->failures));
+    const char *transfers = transfer_method_name(supervisor->device->region_buffers.method);
+    json_object_update_new(
+        description,
+        json_pack("{ssss*ss*ss*sosIsI}", "state", supervisor_is_stuck(supervisor) ? "stuck" : device_states[state],
+                  "error", state == UNAVAILABLE ? supervisor->programs[PROGRAM_CORE].error : NULL, "literal_store",
+                  state == READY ? literal_store : NULL, "transfers", state == READY ? transfers : NULL, "programs",
+                  programs, "batches", (json_int_t)workers_batches(supervisor->workers), "failures",
+                  (json_int_t)supervisor->failures));
 }

@@ -48,6 +48,9 @@ void supervisor_want(struct supervisor *supervisor, size_t format);
 /* See devices_stalled_ns. Never negative. */
 int64_t supervisor_stalled_ns(const struct supervisor *supervisor, int64_t compiler_grace);
 
+/* Whether a call to the driver has taken far too long, and has not returned. */
+bool supervisor_is_stuck(const struct supervisor *supervisor);
+
 /* Adds its fields to a device's description. */
 void supervisor_describe(const struct supervisor *supervisor, json_t *description);
 

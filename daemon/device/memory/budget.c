@@ -88,11 +88,12 @@ static void free_oldest(struct memory_budget *budget)
     count_freed(budget, arena.size);
 }
 
-static bool count_taken(struct memory_budget *budget, uint64_t size)
+/* Takes the size if the total then stays within `most`. */
+static bool count_taken(struct memory_budget *budget, uint64_t size, uint64_t most)
 {
-    while (budget->taken + size > budget->limit && budget->idle_count > 0)
+    while (budget->taken + size > most && budget->idle_count > 0)
         free_oldest(budget);
-    if (budget->taken + size > budget->limit)
+    if (budget->taken + size > most)
         return false;
     budget->taken += size;
     budget->metrics->device_memory += size;
@@ -102,23 +103,32 @@ static bool count_taken(struct memory_budget *budget, uint64_t size)
 bool budget_take(struct memory_budget *budget, uint64_t size)
 {
     pthread_mutex_lock(&budget->mutex);
-    bool granted = !budget->is_awaited && count_taken(budget, size);
+    bool granted = !budget->is_awaited && count_taken(budget, size, budget->limit);
     pthread_mutex_unlock(&budget->mutex);
     return granted;
 }
 
-void budget_await(struct memory_budget *budget, uint64_t size)
+static void await_taking(struct memory_budget *budget, uint64_t size, uint64_t most)
 {
-    if (budget_take(budget, size))
-        return;
     set_awaiting(&budget->memory_lock, true);
     pthread_mutex_lock(&budget->mutex);
     budget->is_awaited = true;
-    while (!count_taken(budget, size))
+    while (!count_taken(budget, size, most))
         pthread_cond_wait(&budget->freed, &budget->mutex);
     budget->is_awaited = false;
     pthread_mutex_unlock(&budget->mutex);
     set_awaiting(&budget->memory_lock, false);
+}
+
+void budget_await(struct memory_budget *budget, uint64_t size)
+{
+    if (!budget_take(budget, size))
+        await_taking(budget, size, budget->limit);
+}
+
+void budget_await_others(struct memory_budget *budget, uint64_t own)
+{
+    await_taking(budget, 0, own);
 }
 
 void budget_give(struct memory_budget *budget, uint64_t size)

@@ -49,6 +49,10 @@ bool budget_take(struct memory_budget *budget, uint64_t size);
 /* Needs the memory lock. The size must fit beside resident memory and the caller's own arena. */
 void budget_await(struct memory_budget *budget, uint64_t size);
 
+/* For when the device has less memory free than the budget allows. Waits until other batches have given their arenas
+ * back, so that no more than `own` is taken, and frees those arenas. Needs the memory lock. */
+void budget_await_others(struct memory_budget *budget, uint64_t own);
+
 void budget_give(struct memory_budget *budget, uint64_t size);
 
 /* The smallest idle arena with a size in this range, which stays counted. If there is none, its buffer is NULL. */

@@ -9,6 +9,7 @@
 
 struct region_buffers {
     struct context *context;
+    _Atomic enum transfer_method method; /* changes only while the device takes no work */
     pthread_mutex_t lock;
     struct link all;
 };
@@ -17,12 +18,13 @@ struct region_buffer {
     struct attachment attachment;
     struct region_buffers *owner;
     const struct memory *memory;
-    cl_mem (*make)(const struct region_buffer *buffer); /* NULL if the driver refuses */
+    cl_mem (*make)(struct region_buffer *buffer); /* NULL if the driver refuses */
 
     struct link link;
     pthread_mutex_t making;
     atomic_bool is_decided; /* in this context, it has been made or refused */
     cl_mem handle;
+    cl_command_queue mapped_on; /* retained while the buffer is mapped, since a region may go at any time */
 };
 
 void region_buffers_init(struct region_buffers *buffers, struct context *context);
@@ -37,7 +39,11 @@ void region_buffer_remove(struct region_buffer *buffer);
 /* Makes it at first need, which can take a second. NULL if the driver refuses, which is final unless `retries`. */
 cl_mem region_buffer_get(struct region_buffer *buffer, bool retries);
 
-/* Has the driver lock the pages for as long as the memory lasts. False if it will not. */
-bool pin_memory(struct region_buffers *buffers, struct memory *memory);
+/* Whether transfers may name addresses in this memory, which is NULL for the daemon's own. If the method needs a pin,
+ * the first call makes one that lasts as long as the memory. That takes 50 ms for each GiB. */
+bool region_is_reachable(struct region_buffers *buffers, struct memory *memory);
+
+/* The buffer that pins this memory, not yet mapped. NULL if the driver refuses. */
+cl_mem pin_create(const struct context *context, const struct memory *memory);
 
 #endif

@@ -42,35 +42,36 @@ static void pages_await_batches(struct pages *pages)
     pthread_rwlock_unlock(&pages->in_use);
 }
 
-/* Waits for what was enqueued even after an error, since it may name the host's memory. */
-static bool finish(struct context *context, cl_int error)
+static cl_mem try_buffer(struct context *context, uint64_t size)
 {
-    cl_int later = drain_queue(context->side_queue);
-    return context_check(context, error != CL_SUCCESS ? error : later) == THAW_OK;
-}
-
-/* Drivers allocate at first use, so a first write makes a lack of memory show here.  */
-static cl_mem new_buffer(struct context *context, uint64_t size)
-{
-    cl_int error = CL_SUCCESS;
-    cl_mem buffer = clCreateBuffer(context->handle, CL_MEM_READ_WRITE, size, NULL, &error);
-    if (buffer)
-        error = clEnqueueWriteBuffer(context->side_queue, buffer, CL_FALSE, 0, sizeof size, &size, 0, NULL, NULL);
-    if (finish(context, error))
+    enum thaw_status status;
+    cl_mem buffer = context_create_buffer(context, context->side_queue, size, &status);
+    if (context_finish_side_queue(context, CL_SUCCESS))
         return buffer;
     if (buffer)
         clReleaseMemObject(buffer);
     return NULL;
 }
 
-static bool grow_on_device(struct pages *pages, uint64_t old_size, uint64_t size)
+/* `own` is what the budget counts for resident memory, this buffer included, and for the caller's arena. */
+static cl_mem new_buffer(struct pages *pages, uint64_t size, uint64_t own)
+{
+    cl_mem buffer = try_buffer(pages->context, size);
+    if (buffer || pages->context->has_failed)
+        return buffer;
+    budget_await_others(pages->budget, own);
+    return try_buffer(pages->context, size);
+}
+
+static bool grow_on_device(struct pages *pages, uint64_t old_size, uint64_t size, uint64_t arena_size)
 {
     struct context *context = pages->context;
     budget_await(pages->budget, size);
-    cl_mem other = new_buffer(context, size);
+    cl_mem other = new_buffer(pages, size, old_size + size + arena_size);
     pages_await_batches(pages);
-    bool grown = other && (old_size == 0 || finish(context, clEnqueueCopyBuffer(context->side_queue, pages->buffer,
-                                                                                other, 0, 0, old_size, 0, NULL, NULL)));
+    bool grown = other && (old_size == 0 || context_finish_side_queue(
+                                                context, clEnqueueCopyBuffer(context->side_queue, pages->buffer, other,
+                                                                             0, 0, old_size, 0, NULL, NULL)));
     cl_mem dropped = grown ? pages->buffer : other;
     pages->buffer = grown ? other : pages->buffer;
     if (dropped)
@@ -79,21 +80,23 @@ static bool grow_on_device(struct pages *pages, uint64_t old_size, uint64_t size
     return grown;
 }
 
-static bool replace_from(struct pages *pages, const uint8_t *copy, uint64_t old_size, uint64_t size)
+static bool replace_from(struct pages *pages, const uint8_t *copy, uint64_t old_size, uint64_t size,
+                         uint64_t arena_size)
 {
     struct context *context = pages->context;
     clReleaseMemObject(pages->buffer);
-    cl_mem larger = new_buffer(context, size);
-    pages->buffer = larger ? larger : new_buffer(context, old_size);
-    if (pages->buffer && finish(context, clEnqueueWriteBuffer(context->side_queue, pages->buffer, CL_FALSE, 0, old_size,
-                                                              copy, 0, NULL, NULL)))
+    cl_mem larger = new_buffer(pages, size, size + arena_size);
+    pages->buffer = larger ? larger : try_buffer(context, old_size);
+    if (pages->buffer &&
+        context_finish_side_queue(context, clEnqueueWriteBuffer(context->side_queue, pages->buffer, CL_FALSE, 0,
+                                                                old_size, copy, 0, NULL, NULL)))
         return larger;
     context_fail(context);
     return false;
 }
 
 /* For when the old buffer and the new one do not fit in the budget together. */
-static bool grow_through_host(struct pages *pages, uint64_t old_size, uint64_t size)
+static bool grow_through_host(struct pages *pages, uint64_t old_size, uint64_t size, uint64_t arena_size)
 {
     struct context *context = pages->context;
     uint8_t *copy = malloc(old_size);
@@ -101,9 +104,9 @@ static bool grow_through_host(struct pages *pages, uint64_t old_size, uint64_t s
         return false;
     budget_await(pages->budget, size - old_size);
     pages_await_batches(pages);
-    bool grown = finish(context, clEnqueueReadBuffer(context->side_queue, pages->buffer, CL_FALSE, 0, old_size, copy, 0,
-                                                     NULL, NULL)) &&
-                 replace_from(pages, copy, old_size, size);
+    bool grown = context_finish_side_queue(context, clEnqueueReadBuffer(context->side_queue, pages->buffer, CL_FALSE, 0,
+                                                                        old_size, copy, 0, NULL, NULL)) &&
+                 replace_from(pages, copy, old_size, size, arena_size);
     if (!grown)
         budget_give(pages->budget, size - old_size);
     free(copy);
@@ -116,8 +119,8 @@ static bool pages_grow(struct pages *pages, uint32_t count, uint64_t arena_size)
     uint32_t old_count = pages->count;
     uint64_t old_size = old_count * PAGE_BYTES, size = count * PAGE_BYTES;
     bool both_fit = old_size + size + arena_size <= pages->budget->limit;
-    if (!VECTOR_RESERVE(pages->free, count) ||
-        !(both_fit ? grow_on_device(pages, old_size, size) : grow_through_host(pages, old_size, size)))
+    if (!VECTOR_RESERVE(pages->free, count) || !(both_fit ? grow_on_device(pages, old_size, size, arena_size)
+                                                          : grow_through_host(pages, old_size, size, arena_size)))
         return false;
     pages->count = count;
     while (count > old_count)
@@ -141,7 +144,7 @@ static bool pages_write(struct pages *pages, const uint32_t *numbers, const uint
     for (uint64_t at = 0; at < size && error == CL_SUCCESS; at += PAGE_BYTES)
         error = clEnqueueWriteBuffer(pages->context->side_queue, pages->buffer, CL_FALSE, *numbers++ * PAGE_BYTES,
                                      min_u64(PAGE_BYTES, size - at), bytes + at, 0, NULL, NULL);
-    return finish(pages->context, error);
+    return context_finish_side_queue(pages->context, error);
 }
 
 static bool pages_read(struct pages *pages, const uint32_t *numbers, uint8_t *bytes, uint64_t size)
@@ -150,7 +153,7 @@ static bool pages_read(struct pages *pages, const uint32_t *numbers, uint8_t *by
     for (uint64_t at = 0; at < size && error == CL_SUCCESS; at += PAGE_BYTES)
         error = clEnqueueReadBuffer(pages->context->side_queue, pages->buffer, CL_FALSE, *numbers++ * PAGE_BYTES,
                                     min_u64(PAGE_BYTES, size - at), bytes + at, 0, NULL, NULL);
-    return finish(pages->context, error);
+    return context_finish_side_queue(pages->context, error);
 }
 
 static void free_entry(struct entry *entry)

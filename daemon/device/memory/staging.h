@@ -12,7 +12,8 @@ struct staging {
 };
 
 /* Replaces what it held. The queue must be empty. */
-cl_int staging_allocate(struct staging *staging, const struct context *context, cl_command_queue queue, uint64_t size);
+enum thaw_status staging_allocate(struct staging *staging, struct context *context, cl_command_queue queue,
+                                  uint64_t size);
 void staging_release(struct staging *staging, cl_command_queue queue);
 
 #endif

@@ -6,13 +6,16 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <uv.h>
 
-#define READ_BACK_PIECE (4 * MIB)
+#define FEWEST_THREADS 2 /* so that one user's long checksum does not hold up another's */
+#define MOST_THREADS 32  /* together they hash faster than any link delivers */
 
 struct checksum_pool {
     struct queue *queue;
-    pthread_mutex_t lock; /* also over every carry's count of completed slices */
-    pthread_cond_t changed;
+    pthread_mutex_t lock;            /* also over every carry's count of completed slices */
+    pthread_cond_t has_work;         /* for the pool's threads */
+    pthread_cond_t completed;        /* for a caller that waits for the slice before its own */
     struct delivered_slice *waiting; /* oldest first */
     struct delivered_slice *under_way;
     bool stopping;
@@ -37,26 +40,32 @@ static bool passes(const struct delivered_slice *delivered, const struct host_ch
     return formats[delivered->slice.format]->planner->check(delivered->slice.carry, check, bytes);
 }
 
-/* Output in a client's device memory is read back, a piece at a time. Like a region, it may have been rewritten. */
+/* A check whose bytes come in pieces. */
+struct partial_check {
+    const struct delivered_slice *delivered;
+    struct host_check rest;
+};
+
+static enum thaw_status check_piece(void *owner, const uint8_t *bytes, uint32_t size)
+{
+    struct partial_check *partial = owner;
+    struct host_check piece = partial->rest;
+    piece.size = size;
+    piece.ends = partial->rest.ends && size == partial->rest.size;
+    partial->rest.size -= size;
+    partial->rest.begins = false;
+    return passes(partial->delivered, &piece, bytes) ? THAW_OK : THAW_E_CHECKSUM;
+}
+
+/* Output in a client's device memory is read back. Like any region, it may have been rewritten meanwhile. */
 static enum thaw_status check_imported(const struct delivered_slice *delivered, const struct host_check *check)
 {
     const struct memory *memory = delivered->slice.item->output_memory;
-    uint64_t start = (uint64_t)(delivered->bytes - memory->base) + check->offset;
-    uint8_t *bytes = malloc(min_u64(check->size, READ_BACK_PIECE) + 1);
-    enum thaw_status status = bytes ? THAW_OK : THAW_E_NO_MEMORY;
-    for (uint32_t done = 0, pieces = 0; status == THAW_OK && (done < check->size || pieces == 0); pieces++) {
-        struct host_check piece = *check;
-        piece.size = (uint32_t)min_u64(check->size - done, READ_BACK_PIECE);
-        piece.begins = check->begins && done == 0;
-        piece.ends = check->ends && done + piece.size == check->size;
-        if (piece.size > 0)
-            status = import_read(memory->import, start + done, piece.size, bytes);
-        if (status == THAW_OK && !passes(delivered, &piece, bytes))
-            status = THAW_E_CHECKSUM;
-        done += piece.size;
-    }
-    free(bytes);
-    return status;
+    struct partial_check partial = { delivered, *check };
+    if (check->size == 0)
+        return check_piece(&partial, delivered->bytes, 0);
+    return import_read(memory->import, (uint64_t)(delivered->bytes - memory->base) + check->offset, check->size,
+                       check_piece, &partial);
 }
 
 void slice_verify(struct delivered_slice *delivered)
@@ -102,7 +111,9 @@ static bool complete_in_order(struct checksum_pool *pool, struct delivered_slice
 
     pthread_mutex_lock(&pool->lock);
     slice->carry->completed++;
-    pthread_cond_broadcast(&pool->changed);
+    pthread_cond_broadcast(&pool->completed);
+    if (pool->waiting)
+        pthread_cond_signal(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
     if (!slice->last)
         return slice->pauses;
@@ -157,7 +168,7 @@ static void *work(void *argument)
     while (!pool->stopping) {
         struct delivered_slice *delivered = take_next(pool);
         if (!delivered) {
-            pthread_cond_wait(&pool->changed, &pool->lock);
+            pthread_cond_wait(&pool->has_work, &pool->lock);
             continue;
         }
         pthread_mutex_unlock(&pool->lock);
@@ -183,28 +194,31 @@ bool checksum_pool_add(struct checksum_pool *pool, struct delivered_slice delive
         kept->user = delivered.slice.item->request->user;
         kept->next = NULL;
         *link = kept;
-        pthread_cond_broadcast(&pool->changed);
+        pthread_cond_signal(&pool->has_work);
     }
     /* With nothing to hash, or no memory to hand it over, this thread completes it. */
     while (!kept && !is_next(&delivered))
-        pthread_cond_wait(&pool->changed, &pool->lock);
+        pthread_cond_wait(&pool->completed, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
     return !kept && complete_in_order(pool, &delivered);
 }
 
-struct checksum_pool *checksum_pool_start(struct queue *queue, unsigned threads)
+struct checksum_pool *checksum_pool_start(struct queue *queue)
 {
+    const unsigned threads = (unsigned)min_u64(max_u64(uv_available_parallelism(), FEWEST_THREADS), MOST_THREADS);
     struct checksum_pool *pool = calloc(1, sizeof *pool + threads * sizeof *pool->threads);
     if (!pool)
         return NULL;
     pool->queue = queue;
     pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->changed, NULL);
+    pthread_cond_init(&pool->has_work, NULL);
+    pthread_cond_init(&pool->completed, NULL);
     for (; pool->thread_count < threads; pool->thread_count++) {
         if (pthread_create(&pool->threads[pool->thread_count], NULL, work, pool) != 0) {
             checksum_pool_stop(pool);
             return NULL;
         }
+        pthread_setname_np(pool->threads[pool->thread_count], "checksums");
     }
     return pool;
 }
@@ -215,11 +229,12 @@ void checksum_pool_stop(struct checksum_pool *pool)
         return;
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
-    pthread_cond_broadcast(&pool->changed);
+    pthread_cond_broadcast(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
     for (unsigned i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
-    pthread_cond_destroy(&pool->changed);
+    pthread_cond_destroy(&pool->has_work);
+    pthread_cond_destroy(&pool->completed);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
 }

@@ -19,8 +19,8 @@ struct delivered_slice {
 
 struct checksum_pool;
 
-/* NULL on failure. */
-struct checksum_pool *checksum_pool_start(struct queue *queue, unsigned threads);
+/* With a thread for each core. NULL on failure. */
+struct checksum_pool *checksum_pool_start(struct queue *queue);
 void checksum_pool_stop(struct checksum_pool *pool);
 
 /* Takes over the slice's checks. The slices of one item may come in any order.

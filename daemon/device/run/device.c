@@ -64,6 +64,7 @@ struct device *device_new(const struct device_info *info, const struct tuning *t
     tuning_launch_shapes(tuning, device->shapes);
     transfer_queue_init(&device->uploads, UPLOADS_AT_ONCE);
     transfer_queue_init(&device->downloads, DOWNLOADS_AT_ONCE);
+    import_readers_init(&device->import_readers, &device->context);
     region_buffers_init(&device->region_buffers, &device->context);
 
     uint64_t most_resident = device->memory_limit / QUARTERS * (QUARTERS - 1);
@@ -79,6 +80,7 @@ void device_disconnect(struct device *device)
     resident_forget(&device->resident);
     memory_lock_release(&device->budget.memory_lock);
     budget_trim(&device->budget, NO_DEADLINE);
+    import_readers_trim(&device->import_readers, NO_DEADLINE);
     region_buffers_forget(&device->region_buffers);
     context_disconnect(&device->context);
 }
@@ -109,10 +111,16 @@ void device_tidy(struct device *device, int64_t time)
         return;
     device->tidied_at = time;
     budget_trim(&device->budget, time);
+    import_readers_trim(&device->import_readers, time);
     if (resident_size(&device->resident) > 0 && memory_lock_try(&device->budget.memory_lock)) {
         resident_trim(&device->resident, time);
         memory_lock_release(&device->budget.memory_lock);
     }
+}
+
+bool device_holds_memory(const struct device *device)
+{
+    return device->budget.taken > 0 || device->import_readers.open_count > 0;
 }
 
 static uint64_t within_one_buffer(const struct device *device, uint64_t size)

@@ -2,7 +2,7 @@
 #ifndef THAW_DEVICE_H
 #define THAW_DEVICE_H
 
-#include "daemon/device/memory/region_buffers.h"
+#include "daemon/device/memory/imports.h"
 #include "daemon/device/memory/resident.h"
 
 /* Lets batches use one direction of the link in order of arrival, a few at a time. If all shared it, all would finish
@@ -26,8 +26,10 @@ struct device {
     struct memory_budget budget;
     struct resident resident;
     struct region_buffers region_buffers;
+    struct import_readers import_readers;
     struct transfer_queue uploads, downloads;
 
+    unsigned failed_transfer_tests; /* in a row, in which staging worked and the best method gave an error */
     atomic_uint generation;
     _Atomic int64_t tidied_at;
 };
@@ -48,6 +50,7 @@ void device_close(struct device *device);
 
 /* Gives back the memory that has been idle since before this time. The caller has entered the context. */
 void device_tidy(struct device *device, int64_t time);
+bool device_holds_memory(const struct device *device);
 
 /* The largest arena for a batch with work that cannot be cut to fit device_arena_limit. */
 uint64_t device_largest_arena(const struct device *device);

@@ -9,14 +9,16 @@
 
 #define SHORTEST_NAP_NS 20000 /* the kernel's timer slack adds 50 µs */
 #define LONGEST_NAP_NS (2 * MILLISECOND)
+#define LONGEST_POLLING_NS (SECOND / 2)
 
 static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
 {
     if (executor->kernels[id])
         clReleaseKernel(executor->kernels[id]);
     cl_program program = context_program(&executor->device->context, kernel_program(id));
-    executor->kernels[id] = program ? clCreateKernel(program, name, NULL) : NULL;
-    return executor->kernels[id];
+    cl_int error = CL_INVALID_PROGRAM;
+    executor->kernels[id] = program ? clCreateKernel(program, name, &error) : NULL;
+    return executor_check(executor, error);
 }
 
 bool executor_set_literal_store(struct executor *executor, enum literal_store store)
@@ -27,10 +29,10 @@ bool executor_set_literal_store(struct executor *executor, enum literal_store st
 
 static bool has_kernel(struct executor *executor, enum kernel_id id)
 {
-    bool has = executor->kernels[id] ||
-               (id == KERNEL_ZSTD_LITERALS ? executor_set_literal_store(executor, executor->device->literal_store)
-                                           : create_kernel(executor, id, kernel_name(id)));
-    return executor_check(executor, has ? CL_SUCCESS : CL_INVALID_KERNEL);
+    if (executor->kernels[id])
+        return true;
+    return id == KERNEL_ZSTD_LITERALS ? executor_set_literal_store(executor, executor->device->literal_store)
+                                      : create_kernel(executor, id, kernel_name(id));
 }
 
 struct executor *executor_new(struct device *device)
@@ -82,8 +84,21 @@ void executor_free(struct executor *executor)
 bool executor_check(struct executor *executor, cl_int error)
 {
     if (executor->status == THAW_OK)
-        executor->status = context_check(&executor->device->context, error);
+        executor->status = context_check(&executor->device->context, CALL_ENQUEUES, error);
     return executor->status == THAW_OK;
+}
+
+/* What a wait says also overrules a lack of memory, which may only have been the first sign of a lost device. */
+static bool check_wait(struct executor *executor, cl_int error)
+{
+    if (executor->status != THAW_E_DEVICE && error != CL_SUCCESS)
+        executor->status = context_check(&executor->device->context, CALL_WAITS, error);
+    return executor->status == THAW_OK;
+}
+
+bool executor_drain(struct executor *executor)
+{
+    return check_wait(executor, drain_queue(executor->queue));
 }
 
 cl_event *executor_event_for(struct executor *executor, const char *stage)
@@ -109,6 +124,8 @@ void executor_prepare(struct executor *executor, const struct batch *batch)
     struct device *device = executor->device;
     cl_int error = CL_SUCCESS;
     executor->generation = atomic_fetch_add(&device->generation, 1) % (GENERATION_LIMIT - 1) + 1;
+    if (executor->status == THAW_E_NO_MEMORY) /* Rusticl would fail every later command of the same queue */
+        executor_disconnect(executor);
     executor->status = THAW_OK;
     if (!executor->plain_queue)
         executor->plain_queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, &error);
@@ -129,14 +146,31 @@ static uint64_t arena_size_for(const struct device *device, uint64_t needed, uin
     return max_u64(min_u64(round_up(needed, size / 16), device_largest_arena(device)), needed);
 }
 
-static bool create_arena(struct executor *executor, uint64_t size)
+static enum thaw_status create_arena(struct executor *executor, uint64_t size)
 {
-    cl_int error = CL_SUCCESS;
-    executor->arena = clCreateBuffer(executor->device->context.handle, CL_MEM_READ_WRITE, size, NULL, &error);
+    enum thaw_status status;
+    executor->arena = context_create_buffer(&executor->device->context, executor->queue, size, &status);
     executor->arena_size = size;
-    if (!executor_check(executor, error))
-        release_arena(executor);
-    return executor->arena;
+    return status;
+}
+
+/* Other programs use the device too, so it may have less memory free than the budget allows. The batch then waits for
+ * the memory lock, lets the other batches finish, and asks again for no more than it needs. */
+static bool create_borrowed_arena(struct executor *executor, uint64_t size, uint64_t needed, bool may_wait)
+{
+    struct device *device = executor->device;
+    enum thaw_status status = create_arena(executor, size);
+    if (status != THAW_OK && status != THAW_E_DEVICE && may_wait) {
+        budget_give(&device->budget, size - needed);
+        budget_await_others(&device->budget, resident_size(&device->resident) + needed);
+        status = create_arena(executor, needed);
+    }
+    if (status == THAW_OK)
+        return true;
+    release_arena(executor);
+    if (may_wait || status == THAW_E_DEVICE)
+        executor->status = status;
+    return false;
 }
 
 /* Resident memory makes way for an arena that does not fit beside it. */
@@ -164,7 +198,7 @@ bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_
     executor->arena_size = idle.size;
     executor->has_borrowed =
         idle.buffer || (may_wait ? await_memory(executor, size) : budget_take(&device->budget, size));
-    return idle.buffer || (executor->has_borrowed && create_arena(executor, size));
+    return idle.buffer || (executor->has_borrowed && create_borrowed_arena(executor, size, needed, may_wait));
 }
 
 /* Drivers allocate at first use, so an arena that has seen an error may have no memory behind it. */
@@ -186,7 +220,10 @@ void executor_begin(struct executor *executor, const struct batch *batch)
     if (executor->arena_size >= needed || executor->status != THAW_OK)
         return;
     release_arena(executor);
-    create_arena(executor, arena_size_for(executor->device, needed, device_arena_limit(executor->device)));
+    executor->status =
+        create_arena(executor, arena_size_for(executor->device, needed, device_arena_limit(executor->device)));
+    if (executor->status != THAW_OK)
+        release_arena(executor);
 }
 
 static void enqueue(struct executor *executor, const struct launch *launch)
@@ -215,23 +252,32 @@ static void run_apart(struct executor *executor, const struct launch *launch)
     pthread_mutex_unlock(&executor->device->context.call_lock);
     pthread_mutex_lock(&running[launch->kernel]);
     enqueue(executor, launch);
-    executor_check(executor, drain_queue(executor->queue));
+    executor_drain(executor);
     pthread_mutex_unlock(&running[launch->kernel]);
     pthread_mutex_lock(&executor->device->context.call_lock);
+}
+
+/* A watchdog may time all that one flush submits, as amdgpu's does, so parts are flushed one by one. A batch's whole
+ * kernels may add up to too much as well, except on NVIDIA's driver, where a batch is submitted with one call. */
+static bool submits_alone(const struct device_info *info, const struct launch *launch)
+{
+    return launch->is_part || info->driver_id != DRIVER_NVIDIA;
 }
 
 void executor_launch(struct executor *executor, const struct launch *launch)
 {
     if (executor->status != THAW_OK || !has_kernel(executor, launch->kernel))
         return;
-    if (executor->device->info.is_pocl)
+    if (executor->device->info.driver_id == DRIVER_POCL)
         run_apart(executor, launch);
     else
         enqueue(executor, launch);
+    if (executor->status == THAW_OK && submits_alone(&executor->device->info, launch))
+        executor_check(executor, clFlush(executor->queue));
 }
 
-/* As many as one of an H100's compute units gets through in well under 100 ms, on the slowest input. */
-static uint64_t groups_per_unit(enum kernel_id kernel)
+/* As many as one of an H100's cores gets through in well under 100 ms, on the slowest input. */
+static uint64_t groups_per_core(enum kernel_id kernel)
 {
     switch (kernel) {
     case KERNEL_OPENZL_HUFFMAN:
@@ -254,7 +300,7 @@ static uint32_t groups_in_a_part(const struct device_info *info, enum kernel_id 
 {
     if (info->type & CL_DEVICE_TYPE_CPU || groups == 0)
         return groups;
-    uint64_t parts = divide_up(groups, groups_per_unit(kernel) * max_u64(info->compute_units, 1));
+    uint64_t parts = divide_up(groups, groups_per_core(kernel) * info->cores);
     return (uint32_t)divide_up(groups, parts);
 }
 
@@ -267,6 +313,7 @@ static void launch_in_parts(struct executor *executor, const struct dispatch *di
                                          { &dispatch->row_count, sizeof(cl_uint) },
                                          { &executor->generation, sizeof(cl_uint) } } };
     uint32_t each = groups_in_a_part(&executor->device->info, dispatch->kernel, dispatch->groups);
+    launch.is_part = each < dispatch->groups;
     for (; launch.first_group < dispatch->groups; launch.first_group += launch.groups) {
         launch.groups = (uint32_t)min_u64(each, dispatch->groups - launch.first_group);
         executor_launch(executor, &launch);
@@ -316,29 +363,47 @@ cl_event executor_mark(struct executor *executor)
     return mark;
 }
 
-/* Releases the mark once it is over. */
-static bool is_pending(struct executor *executor, cl_event mark)
+/* CL_COMPLETE, a state before that, or an error. */
+static cl_int state_of(struct executor *executor, cl_event mark)
 {
-    cl_int state = CL_COMPLETE; /* below that, an error */
+    cl_int state = CL_COMPLETE;
     pthread_mutex_lock(&executor->device->context.call_lock);
-    executor_check(executor, clGetEventInfo(mark, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
-    bool pending = executor_check(executor, state < CL_COMPLETE ? state : CL_SUCCESS) && state != CL_COMPLETE;
-    if (!pending)
-        clReleaseEvent(mark);
+    cl_int error = clGetEventInfo(mark, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
     pthread_mutex_unlock(&executor->device->context.call_lock);
-    return pending;
+    return error != CL_SUCCESS ? error : state;
 }
 
-/* On NVIDIA's driver, clFinish spins a core and callbacks come many milliseconds late. So this sleeps and polls. */
+/* On NVIDIA's driver, a wait spins a core and callbacks come many milliseconds late. So this sleeps and polls. */
+static cl_int poll_for_a_while(struct executor *executor, cl_event mark)
+{
+    const int64_t start = clock_now();
+    for (;;) {
+        const cl_int state = state_of(executor, mark);
+        const int64_t waited = clock_now() - start;
+        if (state <= CL_COMPLETE || waited > LONGEST_POLLING_NS)
+            return state;
+        const struct timespec nap = to_timespec(min_u64(max_u64(waited / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
+        nanosleep(&nap, NULL);
+    }
+}
+
+/* Polling is followed by a wait, for two reasons. On Intel's driver only a wait reports a hang. And by the
+ * specification only a wait makes the commands' writes visible, though on NVIDIA's driver a poll does. */
 void executor_await(struct executor *executor, cl_event mark)
 {
     if (!mark)
         return;
-    for (uint64_t start = clock_now(); is_pending(executor, mark);) {
-        struct timespec nap =
-            to_timespec(min_u64(max_u64((clock_now() - start) / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
-        nanosleep(&nap, NULL);
+    cl_int state = poll_for_a_while(executor, mark);
+    if (state > CL_COMPLETE || (state == CL_COMPLETE && executor->device->info.driver_id != DRIVER_NVIDIA))
+        state = clWaitForEvents(1, &mark);
+    if (state == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) {
+        const cl_int cause = state_of(executor, mark);
+        state = cause < CL_COMPLETE ? cause : state;
     }
+    check_wait(executor, state);
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    clReleaseEvent(mark);
+    pthread_mutex_unlock(&executor->device->context.call_lock);
 }
 
 static void unpack_staging(struct executor *executor)
@@ -354,7 +419,7 @@ static void unpack_staging(struct executor *executor)
 enum thaw_status executor_conclude(struct executor *executor)
 {
     if (executor->status != THAW_OK && executor->queue)
-        drain_queue(executor->queue);
+        executor_drain(executor);
     record_times(executor);
     unpack_staging(executor);
     return executor->status;

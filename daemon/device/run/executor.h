@@ -30,7 +30,8 @@ struct launch {
         const void *at;
         size_t size;
     } values[3];
-    uint32_t first_group; /* of a dispatch that is launched in parts */
+    bool is_part; /* of a dispatch that is launched in parts */
+    uint32_t first_group;
 };
 
 struct executor {
@@ -86,6 +87,9 @@ void executor_await(struct executor *executor, cl_event mark);
 
 /* Sleeps until the queue is empty. Even after an error, no command touches the host's memory once this returns. */
 enum thaw_status executor_wait(struct executor *executor);
+
+/* Waits inside the driver, which may spin, until the queue is empty. True if there has been no error. */
+bool executor_drain(struct executor *executor);
 
 /* Ends a wait whose mark the caller has awaited itself. */
 enum thaw_status executor_conclude(struct executor *executor);

@@ -145,6 +145,7 @@ static enum thaw_status decode(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
     executor_prepare(executor, pipeline->batch);
+    transfer_prepare_uploads(executor, pipeline->batch);
     bool has_arena = executor_borrow_arena(executor, pipeline->batch->binding.arena_size, false);
     if (has_arena && pipeline->delivered.count == 0 && pipeline->resident_need == 0) {
         resume_slices(pipeline);
@@ -231,6 +232,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     if (count == 0)
         return THAW_OK;
 
+    transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->downloads);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {

@@ -19,10 +19,7 @@ static bool is_imported(const struct range *range)
 
 static bool goes_direct(struct executor *executor, const struct range *range)
 {
-    if (range->size < SMALLEST_DIRECT)
-        return false;
-    return device_is_cpu(executor->device) ||
-           (range->memory && range->memory->pinnable && pin_memory(&executor->device->region_buffers, range->memory));
+    return range->size >= SMALLEST_DIRECT && region_is_reachable(&executor->device->region_buffers, range->memory);
 }
 
 static bool is_staged(const struct executor *executor, const struct copy *copy)
@@ -49,22 +46,31 @@ static void enqueue_copies(struct executor *executor)
     executor->copies.count = 0;
 }
 
-/* Room in staging that lasts until the next wait. If there is too little, this waits now and allocates more. NULL after
- * an error. */
-static uint8_t *claim_staging(struct executor *executor, uint64_t size)
+/* Makes room for this many more bytes in staging. If there is too little, this waits for the queue and allocates more:
+ * twice the need, unless that passes `most` or the driver lacks the memory. */
+static void reserve_staging(struct executor *executor, uint64_t size, uint64_t most)
 {
     struct staging *staging = &executor->staging;
-    if (executor->status == THAW_OK && size > staging->size - executor->staged) {
-        uint64_t wanted = max_u64(2 * (executor->staged + size), SMALLEST_STAGING);
-        enqueue_copies(executor);
-        if (executor_wait(executor) == THAW_OK)
-            executor_check(executor, staging_allocate(staging, &executor->device->context, executor->queue,
-                                                      min_u64(wanted, max_u64(executor->arena_size, size))));
-    }
+    struct context *context = &executor->device->context;
+    if (executor->status != THAW_OK || size <= staging->size - executor->staged)
+        return;
+    const uint64_t ample = min_u64(max_u64(2 * (executor->staged + size), SMALLEST_STAGING), max_u64(most, size));
+    enqueue_copies(executor);
+    if ((executor->staged > 0 ? executor_wait(executor) : executor->status) != THAW_OK)
+        return;
+    executor->status = staging_allocate(staging, context, executor->queue, ample);
+    if (executor->status != THAW_OK && executor->status != THAW_E_DEVICE)
+        executor->status = staging_allocate(staging, context, executor->queue, size);
+}
+
+/* Room in staging that lasts until the next wait. NULL after an error. */
+static uint8_t *claim_staging(struct executor *executor, uint64_t size)
+{
+    reserve_staging(executor, size, executor->arena_size);
     if (executor->status != THAW_OK)
         return NULL;
     executor->staged += size;
-    return staging->bytes + executor->staged - size;
+    return executor->staging.bytes + executor->staged - size;
 }
 
 /* How many of the ranges, from the first, are staged and close enough to move as one. None if the first goes direct. */
@@ -172,10 +178,15 @@ static void move_ranges(struct executor *executor, arena_offset base, const stru
                                              : move_some(executor, base, ranges + moved, count - moved, is_upload);
 }
 
-/* The padding goes too, so that neighbouring tables become one transfer. */
+/* A table's padding is uploaded too, so that neighbouring tables become one transfer. */
+static uint32_t padded_size(uint64_t size)
+{
+    return (uint32_t)round_up(max_u64(size, 1), BUFFER_ALIGNMENT);
+}
+
 static void upload_table(struct executor *executor, arena_offset offset, const void *table, uint64_t size)
 {
-    uint32_t padded = (uint32_t)round_up(max_u64(size, 1), BUFFER_ALIGNMENT);
+    uint32_t padded = padded_size(size);
     uint8_t *bytes = claim_staging(executor, padded);
     if (bytes && size > 0)
         memcpy(bytes, table, size);
@@ -200,6 +211,12 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
     enqueue_copies(executor);
 }
 
+void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count)
+{
+    move_ranges(executor, base, ranges, count, true);
+    enqueue_copies(executor);
+}
+
 void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count)
 {
     move_ranges(executor, base, ranges, count, false);
@@ -215,4 +232,40 @@ void transfer_read_reports(struct executor *executor, const struct batch *batch)
                               &(struct range){ .host = buffer->report, .size = (uint32_t)shape_bytes(buffer->shape) },
                               1);
     }
+}
+
+/* Returns how much staging the ranges will take. Finding that out pins the regions that need it. */
+static uint64_t pin_ranges(struct executor *executor, const struct ranges *all)
+{
+    const struct range *ranges = all->list.at;
+    uint64_t size = 0;
+    for (uint32_t i = 0; i < all->list.count;) {
+        const uint32_t staged = staged_together(executor, ranges + i, all->list.count - i);
+        size += staged ? extent_of(ranges + i, staged) : 0;
+        i += staged ? staged : 1;
+    }
+    return size;
+}
+
+void transfer_prepare_uploads(struct executor *executor, const struct batch *batch)
+{
+    uint64_t size = padded_size(batch->binding.rows.count * sizeof(uint32_t));
+    for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
+        const struct buffer *buffer = &batch->plan.buffers.at[i];
+        if (buffer->first_wave == NEVER)
+            continue;
+        if (buffer->kind == BUFFER_STORED)
+            size += buffer->sources ? pin_ranges(executor, buffer->sources) : padded_size(shape_bytes(buffer->shape));
+        if (buffer->report)
+            size += shape_bytes(buffer->shape);
+    }
+    reserve_staging(executor, size, max_u64(batch->binding.arena_size, SMALLEST_ARENA));
+}
+
+void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += pin_ranges(executor, &lists[i]);
+    reserve_staging(executor, size, executor->arena_size);
 }

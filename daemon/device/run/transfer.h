@@ -1,9 +1,14 @@
-/* An executor's steps that move bytes. Large ranges of a region go straight over the link, and the region is pinned
- * for that; the rest is packed through staging. All of it has arrived when executor_wait returns. */
+/* An executor's steps that move bytes. Large ranges of a region go straight over the link if the device's transfer
+ * method allows, and the rest is packed through staging. All of it has arrived when executor_wait returns. */
 #ifndef THAW_TRANSFER_H
 #define THAW_TRANSFER_H
 
 #include "daemon/device/run/executor.h"
+
+/* Pin regions and allocate staging, which can take milliseconds. The other steps would do it as they go, but their
+ * caller may then hold something that other batches wait for. The first needs no arena. */
+void transfer_prepare_uploads(struct executor *executor, const struct batch *batch);
+void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count);
 
 /* The binding's rows and the stored buffers that are not late; or the late ones. */
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late);
@@ -11,7 +16,8 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
 /* The destinations that have a report. */
 void transfer_read_reports(struct executor *executor, const struct batch *batch);
 
-/* Ranges of the buffer at `base`. Between waits, call this or transfer_read_reports any number of times. */
+/* Ranges of the buffer at `base`. Between waits, call these or transfer_read_reports any number of times. */
+void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 
 /* Copies ranges of a buffer in the arena to `target`, which stands for their memory. A kernel does it, since a copy

@@ -4,6 +4,7 @@
 #include "daemon/device/driver/program.h"
 #include "daemon/device/run/pipeline.h"
 #include "daemon/device/run/transfer.h"
+#include "daemon/device/run/transfer_trial.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
@@ -140,7 +141,7 @@ static uint64_t time_literals(struct trial *trial, enum literal_store store)
             break;
         uint64_t start = clock_now();
         executor_dispatch(executor, trial->pipeline.batch, index, index + 1, NULL);
-        if (executor_check(executor, drain_queue(executor->queue)))
+        if (executor_drain(executor))
             best = min_u64(best, clock_now() - start);
     }
     return best;
@@ -168,6 +169,10 @@ static bool choose_literal_store(struct trial *trial, struct device *device)
 static const char *run_trial(struct trial *trial, struct device *device, enum program_id program)
 {
     static const char wrong[] = "it failed the known-answer test";
+    const bool starts_a_gpu = program == PROGRAM_CORE && !device_is_cpu(device);
+    const char *error = starts_a_gpu ? choose_transfer_method(trial->pipeline.executor) : NULL;
+    if (error)
+        return error;
     make_sample(trial);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         if (program_of_format(i) != program || !formats[i]->encode)

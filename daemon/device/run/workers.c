@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 #define IDLE_NS (5 * SECOND) /* before memory goes back to the device */
-#define HASH_THREADS 4
 
 /* Small batches show a device's latency, and large ones its rate. These are where the averages start. */
 #define SMALL_BATCH (16 * MIB)
@@ -195,7 +194,7 @@ static void *work(void *argument)
 
     while (event != QUEUE_CLOSED) {
         /* Nothing wakes a worker when memory falls idle, so they keep looking while there is any. */
-        event = queue_wait(workers->queue, worker->last_batch_at || device->budget.taken > 0 ? SECOND : 0);
+        event = queue_wait(workers->queue, worker->last_batch_at || device_holds_memory(device) ? SECOND : 0);
         if (event == QUEUE_TIMED_OUT) {
             if (worker->last_batch_at < clock_now() - IDLE_NS)
                 worker->last_batch_at = 0;
@@ -229,10 +228,9 @@ struct workers *workers_start(struct device *device, struct queue *queue)
     struct workers *workers = calloc(1, sizeof *workers + device->batches_in_flight * sizeof *workers->each);
     if (!workers)
         return NULL;
-    *workers = (struct workers){ .device = device,
-                                 .queue = queue,
-                                 .checksums = checksum_pool_start(queue, HASH_THREADS),
-                                 .starting = PTHREAD_MUTEX_INITIALIZER };
+    *workers = (struct workers){
+        .device = device, .queue = queue, .checksums = checksum_pool_start(queue), .starting = PTHREAD_MUTEX_INITIALIZER
+    };
     gatherer_init(&workers->gatherer, device, queue);
     bool complete = workers->checksums;
     pthread_mutex_lock(&workers->starting);
@@ -269,7 +267,7 @@ int64_t workers_longest_wait(const struct workers *workers, int64_t now)
         int64_t entered_at = workers->each[i].entered_at;
         earliest = entered_at && entered_at < earliest ? entered_at : earliest;
     }
-    return now - earliest;
+    return (int64_t)max_u64(now - earliest, import_readers_longest_wait(&workers->device->import_readers, now));
 }
 
 /* A device that is overdue is expected to take as long again, so that new work avoids one that is stuck. */

@@ -18,7 +18,7 @@ void workers_disconnect(struct workers *workers);
 
 struct forecast workers_forecast(const struct workers *workers, size_t format, uint64_t cost);
 
-/* How long the oldest batch has been on the device. */
+/* How long the oldest batch, or reading of its output, has been on the device. */
 int64_t workers_longest_wait(const struct workers *workers, int64_t now);
 
 int64_t workers_last_batch_at(const struct workers *workers);

@@ -195,6 +195,7 @@ static void before_poll(uv_prepare_t *handle)
         uv_idle_start(&loop->keep_awake, stay_awake);
     else
         uv_idle_stop(&loop->keep_awake);
+    watchdog_note_work(&loop->watchdog, loop->server.counts.requests > 0);
     if (loop->phase == PHASE_RUNNING && loop->server.used[QUOTA_CONNECTIONS] == 0)
         await_idle(loop);
     if (loop->phase == PHASE_AWAITING_STREAMS && loop->server.counts.unfinished_streams == 0)

@@ -61,6 +61,7 @@ static void print_device(const json_t *device)
     printf("%lld: ", integer_at(device, "index"));
     print_field("", device, "name");
     print_field(" (", device, "type");
+    fputs(json_is_true(json_object_get(device, "integrated")) ? ", integrated" : "", stdout);
     print_field("), ", device, "state");
     print_field("\n   vendor    ", device, "vendor");
     print_field("\n   platform  ", device, "platform");
@@ -68,12 +69,15 @@ static void print_device(const json_t *device)
     print_field("\n   driver    ", device, "driver");
     printf("\n   memory    %s, %s local\n   units     %lld", size_text(integer_at(device, "memory")).text,
            size_text(integer_at(device, "local_memory")).text, integer_at(device, "compute_units"));
+    printf(", cores %lld", integer_at(device, "cores"));
     if (*text_at(device, "uuid"))
         print_field("\n   uuid      ", device, "uuid");
     fputs(length_at(device, "imports") ? "\n   imports  " : "", stdout);
     print_each(device, "imports", print_import);
     if (*text_at(device, "literal_store"))
         print_field("\n   literals  ", device, "literal_store");
+    if (*text_at(device, "transfers"))
+        print_field("\n   transfers ", device, "transfers");
     print_work(device);
     if (*text_at(device, "error"))
         print_field("\n   error     ", device, "error");
