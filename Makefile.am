@@ -261,11 +261,15 @@ daemon_formats_files = \
 	daemon/formats/zstd/runs.c
 
 daemon_cpu_files = \
-	daemon/cpu/decoder.h \
+	daemon/cpu/decoder.c daemon/cpu/decoder.h \
 	daemon/cpu/deflate_decoder.c \
+	daemon/cpu/deflate_header.c daemon/cpu/deflate_header.h \
 	daemon/cpu/pool.c daemon/cpu/pool.h \
+	daemon/cpu/split.c daemon/cpu/split.h \
 	daemon/cpu/token_decoder.c \
-	daemon/cpu/zstd_decoder.c
+	daemon/cpu/workspace.c daemon/cpu/workspace.h \
+	daemon/cpu/zstd_decoder.c \
+	daemon/cpu/zstd_offsets.c daemon/cpu/zstd_offsets.h
 
 daemon_device_files = \
 	daemon/device/driver/context.c daemon/device/driver/context.h \
@@ -549,6 +553,7 @@ c_tests = \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
 	tests/unit/test_cursor \
+	tests/unit/test_cpu_tasks \
 	tests/unit/test_diagnosis \
 	tests/unit/test_fair_turns \
 	tests/unit/test_gzip_headers \
@@ -566,6 +571,8 @@ python_tests = \
 	tests/service/test_batching.py \
 	tests/service/test_benchmark.py \
 	tests/service/test_canary.py \
+	tests/service/test_cpu_streams.py \
+	tests/service/test_cpu_verdicts.py \
 	tests/service/test_device_memory.py \
 	tests/service/test_device_regions.py \
 	tests/service/test_drivers.py \
@@ -623,6 +630,7 @@ EXTRA_DIST += \
 	tests/kernel/portability \
 	tests/kernel/small_openzl_frames.py \
 	tests/service/cli_support.py \
+	tests/service/cpu_support.py \
 	tests/service/faults.py \
 	tests/service/floods.py \
 	tests/service/harness.py \
@@ -697,11 +705,19 @@ PY_LOG_COMPILER = python3
 # The tests' Python packages, and the linters, at their pinned versions. Several builds can share one folder.
 VENV = $(abs_builddir)/venv
 requirements = $(srcdir)/lib/python/test-requirements.txt
-check_DATA = python-packages
+check_DATA = python-packages current-libraries
 
 python-packages:
 	cmp -s $(requirements) '$(VENV)/installed.txt' || { python3 -m venv '$(VENV)' && \
 	'$(VENV)/bin/pip' install --quiet --requirement $(requirements) && cat $(requirements) >'$(VENV)/installed.txt'; }
+
+# The CPU engine's tests also run with newer libraries than a distribution has, and are skipped without micromamba.
+library_versions = zstd=1.5.7 lz4-c=1.10.0 snappy=1.2.2 isa-l=2.32.1 libdeflate=1.26 zlib=1.3.2
+
+current-libraries: python-packages
+	! command -v micromamba >/dev/null || grep -sqxF '$(library_versions)' '$(VENV)/libraries/installed.txt' || { \
+	micromamba create --quiet --yes --prefix '$(VENV)/libraries' --override-channels --channel conda-forge \
+		$(library_versions) && echo '$(library_versions)' >'$(VENV)/libraries/installed.txt'; }
 
 # PoCL takes long to build the kernels, so all tests share one cache. THAW_TEST_CACHE names another.
 AM_TESTS_ENVIRONMENT = \
@@ -764,8 +780,8 @@ tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOUR
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
-threaded_tests = batching canary device_memory device_regions drivers fairness in_flight leftovers limits long_dispatches \
-	metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
+threaded_tests = batching canary cpu_streams device_memory device_regions drivers fairness in_flight leftovers limits \
+	long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
 	thaw_recovery typed_limits wire_streams
 
 check-threads: all faults.so tsan/thawd python-packages
@@ -786,4 +802,4 @@ tidy:
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
 .PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
-.PHONY: deb python-packages missing-cmocka tidy
+.PHONY: deb python-packages current-libraries missing-cmocka tidy

@@ -105,6 +105,8 @@ struct item {
     /* The service's own. */
     struct decoder_state *state;
     struct item *next_share;
+    struct item *whole; /* of a task: the item that it is a part of */
+    atomic_uint unfinished_tasks;
     uint64_t cost;
     uint32_t share_length;
     bool started;

@@ -34,7 +34,7 @@ uint64_t process_memory_limit(void)
 
 unsigned process_cpu_threads(void)
 {
-    const uint64_t wanted = max_u64(uv_available_parallelism() / 2, 2);
+    const uint64_t wanted = max_u64(uv_available_parallelism(), 2);
     return (unsigned)min_u64(wanted, divide_up(min_u64(process_memory_limit(), INT64_MAX), MEMORY_PER_CPU_THREAD));
 }
 

@@ -1,274 +1,324 @@
-/* gzip, zlib and raw Deflate on the CPU. zlib decodes a body in steps; libdeflate, at twice the speed, one that is all
- * there. */
+/* gzip, zlib and raw Deflate through ISA-L, with zlib's verdict on damage.
+ *
+ * ISA-L takes block headers that zlib refuses, so each is checked here first. To make ISA-L stop before the next one,
+ * every block is shown to it as the last. It decodes into its own window, a step at a time. If a step fails, zlib takes
+ * that step again, which gives the exact bytes before the fault.
+ *
+ * Most short members are one block. libdeflate takes those, as it builds its tables in half the time. */
 #include "daemon/cpu/decoder.h"
+#include "daemon/cpu/deflate_header.h"
 #include "daemon/formats/deflate_wrapper.h"
 #include "lib/base/bytes.h"
 
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
 #include <libdeflate.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#define ZLIB_CONST
 #include <zlib.h>
 
-#define STEP (256 * KIB)         /* its output is still in the cache when it is summed */
-#define SHORT_MEMBER (128 * KIB) /* of input; after one, the next is taken to be short too */
-#define IDLE_INPUT_COST 32       /* a byte of empty blocks takes as long as this many of ordinary data */
-#define LIBRARY_BYTES (64 * KIB)
+enum {
+    HISTORY = ISAL_DEF_HIST_SIZE,
+    LARGEST_STEP = 128 << 10,
+
+    /* ISA-L builds its fastest tables only if it sees more than 4 KiB of the last block. They take longer to build
+     * than a short block takes to decode. */
+    LONG_BLOCK_START = 4352,
+    SHORT_BLOCK_START = 2048,
+    BLOCK_EFFORT = 4096
+};
 
 struct deflate_decoder {
-    struct decoder_state state;
-    struct libdeflate_decompressor *at_once;
-    z_stream in_steps;
-    struct cursor cursor;
+    struct decoder base;
     struct wrapper wrapper;
-    bool takes_steps;    /* zlib has begun this body */
-    bool output_pending; /* zlib filled the last buffer that it was given */
-    bool last_was_short;
+    enum thaw_status fault; /* that follows the undelivered bytes */
+    unsigned bit;           /* where the body goes on, in the byte at the cursor */
+
+    bool library_has_begun; /* this body */
+    bool in_block, block_is_last, last_was_short;
+    uint64_t block_at; /* the cursor's position at the block's start */
+    unsigned block_bit;
+    uint32_t block_start_size;
+    uint8_t block_start[LONG_BLOCK_START + DEFLATE_HEADER_OVERREAD]; /* where the client cannot rewrite the header */
+
+    struct libdeflate_decompressor *at_once;
+    struct inflate_state *library; /* its tmp_out_buffer is the window, and holds tmp_out_valid bytes */
 };
 
-/* One turn. The copy holds the item's input from copy_at to copy_end. */
-struct turn {
-    struct deflate_decoder *decoder;
-    struct item *item;
-    uint8_t *copy;
-    uint64_t copy_at, copy_end;
-    uint64_t budget;
-    bool wants_room, wants_input;
-};
-
-static void release_decoder(struct decoder_state *state)
+static bool start_library(struct deflate_decoder *decoder)
 {
-    struct deflate_decoder *decoder = CONTAINER_OF(state, struct deflate_decoder, state);
-    libdeflate_free_decompressor(decoder->at_once);
-    cursor_free(&decoder->cursor);
-    inflateEnd(&decoder->in_steps);
-    free(decoder);
-}
-
-static struct deflate_decoder *new_decoder(void)
-{
-    struct deflate_decoder *decoder = calloc(1, sizeof *decoder);
-    if (!decoder)
-        return NULL;
-    decoder->state = (struct decoder_state){ .release = release_decoder, .held = LIBRARY_BYTES };
-    decoder->at_once = libdeflate_alloc_decompressor();
-    if (decoder->at_once && inflateInit2(&decoder->in_steps, -MAX_WBITS) == Z_OK)
-        return decoder;
-    release_decoder(&decoder->state);
-    return NULL;
-}
-
-static struct deflate_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format)
-{
-    struct deflate_decoder *decoder = *spare ? CONTAINER_OF(*spare, struct deflate_decoder, state) : new_decoder();
-    *spare = NULL;
-    if (decoder) {
-        cursor_free(&decoder->cursor);
-        decoder->wrapper = (struct wrapper){ .format = format };
-        decoder->takes_steps = decoder->output_pending = decoder->last_was_short = false;
-    }
-    return decoder;
-}
-
-static void give_up_decoder(struct decoder_state **spare, struct item *item)
-{
-    if (*spare)
-        release_decoder(item->state);
-    else
-        *spare = item->state;
-    item->state = NULL;
-}
-
-static uint8_t *next_input(const struct turn *turn)
-{
-    return turn->copy + (turn->item->consumed - turn->copy_at);
-}
-
-static uint64_t copied_left(const struct turn *turn)
-{
-    return turn->copy_end - turn->item->consumed;
-}
-
-/* No more than the room can use, or a stream with little room would copy the same input over and over. */
-static void copy_input(struct turn *turn)
-{
-    const struct item *item = turn->item;
-    uint64_t room = item->room - item->size, useful = min_u64(room + room / 8 + 4 * KIB, CPU_INPUT_COPY);
-    uint64_t size = min_u64(item->input_size - item->consumed, useful);
-    if (turn->copy_end > item->consumed && copied_left(turn) > min_u64(SHORT_MEMBER, size / 2))
-        return;
-    memcpy(turn->copy, item->input + item->consumed, size);
-    turn->copy_at = item->consumed;
-    turn->copy_end = item->consumed + size;
-}
-
-static void add_output(struct turn *turn, size_t size)
-{
-    struct item *item = turn->item;
-    struct wrapper *wrapper = &turn->decoder->wrapper;
-    struct member_sum *sum = &wrapper->sum;
-    const uint8_t *bytes = item->output + item->size;
-    if (size > 0 && checksum_is_wanted(wrapper->format, item))
-        sum->checksum = wrapper->format == THAW_FORMAT_GZIP
-                            ? libdeflate_crc32(sum->size ? sum->checksum : 0, bytes, size)
-                            : libdeflate_adler32(sum->size ? sum->checksum : 1, bytes, size);
-    sum->size += size;
-    item->size += size;
-}
-
-static void end_body(struct turn *turn, uint64_t body_size)
-{
-    struct deflate_decoder *decoder = turn->decoder;
-    decoder->takes_steps = decoder->output_pending = false;
-    decoder->last_was_short = body_size <= SHORT_MEMBER;
-    decoder->wrapper.phase = IN_TRAILER;
-}
-
-/* libdeflate takes no dictionary, and lets some invalid symbols through, which only a checksum would catch. If it
- * fails, zlib starts again and says why. */
-static bool decode_at_once(struct turn *turn)
-{
-    struct deflate_decoder *decoder = turn->decoder;
-    struct item *item = turn->item;
-    bool has_the_rest = turn->copy_end == item->input_size && !item->more_input;
-    bool seems_whole = has_the_rest || decoder->last_was_short;
-    size_t consumed, produced;
-    if (!seems_whole || decoder->wrapper.format == THAW_FORMAT_DEFLATE || decoder->wrapper.uses_dictionary ||
-        libdeflate_deflate_decompress_ex(decoder->at_once, next_input(turn), copied_left(turn),
-                                         item->output + item->size, min_u64(item->room - item->size, turn->budget),
-                                         &consumed, &produced) != LIBDEFLATE_SUCCESS)
+    const struct memory *dictionary = decoder->base.cursor.item->dictionary;
+    if (!decoder->library && !(decoder->library = wiped_alloc(sizeof *decoder->library)))
         return false;
-    cursor_pass(&decoder->cursor, consumed);
-    add_output(turn, produced);
-    end_body(turn, consumed);
+    isal_inflate_init(decoder->library);
+    if (decoder->wrapper.uses_dictionary && dictionary->size > 0) {
+        uint32_t at = dictionary_window_at(dictionary);
+        isal_inflate_set_dict(decoder->library, dictionary->base + at, (uint32_t)(dictionary->size - at));
+    }
     return true;
 }
 
-static enum thaw_status begin_steps(struct deflate_decoder *decoder, const struct memory *dictionary)
+static enum thaw_status read_wrapper(struct deflate_decoder *decoder)
 {
-    decoder->takes_steps = true;
-    inflateReset(&decoder->in_steps);
-    if (!decoder->wrapper.uses_dictionary || dictionary->size == 0)
-        return THAW_OK;
-    uint32_t at = dictionary_window_at(dictionary);
-    int result = inflateSetDictionary(&decoder->in_steps, dictionary->base + at, (uInt)(dictionary->size - at));
-    return result == Z_OK ? THAW_OK : THAW_E_NO_MEMORY;
-}
-
-static enum thaw_status status_of(int result, const z_stream *stream)
-{
-    if (result == Z_DATA_ERROR)
-        return stream->msg && strstr(stream->msg, "too far back") ? THAW_E_OFFSET : THAW_E_CORRUPT;
-    return result == Z_MEM_ERROR ? THAW_E_NO_MEMORY : THAW_OK;
-}
-
-/* A body may end once its room is full. An item then goes on with one byte to catch an overflow, and a stream with
- * none. */
-static enum thaw_status take_step(struct turn *turn)
-{
-    struct deflate_decoder *decoder = turn->decoder;
-    struct item *item = turn->item;
-    z_stream *stream = &decoder->in_steps;
-    uint8_t overflow;
-    uInt room = (uInt)min_u64(min_u64(item->room - item->size, turn->budget), STEP), given = room ? room : !item->feed;
-    stream->next_in = next_input(turn);
-    stream->avail_in = (uInt)min_u64(copied_left(turn), STEP);
-    stream->next_out = room ? item->output + item->size : &overflow;
-    stream->avail_out = given;
-    int result = inflate(stream, Z_NO_FLUSH);
-    stream->next_out = NULL;
-    cursor_pass(&decoder->cursor, stream->next_in - next_input(turn));
-    if (given - stream->avail_out > room)
-        return THAW_E_NO_ROOM;
-
-    add_output(turn, given - stream->avail_out);
-    decoder->output_pending = stream->avail_out == 0;
-    turn->wants_room = given == 0 && result == Z_BUF_ERROR;
-    if (result == Z_STREAM_END)
-        end_body(turn, stream->total_in);
-    return status_of(result, stream);
-}
-
-static enum thaw_status read_wrapper(struct turn *turn)
-{
-    struct deflate_decoder *decoder = turn->decoder;
+    struct item *item = decoder->base.cursor.item;
     bool ends_member = decoder->wrapper.phase == IN_TRAILER;
-    enum thaw_status status = wrapper_read(&decoder->wrapper, &decoder->cursor);
-    turn->item->frames += ends_member && status == THAW_OK;
-    if (decoder->wrapper.phase == BETWEEN_MEMBERS)
-        cursor_report_boundary(&decoder->cursor);
-    turn->wants_input = status == THAW_E_TRUNCATED;
-    return turn->wants_input ? THAW_OK : status;
+    enum thaw_status status = wrapper_read(&decoder->wrapper, &decoder->base.cursor);
+    item->frames += ends_member && status == THAW_OK;
+    decoder->bit = 0;
+    decoder->library_has_begun = decoder->in_block = decoder->last_was_short = false;
+    return status;
 }
 
-static enum thaw_status decode_some(struct turn *turn)
+static void add_to_sum(struct deflate_decoder *decoder, const uint8_t *bytes, uint64_t size)
 {
-    struct deflate_decoder *decoder = turn->decoder;
-    if (decoder->wrapper.phase != IN_BODY)
-        return read_wrapper(turn);
-    copy_input(turn);
-    if (decoder->takes_steps)
-        return take_step(turn);
-    return decode_at_once(turn) ? THAW_OK : begin_steps(decoder, turn->item->dictionary);
+    struct member_sum *sum = &decoder->wrapper.sum;
+    if (size > 0 && checksum_is_wanted(decoder->wrapper.format, decoder->base.cursor.item))
+        sum->checksum = decoder->wrapper.format == THAW_FORMAT_GZIP
+                            ? crc32_gzip_refl(sum->size ? sum->checksum : 0, bytes, size)
+                            : isal_adler32(sum->size ? sum->checksum : 1, bytes, size);
+    sum->size += size;
 }
 
-static bool has_work(const struct turn *turn)
+static void add_output(struct deflate_decoder *decoder, const uint8_t *bytes, uint64_t size)
 {
-    const struct item *item = turn->item;
-    return item->status == THAW_OK && !turn->wants_room && !turn->wants_input &&
-           (item->consumed < item->input_size || turn->decoder->output_pending ||
-            turn->decoder->wrapper.phase != IN_BODY);
+    add_to_sum(decoder, bytes, size);
+    decoder->base.undelivered = (struct view){ .bytes = bytes, .size = size };
 }
 
-static uint64_t cost_of(uint64_t input, uint64_t output)
+static void *zlib_alloc(void *opaque, uInt count, uInt size)
 {
-    return input + output + IDLE_INPUT_COST * (input - min_u64(input, output + output / 8));
+    (void)opaque;
+    return wiped_alloc((size_t)count * size);
 }
 
-static void take_turn(struct turn *turn)
+static void zlib_free(void *opaque, void *bytes)
 {
-    struct item *item = turn->item;
-    uint64_t consumed = item->consumed, produced = item->size;
-    while (has_work(turn) && cost_of(item->consumed - consumed, item->size - produced) < turn->budget)
-        item->status = decode_some(turn);
+    (void)opaque;
+    wiped_free(bytes);
 }
 
-static bool decode(struct cpu_workspace *workspace, struct item *item, uint64_t budget, size_t format)
+static int inflate_from_bit(z_stream *stream, struct view input, unsigned bit, int flush)
 {
-    struct decoder_state **spare = &workspace->spares[format];
-    struct deflate_decoder *decoder = item->state ? CONTAINER_OF(item->state, struct deflate_decoder, state)
-                                                  : take_decoder(spare, formats[format]->id);
-    if (!decoder) {
-        item->status = THAW_E_NO_MEMORY;
-        return true;
+    if (input.size == 0)
+        return Z_BUF_ERROR;
+    inflatePrime(stream, -1, 0); /* drops the bits that it has */
+    inflatePrime(stream, (int)(8 - bit), input.bytes[0] >> bit);
+    stream->next_in = input.bytes + 1;
+    stream->avail_in = (uInt)input.size - 1;
+    return inflate(stream, flush);
+}
+
+/* Takes the step that began with `valid` bytes in the window again, and notes how it ends. */
+static enum thaw_status find_fault(struct deflate_decoder *decoder, struct view input, uint32_t valid)
+{
+    uint8_t *window = decoder->library->tmp_out_buffer;
+    z_stream stream = { .zalloc = zlib_alloc,
+                        .zfree = zlib_free,
+                        .next_out = window + valid,
+                        .avail_out = sizeof decoder->library->tmp_out_buffer - valid };
+    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+        return THAW_E_NO_MEMORY;
+    int result = inflateSetDictionary(&stream, window, valid);
+    if (result == Z_OK && decoder->in_block)
+        inflate_from_bit(&stream, (struct view){ .bytes = decoder->block_start, .size = decoder->block_start_size },
+                         decoder->block_bit, Z_TREES);
+    if (result == Z_OK)
+        result = inflate_from_bit(&stream, input, decoder->bit, Z_BLOCK);
+    add_output(decoder, window + valid, (uint64_t)(stream.next_out - window) - valid);
+    if (result == Z_DATA_ERROR)
+        decoder->fault = strstr(stream.msg, "too far back") ? THAW_E_OFFSET : THAW_E_CORRUPT;
+    else if (result == Z_MEM_ERROR)
+        decoder->fault = THAW_E_NO_MEMORY;
+    else /* ISA-L sees some faults a few bits sooner */
+        decoder->fault = decoder->base.cursor.item->more_input ? THAW_E_CORRUPT : THAW_E_TRUNCATED;
+    inflateEnd(&stream);
+    return THAW_OK;
+}
+
+static enum thaw_status wait_for_input(struct deflate_decoder *decoder, struct view input)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    return cursor->item->more_input ? cursor_need(cursor, cursor_left(cursor) + 1)
+                                    : find_fault(decoder, input, (uint32_t)decoder->library->tmp_out_valid);
+}
+
+/* Returns ISA-L's result, and sets *end to the bit of the input where it stopped.
+ *
+ * Given no room, ISA-L decodes into its window until that is full. It would finish the stream once all of that has been
+ * taken, and since 2.32 forget the last bits then, so none of it is ever marked as taken. */
+static int run_library(struct deflate_decoder *decoder, struct view input, uint64_t *end)
+{
+    struct inflate_state *library = decoder->library;
+    uint8_t no_room;
+    library->next_out = &no_room;
+    library->avail_out = 0;
+    library->tmp_out_processed = -1;
+    library->read_in = (input.bytes[0] >> decoder->bit) | !decoder->in_block; /* a header's first bit marks the last */
+    library->read_in_length = (int32_t)(8 - decoder->bit);
+    library->next_in = (uint8_t *)input.bytes + 1;
+    library->avail_in = (uint32_t)input.size - 1;
+    if (!decoder->in_block)
+        library->block_state = ISAL_BLOCK_NEW_HDR;
+    int result = isal_inflate(library);
+    library->next_out = NULL;
+    *end = 8 * (uint64_t)(library->next_in - input.bytes) - (uint64_t)library->read_in_length;
+    return result;
+}
+
+static void end_block(struct deflate_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    decoder->last_was_short = cursor->position - decoder->block_at < SHORT_BLOCK_START && decoder->wrapper.sum.size > 0;
+    if (decoder->block_is_last) {
+        cursor_pass(cursor, decoder->bit > 0);
+        decoder->wrapper.phase = IN_TRAILER;
     }
-    item->state = &decoder->state;
-    cursor_attach(&decoder->cursor, item);
-    struct turn turn = { decoder, item, workspace->input, item->consumed, item->consumed, .budget = budget };
-    take_turn(&turn);
-    if (has_work(&turn))
-        return false;
+}
 
-    item->room_wanted = turn.wants_room;
-    bool between_members = decoder->wrapper.phase == BETWEEN_MEMBERS && cursor_is_clear(&decoder->cursor);
-    bool is_complete = between_members && decoder->cursor.past_first_frame;
-    if (item->status == THAW_OK && !turn.wants_room && !item->more_input && !is_complete)
-        item->status = THAW_E_TRUNCATED;
-    if (item->status != THAW_OK || between_members)
-        give_up_decoder(spare, item);
+static enum thaw_status decode_some(struct deflate_decoder *decoder, struct view input)
+{
+    struct inflate_state *library = decoder->library;
+    if (library->tmp_out_valid >= 2 * HISTORY) {
+        memcpy(library->tmp_out_buffer, library->tmp_out_buffer + library->tmp_out_valid - HISTORY, HISTORY);
+        library->tmp_out_valid = HISTORY;
+    }
+    uint32_t valid = (uint32_t)library->tmp_out_valid;
+    uint64_t end;
+    if (run_library(decoder, input, &end) != ISAL_DECOMP_OK)
+        return find_fault(decoder, input, valid);
+    if (end == decoder->bit)
+        return wait_for_input(decoder, input);
+    add_output(decoder, library->tmp_out_buffer + valid, (uint32_t)library->tmp_out_valid - valid);
+    cursor_pass(&decoder->base.cursor, end / 8);
+    decoder->bit = end % 8;
+    decoder->in_block = library->block_state != ISAL_BLOCK_INPUT_DONE;
+    if (!decoder->in_block)
+        end_block(decoder);
+    return THAW_OK;
+}
+
+static void *libdeflate_alloc(size_t size)
+{
+    return calloc(1, size);
+}
+
+static void make_libdeflate_wipe(void)
+{
+    libdeflate_set_memory_allocator(libdeflate_alloc, free);
+}
+
+/* For a body of one block with complete codes. Elsewhere, libdeflate lets damage through. */
+static bool decode_at_once(struct deflate_decoder *decoder, struct view input)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct item *item = decoder->base.cursor.item;
+    pthread_once(&once, make_libdeflate_wipe);
+    if (!decoder->at_once && !(decoder->at_once = libdeflate_alloc_decompressor()))
+        return false;
+    size_t consumed, produced;
+    if (libdeflate_deflate_decompress_ex(decoder->at_once, input.bytes, input.size, item->output + item->size,
+                                         min_u64(room_left(item), LARGEST_STEP), &consumed,
+                                         &produced) != LIBDEFLATE_SUCCESS)
+        return false;
+    add_to_sum(decoder, item->output + item->size, produced);
+    item->size += produced;
+    cursor_pass(&decoder->base.cursor, consumed);
+    decoder->wrapper.phase = IN_TRAILER;
     return true;
 }
 
-bool cpu_decode_gzip(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
+static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view input)
 {
-    return decode(workspace, item, budget, FORMAT_INDEX_gzip);
+    struct view start = { .size = min_u64(input.size, decoder->last_was_short ? SHORT_BLOCK_START : LONG_BLOCK_START) };
+    start.bytes = memcpy(decoder->block_start, input.bytes, start.size);
+    decoder->block_start_size = (uint32_t)start.size;
+    decoder->block_bit = decoder->bit;
+    decoder->block_is_last = start.bytes[0] >> decoder->bit & 1;
+    decoder->base.effort += BLOCK_EFFORT;
+    enum deflate_header header = deflate_check_header(start.bytes, start.size, decoder->bit);
+    if (!decoder->library_has_begun) {
+        if (header == HEADER_VALID_AND_COMPLETE && decoder->block_is_last && !decoder->wrapper.uses_dictionary &&
+            decode_at_once(decoder, input))
+            return THAW_OK;
+        if (!(decoder->library_has_begun = start_library(decoder)))
+            return THAW_E_NO_MEMORY;
+    }
+    if (header == HEADER_CUT_SHORT)
+        return wait_for_input(decoder, start);
+    return header == HEADER_CORRUPT ? find_fault(decoder, start, (uint32_t)decoder->library->tmp_out_valid)
+                                    : decode_some(decoder, start);
 }
 
-bool cpu_decode_zlib(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
+/* The libraries may read a block in the client's memory: whatever bits they find only select from their tables. */
+static enum thaw_status step(struct decoder *base)
 {
-    return decode(workspace, item, budget, FORMAT_INDEX_zlib);
+    struct deflate_decoder *decoder = CONTAINER_OF(base, struct deflate_decoder, base);
+    struct cursor *cursor = &base->cursor;
+    base->fault_passed = 0;
+    if (decoder->wrapper.phase != IN_BODY)
+        return read_wrapper(decoder);
+    if (!decoder->in_block)
+        decoder->block_at = cursor->position;
+    base->fault_passed = cursor->position - decoder->block_at;
+    if (decoder->fault != THAW_OK)
+        return decoder->fault;
+    if (cursor_left(cursor) == 0)
+        return THAW_E_TRUNCATED;
+    enum thaw_status status = cursor_need(cursor, min_u64(cursor_left(cursor), LONG_BLOCK_START));
+    if (status != THAW_OK)
+        return status;
+    struct view input = cursor_view(cursor);
+    input.size = min_u64(input.size, LARGEST_STEP);
+    return decoder->in_block ? decode_some(decoder, input) : begin_block(decoder, input);
 }
 
-bool cpu_decode_deflate(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
+static void begin(struct decoder *base, enum thaw_format format)
 {
-    return decode(workspace, item, budget, FORMAT_INDEX_deflate);
+    struct deflate_decoder *decoder = CONTAINER_OF(base, struct deflate_decoder, base);
+    decoder->wrapper = (struct wrapper){ .format = format };
+    decoder->fault = THAW_OK;
 }
+
+static bool is_between_frames(const struct decoder *base)
+{
+    return CONTAINER_OF(base, struct deflate_decoder, base)->wrapper.phase == BETWEEN_MEMBERS;
+}
+
+static uint64_t memory(const struct decoder *base, bool touched_only)
+{
+    (void)touched_only;
+    return CONTAINER_OF(base, struct deflate_decoder, base)->library ? sizeof(struct inflate_state) : 0;
+}
+
+static void free_libraries(struct decoder *base)
+{
+    struct deflate_decoder *decoder = CONTAINER_OF(base, struct deflate_decoder, base);
+    libdeflate_free_decompressor(decoder->at_once);
+    wiped_free(decoder->library);
+}
+
+/* Only BGZF says where a member ends. */
+static bool find_piece(const struct decoder *base, struct view input, struct piece *piece)
+{
+    if (CONTAINER_OF(base, struct deflate_decoder, base)->wrapper.format != THAW_FORMAT_GZIP ||
+        !is_between_frames(base))
+        return false;
+    piece->input_size = gzip_stated_member_size(input.bytes, input.size);
+    if (piece->input_size == 0 || piece->input_size > input.size)
+        return false;
+    piece->output_bound = read_le(input.bytes + piece->input_size - GZIP_SIZE_BYTES, GZIP_SIZE_BYTES);
+    piece->is_exact = true;
+    return true;
+}
+
+const struct decoder_class deflate_decoder_class = {
+    .size = sizeof(struct deflate_decoder),
+    .begin = begin,
+    .step = step,
+    .is_between_frames = is_between_frames,
+    .memory = memory,
+    .free = free_libraries,
+    .find_piece = find_piece,
+};

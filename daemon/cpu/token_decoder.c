@@ -10,30 +10,20 @@
 #include <limits.h>
 #include <lz4.h>
 #include <snappy-c.h>
-#include <stdlib.h>
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define LARGEST_SPARE (16 * MIB)
 #define HISTORY_BYTES (2 * (size_t)LZ4_WINDOW) /* so that small blocks seldom move it */
-#define COST_OF_A_UNIT 64
-
-struct buffer {
-    uint8_t *bytes;
-    size_t size, capacity;
-};
 
 struct token_decoder {
-    struct decoder_state state;
-    struct cursor cursor;
+    struct decoder base;
     struct token_reader reader;
-    uint64_t frame_size;
+    uint64_t frame_size; /* so far */
     XXH32_state_t hash;
-    struct buffer input;   /* the libraries read a copy, which the client cannot rewrite under them */
-    struct buffer history; /* of linked blocks */
-    struct buffer held;    /* content that a stream had no room for */
-    size_t delivered;      /* of that */
+    struct byte_buffer history; /* of linked blocks */
+    size_t history_size;
+    struct byte_buffer held; /* content that a stream had no room for */
 };
 
 struct block {
@@ -42,69 +32,35 @@ struct block {
     bool stored, exact;
 };
 
-/* Loses the contents. */
-static bool reserve(struct buffer *buffer, size_t capacity)
+/* Where a block is decoded to. */
+struct target {
+    uint8_t *bytes;
+    size_t capacity, size;
+};
+
+static void remember(struct token_decoder *decoder, const uint8_t *bytes, size_t size)
 {
-    if (capacity > buffer->capacity || !buffer->bytes) {
-        free(buffer->bytes);
-        buffer->bytes = malloc(capacity + 1);
-        buffer->capacity = buffer->bytes ? capacity : 0;
+    uint8_t *history = decoder->history.bytes;
+    size_t added = min_u64(size, LZ4_WINDOW), kept = min_u64(decoder->history_size, LZ4_WINDOW - added);
+    if (decoder->history_size + added > HISTORY_BYTES || kept == 0) {
+        memmove(history, history + decoder->history_size - kept, kept);
+        decoder->history_size = kept;
     }
-    buffer->size = 0;
-    return buffer->bytes;
-}
-
-static uint64_t memory_of(const struct token_decoder *decoder)
-{
-    return decoder->cursor.kept_capacity + decoder->input.capacity + decoder->history.capacity + decoder->held.capacity;
-}
-
-static void release_decoder(struct decoder_state *state)
-{
-    struct token_decoder *decoder = CONTAINER_OF(state, struct token_decoder, state);
-    cursor_free(&decoder->cursor);
-    free(decoder->input.bytes);
-    free(decoder->history.bytes);
-    free(decoder->held.bytes);
-    free(decoder);
-}
-
-static struct token_decoder *take_decoder(struct decoder_state **spare, enum thaw_format format)
-{
-    struct token_decoder *decoder =
-        *spare ? CONTAINER_OF(*spare, struct token_decoder, state) : calloc(1, sizeof *decoder);
-    *spare = NULL;
-    if (!decoder)
-        return NULL;
-    cursor_free(&decoder->cursor);
-    decoder->state.release = release_decoder;
-    decoder->reader = (struct token_reader){ .format = format };
-    decoder->held.size = decoder->delivered = 0;
-    return decoder;
-}
-
-static void remember(struct buffer *history, const uint8_t *bytes, size_t size)
-{
-    size_t added = min_u64(size, LZ4_WINDOW), kept = min_u64(history->size, LZ4_WINDOW - added);
-    if (history->size + added > HISTORY_BYTES || kept == 0) {
-        memmove(history->bytes, history->bytes + history->size - kept, kept);
-        history->size = kept;
-    }
-    memcpy(history->bytes + history->size, bytes + size - added, added);
-    history->size += added;
+    memcpy(history + decoder->history_size, bytes + size - added, added);
+    decoder->history_size += added;
 }
 
 static enum thaw_status start_frame(struct token_decoder *decoder, const struct item *item)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    decoder->frame_size = 0;
+    decoder->frame_size = decoder->history_size = 0;
     XXH32_reset(&decoder->hash, 0);
-    if (!item->feed && frame->content_size > item->room - item->size)
+    if (!item->feed && frame->content_size > room_left(item))
         return THAW_E_NO_ROOM;
-    if (frame->linked && !reserve(&decoder->history, HISTORY_BYTES))
+    if (frame->linked && !byte_buffer_reserve(&decoder->history, HISTORY_BYTES))
         return THAW_E_NO_MEMORY;
     if (frame->linked && item->dictionary && item->dictionary->size > 0)
-        remember(&decoder->history, item->dictionary->base, item->dictionary->size);
+        remember(decoder, item->dictionary->base, item->dictionary->size);
     return THAW_OK;
 }
 
@@ -113,26 +69,31 @@ static bool checks(const struct item *item, bool has_checksum)
     return has_checksum && !(item->flags & THAW_NO_CHECK);
 }
 
-static enum thaw_status end_frame(const struct token_decoder *decoder, struct item *item, uint32_t checksum)
+/* The reader has passed the end mark, and any checksum after it. */
+static enum thaw_status end_frame(struct token_decoder *decoder, struct item *item, const struct token_unit *end)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    if (frame->has_content_size && decoder->frame_size != frame->content_size)
+    if (frame->has_content_size && decoder->frame_size != frame->content_size) {
+        decoder->base.fault_passed = end->size;
         return THAW_E_CONTENT_SIZE;
-    if (checks(item, frame->has_checksum) && XXH32_digest(&decoder->hash) != checksum)
+    }
+    if (checks(item, frame->has_checksum) && XXH32_digest(&decoder->hash) != end->checksum) {
+        decoder->base.fault_passed = sizeof end->checksum;
         return THAW_E_CHECKSUM;
+    }
     item->frames++;
     return THAW_OK;
 }
 
 /* The library gives one answer for damage and for too little room. If it can fill the room, that was the trouble. */
 static enum thaw_status decompress_lz4(const struct token_decoder *decoder, const struct item *item, struct block block,
-                                       struct buffer *out)
+                                       struct target *out)
 {
-    struct buffer before = { 0 };
+    struct view before = { 0 };
     if (decoder->reader.framing.frame.linked)
-        before = decoder->history;
+        before = (struct view){ .bytes = decoder->history.bytes, .size = decoder->history_size };
     else if (item->dictionary)
-        before = (struct buffer){ .bytes = item->dictionary->base, .size = item->dictionary->size };
+        before = (struct view){ .bytes = item->dictionary->base, .size = item->dictionary->size };
     const char *from = (const char *)block.bytes, *reach = (const char *)before.bytes;
     int size = (int)block.size, room = (int)min_u64(out->capacity, INT_MAX), reach_size = (int)before.size;
     int result = LZ4_decompress_safe_usingDict(from, (char *)out->bytes, size, room, reach, reach_size);
@@ -146,7 +107,7 @@ static enum thaw_status decompress_lz4(const struct token_decoder *decoder, cons
 }
 
 /* The copy has room before it for the preamble, which is written anew from the size that was checked. */
-static enum thaw_status decompress_snappy(uint8_t *copy, struct block block, struct buffer *out)
+static enum thaw_status decompress_snappy(uint8_t *copy, struct block block, struct target *out)
 {
     uint8_t *start = copy - SNAPPY_LONGEST_PREAMBLE;
     for (unsigned i = 0; i < SNAPPY_LONGEST_PREAMBLE; i++)
@@ -159,7 +120,7 @@ static enum thaw_status decompress_snappy(uint8_t *copy, struct block block, str
 }
 
 static enum thaw_status decompress(struct token_decoder *decoder, const struct item *item, struct block block,
-                                   struct buffer *out)
+                                   struct target *out)
 {
     if (block.exact && block.bound > out->capacity)
         return THAW_E_NO_ROOM;
@@ -168,12 +129,26 @@ static enum thaw_status decompress(struct token_decoder *decoder, const struct i
         memcpy(out->bytes, block.bytes, block.size);
         return THAW_OK;
     }
-    if (!reserve(&decoder->input, SNAPPY_LONGEST_PREAMBLE + block.size))
+    if (!byte_buffer_reserve(&decoder->base.input_copy, SNAPPY_LONGEST_PREAMBLE + block.size))
         return THAW_E_NO_MEMORY;
-    uint8_t *copy = memcpy(decoder->input.bytes + SNAPPY_LONGEST_PREAMBLE, block.bytes, block.size);
+    uint8_t *copy = memcpy(decoder->base.input_copy.bytes + SNAPPY_LONGEST_PREAMBLE, block.bytes, block.size);
     block.bytes = copy;
     return token_format_is_lz4(decoder->reader.format) ? decompress_lz4(decoder, item, block, out)
                                                        : decompress_snappy(copy, block, out);
+}
+
+static bool add_output(struct decoder *base, const uint8_t *bytes, uint64_t size)
+{
+    struct token_decoder *decoder = CONTAINER_OF(base, struct token_decoder, base);
+    const struct token_frame *frame = &decoder->reader.framing.frame;
+    if (frame->has_content_size && decoder->frame_size + size > frame->content_size)
+        return false;
+    decoder->frame_size += size;
+    if (checks(base->cursor.item, frame->has_checksum))
+        XXH32_update(&decoder->hash, bytes, size);
+    if (frame->linked)
+        remember(decoder, bytes, size);
+    return true;
 }
 
 static enum thaw_status decode_block(struct token_decoder *decoder, struct item *item, struct block block,
@@ -183,12 +158,11 @@ static enum thaw_status decode_block(struct token_decoder *decoder, struct item 
     bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(item, frame->has_block_checksums);
     if (checked && is_lz4 && XXH32(block.bytes, block.size, 0) != checksum)
         return THAW_E_CHECKSUM;
-    struct buffer out = { .bytes = item->output + item->size,
-                          .capacity = min_u64(block.bound, item->room - item->size) };
+    struct target out = { .bytes = item->output + item->size, .capacity = min_u64(block.bound, room_left(item)) };
     bool is_held = out.capacity == 0 || (item->feed && out.capacity < block.bound);
     if (is_held) {
         out.capacity = item->feed ? min_u64(block.bound, max_u64(item->max_window, frame->largest_block)) : 0;
-        if (!reserve(&decoder->held, out.capacity))
+        if (!byte_buffer_reserve(&decoder->held, out.capacity))
             return THAW_E_NO_MEMORY;
         out.bytes = decoder->held.bytes;
     }
@@ -197,129 +171,130 @@ static enum thaw_status decode_block(struct token_decoder *decoder, struct item 
         return status;
     if (checked && !is_lz4 && snappy_checksum(out.bytes, out.size) != checksum)
         return THAW_E_CHECKSUM;
-    decoder->frame_size += out.size;
-    if (frame->has_content_size && decoder->frame_size > frame->content_size)
+    if (!add_output(&decoder->base, out.bytes, out.size))
         return THAW_E_CONTENT_SIZE;
-
-    if (checks(item, frame->has_checksum))
-        XXH32_update(&decoder->hash, out.bytes, out.size);
-    if (frame->linked)
-        remember(&decoder->history, out.bytes, out.size);
-    decoder->delivered = 0;
-    decoder->held.size = is_held ? out.size : 0;
-    item->size += is_held ? 0 : out.size;
+    if (is_held)
+        decoder->base.undelivered = (struct view){ .bytes = out.bytes, .size = out.size };
+    else
+        item->size += out.size;
     return THAW_OK;
 }
 
 /* Input that no block within the limit could have is refused before it is copied. */
-static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct item *item, bool *starved)
+static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct item *item)
 {
     struct token_reader *reader = &decoder->reader;
+    struct cursor *cursor = &decoder->base.cursor;
     bool is_lz4 = token_format_is_lz4(reader->format);
-    uint64_t size = cursor_left(&decoder->cursor);
+    uint64_t size = cursor_left(cursor);
     uint64_t content_size = reader->framing.frame.content_size, bound = token_output_bound(reader->format, size);
     uint64_t limit = item->feed ? item->max_window : item->room;
     if (is_lz4 ? size > limit + limit / 255 + 16 : size > SNAPPY_MOST_BYTES_PER_BYTE * content_size)
         return is_lz4 ? THAW_E_NO_ROOM : THAW_E_CONTENT_SIZE;
     if (size > INT_MAX && (is_lz4 || item->feed))
         return THAW_E_LIMIT;
-    enum thaw_status status = cursor_need(&decoder->cursor, item->more_input ? UINT32_MAX : size);
-    *starved = status == THAW_E_TRUNCATED;
+    enum thaw_status status = cursor_need(cursor, item->more_input ? UINT32_MAX : size);
     if (status != THAW_OK)
-        return *starved ? THAW_OK : status;
+        return status;
     if (size == 0 ? is_lz4 || content_size > 0 : content_size > bound)
         return THAW_E_TRUNCATED;
 
-    struct block block = { cursor_view(&decoder->cursor).bytes, size, is_lz4 ? bound : content_size, false, !is_lz4 };
-    cursor_pass(&decoder->cursor, size);
+    struct block block = { cursor_view(cursor).bytes, size, is_lz4 ? bound : content_size, false, !is_lz4 };
+    if ((status = decode_block(decoder, item, block, 0)) != THAW_OK)
+        return status;
+    cursor_pass(cursor, size);
     reader->framing.phase = TOKEN_AFTER_RAW_BLOCK;
-    return decode_block(decoder, item, block, 0);
+    return THAW_OK;
 }
 
-static enum thaw_status decode_unit(struct token_decoder *decoder, struct item *item, bool *starved)
+static enum thaw_status decode_framed_block(struct token_decoder *decoder, struct item *item,
+                                            const struct token_unit *unit)
 {
-    struct token_unit header;
-    enum thaw_status status = token_reader_next(&decoder->reader, &decoder->cursor, &header);
-    struct view unit = cursor_view(&decoder->cursor);
-    *starved = header.kind == TOKEN_INPUT_END;
+    struct block block = { cursor_view(&decoder->base.cursor).bytes + unit->payload_at, unit->payload_size, unit->bound,
+                           unit->stored, unit->exact };
+    enum thaw_status status = decode_block(decoder, item, block, unit->checksum);
+    if (status == THAW_OK)
+        cursor_pass(&decoder->base.cursor, unit->size);
+    return status;
+}
+
+static enum thaw_status step(struct decoder *base)
+{
+    struct token_decoder *decoder = CONTAINER_OF(base, struct token_decoder, base);
+    struct item *item = base->cursor.item;
+    struct token_unit unit;
+    enum thaw_status status = token_reader_next(&decoder->reader, &base->cursor, &unit);
     if (status != THAW_OK)
         return status;
-    switch (header.kind) {
+    switch (unit.kind) {
     case TOKEN_FRAME_START:
         return start_frame(decoder, item);
     case TOKEN_BLOCK:
-        cursor_pass(&decoder->cursor, header.size);
-        return decode_block(decoder, item,
-                            (struct block){ unit.bytes + header.payload_at, header.payload_size, header.bound,
-                                            header.stored, header.exact },
-                            header.checksum);
-    case TOKEN_RAW_BLOCK:
-        return decode_raw_block(decoder, item, starved);
+        return decode_framed_block(decoder, item, &unit);
+    case TOKEN_RAW_BLOCK: /* a stream has to hold it whole, so more room would not help */
+        status = decode_raw_block(decoder, item);
+        return status == THAW_E_NO_ROOM && item->feed ? THAW_E_WINDOW : status;
     case TOKEN_FRAME_END:
-        return end_frame(decoder, item, header.checksum);
+        return end_frame(decoder, item, &unit);
     default:
+        base->stops = unit.kind == TOKEN_INPUT_END;
         return THAW_OK;
     }
 }
 
-/* False if the stream is full. */
-static bool deliver_held(struct token_decoder *decoder, struct item *item, uint64_t budget)
+static void begin(struct decoder *base, enum thaw_format format)
 {
-    size_t size = min_u64(min_u64(decoder->held.size - decoder->delivered, item->room - item->size), budget);
-    if (size > 0)
-        memcpy(item->output + item->size, decoder->held.bytes + decoder->delivered, size);
-    item->size += size;
-    decoder->delivered += size;
-    item->room_wanted = size == 0;
-    return size > 0;
+    CONTAINER_OF(base, struct token_decoder, base)->reader = (struct token_reader){ .format = format };
 }
 
-static bool decode_turn(struct token_decoder *decoder, struct item *item, uint64_t budget)
+static bool is_between_frames(const struct decoder *base)
 {
-    bool stopped = false;
-    uint64_t start = item->consumed + item->size;
-    for (uint64_t units = 0; !stopped && item->status == THAW_OK; units++) {
-        if (item->consumed + item->size - start + units * COST_OF_A_UNIT >= budget)
-            return false;
-        if (decoder->delivered < decoder->held.size)
-            stopped = !deliver_held(decoder, item, budget);
-        else
-            item->status = decode_unit(decoder, item, &stopped);
-    }
-    if (item->status == THAW_E_NO_ROOM && item->feed) /* of a raw block, which a stream has to hold whole */
-        item->status = THAW_E_WINDOW;
-    return true;
+    return token_reader_is_between_frames(&CONTAINER_OF(base, struct token_decoder, base)->reader);
 }
 
-static bool decode(struct decoder_state **spare, enum thaw_format format, struct item *item, uint64_t budget)
+static uint64_t memory(const struct decoder *base, bool touched_only)
 {
-    struct token_decoder *decoder =
-        item->state ? CONTAINER_OF(item->state, struct token_decoder, state) : take_decoder(spare, format);
-    if (!decoder) {
-        item->status = THAW_E_NO_MEMORY;
-        return true;
-    }
-    item->state = &decoder->state;
-    cursor_attach(&decoder->cursor, item);
-    bool done = decode_turn(decoder, item, budget);
-    decoder->state.held = memory_of(decoder);
-    bool between_frames = token_reader_is_between_frames(&decoder->reader) && cursor_is_clear(&decoder->cursor);
-    if (!done || (item->status == THAW_OK && !between_frames))
-        return done;
-    item->state = NULL;
-    if (*spare || memory_of(decoder) > LARGEST_SPARE)
-        release_decoder(&decoder->state);
-    else
-        *spare = &decoder->state;
-    return true;
+    (void)touched_only;
+    const struct token_decoder *decoder = CONTAINER_OF(base, struct token_decoder, base);
+    return decoder->history.capacity + decoder->held.capacity;
 }
 
-#define TOKEN_DECODER(name)                                                                                            \
-    bool cpu_decode_##name(struct cpu_workspace *workspace, struct item *item, uint64_t budget)                        \
-    {                                                                                                                  \
-        return decode(&workspace->spares[FORMAT_INDEX_##name], name##_format.id, item, budget);                        \
-    }
-TOKEN_DECODER(lz4)
-TOKEN_DECODER(lz4_block)
-TOKEN_DECODER(snappy)
-TOKEN_DECODER(snappy_framed)
+static void free_buffers(struct decoder *base)
+{
+    struct token_decoder *decoder = CONTAINER_OF(base, struct token_decoder, base);
+    wiped_free(decoder->history.bytes);
+    wiped_free(decoder->held.bytes);
+}
+
+static bool find_piece(const struct decoder *base, struct view input, struct piece *piece)
+{
+    struct token_reader reader = CONTAINER_OF(base, struct token_decoder, base)->reader;
+    struct token_unit unit;
+    if (is_between_frames(base) || reader.framing.frame.linked ||
+        token_read_unit(reader.format, &reader.framing, input.bytes, input.size, false, &unit) != THAW_OK)
+        return false;
+    piece->input_size = (uint64_t)unit.size + unit.skipped;
+    piece->output_bound = unit.bound;
+    piece->is_exact = unit.exact;
+    return (unit.kind == TOKEN_BLOCK || unit.kind == TOKEN_SKIPPABLE) && piece->input_size <= input.size;
+}
+
+/* The frame's size and checksum are left to the whole. */
+static void begin_task(struct decoder *task, const struct decoder *whole)
+{
+    struct token_reader *reader = &CONTAINER_OF(task, struct token_decoder, base)->reader;
+    *reader = CONTAINER_OF(whole, struct token_decoder, base)->reader;
+    reader->framing.frame.has_content_size = reader->framing.frame.has_checksum = false;
+}
+
+const struct decoder_class token_decoder_class = {
+    .size = sizeof(struct token_decoder),
+    .begin = begin,
+    .step = step,
+    .is_between_frames = is_between_frames,
+    .memory = memory,
+    .free = free_buffers,
+    .find_piece = find_piece,
+    .begin_task = begin_task,
+    .add_task_output = add_output,
+};

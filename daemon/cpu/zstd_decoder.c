@@ -1,28 +1,65 @@
+/* zstd through libzstd, which gets one header, block or checksum at a time. Given a whole frame, it would take a short
+ * cut that lets more damage through than the zstd command does. */
 #include "daemon/cpu/decoder.h"
+#include "daemon/cpu/zstd_offsets.h"
 #include "daemon/formats/zstd.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
-#define ZSTD_STATIC_LINKING_ONLY /* for the name of the parameter that ignores checksums */
+#define ZSTD_STATIC_LINKING_ONLY /* for allocators, and for the names of two parameters */
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#define LARGEST_SPARE (16 * MIB)
+enum {
+    WINDOW_AT = ZSTD_MAGIC_BYTES + 1,  /* unless the window is the content size */
+    WINDOW_OF_A_BLOCK = (17 - 10) << 3 /* RFC 8878, 3.1.1.1.2 */
+};
+
+enum phase {
+    BEFORE_FRAME,
+    BEFORE_BLOCK,
+    IN_BLOCK, /* the library may have more output for it, or it is raw and has more input */
+    AFTER_BLOCKS
+};
 
 struct zstd_decoder {
-    struct decoder_state state;
+    struct decoder base;
     ZSTD_DCtx *context;
-    bool past_first_frame, in_frame, skippable;
-    bool output_pending; /* the library filled the last buffer that it was given */
-    uint32_t header_size;
-    uint8_t header[ZSTD_LONGEST_FRAME_HEADER]; /* the part of one that came before this input */
+    enum phase phase;
+    struct zstd_frame_header frame;
+    uint64_t frame_size; /* so far */
+    uint64_t touched;    /* the bytes that have passed through the library's window, in all frames */
+
+    /* A frame that ends in this room is decoded where it goes. Any other passes through the library's window. */
+    bool is_direct;
+    ZSTD_outBuffer direct;
+
+    bool library_is_done; /* with the frame, and all its output */
+    bool block_is_last;
+    uint64_t block_at, block_output_at; /* the cursor's position and frame_size at its start */
+    uint32_t raw_left;
+    struct offset_check offsets;
 };
 
 struct prepared_dictionary {
     struct attachment attachment;
     ZSTD_DDict *tables; /* NULL if the library refuses the dictionary */
 };
+
+static void *library_alloc(void *opaque, size_t size)
+{
+    (void)opaque;
+    return wiped_alloc(size);
+}
+
+static void library_free(void *opaque, void *bytes)
+{
+    (void)opaque;
+    wiped_free(bytes);
+}
+
+static const ZSTD_customMem wiped_memory = { library_alloc, library_free, NULL };
 
 static void release_dictionary(struct attachment *attachment)
 {
@@ -37,47 +74,15 @@ static struct attachment *prepare_dictionary(const struct memory *memory, void *
     struct prepared_dictionary *dictionary = malloc(sizeof *dictionary);
     if (!dictionary)
         return NULL;
-    *dictionary = (struct prepared_dictionary){ .attachment.release = release_dictionary,
-                                                .tables = ZSTD_createDDict(memory->base, memory->size) };
+    *dictionary = (struct prepared_dictionary){
+        .attachment.release = release_dictionary,
+        .tables = ZSTD_createDDict_advanced(memory->base, memory->size, ZSTD_dlm_byCopy, ZSTD_dct_auto, wiped_memory),
+    };
     return &dictionary->attachment;
 }
 
-static void release_decoder(struct decoder_state *state)
-{
-    struct zstd_decoder *decoder = CONTAINER_OF(state, struct zstd_decoder, state);
-    ZSTD_freeDCtx(decoder->context);
-    free(decoder);
-}
-
-static struct zstd_decoder *take_decoder(struct cpu_workspace *workspace, const struct item *item)
-{
-    struct zstd_decoder *decoder = workspace->spares[FORMAT_INDEX_zstd]
-                                       ? CONTAINER_OF(workspace->spares[FORMAT_INDEX_zstd], struct zstd_decoder, state)
-                                       : calloc(1, sizeof *decoder);
-    workspace->spares[FORMAT_INDEX_zstd] = NULL;
-    if (!decoder)
-        return NULL;
-    *decoder = (struct zstd_decoder){ .state.release = release_decoder,
-                                      .context = decoder->context ? decoder->context : ZSTD_createDCtx(),
-                                      .past_first_frame = item->feed && item->feed->past_first_frame };
-    decoder->state.held = ZSTD_sizeof_DCtx(decoder->context);
-    if (decoder->context)
-        return decoder;
-    free(decoder);
-    return NULL;
-}
-
-static void give_up_decoder(struct cpu_workspace *workspace, struct item *item, struct zstd_decoder *decoder)
-{
-    item->state = NULL;
-    ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters); /* lets go of the dictionary */
-    if (workspace->spares[FORMAT_INDEX_zstd] || ZSTD_sizeof_DCtx(decoder->context) > LARGEST_SPARE)
-        release_decoder(&decoder->state);
-    else
-        workspace->spares[FORMAT_INDEX_zstd] = &decoder->state;
-}
-
-static enum thaw_status status_of(size_t result)
+/* Where the room set the size of the library's buffer, it may be the room that is too small. */
+static enum thaw_status status_of(const struct zstd_decoder *decoder, size_t result)
 {
     switch (ZSTD_getErrorCode(result)) {
     case ZSTD_error_no_error:
@@ -86,132 +91,274 @@ static enum thaw_status status_of(size_t result)
         return THAW_E_CHECKSUM;
     case ZSTD_error_memory_allocation:
         return THAW_E_NO_MEMORY;
-    case ZSTD_error_dstSize_tooSmall: /* it only ever writes where the frame's own header promised room */
-        return THAW_E_CONTENT_SIZE;
+    case ZSTD_error_dstSize_tooSmall:
+        if (decoder->frame.has_content_size)
+            return THAW_E_CONTENT_SIZE;
+        return decoder->base.cursor.item->feed ? THAW_E_CORRUPT : THAW_E_NO_ROOM;
     default:
         return THAW_E_CORRUPT;
     }
 }
 
-static enum thaw_status configure(struct zstd_decoder *decoder, const struct item *item)
+/* Gives the library all these bytes, and takes as much output as the room allows. */
+static enum thaw_status run_library(struct zstd_decoder *decoder, const uint8_t *bytes, uint64_t size)
+{
+    struct item *item = decoder->base.cursor.item;
+    ZSTD_outBuffer room = { item->output + item->size, room_left(item), 0 };
+    ZSTD_outBuffer *out = decoder->is_direct ? &decoder->direct : &room;
+    size_t before = out->pos, result = ZSTD_decompressStream(decoder->context, out, &(ZSTD_inBuffer){ bytes, size, 0 });
+    if (ZSTD_isError(result))
+        return status_of(decoder, result);
+    uint64_t produced = out->pos - before;
+    decoder->library_is_done = result == 0;
+    decoder->frame_size += produced;
+    decoder->touched += decoder->is_direct ? 0 : produced;
+    if (decoder->frame_size - decoder->block_output_at > decoder->frame.largest_block)
+        return THAW_E_CORRUPT;
+    if (decoder->frame.has_content_size && decoder->frame_size > decoder->frame.content_size)
+        return THAW_E_CONTENT_SIZE;
+    item->size += produced;
+    return THAW_OK;
+}
+
+static bool find_frame(struct view input, struct piece *piece)
+{
+    struct zstd_frame_header frame;
+    if (zstd_read_frame_header(input.bytes, input.size, &frame) != THAW_OK)
+        return false;
+    piece->input_size = frame.size + (frame.skippable ? frame.content_size : 0);
+    piece->is_exact = frame.has_content_size;
+    for (struct zstd_block_header block = { .last = frame.skippable }; !block.last; piece->headers++) {
+        if (piece->headers >= MOST_HEADERS_SEARCHED ||
+            zstd_read_block_header(input.bytes + piece->input_size, input.size - piece->input_size, &frame, &block))
+            return false;
+        piece->input_size += block.size;
+        piece->output_bound += block.output_bound;
+    }
+    if (frame.has_content_size)
+        piece->output_bound = frame.content_size;
+    return piece->input_size <= input.size;
+}
+
+static bool ends_in_this_room(struct zstd_decoder *decoder)
+{
+    const struct item *item = decoder->base.cursor.item;
+    if (!item->feed)
+        return true;
+    struct piece piece = { 0 };
+    bool is_whole =
+        decoder->frame.content_size <= room_left(item) && find_frame(cursor_view(&decoder->base.cursor), &piece);
+    decoder->base.effort += (uint64_t)piece.headers * HEADER_EFFORT;
+    return is_whole && piece.output_bound <= room_left(item) && !cursor_view(&decoder->base.cursor).is_kept;
+}
+
+static enum thaw_status use_dictionary(struct zstd_decoder *decoder, struct memory *dictionary)
 {
     static const char key;
-    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);
-    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (item->flags & THAW_NO_CHECK) != 0);
-    if (!item->dictionary)
-        return THAW_OK;
-    struct attachment *prepared = memory_attachment(item->dictionary, &key, prepare_dictionary, NULL);
+    struct attachment *prepared = memory_attachment(dictionary, &key, prepare_dictionary, NULL);
     if (!prepared)
         return THAW_E_NO_MEMORY;
     const ZSTD_DDict *tables = CONTAINER_OF(prepared, struct prepared_dictionary, attachment)->tables;
-    return tables ? status_of(ZSTD_DCtx_refDDict(decoder->context, tables)) : THAW_E_DICTIONARY_CORRUPT;
+    return tables ? status_of(decoder, ZSTD_DCtx_refDDict(decoder->context, tables)) : THAW_E_DICTIONARY_CORRUPT;
 }
 
-/* Checks the header before the library sees it. One that the input cuts short is consumed and kept. */
-static enum thaw_status begin_frame(struct zstd_decoder *decoder, struct item *item, ZSTD_inBuffer *in)
+static enum thaw_status prepare_context(struct zstd_decoder *decoder, const struct item *item)
 {
-    size_t kept = decoder->header_size, added = min_u64(sizeof decoder->header - kept, in->size - in->pos);
-    memcpy(decoder->header + kept, (const uint8_t *)in->src + in->pos, added);
-    struct zstd_frame_header frame;
-    enum thaw_status status = zstd_read_frame_header(decoder->header, kept + added, &frame);
-    if (status == THAW_E_TRUNCATED) {
-        decoder->header_size += (uint32_t)added;
-        in->pos += added;
-        return THAW_OK;
-    }
-    if (status == THAW_E_UNKNOWN_FORMAT && decoder->past_first_frame)
-        return THAW_E_TRAILING_DATA;
-    if (status == THAW_OK && !frame.skippable)
-        status = zstd_admit_frame(item, &frame);
-    if (status == THAW_OK && !frame.skippable && !item->feed && frame.content_size > item->room - item->size)
-        status = THAW_E_NO_ROOM;
-    if (status == THAW_OK && !frame.skippable)
-        status = configure(decoder, item);
-    if (status == THAW_OK && kept > 0)
-        status = status_of(ZSTD_decompressStream(decoder->context, &(ZSTD_outBuffer){ 0 },
-                                                 &(ZSTD_inBuffer){ .src = decoder->header, .size = kept }));
-    decoder->in_frame = true;
-    decoder->skippable = frame.skippable;
-    decoder->header_size = 0;
-    return status;
+    if (!decoder->context && !(decoder->context = ZSTD_createDCtx_advanced(wiped_memory)))
+        return THAW_E_NO_MEMORY;
+    ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters);
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (item->flags & THAW_NO_CHECK) != 0);
+    ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_stableOutBuffer, decoder->is_direct);
+    return item->dictionary ? use_dictionary(decoder, item->dictionary) : THAW_OK;
 }
 
-/* An item whose room is full may still have a checksum to come, so it goes on with one byte to catch an overflow. */
-static enum thaw_status continue_frame(struct zstd_decoder *decoder, struct item *item, ZSTD_inBuffer *in,
-                                       uint64_t budget)
+/* Returns how far back a match may reach. The zstd command decodes a short frame of stated size in one buffer, whatever
+ * its window, and frames that rely on that exist. The library is then told of a window that holds all of it. */
+static uint64_t settle_reach(const struct zstd_frame_header *frame, uint8_t *header)
 {
-    uint8_t overflow;
-    ZSTD_outBuffer out = { .dst = item->output + item->size, .size = min_u64(item->room - item->size, budget) };
-    if (out.size == 0)
-        out = (ZSTD_outBuffer){ .dst = &overflow, .size = 1 };
-    size_t result = ZSTD_decompressStream(decoder->context, &out, in);
-    if (out.dst == &overflow && out.pos > 0)
+    if (!frame->has_content_size || frame->content_size > ZSTD_LARGEST_BLOCK || frame->content_size <= frame->window)
+        return frame->window;
+    header[WINDOW_AT] = WINDOW_OF_A_BLOCK;
+    return frame->content_size;
+}
+
+static enum thaw_status start_library(struct zstd_decoder *decoder, uint8_t *header)
+{
+    struct item *item = decoder->base.cursor.item;
+    const struct zstd_frame_header *frame = &decoder->frame;
+    if (!item->feed && frame->content_size > room_left(item))
         return THAW_E_NO_ROOM;
-    item->size += out.pos;
-    decoder->output_pending = result != 0 && out.pos == out.size;
-    if (result == 0) {
-        item->frames += !decoder->skippable;
-        decoder->in_frame = false;
-        decoder->past_first_frame = true;
-    }
-    return status_of(result);
+    decoder->frame_size = decoder->block_output_at = 0;
+    decoder->is_direct = ends_in_this_room(decoder);
+    decoder->direct = (ZSTD_outBuffer){ item->output + item->size,
+                                        frame->has_content_size ? frame->content_size : room_left(item), 0 };
+    offset_check_begin(&decoder->offsets, frame, settle_reach(frame, header), item->dictionary);
+    enum thaw_status status = prepare_context(decoder, item);
+    return status == THAW_OK ? run_library(decoder, header, frame->size) : status;
 }
 
-static bool has_work(const struct zstd_decoder *decoder, const struct item *item)
+static enum thaw_status begin_frame(struct zstd_decoder *decoder)
 {
-    return item->status == THAW_OK && (item->consumed < item->input_size || decoder->output_pending);
-}
-
-static bool stream_is_full(const struct item *item)
-{
-    return item->feed && item->size == item->room;
-}
-
-static void decode_turn(struct cpu_workspace *workspace, struct zstd_decoder *decoder, struct item *item,
-                        uint64_t budget)
-{
-    ZSTD_inBuffer in = { .src = workspace->input };
-    uint64_t end = item->consumed + item->size + budget;
-    while (has_work(decoder, item) && !stream_is_full(item) && item->consumed + item->size < end) {
-        if (in.pos == in.size) {
-            /* No more than the room can use, or a stream with little room would copy the same input over and over. */
-            uint64_t useful = item->room - item->size + 4 * KIB;
-            in.size = min_u64(min_u64(item->input_size - item->consumed, useful), CPU_INPUT_COPY);
-            in.pos = 0;
-            memcpy(workspace->input, item->input + item->consumed, in.size);
-        }
-        size_t before = in.pos;
-        item->status = decoder->in_frame ? continue_frame(decoder, item, &in, budget) : begin_frame(decoder, item, &in);
-        item->consumed += in.pos - before;
+    struct cursor *cursor = &decoder->base.cursor;
+    struct zstd_frame_header *frame = &decoder->frame;
+    struct view view = cursor_view(cursor);
+    if (view.size == 0)
+        return THAW_E_TRUNCATED;
+    uint8_t header[ZSTD_LONGEST_FRAME_HEADER];
+    memcpy(header, view.bytes, min_u64(view.size, sizeof header));
+    enum thaw_status status = zstd_read_frame_header(header, min_u64(view.size, sizeof header), frame);
+    if (status == THAW_E_TRUNCATED) /* what there is may yet prove to be no magic number */
+        return cursor_need(cursor, min_u64(frame->size, max_u64(cursor_left(cursor), view.size + 1)));
+    if (status == THAW_E_UNKNOWN_FORMAT)
+        return cursor_refuse_format(cursor);
+    if (status == THAW_OK && !frame->skippable)
+        status = zstd_admit_frame(cursor->item, frame);
+    if (status == THAW_OK && !frame->skippable) {
+        decoder->phase = BEFORE_BLOCK;
+        status = start_library(decoder, header);
     }
+    if (status != THAW_OK)
+        return status;
+    cursor_begin_frame(cursor);
+    cursor_skip(cursor, frame->size + (frame->skippable ? frame->content_size : 0));
+    return THAW_OK;
 }
 
-bool cpu_decode_zstd(struct cpu_workspace *workspace, struct item *item, uint64_t budget)
+/* The library does not say whether it has more output. It has checked a stated size at the last block, though. */
+static void leave_block_if_over(struct zstd_decoder *decoder)
 {
-    struct zstd_decoder *decoder =
-        item->state ? CONTAINER_OF(item->state, struct zstd_decoder, state) : take_decoder(workspace, item);
-    if (!decoder) {
-        item->status = THAW_E_NO_MEMORY;
-        return true;
-    }
-    item->state = &decoder->state;
-    const uint64_t moved = item->consumed + item->size;
-    decode_turn(workspace, decoder, item, budget);
-    /* The library allocates the whole window at once, but its pages are touched only as bytes pass. */
-    decoder->state.held =
-        min_u64(ZSTD_sizeof_DCtx(decoder->context), decoder->state.held + item->consumed + item->size - moved);
-
-    bool between_frames = !decoder->in_frame && decoder->header_size == 0;
-    if (has_work(decoder, item)) {
-        if (!stream_is_full(item))
-            return false;
-        item->room_wanted = 1;
-    } else if (item->status == THAW_OK && !item->more_input && !(between_frames && decoder->past_first_frame)) {
-        item->status = THAW_E_TRUNCATED;
-    }
-    if (item->feed)
-        item->feed->past_first_frame = decoder->past_first_frame;
-    if (item->status != THAW_OK || between_frames)
-        give_up_decoder(workspace, item, decoder);
-    return true;
+    bool has_all = decoder->library_is_done || (decoder->block_is_last && decoder->frame.has_content_size &&
+                                                decoder->frame_size == decoder->frame.content_size);
+    bool may_have_more = !decoder->is_direct && room_left(decoder->base.cursor.item) == 0 && !has_all;
+    if (decoder->raw_left == 0 && !may_have_more)
+        decoder->phase = decoder->block_is_last ? AFTER_BLOCKS : BEFORE_BLOCK;
 }
+
+/* A raw block is only copied, so the library may read it where it lies, and as it comes. */
+static enum thaw_status continue_block(struct zstd_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    struct view view = cursor_view(cursor);
+    uint64_t room = decoder->is_direct ? UINT64_MAX : room_left(cursor->item);
+    uint64_t size = min_u64(min_u64(view.size, decoder->raw_left), room);
+    if (room == 0)
+        return THAW_E_NO_ROOM;
+    if (decoder->raw_left > 0 && size == 0)
+        return THAW_E_TRUNCATED;
+    enum thaw_status status = run_library(decoder, view.bytes, size);
+    if (status != THAW_OK)
+        return status;
+    cursor_pass(cursor, size);
+    decoder->raw_left -= size;
+    leave_block_if_over(decoder);
+    return THAW_OK;
+}
+
+static enum thaw_status decode_payload(struct zstd_decoder *decoder, const struct zstd_block_header *block)
+{
+    struct view view = cursor_view(&decoder->base.cursor);
+    view.bytes += ZSTD_BLOCK_HEADER_BYTES;
+    const uint8_t *payload = decoder_private_input(&decoder->base, view, block->payload_size);
+    if (!payload)
+        return THAW_E_NO_MEMORY;
+    enum thaw_status status = block->type == ZSTD_BLOCK_COMPRESSED
+                                  ? offset_check_block(&decoder->offsets, block, payload, decoder->frame_size)
+                                  : THAW_OK;
+    return status == THAW_OK ? run_library(decoder, payload, block->payload_size) : status;
+}
+
+static enum thaw_status begin_block(struct zstd_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    uint8_t header[ZSTD_BLOCK_HEADER_BYTES];
+    enum thaw_status status = cursor_need(cursor, sizeof header);
+    if (status != THAW_OK)
+        return status;
+    memcpy(header, cursor_view(cursor).bytes, sizeof header);
+    struct zstd_block_header block;
+    if (zstd_read_block_header(header, sizeof header, &decoder->frame, &block) == THAW_E_BLOCK)
+        return THAW_E_BLOCK;
+    decoder->raw_left = block.type == ZSTD_BLOCK_RAW ? block.payload_size : 0;
+    uint64_t size = sizeof header + block.payload_size - decoder->raw_left;
+    decoder->block_is_last = block.last;
+    decoder->block_at = cursor->position;
+    decoder->block_output_at = decoder->frame_size;
+    if ((status = cursor_need(cursor, size)) != THAW_OK ||
+        (status = run_library(decoder, header, sizeof header)) != THAW_OK ||
+        (block.type != ZSTD_BLOCK_RAW && (status = decode_payload(decoder, &block)) != THAW_OK))
+        return status;
+    cursor_pass(cursor, size);
+    decoder->phase = IN_BLOCK;
+    leave_block_if_over(decoder);
+    return THAW_OK;
+}
+
+static enum thaw_status end_frame(struct zstd_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    if (decoder->frame.has_content_size && decoder->frame_size != decoder->frame.content_size)
+        return THAW_E_CONTENT_SIZE;
+    if (decoder->frame.has_checksum) {
+        enum thaw_status status = cursor_need(cursor, ZSTD_CHECKSUM_BYTES);
+        if (status != THAW_OK ||
+            (status = run_library(decoder, cursor_view(cursor).bytes, ZSTD_CHECKSUM_BYTES)) != THAW_OK)
+            return status;
+        cursor_pass(cursor, ZSTD_CHECKSUM_BYTES);
+    }
+    cursor->item->frames++;
+    decoder->phase = BEFORE_FRAME;
+    return THAW_OK;
+}
+
+static enum thaw_status step(struct decoder *base)
+{
+    struct zstd_decoder *decoder = CONTAINER_OF(base, struct zstd_decoder, base);
+    if (decoder->phase == BEFORE_FRAME)
+        return begin_frame(decoder);
+    enum thaw_status status = decoder->phase == BEFORE_BLOCK ? begin_block(decoder)
+                              : decoder->phase == IN_BLOCK   ? continue_block(decoder)
+                                                             : end_frame(decoder);
+    base->fault_passed = decoder->phase == IN_BLOCK ? base->cursor.position - decoder->block_at : 0;
+    /* Only rewritten input keeps a direct frame from ending in its feed. It cannot go on, as the room will be gone. */
+    return status == THAW_E_TRUNCATED && decoder->is_direct && base->cursor.item->feed ? THAW_E_CORRUPT : status;
+}
+
+static void begin(struct decoder *base, enum thaw_format format)
+{
+    (void)format;
+    CONTAINER_OF(base, struct zstd_decoder, base)->phase = BEFORE_FRAME;
+}
+
+static bool is_between_frames(const struct decoder *base)
+{
+    return CONTAINER_OF(base, struct zstd_decoder, base)->phase == BEFORE_FRAME;
+}
+
+/* The library allocates the whole window at once, but its pages are touched only as bytes pass. */
+static uint64_t memory(const struct decoder *base, bool touched_only)
+{
+    const struct zstd_decoder *decoder = CONTAINER_OF(base, struct zstd_decoder, base);
+    uint64_t all = ZSTD_sizeof_DCtx(decoder->context);
+    return touched_only ? min_u64(all, ZSTD_estimateDCtxSize() + decoder->touched) : all;
+}
+
+static void free_context(struct decoder *base)
+{
+    ZSTD_freeDCtx(CONTAINER_OF(base, struct zstd_decoder, base)->context);
+}
+
+static bool find_piece(const struct decoder *base, struct view input, struct piece *piece)
+{
+    return is_between_frames(base) && find_frame(input, piece);
+}
+
+const struct decoder_class zstd_decoder_class = {
+    .size = sizeof(struct zstd_decoder),
+    .begin = begin,
+    .step = step,
+    .is_between_frames = is_between_frames,
+    .memory = memory,
+    .free = free_context,
+    .find_piece = find_piece,
+};

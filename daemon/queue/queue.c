@@ -134,8 +134,11 @@ static void insert(struct queue *queue, struct share share, uint64_t cost, bool 
         TAILQ_INSERT_HEAD(&account->flows, flow, in_account);
     }
     note_arrival(queue, account, now);
+    /* Each taker wakes the next, but tasks are too short to wait for that. */
+    unsigned takers = head->whole && !head->started ? (unsigned)min_u64(share.count - 1, queue->threads - 1) : 0;
     pthread_mutex_unlock(&queue->lock);
-    pthread_cond_signal(&queue->filled);
+    for (takers += takers == 0; takers > 0; takers--)
+        pthread_cond_signal(&queue->filled);
 }
 
 void queue_put(struct queue *queue, struct share share)
@@ -148,6 +151,14 @@ void queue_put(struct queue *queue, struct share share)
 void queue_put_back(struct queue *queue, struct share share)
 {
     insert(queue, share, share_cost(share), true);
+}
+
+void queue_split(struct queue *queue, struct item *item, struct share tasks)
+{
+    item->unfinished_tasks = tasks.count;
+    for (uint32_t i = 0; i < tasks.count; i++)
+        tasks.items[i].whole = item;
+    queue_put_back(queue, tasks);
 }
 
 static bool is_heavy(const struct account *account, int64_t now)
@@ -278,8 +289,13 @@ struct share queue_take(struct queue *queue, uint64_t budget)
 
 void queue_finish(struct queue *queue, struct share share)
 {
-    atomic_fetch_sub(&queue->outstanding, share_cost(share));
-    queue->finished(queue, share);
+    struct item *whole = share.items->whole;
+    if (!whole) {
+        atomic_fetch_sub(&queue->outstanding, share_cost(share));
+        queue->finished(queue, share);
+    } else if (atomic_fetch_sub(&whole->unfinished_tasks, share.count) == share.count) {
+        queue_put_back(queue, (struct share){ whole, 1 });
+    }
 }
 
 void queue_fail(struct queue *queue, struct share share, enum thaw_status status)

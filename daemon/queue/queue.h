@@ -77,6 +77,10 @@ void queue_put(struct queue *queue, struct share share);
 /* Returns taken items that need another turn; they go before the rest of their client's. */
 void queue_put_back(struct queue *queue, struct share share);
 
+/* Queues tasks in place of a taken item that has started. They are items of its request, and so take turns as its
+ * client's other items do. Once they have all finished, the item is put back; the owner never sees them. */
+void queue_split(struct queue *queue, struct item *item, struct share tasks);
+
 /* Waits for items that a new turn may take. A timeout of 0 is none. */
 enum queue_event queue_wait(struct queue *queue, uint64_t timeout_ns);
 

@@ -68,6 +68,11 @@ void service_cancel(struct service *service, struct request *request)
     router_cancel(&service->router, request);
 }
 
+void service_forget_client(struct service *service, uint64_t client)
+{
+    cpu_pool_forget_client(service->router.cpu, client);
+}
+
 json_t *service_status(struct service *service)
 {
     json_t *status = metrics_describe(&service->metrics);

@@ -25,6 +25,9 @@ uint64_t service_formats(void);
 void service_submit(struct service *service, struct request *request);
 void service_cancel(struct service *service, struct request *request);
 
+/* On the same thread, for a client that will submit no more. */
+void service_forget_client(struct service *service, uint64_t client);
+
 /* New references, or NULL without memory. service_status is quick; the other two may take seconds and can be called
  * on any thread. service_explain reads the item's input and parameters, and sets its status and detail. */
 json_t *service_status(struct service *service);

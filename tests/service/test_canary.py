@@ -7,16 +7,19 @@ Both are one user's, since only a user's own clients are sure to share batches.
 import contextlib
 import gzip
 import itertools
+import os
 import random
 import struct
 import threading
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import openzl.ext as zl
-from harness import PATIENCE, Daemon
+from cpu_support import CURRENT_LIBRARIES, far_match_frame, match_block, needs_current_libraries, zstd_frame
+from harness import PATIENCE, Daemon, wait_until
 from openzl_chains import by_openzl
 from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_zlib, openzl_specimens, snappy_framed, with_dictionary
 from wire import (CPU, END, KIB, MIB, NO_CHECK, OPENCL, Client, Result, Status, Type, by_id, cancel, compress, decode,
@@ -111,9 +114,11 @@ class Party:
 
 class Canary:
     engine: int
+    arguments: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
 
     def setUp(self) -> None:
-        self.daemon = self.enterContext(Daemon("--batch-delay=5", *["--device=none"] * (self.engine == CPU)))
+        self.daemon = self.enterContext(Daemon("--batch-delay=5", *self.arguments, env=self.environment))
         clients = [self.enterContext(Client(self.daemon.socket)) for _ in range(2)]
         (known,) = struct.unpack_from("<Q", clients[0].welcome, 16)
         formats = [name for name, number in FORMAT_NUMBERS.items() if known >> number & 1]
@@ -242,7 +247,60 @@ class OnDevice(Canary, unittest.TestCase):
 
 
 class OnCpu(Canary, unittest.TestCase):
+    """The libraries copy more than they need, so the whole room is searched. With one worker, a lone small item is
+    decoded on the event loop and any other on that worker."""
+
     engine = CPU
+    arguments = ("--device=none", "--cpu-threads=1")
+    environment = {"MALLOC_PERTURB_": "51"}  # all that malloc gives then looks foreign
+
+    def leave_secrets_behind(self, size: int) -> None:
+        """On each thread: in a decoder whose client stays, and in the heap from one whose client has gone."""
+        content = marked(size)
+        secrets = encode(content, [name for name in FORMAT_NUMBERS if name != "openzl"])
+        secrets = [secret for secret in secrets if not secret.dictionary]
+        with Client(self.daemon.socket) as client:
+            for party in (self.first, Party(client, FOREIGN, CPU, MARK)):
+                for secret in secrets:
+                    for count in (1, 2):
+                        party.decode([Item(secret.frame, size, party.options(secret))] * count)
+                    self.assertTrue(party.stream(secret.frame, party.options(secret)) == (Status.OK, content))
+
+    def test_offsets_past_the_window(self) -> None:
+        options = params(FORMAT_NUMBERS["zstd"], CPU)
+        for log, blocks in ((10, 3), (10, 4), (13, 3), (17, 3), (17, 5), (18, 9)):
+            frames = [far_match_frame(log, blocks, distance) for distance in (3 << log, (3 << log) - 40)]
+            self.leave_secrets_behind(3000)
+            self.leave_secrets_behind(SIZE)
+            for frame in frames:
+                self.assertEqual(self.second.stream(frame, options)[0], Status.OFFSET)
+                self.assertEqual(self.second.decode([Item(frame, 4 * MIB, options)])[0][0].status, Status.OFFSET)
+            self.assert_unmarked()
+
+    def test_rooms_hold_only_their_clients_bytes(self) -> None:
+        """Each frame fails at its first match, just after its library has copied too much. zstd copies from its buffer
+        for literals, and Snappy from its stack."""
+        frames = {"zstd": zstd_frame(17, match_block(100), size=500), "snappy": b"\xe8\x07" + b"\xfe\x01\x00" * 100}
+        for (name, frame), count, stays in itertools.product(frames.items(), (1, 2), (True, False)):
+            secret = encode(marked(3000), [name])[0]
+            with Client(self.daemon.socket) as client:
+                party = self.first if stays else Party(client, FOREIGN, CPU, MARK)
+                party.decode([Item(secret.frame, 3000, party.options(secret))] * count)
+            wait_until(lambda: self.second.client.ask()["clients"] == 2, "the third client to go")
+            with Client(self.daemon.socket) as client:
+                for party in (Party(client, 1, CPU, b"."), self.second):
+                    for _, room in party.decode([Item(frame, 1000, params(FORMAT_NUMBERS[name], CPU))] * count):
+                        self.assertLessEqual(set(room), {0, *GUARD, *frame}, name)
+
+
+@needs_current_libraries
+class OnCpuWithCurrentLibraries(OnCpu):
+    environment = OnCpu.environment | CURRENT_LIBRARIES
+
+    def test_they_are_the_ones_in_use(self) -> None:
+        maps = Path("/proc", str(self.daemon.pid), "maps").read_text()
+        for name in ("zstd", "lz4", "snappy", "isal", "deflate", "z"):
+            self.assertIn(f"{os.path.realpath(CURRENT_LIBRARIES['LD_LIBRARY_PATH'])}/lib{name}.so", maps)
 
 
 if __name__ == "__main__":

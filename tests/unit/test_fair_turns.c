@@ -88,6 +88,20 @@ static void more_clients_get_a_user_no_more(void **state)
     assert_int_equal(served[BOB], 100);
 }
 
+static void tasks_get_a_user_no_more(void **state)
+{
+    (void)state;
+    unsigned served[USERS];
+    struct request *request = put(ALICE, 0, 1, MIB);
+    struct item *whole = queue_take(&world.queue, 1).items;
+    for (uint32_t i = 1; i < ITEMS; i++)
+        whole[i] = (struct item){ .request = request, .cost = MIB };
+    queue_split(&world.queue, whole, (struct share){ whole + 1, ITEMS - 1 });
+    put(BOB, 0, ITEMS, MIB);
+    run(200, (uint64_t[USERS]){ MIB, MIB }, served);
+    assert_int_equal(served[BOB], 100);
+}
+
 static void what_counts_is_the_cost_and_not_the_guess(void **state)
 {
     (void)state;
@@ -214,6 +228,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(more_clients_get_a_user_no_more),
+        TEST(tasks_get_a_user_no_more),
         TEST(what_counts_is_the_cost_and_not_the_guess),
         TEST(time_is_charged_where_it_comes_to_more),
         TEST(a_user_who_was_away_has_only_a_little_credit),

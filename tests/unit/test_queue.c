@@ -121,6 +121,28 @@ static void a_client_with_nothing_left_leaves_the_rotation_from_any_place(void *
     }
 }
 
+static void an_item_comes_back_once_its_tasks_have_finished_or_been_withdrawn(void **state)
+{
+    struct queue *queue = *state;
+    struct item *tasks = &world.items[0][2];
+    put(0, 2);
+    struct share whole = expect(1, 0, 0, 1);
+    whole.items->started = true;
+    queue_split(queue, whole.items, (struct share){ tasks, 4 });
+    put(1, 1);
+    struct share first = expect(2 * COST, 0, 2, 2);
+    expect(100, 1, 0, 1);
+    queue_finish(queue, expect(1, 0, 4, 1));
+    queue_withdraw(queue, &world.requests[0]);
+    assert_int_equal(tasks[3].status, THAW_E_CANCELLED);
+    assert_int_equal(queue_take(queue, 100).count, 0);
+
+    queue_finish(queue, first);
+    assert_int_equal(world.finished, 1); /* the second item */
+    assert_int_equal(queue->outstanding, 2 * COST);
+    expect(100, 0, 0, 1);
+}
+
 static void waiting_ends_with_work_a_timeout_or_the_close(void **state)
 {
     assert_int_equal(queue_wait(*state, 1000), QUEUE_TIMED_OUT);
@@ -139,6 +161,8 @@ int main(void)
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(withdrawing_spares_started_items_and_other_requests, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_client_with_nothing_left_leaves_the_rotation_from_any_place, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(an_item_comes_back_once_its_tasks_have_finished_or_been_withdrawn, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(waiting_ends_with_work_a_timeout_or_the_close, set_up, tear_down),
     };

@@ -1,4 +1,5 @@
 #include "daemon/server/loop/clients.h"
+#include "daemon/route/service.h"
 
 #include "daemon/base/log.h"
 #include "daemon/server/connection/resource.h"
@@ -143,6 +144,7 @@ static void send_last_ack(struct connection *connection)
     transport_flush(&connection->transport);
     streams_drop_all(connection);
     resources_drop_all(connection);
+    service_forget_client(connection->server->service, connection->number);
     thawlib_table_clear(&connection->operations);
     connection->state = CONNECTION_FLUSHING;
 }
