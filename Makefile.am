@@ -82,7 +82,7 @@ libthaw_la_SOURCES =
 libthaw_la_LIBADD = libclient.la
 libthaw_la_LIBTOOLFLAGS =
 libthaw_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/libthaw.map
-EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map
+EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map Makefile
 
 # ---- thawd
 
@@ -501,13 +501,22 @@ uninstall-local:
 EXTRA_DIST += systemd/debian/control systemd/debian/rules
 deb = $(PACKAGE)_$(VERSION)_$$(dpkg --print-architecture).deb
 
-deb: dist
-	rm -rf deb-build && mkdir deb-build && tar -xf $(distdir).tar.xz -C deb-build
-	cd deb-build/$(distdir) && cp -R systemd/debian debian && \
+# The tarball's sources. They are built in _build/sub, as in distcheck, so that its build can be used again.
+tree = tarball-build/$(distdir)
+
+unpack: dist
+	rm -rf tarball-build && mkdir tarball-build && tar -xf $(distdir).tar.xz -C tarball-build
+
+deb: unpack
+	$(MAKE) $(AM_MAKEFLAGS) deb-from-tree
+	rm -rf tarball-build
+
+deb-from-tree:
+	cd $(tree) && cp -R systemd/debian debian && \
 	printf '%s (%s) unstable; urgency=medium\n\n  * Built from %s.\n\n -- %s  %s\n' $(PACKAGE) $(VERSION) \
 		$(distdir).tar.xz "$$($(SED) -n 's/^Maintainer: //p' debian/control)" "$$(date -R)" >debian/changelog && \
-	MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign
-	mv deb-build/$(deb) . && rm -rf deb-build
+	MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign --no-pre-clean
+	mv tarball-build/$(deb) .
 
 # ---- Tests
 
@@ -732,12 +741,25 @@ missing-cmocka:
 	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
 
 distclean-local:
-	rm -rf deb-build fuzz-work python python-build python.lock test-cache tools tsan venv vm
+	rm -rf fuzz-work python python-build python.lock tarball-build test-cache tools tsan venv vm
 
 # ---- Tests that take long or need more, and are not part of `make check`
 
-check-install: dist
-	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/install $(distdir).tar.xz $(INSTALL_CONFIGURE_FLAGS)
+check-install: unpack
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/install $(tree) $(INSTALL_CONFIGURE_FLAGS)
+
+# distcheck, the package and check-install, from one build with the package's flags. distcheck has a hook between its
+# build and its tests, which keeps a copy. Configured anew, that copy builds again only what holds a path.
+check-tarball:
+	rm -rf tarball-build && mkdir tarball-build
+	eval "$$(DEB_BUILD_MAINT_OPTIONS=hardening=+all DEB_CFLAGS_APPEND=-Werror dpkg-buildflags --export=sh)" && \
+	$(MAKE) $(AM_MAKEFLAGS) distcheck DISTCHECK_CONFIGURE_FLAGS=--quiet TESTS= check_PROGRAMS= check_LIBRARIES= \
+		AM_DISTCHECK_DVI_TARGET=copy-tree copy='$(abs_builddir)/$(tree)'
+	$(MAKE) $(AM_MAKEFLAGS) deb-from-tree
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/install $(tree)
+
+copy-tree:
+	cp -a '$(abs_top_srcdir)' '$(copy)' && chmod -R u+w '$(copy)'
 
 check-soak: all python-packages
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/soak $(SOAK_FLAGS)
@@ -780,15 +802,16 @@ tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOUR
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
-threaded_tests = batching canary cpu_streams device_memory device_regions drivers fairness in_flight leftovers limits \
-	long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
-	thaw_recovery typed_limits wire_streams
+THREADED_TESTS = batching canary cpu_streams device_memory device_regions drivers fairness holes in_flight leftovers \
+	limits long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
+	thaw_recovery typed_limits windows wire_streams
 
 check-threads: all faults.so tsan/thawd python-packages
 	ln -sf ../thaw ../thawctl ../faults.so tsan
 	$(AM_TESTS_ENVIRONMENT) export THAW_BIN='$(abs_builddir)/tsan'; \
 	export TSAN_OPTIONS='halt_on_error=1 exitcode=86 suppressions=$(abs_srcdir)/tests/service/threads.supp'; \
-	for name in $(threaded_tests); do python3 $(srcdir)/tests/service/test_$$name.py || exit; done
+	printf '%s\n' $(THREADED_TESTS) | xargs -P "$$(nproc)" -I {} sh -c \
+		'python3 $(srcdir)/tests/service/test_{}.py >tsan/{}.log 2>&1 && echo PASS: {} || { cat tsan/{}.log; exit 1; }'
 
 check-boot: deb
 	$(srcdir)/tests/system/boot $(deb) vm
@@ -802,4 +825,4 @@ tidy:
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
 .PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
-.PHONY: deb python-packages current-libraries missing-cmocka tidy
+.PHONY: check-tarball copy-tree deb deb-from-tree unpack python-packages current-libraries missing-cmocka tidy
