@@ -190,32 +190,27 @@ daemon_queue_files = \
 
 daemon_plan_files = \
 	daemon/plan/bind.c daemon/plan/bind.h \
+	daemon/plan/budget.h \
 	daemon/plan/kernels.c daemon/plan/kernels.h \
 	daemon/plan/layout.c daemon/plan/layout.h \
 	daemon/plan/plan.c daemon/plan/plan.h \
 	daemon/plan/ranges.c daemon/plan/ranges.h \
 	daemon/plan/schedule.c daemon/plan/schedule.h \
-	daemon/plan/shape.c daemon/plan/shape.h \
 	daemon/plan/uploads.c daemon/plan/uploads.h
 
 daemon_codecs_files = \
+	daemon/codecs/deflate.c daemon/codecs/deflate.h \
 	daemon/codecs/lz.c daemon/codecs/lz.h \
 	daemon/codecs/tokens.c daemon/codecs/tokens.h \
-	daemon/codecs/zstd.c \
+	daemon/codecs/zstd.c daemon/codecs/zstd.h \
 	daemon/codecs/zstd_dictionary.c daemon/codecs/zstd_dictionary.h
 
 daemon_formats_files = \
 	daemon/formats/batch.c daemon/formats/batch.h \
-	daemon/formats/deflate/deflate.c \
-	daemon/formats/deflate/guess.c \
-	daemon/formats/deflate/members.c \
-	daemon/formats/deflate/planner.h \
-	daemon/formats/deflate/results.c \
-	daemon/formats/deflate/runs.c \
+	daemon/formats/deflate.c \
 	daemon/formats/deflate_wrapper.c daemon/formats/deflate_wrapper.h \
 	daemon/formats/format.c daemon/formats/format.h \
 	daemon/formats/lz4.c \
-	daemon/formats/lz_resident.c daemon/formats/lz_resident.h \
 	daemon/formats/openzl/answers.c daemon/formats/openzl/answers.h \
 	daemon/formats/openzl/bundle.c daemon/formats/openzl/bundle.h \
 	daemon/formats/openzl/checksums.c daemon/formats/openzl/checksums.h \
@@ -231,34 +226,19 @@ daemon_formats_files = \
 	daemon/formats/openzl/codecs/records.c \
 	daemon/formats/openzl/codecs/segments.c daemon/formats/openzl/codecs/segments.h \
 	daemon/formats/openzl/codecs/strings.c \
-	daemon/formats/openzl/embedded.c daemon/formats/openzl/embedded.h \
+	daemon/formats/openzl/codecs/zstd.c \
 	daemon/formats/openzl/execution.c daemon/formats/openzl/execution.h \
-	daemon/formats/openzl/frames.c \
 	daemon/formats/openzl/graph.c daemon/formats/openzl/graph.h \
-	daemon/formats/openzl/held.c daemon/formats/openzl/held.h \
 	daemon/formats/openzl/node.c daemon/formats/openzl/node.h \
 	daemon/formats/openzl/openzl.c \
 	daemon/formats/openzl/outputs.c daemon/formats/openzl/outputs.h \
-	daemon/formats/openzl/planner.h \
-	daemon/formats/openzl/results.c \
-	daemon/formats/openzl/runs.c \
+	daemon/formats/openzl/planner.c daemon/formats/openzl/planner.h \
 	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
-	daemon/formats/parts.c daemon/formats/parts.h \
-	daemon/formats/planner.h \
+	daemon/formats/slice.c daemon/formats/slice.h \
 	daemon/formats/snappy.c daemon/formats/snappy.h \
-	daemon/formats/streams.h \
+	daemon/formats/token_planner.c daemon/formats/token_planner.h \
 	daemon/formats/token_reader.c daemon/formats/token_reader.h \
-	daemon/formats/tokens/blocks.c \
-	daemon/formats/tokens/frames.c \
-	daemon/formats/tokens/planner.h \
-	daemon/formats/tokens/results.c \
-	daemon/formats/tokens/runs.c \
-	daemon/formats/units.c daemon/formats/units.h \
-	daemon/formats/zstd.c daemon/formats/zstd.h \
-	daemon/formats/zstd/frames.c \
-	daemon/formats/zstd/planner.h \
-	daemon/formats/zstd/results.c \
-	daemon/formats/zstd/runs.c
+	daemon/formats/zstd.c daemon/formats/zstd.h
 
 daemon_cpu_files = \
 	daemon/cpu/decoder.c daemon/cpu/decoder.h \
@@ -579,6 +559,7 @@ c_tests = \
 python_tests = \
 	tests/service/test_batching.py \
 	tests/service/test_benchmark.py \
+	tests/service/test_boundaries.py \
 	tests/service/test_canary.py \
 	tests/service/test_cpu_streams.py \
 	tests/service/test_cpu_verdicts.py \

@@ -18,7 +18,7 @@ struct checkpoint_words {
 
 struct parse_run {
     struct run_head head; /* an element is a part */
-    uint parts, frames, checkpoints_in, input;
+    uint parts, slices, frames, checkpoints_in, input;
     uint literals, sequences, spans, progress, results, checkpoints, output;
 };
 
@@ -51,7 +51,7 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
     parser->steps_left = min(FREE_STEPS + part->in_size, (uint)MOST_STEPS);
     parser->useful_width = DEFLATE_LANES;
     parser->codes_are_fixed = false;
-    parser->room = part->capacity;
+    parser->room = min(part->capacity, IN_ARENA(const struct lz_slice, run.slices)[part->slice].capacity);
     parser->spans = run.spans + frame->first_span * sizeof span;
     parser->span = span;
     parser->round.new_codes =

@@ -29,6 +29,12 @@ struct lz_resident {
     uint32_t first_page; /* in the batch's page list */
 };
 
+/* Blocks whose outputs follow one another. Written by the host. Without capacity, none of them is executed. */
+struct lz_slice {
+    uint32_t first_block, block_count;
+    uint32_t out, capacity;
+};
+
 /* The part of a frame that is in this batch. Written by the host. */
 struct lz_frame {
     uint32_t first_span, span_count;

@@ -33,7 +33,7 @@ struct token_block {
     uint32_t round_size; /* one dispatch takes it no further, in its input or its output */
     uint32_t first_record, record_quota;
     uint32_t first_span, span_quota;
-    uint32_t chain, chain_bound; /* its lz_frame, and how large that may be up to here */
+    uint32_t frame, frame_bound; /* its lz_frame, and how large that may be up to here */
     uint16_t flags;
     uint8_t if_full; /* the status if it has more than its bound; with THAW_OK, parsing just stops there */
     uint8_t if_cut;  /* the status if it ends where no block may */
@@ -45,12 +45,6 @@ struct token_result {
     uint32_t consumed, size;
     uint32_t records, spans;
     struct token_state state;
-};
-
-/* Blocks whose outputs follow one another. */
-struct token_slice {
-    uint32_t first_block, block_count;
-    uint32_t out, capacity;
 };
 
 /* A checksum of the input from `first` to `end`, or of the output of the lz_frames from `first` to `end`. */

@@ -22,7 +22,7 @@ struct effect {
     uint value[3];
     uchar from[3];
     uchar starts_frame;
-    uint fault; /* the first */
+    uint fault; /* the first: its status, and above that its block */
 };
 
 INLINE struct effect no_effect(void)
@@ -102,11 +102,11 @@ INLINE struct lz_span span_of_block(global const uchar *arena, struct place_run 
     return span;
 }
 
-INLINE void close_frame(global uchar *arena, struct place_run run, uint generation, struct zstd_slice slice, uint index,
+INLINE void close_frame(global uchar *arena, struct place_run run, uint generation, struct lz_slice slice, uint index,
                         struct effect through)
 {
     global const struct lz_frame *frame = IN_ARENA(const struct lz_frame, run.lz_frames) + index;
-    uint size = through.size_in_frame, status = through.fault;
+    uint size = through.size_in_frame, status = through.fault % (1 << VERDICT_STATUS_BITS);
     if (!status && (through.size > slice.capacity || size > IN_ARENA(const struct zstd_frame, run.frames)[index].bound))
         status = THAW_E_NO_ROOM;
     struct lz_progress progress = { .verdict = make_verdict(generation, status),
@@ -115,6 +115,7 @@ INLINE void close_frame(global uchar *arena, struct place_run run, uint generati
                                     .spans_left = frame->span_count,
                                     .tiles_left = lz_tiles_of(frame, size) };
     IN_ARENA(struct lz_progress, run.progress)[index] = progress;
+    IN_ARENA(struct zstd_frame_result, run.results)[index].faulty_block = through.fault >> VERDICT_STATUS_BITS;
 #pragma unroll
     for (uint i = 0; i < 3; i++)
         IN_ARENA(struct zstd_frame_result, run.results)[index].repeats[i] = through.value[i];
@@ -124,7 +125,7 @@ KERNEL(zstd_place, NARROW_LANES)
 {
     local struct effect scan[NARROW_LANES];
     struct place_run run = THIS_RUN(struct place_run);
-    struct zstd_slice slice = IN_ARENA(const struct zstd_slice, run.slices)[GROUP_IN(run)];
+    struct lz_slice slice = IN_ARENA(const struct lz_slice, run.slices)[GROUP_IN(run)];
     struct effect carried = no_effect();
 
     for (uint done = 0; done < slice.block_count; done += NARROW_LANES) {
@@ -135,7 +136,9 @@ KERNEL(zstd_place, NARROW_LANES)
         struct effect opening = no_effect();
         if (index == frame->first_span)
             opening = start_of_frame(IN_ARENA(const struct zstd_frame, run.frames) + block.frame);
-        struct effect own = effect_of_block(arena, run, generation, block), through = one_after_another(opening, own);
+        struct effect own = effect_of_block(arena, run, generation, block);
+        own.fault |= own.fault ? index << VERDICT_STATUS_BITS : 0;
+        struct effect through = one_after_another(opening, own);
         scan[LANE] = through;
         barrier(CLK_LOCAL_MEM_FENCE);
 

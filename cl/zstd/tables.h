@@ -56,16 +56,11 @@ enum {
     ZSTD_HASH_STATE_BYTES = 32
 };
 
-/* Frames whose outputs follow one another. */
-struct zstd_slice {
-    uint32_t first_block, block_count;
-    uint32_t out, capacity;
-};
-
 struct zstd_frame_result {
     uint32_t verdict;
     uint32_t size;
-    uint32_t repeats[3]; /* at its end */
+    uint32_t repeats[3];   /* at its end */
+    uint32_t faulty_block; /* if a section of one is corrupt; else 0 */
 };
 
 #endif

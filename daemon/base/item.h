@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/queue.h>
 #include <thaw/protocol.h>
 
@@ -23,7 +24,7 @@ enum {
 #define LARGEST_MEASURED_AT_ONCE ((uint64_t)64 << 10)
 #define MOST_OUTPUTS_OF_A_USER ((uint64_t)8 * THAW_WIRE_MAX_OUTPUTS)
 
-/* What an engine keeps of a frame that it has begun. Several feeds of a stream may hold it at once. */
+/* What an engine keeps of a frame that it has begun. It is counted, since several feeds of a stream may share it. */
 struct decoder_state {
     void (*release)(struct decoder_state *state); /* only for state_release */
     size_t format;                                /* its index, set by the engine */
@@ -63,6 +64,8 @@ struct feed {
     uint64_t window; /* not 0: a frame began, whose history grows with its output up to this; final at the hand-over */
     struct boundary last_boundary; /* the last one, up to which all frames have been verified */
     int64_t good_input;            /* a fault lies at this offset or later; negative if it may be in an earlier feed */
+    uint64_t
+        padding; /* with THAW_E_TRAILING_DATA: zeros before it, which the boundary includes and `consumed` does not */
 
     /* The service's own. */
     atomic_bool is_handed_over;
@@ -112,11 +115,13 @@ struct item {
     bool started;
     uint8_t routed_format; /* the index that the router took it for */
     uint8_t replays;       /* after a device failed */
+    bool guessed_wrong;    /* with THAW_E_AGAIN: a planner guessed where a frame ends, and has to start again */
+    uint8_t wrong_guesses; /* in earlier tries */
 
     int64_t taken_at; /* from a queue, by the engine that started it; 0 if it never was */
 };
 
-/* A client's place in one queue. */
+/* A client's waiting items in one queue. */
 struct flow {
     struct item *first, *last;
     TAILQ_ENTRY(flow) in_account;
@@ -171,6 +176,27 @@ static inline void feed_hand_over(struct item *item, bool between_frames)
         feed->state->other_holders++;
     feed->is_handed_over = true;
     feed->hand_over(feed);
+}
+
+/* Undoes all that an engine has done with the item, so that it can be decoded again. */
+static inline void item_rewind(struct item *item)
+{
+    if (item->state)
+        state_release(item->state);
+    if (item->feed) {
+        item->feed->past_first_frame = item->feed->began_past_first_frame;
+        item->feed->format = item->feed->began_format;
+        item->feed->last_boundary.is_known = false;
+    }
+    free(item->outputs);
+    item->state = NULL;
+    item->outputs = NULL;
+    item->status = THAW_OK;
+    item->engine_used = THAW_ENGINE_AUTO;
+    item->size = item->detail = item->consumed = item->frames = item->room_wanted = 0;
+    item->output_count = item->size_kind = 0;
+    item->wrong_guesses += item->guessed_wrong;
+    item->started = item->guessed_wrong = false;
 }
 
 /* Finding the room that an item needs takes as long as its input makes it, in one go. So for all but small input, the

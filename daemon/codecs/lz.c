@@ -1,8 +1,5 @@
 #include "daemon/codecs/lz.h"
 
-#include "daemon/formats/streams.h"
-#include "lib/base/bytes.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,24 +11,78 @@ static const struct transform expand = { "expand", KERNEL_LZ_EXPAND, NULL };
 static const struct transform chase = { "chase", KERNEL_LZ_CHASE, NULL };
 static const struct transform keep_history = { "keep history", KERNEL_LZ_KEEP_HISTORY, NULL };
 
-void lz_clear(struct lz_tables *tables)
+void lz_rewind(struct lz_tables *lz, const struct lz_tables *mark)
 {
-    tables->frames.count = tables->chased.count = tables->kept.count = tables->pages.count = 0;
-    tables->chase_tiles = tables->chased_spans = tables->history_tiles = 0;
-    tables->dictionary = tables->resumed_dictionary = NULL;
+    uploads_rewind(&lz->input, &mark->input);
+    lz->slices.count = mark->slices.count;
+    lz->frames.count = mark->frames.count;
+    lz->chased.count = mark->chased.count;
+    lz->kept.count = mark->kept.count;
+    lz->needs.count = mark->needs.count;
+    lz->pages.count = mark->pages.count;
+    lz->span_count = mark->span_count;
+    lz->chase_tiles = mark->chase_tiles;
+    lz->chased_spans = mark->chased_spans;
+    lz->history_tiles = mark->history_tiles;
+    lz->slice = mark->slice;
+    lz->frame_is_open = false;
+    lz->dictionary = lz->resumed_dictionary = NULL;
 }
 
-void lz_free(struct lz_tables *tables)
+void lz_free(struct lz_tables *lz)
 {
-    free(tables->frames.at);
-    free(tables->chased.at);
-    free(tables->kept.at);
-    free(tables->pages.at);
+    uploads_free(&lz->input);
+    free(lz->slices.at);
+    free(lz->frames.at);
+    free(lz->chased.at);
+    free(lz->kept.at);
+    free(lz->needs.at);
+    free(lz->pages.at);
 }
 
-bool lz_reserve(struct lz_tables *tables)
+static bool reserve_pages(struct lz_tables *lz, uint64_t bytes, uint32_t *first)
 {
-    return VECTOR_RESERVE(tables->frames, 1) && VECTOR_RESERVE(tables->chased, 1) && VECTOR_RESERVE(tables->kept, 1);
+    uint32_t count = lz_pages_for(bytes);
+    if (!VECTOR_RESERVE(lz->pages, count + 1))
+        return false;
+    *first = lz->pages.count;
+    memset(lz->pages.at + *first, 0, count * sizeof(uint32_t));
+    lz->pages.count += count;
+    lz->budget->used.memory += count * sizeof(uint32_t);
+    return true;
+}
+
+static bool adopt_dictionary(struct lz_tables *lz, struct lz_frame *frame, struct memory *dictionary,
+                             uint32_t content_at)
+{
+    if (lz->dictionary != dictionary) {
+        lz->dictionary = NULL;
+        lz->dictionary_content.size = (uint32_t)dictionary->size - content_at;
+        if (!reserve_pages(lz, lz->dictionary_content.size, &lz->dictionary_content.first_page))
+            return false;
+        lz->dictionary = dictionary;
+    }
+    frame->dictionary = lz->dictionary_content;
+    if (!VECTOR_RESERVE(lz->needs, 1))
+        return false;
+    VECTOR_NEXT(lz->needs) =
+        (struct lz_need){ lz->slices.count, lz->frames.count, dictionary, .content_at = content_at };
+    return true;
+}
+
+bool lz_open_frame(struct lz_tables *lz, uint32_t window, struct memory *dictionary, uint32_t content_at)
+{
+    if (!VECTOR_RESERVE(lz->slices, 1) || !VECTOR_RESERVE(lz->frames, 1) || !VECTOR_RESERVE(lz->chased, 1) ||
+        !VECTOR_RESERVE(lz->kept, 1))
+        return false;
+    struct lz_frame *frame = &lz->frames.at[lz->frames.count];
+    *frame = (struct lz_frame){ .first_span = lz->span_count, .window = window };
+    if (dictionary && dictionary->size > content_at && !adopt_dictionary(lz, frame, dictionary, content_at))
+        return false;
+    lz->frames.count++;
+    lz->frame_bound = 0;
+    lz->frame_is_open = true;
+    return true;
 }
 
 static uint32_t chase_tiles_for(uint32_t bound)
@@ -44,95 +95,176 @@ static uint64_t chase_memory_for(uint32_t bound)
     return chase_tiles_for(bound) * ((uint64_t)LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t));
 }
 
-void lz_choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_bound, uint32_t bound)
+/* Decides whether a frame that has grown to this bound is chased, and charges the budget for its cells. */
+static void choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_bound, uint32_t bound)
 {
     if (frame->chased) {
         budget->used.memory += chase_memory_for(bound) - chase_memory_for(old_bound);
         return;
     }
     bool is_long = bound > budget->walk_limit || frame->span_count > MOST_WALKED_SPANS;
-    bool cells_fit = budget->used.memory + chase_memory_for(bound) <= budget_most_memory(budget);
-    frame->chased = budget->execution == EXECUTION_AUTO ? is_long && cells_fit : budget->execution == EXECUTION_CHASE;
+    if (budget->execution == EXECUTION_AUTO ? !is_long : budget->execution == EXECUTION_WALK)
+        return;
+    frame->chased = budget->execution == EXECUTION_CHASE || chase_memory_for(bound) <= budget_memory_left(budget);
     if (frame->chased)
         budget->used.memory += chase_memory_for(bound);
-    else if (budget->execution == EXECUTION_AUTO && is_long) /* too slow to walk on: cut it here */
-        budget->used.blocks = 2 * budget->limit.blocks;
+    else
+        budget_close(budget); /* a longer walk would be too slow, so the frame is cut here */
 }
 
-void lz_close_frame(struct lz_tables *tables, uint32_t bound, bool goes_on)
+void lz_add_block(struct lz_tables *lz, uint32_t bound, uint32_t spans, uint64_t scratch)
 {
-    uint32_t index = tables->frames.count - 1;
-    struct lz_frame *frame = &tables->frames.at[index];
-    frame->kept = goes_on;
-    if (frame->chased) {
-        VECTOR_NEXT(tables->chased) = (struct lz_share){ index, tables->chase_tiles, tables->chased_spans };
-        tables->chase_tiles += chase_tiles_for(bound);
-        tables->chased_spans += frame->span_count;
-    }
-    if (goes_on) {
-        VECTOR_NEXT(tables->kept) = (struct lz_share){ .frame = index, .first_tile = tables->history_tiles };
-        tables->history_tiles += (uint32_t)min_u64(bound, frame->window) / LZ_HISTORY_TILE + 1;
-    }
+    struct lz_frame *frame = &VECTOR_LAST(lz->frames);
+    struct load *used = &lz->budget->used;
+    uint32_t growth = (uint32_t)min_u64(bound, lz->part_size - lz->part_bound), old_bound = lz->frame_bound;
+    uint32_t output = (uint32_t)min_u64(growth, lz->room - lz->slice.capacity);
+    lz->slice.block_count++;
+    lz->slice.capacity += output;
+    lz->part_bound += growth;
+    lz->frame_bound = (uint32_t)min_u64((uint64_t)old_bound + bound, min_u64(lz->part_size, lz->slice.capacity));
+    lz->span_count += spans;
+    frame->span_count += spans;
+    used->output += output;
+    used->memory += output + scratch;
+    used->blocks += spans;
+    choose_path(frame, lz->budget, old_bound, lz->frame_bound);
 }
 
-bool lz_reserve_pages(struct lz_tables *tables, uint32_t count, uint32_t *first)
+static bool add_history(struct lz_tables *lz, struct lz_frame *frame, struct lz_history *history)
 {
-    if (!VECTOR_RESERVE(tables->pages, count + 1))
+    history->bound += lz->frame_bound;
+    uint64_t reach = min_u64(frame->window, history->bound);
+    history->held = (uint64_t)lz_pages_for(reach) << LZ_PAGE_BITS;
+    if (!VECTOR_RESERVE(lz->needs, 1) || !reserve_pages(lz, reach, &frame->history.first_page))
         return false;
-    *first = tables->pages.count;
-    memset(tables->pages.at + *first, 0, count * sizeof(uint32_t));
-    tables->pages.count += count;
+    VECTOR_NEXT(lz->needs) =
+        (struct lz_need){ lz->slices.count, lz->frames.count - 1, .bound = frame->kept ? lz->frame_bound : 0,
+                          .begins_history = !history->is_open };
+    history->is_open = true;
     return true;
 }
 
-void lz_set_history(struct lz_frame *frame, uint64_t position)
+static bool close_open_frame(struct lz_tables *lz, struct lz_history *history, bool goes_on)
 {
-    frame->history_capacity = lz_pages_for(frame->window) << LZ_PAGE_BITS;
-    frame->history_head = (uint32_t)(position % frame->history_capacity);
-    frame->history.size = (uint32_t)min_u64(position, (uint64_t)frame->window + 1);
+    uint32_t index = lz->frames.count - 1;
+    struct lz_frame *frame = &lz->frames.at[index];
+    if (frame->span_count == 0) {
+        lz->needs.count -= frame->dictionary.size > 0;
+        lz->frames.count--;
+        return true;
+    }
+    frame->kept = goes_on;
+    if (frame->chased) {
+        VECTOR_NEXT(lz->chased) = (struct lz_share){ index, lz->chase_tiles, lz->chased_spans };
+        lz->chase_tiles += chase_tiles_for(lz->frame_bound);
+        lz->chased_spans += frame->span_count;
+    }
+    if (goes_on) {
+        VECTOR_NEXT(lz->kept) = (struct lz_share){ .frame = index, .first_tile = lz->history_tiles };
+        lz->history_tiles += (uint32_t)min_u64(lz->frame_bound, frame->window) / LZ_HISTORY_TILE + 1;
+    }
+    return !(goes_on || history->is_open) || add_history(lz, frame, history);
 }
 
-void lz_add_buffers(const struct lz_tables *tables, struct plan *plan, uint32_t span_count, struct lz_buffers *buffers)
+bool lz_close_frame(struct lz_tables *lz, struct lz_history *history, bool goes_on)
 {
-    buffers->frames = ADD_TABLE(plan, "lz frames", tables->frames, true);
-    buffers->spans = add_scratch(plan, "spans", shape_of_table(sizeof(struct lz_span), span_count));
-    buffers->progress = add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), tables->frames.count));
+    bool closed = !lz->frame_is_open || close_open_frame(lz, history, goes_on);
+    lz->frame_is_open = false;
+    if (!goes_on) {
+        history->is_open = false;
+        history->bound = history->held = 0;
+    }
+    return closed;
+}
+
+static bool fill_in_pages(struct lz_tables *lz, uint32_t first, const uint32_t *pages, uint32_t count)
+{
+    if (pages)
+        memcpy(lz->pages.at + first, pages, count * sizeof *pages);
+    return pages;
+}
+
+static bool resume_dictionary(struct lz_tables *lz, const struct lz_need *need, struct residency *residency)
+{
+    struct lz_resident content = lz->frames.at[need->frame].dictionary;
+    if (lz->resumed_dictionary == need->dictionary && lz->resumed_first_page == content.first_page)
+        return true;
+    const uint32_t *pages = residency->dictionary(residency, need->dictionary, need->content_at);
+    lz->resumed_dictionary = pages ? need->dictionary : NULL;
+    lz->resumed_first_page = content.first_page;
+    return fill_in_pages(lz, content.first_page, pages, lz_pages_for(content.size));
+}
+
+/* A frame that ends in a slice reads its pages before one that begins there writes them, so the two share a history. */
+static bool resume_history(struct lz_tables *lz, const struct lz_need *need, struct lz_history *history,
+                           struct residency *residency)
+{
+    struct lz_frame *frame = &lz->frames.at[need->frame];
+    if (need->begins_history)
+        history->size = 0;
+    frame->history_capacity = lz_pages_for(frame->window) << LZ_PAGE_BITS;
+    frame->history_head = (uint32_t)(history->size % frame->history_capacity);
+    frame->history.size = (uint32_t)min_u64(history->size, (uint64_t)frame->window + 1);
+    uint32_t count = lz_pages_for(min_u64(frame->window, history->size + need->bound));
+    return count == 0 ||
+           fill_in_pages(lz, frame->history.first_page, residency->history(residency, history, count), count);
+}
+
+bool lz_resume(struct lz_tables *lz, uint32_t first, uint32_t end, struct lz_history *history,
+               struct residency *residency)
+{
+    for (uint32_t i = first; i < end; i++) {
+        const struct lz_need *need = &lz->needs.at[i];
+        if (residency &&
+            !(need->dictionary ? resume_dictionary(lz, need, residency) : resume_history(lz, need, history, residency)))
+            residency = NULL;
+        if (!residency) /* frames without room are not executed, and leave the resident memory alone */
+            lz->slices.at[need->slice].capacity = 0;
+    }
+    return residency;
+}
+
+void lz_add_buffers(const struct lz_tables *lz, struct plan *plan, struct lz_buffers *buffers)
+{
+    buffers->slices = PLAN_ADD_TABLE(plan, "slices", lz->slices, true);
+    buffers->frames = PLAN_ADD_TABLE(plan, "lz frames", lz->frames, true);
+    buffers->spans = plan_add_scratch(plan, "spans", shape_of_table(sizeof(struct lz_span), lz->span_count));
+    buffers->progress =
+        plan_add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), lz->frames.count));
 }
 
 void lz_add_execution(struct plan *plan, const struct lz_buffers *buffers, struct lz_work work)
 {
-    struct lz_buffers s = *buffers;
+    struct lz_buffers b = *buffers;
     plan_add_run(plan, (struct run){ .transform = &walk, .elements = work.walked_frames },
-                 BUFFERS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, s.progress),
-                 BUFFERS(s.progress, s.output));
+                 BUFFERS(b.frames, work.pages, b.spans, b.sequences, b.literals, b.input, b.progress),
+                 BUFFERS(b.progress, b.output));
     if (work.chased_frames == 0)
         return;
-    buffer_index cells = add_scratch(
-        plan, "cells",
-        (struct shape){ THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE, true });
-    buffer_index flags = add_scratch(plan, "unfinished tiles",
-                                     (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
+    buffer_index cells = plan_add_scratch(
+        plan, "cells", bound_of(THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE));
+    buffer_index flags = plan_add_scratch(
+        plan, "unfinished tiles", (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
     plan_add_run(plan, (struct run){ &expand, WHOLE_BATCH, work.chased_spans, 1, .parameters = { work.chased_frames } },
-                 BUFFERS(s.frames, work.pages, s.spans, s.sequences, s.literals, s.input, work.chased, s.progress),
-                 BUFFERS(s.progress, cells, flags));
+                 BUFFERS(b.frames, work.pages, b.spans, b.sequences, b.literals, b.input, work.chased, b.progress),
+                 BUFFERS(b.progress, cells, flags));
     for (uint32_t round = 0; round < LZ_CHASE_ROUNDS; round++)
         plan_add_run(
             plan, (struct run){ &chase, WHOLE_BATCH, work.chase_tiles, 2, .parameters = { work.chased_frames, round } },
-            BUFFERS(work.chased, s.progress, cells, flags), BUFFERS(s.progress, cells, flags, s.output));
+            BUFFERS(work.chased, b.progress, cells, flags), BUFFERS(b.progress, cells, flags, b.output));
 }
 
-void lz_add_runs(const struct lz_tables *tables, struct plan *plan, const struct lz_buffers *buffers)
+void lz_add_runs(const struct lz_tables *lz, struct plan *plan, const struct lz_buffers *buffers)
 {
-    struct lz_work work = { .walked_frames = tables->chased.count < tables->frames.count ? tables->frames.count : 0,
-                            .chased_frames = tables->chased.count,
-                            .chased_spans = tables->chased_spans,
-                            .chase_tiles = tables->chase_tiles };
-    work.pages = ADD_TABLE(plan, "pages", tables->pages, true);
-    work.chased = ADD_TABLE(plan, "chased frames", tables->chased, false);
-    buffer_index kept = ADD_TABLE(plan, "kept frames", tables->kept, false);
+    struct lz_work work = { .walked_frames = lz->chased.count < lz->frames.count ? lz->frames.count : 0,
+                            .chased_frames = lz->chased.count,
+                            .chased_spans = lz->chased_spans,
+                            .chase_tiles = lz->chase_tiles };
+    work.pages = PLAN_ADD_TABLE(plan, "pages", lz->pages, true);
+    work.chased = PLAN_ADD_TABLE(plan, "chased frames", lz->chased, false);
+    buffer_index kept = PLAN_ADD_TABLE(plan, "kept frames", lz->kept, false);
     lz_add_execution(plan, buffers, work);
     plan_add_run(
-        plan,
-        (struct run){ &keep_history, WHOLE_BATCH, tables->history_tiles, 1, .parameters = { tables->kept.count } },
+        plan, (struct run){ &keep_history, WHOLE_BATCH, lz->history_tiles, 1, .parameters = { lz->kept.count } },
         BUFFERS(buffers->frames, work.pages, kept, buffers->progress, buffers->output), BUFFERS(buffers->progress));
 }

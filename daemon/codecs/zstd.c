@@ -1,8 +1,21 @@
-/* The section headers of a compressed block (RFC 8878, 3.1.1.3). The rest of it is the kernels' to read. */
-#include "daemon/formats/zstd/planner.h"
+#include "daemon/codecs/zstd.h"
 
-#include "daemon/formats/zstd.h"
-#include "lib/base/bytes.h"
+#include "daemon/codecs/zstd_dictionary.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* libzstd follows an offset past a small window as long as it still has the bytes, and frames that rely on it exist.
+ * A history takes a whole page anyway. */
+#define LEAST_REACH ((uint64_t)1 << LZ_PAGE_BITS)
+#define TABLE_BYTES_PER_BLOCK 384 /* its rows in every table, and its frame's and slice's */
+
+static const struct transform decode_literals = { "literals", KERNEL_ZSTD_LITERALS, NULL };
+static const struct transform decode_sequences = { "sequences", KERNEL_ZSTD_SEQUENCES, NULL };
+static const struct transform place = { "place", KERNEL_ZSTD_PLACE, NULL };
+static const struct transform verify = { "verify", KERNEL_ZSTD_VERIFY, NULL };
+
+/* ---- A compressed block's section headers (RFC 8878, 3.1.1.3). */
 
 enum literals_type {
     RAW_LITERALS,
@@ -13,7 +26,12 @@ enum literals_type {
 
 enum {
     FEWEST_FOR_FOUR_STREAMS = 6,
-    JUMP_TABLE_AND_STREAMS = 10
+    JUMP_TABLE_AND_STREAMS = 10,
+
+    /* A count of sequences takes one byte below the first of these, three from the second on, and else two. */
+    TWO_BYTE_COUNT = 128,
+    THREE_BYTE_COUNT = 255,
+    LEAST_THREE_BYTE_COUNT = 0x7F00
 };
 
 struct literals_header {
@@ -33,11 +51,13 @@ static bool take_bytes(struct payload *rest, uint32_t size, struct payload *take
     if (size > rest->size)
         return false;
     *taken = (struct payload){ rest->host, rest->at, size };
-    *rest = (struct payload){ rest->host + size, rest->at + size, rest->size - size };
+    rest->host += size;
+    rest->at += size;
+    rest->size -= size;
     return true;
 }
 
-static bool take_number(struct payload *rest, uint32_t size, uint32_t *number)
+static inline bool take_number(struct payload *rest, uint32_t size, uint32_t *number)
 {
     struct payload field;
     if (!take_bytes(rest, size, &field))
@@ -46,7 +66,7 @@ static bool take_number(struct payload *rest, uint32_t size, uint32_t *number)
     return true;
 }
 
-static bool read_literals_header(struct payload *rest, struct literals_header *header)
+static inline bool read_literals_header(struct payload *rest, struct literals_header *header)
 {
     uint32_t first, more;
     if (!take_number(rest, 1, &first))
@@ -83,12 +103,15 @@ void zstd_prefetch_frame(const uint8_t *input, uint64_t size)
         __builtin_prefetch(rest.host);
 }
 
-static bool read_sequences_header(struct payload rest, struct sequences_header *header)
+static inline bool read_sequences_header(struct payload rest, struct sequences_header *header)
 {
     uint32_t first, more;
-    if (!take_number(&rest, 1, &first) || !take_number(&rest, (first >= 128) + (first == 255), &more))
+    if (!take_number(&rest, 1, &first) ||
+        !take_number(&rest, (first >= TWO_BYTE_COUNT) + (first == THREE_BYTE_COUNT), &more))
         return false;
-    header->count = first < 128 ? first : first < 255 ? ((first - 128) << 8) + more : more + 0x7F00;
+    header->count = first < TWO_BYTE_COUNT     ? first
+                    : first < THREE_BYTE_COUNT ? ((first - TWO_BYTE_COUNT) << 8) + more
+                                               : more + LEAST_THREE_BYTE_COUNT;
     if (header->count == 0)
         return rest.size == 0;
     if (!take_number(&rest, 1, &header->modes))
@@ -123,9 +146,9 @@ static bool repeats_a_missing_table(const struct sequences_header *sequences, co
     return false;
 }
 
-static void add_literals(struct zstd_planner *planner, const struct literals_header *literals,
-                         struct table_in_force *tables, struct zstd_block *block)
+static void add_literals(struct zstd_codec *codec, const struct literals_header *literals, struct zstd_block *block)
 {
+    struct table_in_force *tables = codec->tables;
     block->literal_count = literals->count;
     if (literals->type == RAW_LITERALS || literals->type == RLE_LITERALS) {
         block->literals = literals->body.at;
@@ -134,33 +157,33 @@ static void add_literals(struct zstd_planner *planner, const struct literals_hea
     }
     if (literals->type == HUFFMAN_LITERALS)
         tables[HUFFMAN_TABLE] = described_at(literals->body, 0);
-    block->literals = planner->literal_bytes;
-    block->literals_section = planner->literals_sections.count;
-    VECTOR_NEXT(planner->literals_sections) = (struct zstd_literals_section){
+    block->literals = codec->literal_bytes;
+    block->literals_section = codec->literals_sections.count;
+    VECTOR_NEXT(codec->literals_sections) = (struct zstd_literals_section){
         .at = literals->body.at,
         .size = literals->body.size,
         .count = literals->count,
-        .out = planner->literal_bytes,
+        .out = codec->literal_bytes,
         .streams = literals->streams,
         .code = tables[HUFFMAN_TABLE].description,
     };
-    planner->literal_bytes += (uint32_t)round_up(literals->count, QUAD_BYTES);
+    codec->literal_bytes += (uint32_t)round_up(literals->count, QUAD_BYTES);
 }
 
-static void add_sequences(struct zstd_planner *planner, const struct sequences_header *sequences,
-                          uint32_t largest_block, struct table_in_force *tables, struct zstd_block *block)
+static void add_sequences(struct zstd_codec *codec, const struct sequences_header *sequences, struct zstd_block *block)
 {
-    const struct lz_frame *frame = &VECTOR_LAST(planner->lz.frames);
+    struct table_in_force *tables = codec->tables;
+    const struct lz_frame *frame = &VECTOR_LAST(codec->lz.frames);
     bool wide = (uint64_t)frame->window + frame->dictionary.size >= LZ_NARROW_LIMIT;
     block->flags |= wide ? LZ_WIDE_OFFSETS : 0;
-    block->sequences_section = planner->sequences_sections.count;
-    struct zstd_sequences_section *section = &VECTOR_NEXT(planner->sequences_sections);
+    block->sequences_section = codec->sequences_sections.count;
+    struct zstd_sequences_section *section = &VECTOR_NEXT(codec->sequences_sections);
     *section = (struct zstd_sequences_section){ .at = sequences->body.at,
                                                 .size = sequences->body.size,
                                                 .count = sequences->count,
-                                                .out = planner->sequence_bytes,
+                                                .out = codec->sequence_bytes,
                                                 .literal_count = block->literal_count,
-                                                .largest_block = largest_block,
+                                                .largest_block = codec->largest_block,
                                                 .modes = (uint16_t)sequences->modes,
                                                 .wide = wide };
     for (uint32_t code = 0; code < ZSTD_CODES; code++) {
@@ -169,33 +192,252 @@ static void add_sequences(struct zstd_planner *planner, const struct sequences_h
         section->tables[code] = tables[code].description;
     }
     uint64_t bytes_each = LZ_SEQUENCE_BYTES + (wide ? LZ_WIDE_BYTES : 0);
-    planner->sequence_bytes += (uint32_t)round_up(sequences->count * bytes_each, QUAD_BYTES);
+    codec->sequence_bytes += (uint32_t)round_up(sequences->count * bytes_each, QUAD_BYTES);
 }
 
-enum thaw_status zstd_add_block(struct zstd_planner *planner, const struct zstd_block_header *header,
-                                struct payload payload, uint32_t largest_block, struct table_in_force *tables,
-                                uint32_t *bound)
+enum thaw_status zstd_add_block(struct zstd_codec *codec, const struct zstd_block_header *header,
+                                struct payload payload)
 {
     struct literals_header literals = { header->type == ZSTD_BLOCK_RLE ? RLE_LITERALS : RAW_LITERALS,
                                         header->output_bound, 0, payload };
     struct sequences_header sequences = { 0 };
     if (header->type == ZSTD_BLOCK_COMPRESSED) {
-        if (!read_literals_header(&payload, &literals) || literals.count > largest_block ||
-            (literals.type == TREELESS_LITERALS && !tables[HUFFMAN_TABLE].host))
+        if (!read_literals_header(&payload, &literals) || literals.count > codec->largest_block ||
+            (literals.type == TREELESS_LITERALS && !codec->tables[HUFFMAN_TABLE].host))
             return THAW_E_LITERALS;
-        if (!read_sequences_header(payload, &sequences) || repeats_a_missing_table(&sequences, tables) ||
-            sequences.count * ZSTD_SHORTEST_MATCH > largest_block - literals.count)
+        if (!read_sequences_header(payload, &sequences) || repeats_a_missing_table(&sequences, codec->tables) ||
+            sequences.count * ZSTD_SHORTEST_MATCH > codec->largest_block - literals.count)
             return THAW_E_SEQUENCES;
     }
+    if (!VECTOR_RESERVE(codec->blocks, 1) || !VECTOR_RESERVE(codec->literals_sections, 1) ||
+        !VECTOR_RESERVE(codec->sequences_sections, 1))
+        return THAW_E_NO_MEMORY;
 
-    struct zstd_block *block = &VECTOR_NEXT(planner->blocks);
-    *block = (struct zstd_block){ .frame = planner->frames.count - 1,
+    uint32_t scratch = codec->literal_bytes + codec->sequence_bytes;
+    struct zstd_block *block = &VECTOR_NEXT(codec->blocks);
+    *block = (struct zstd_block){ .frame = codec->frames.count,
                                   .literals_section = ZSTD_NO_SECTION,
                                   .sequences_section = ZSTD_NO_SECTION };
-    add_literals(planner, &literals, tables, block);
+    add_literals(codec, &literals, block);
     if (sequences.count > 0)
-        add_sequences(planner, &sequences, largest_block, tables, block);
-    else
-        *bound = literals.count;
+        add_sequences(codec, &sequences, block);
+    lz_add_block(&codec->lz, sequences.count > 0 ? header->output_bound : literals.count, 1,
+                 codec->literal_bytes + codec->sequence_bytes - scratch + TABLE_BYTES_PER_BLOCK);
     return THAW_OK;
+}
+
+/* ---- Frames. */
+
+enum thaw_status zstd_check_dictionary(const struct zstd_frame_header *header, struct memory *dictionary,
+                                       uint64_t *detail)
+{
+    const struct zstd_dictionary *given = dictionary ? zstd_dictionary_of(dictionary) : NULL;
+    if (dictionary && (!given || !given->valid))
+        return given ? THAW_E_DICTIONARY_CORRUPT : THAW_E_NO_MEMORY;
+    if (header->dictionary_id == 0 || (given && given->id == header->dictionary_id))
+        return THAW_OK;
+    *detail = header->dictionary_id;
+    return given ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
+}
+
+static bool upload_dictionary_tables(struct zstd_codec *codec, struct memory *memory,
+                                     const struct zstd_dictionary *dictionary)
+{
+    const uint32_t starts[TABLE_COUNT] = { [ZSTD_LITERAL_LENGTHS] = dictionary->literal_lengths_at,
+                                           [ZSTD_OFFSETS] = dictionary->offsets_at,
+                                           [ZSTD_MATCH_LENGTHS] = dictionary->match_lengths_at,
+                                           [HUFFMAN_TABLE] = dictionary->huffman_at };
+    struct payload header = { memory->base, 0, dictionary->content_at };
+    if (!lz_upload(&codec->lz, &header, NULL, false))
+        return false;
+    for (uint32_t i = 0; i < TABLE_COUNT; i++)
+        codec->dictionary_tables[i] = (struct table_in_force){
+            dictionary->trained ? header.host + starts[i] : NULL,
+            { header.at + starts[i], (uint16_t)min_u64(header.size - starts[i], ZSTD_DESCRIPTION_BYTES),
+              (uint16_t)(i < ZSTD_CODES ? ZSTD_DESCRIBED << zstd_mode_shift(i) : 0) },
+        };
+    codec->dictionary = memory;
+    return true;
+}
+
+static bool upload_carried_tables(struct zstd_codec *codec, const struct zstd_carried *earlier)
+{
+    for (size_t i = 0; i < TABLE_COUNT; i++) {
+        struct table_in_force *table = &codec->tables[i];
+        *table = earlier->tables[i];
+        struct payload bytes = { table->host, 0, table->description.size };
+        if (table->host && !lz_upload(&codec->lz, &bytes, NULL, true))
+            return false;
+        table->host = bytes.host;
+        table->description.at = bytes.at;
+    }
+    return true;
+}
+
+bool zstd_open_frame(struct zstd_codec *codec, const struct zstd_frame_header *header, struct memory *dictionary,
+                     const struct zstd_carried *earlier)
+{
+    const struct zstd_dictionary *parsed = dictionary ? zstd_dictionary_of(dictionary) : NULL;
+    if (!VECTOR_RESERVE(codec->frames, 1) || !lz_open_frame(&codec->lz, (uint32_t)max_u64(header->window, LEAST_REACH),
+                                                            dictionary, parsed ? parsed->content_at : 0))
+        return false;
+    struct zstd_frame *frame = &codec->frames.at[codec->frames.count];
+    *frame = (struct zstd_frame){ .repeats = ZSTD_INITIAL_REPEATS };
+    codec->largest_block = header->largest_block;
+    if (earlier)
+        return upload_carried_tables(codec, earlier);
+    memset(codec->tables, 0, sizeof codec->tables);
+    if (!parsed)
+        return true;
+    if (codec->dictionary != dictionary && !upload_dictionary_tables(codec, dictionary, parsed))
+        return false;
+    memcpy(frame->repeats, parsed->repeats, sizeof frame->repeats);
+    memcpy(codec->tables, codec->dictionary_tables, sizeof codec->tables);
+    return true;
+}
+
+bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct lz_history *history,
+                      struct zstd_carried *later)
+{
+    bool closed = lz_close_frame(&codec->lz, history, later);
+    if (codec->frames.count < codec->lz.frames.count) {
+        struct zstd_frame *frame = &VECTOR_NEXT(codec->frames);
+        frame->bound = codec->lz.frame_bound;
+        frame->verify = checksum != NULL;
+        frame->checksum = checksum ? *checksum : 0;
+    }
+    for (size_t i = 0; later && i < TABLE_COUNT; i++) {
+        struct table_in_force *table = &later->tables[i];
+        *table = codec->tables[i];
+        if (table->host)
+            table->host = memcpy(later->descriptions[i], table->host, table->description.size);
+    }
+    return closed;
+}
+
+enum thaw_status zstd_add_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,
+                                struct memory *dictionary, struct payload blocks, bool verifies)
+{
+    struct zstd_block_header block = { .last = false };
+    lz_open_part(&codec->lz, header->has_content_size ? header->content_size : UNKNOWN_SIZE);
+    if (!zstd_open_frame(codec, header, dictionary, NULL))
+        return THAW_E_NO_MEMORY;
+    for (uint32_t count = 0; !block.last; count++) {
+        struct payload whole;
+        enum thaw_status status = count < LZ_MOST_SPANS
+                                      ? zstd_read_block_header(blocks.host, blocks.size, header, &block)
+                                      : THAW_E_LONG_BITSTREAM;
+        if (status != THAW_OK || !take_bytes(&blocks, block.size, &whole))
+            return status;
+        status = zstd_add_block(codec, &block,
+                                (struct payload){ whole.host + ZSTD_BLOCK_HEADER_BYTES,
+                                                  whole.at + ZSTD_BLOCK_HEADER_BYTES, block.payload_size });
+        if (status != THAW_OK)
+            return status;
+    }
+    uint32_t checksum = header->has_checksum ? zstd_checksum_before(blocks.host) : 0;
+    if (!zstd_close_frame(codec, verifies && header->has_checksum ? &checksum : NULL, &(struct lz_history){ 0 }, NULL))
+        return THAW_E_NO_MEMORY;
+    return blocks.size == 0 ? THAW_OK : THAW_E_TRAILING_DATA;
+}
+
+/* ---- The batch. Each list of operands matches its kernel's row. */
+
+void zstd_rewind(struct zstd_codec *codec, const struct zstd_codec *mark)
+{
+    lz_rewind(&codec->lz, &mark->lz);
+    codec->literals_sections.count = mark->literals_sections.count;
+    codec->sequences_sections.count = mark->sequences_sections.count;
+    codec->blocks.count = mark->blocks.count;
+    codec->frames.count = mark->frames.count;
+    codec->literal_bytes = mark->literal_bytes;
+    codec->sequence_bytes = mark->sequence_bytes;
+    codec->dictionary = NULL;
+}
+
+void zstd_free(struct zstd_codec *codec)
+{
+    lz_free(&codec->lz);
+    free(codec->literals_sections.at);
+    free(codec->sequences_sections.at);
+    free(codec->blocks.at);
+    free(codec->frames.at);
+    free(codec->results.at);
+}
+
+struct entropy_buffers {
+    buffer_index sequences_sections, literal_verdicts, sequence_results;
+};
+
+static struct entropy_buffers add_entropy_runs(const struct zstd_codec *codec, struct plan *plan, struct lz_buffers *lz)
+{
+    uint32_t literals = codec->literals_sections.count, sequences = codec->sequences_sections.count;
+    buffer_index literals_sections = PLAN_ADD_TABLE(plan, "literals sections", codec->literals_sections, false);
+    struct entropy_buffers buffers;
+    buffers.sequences_sections = PLAN_ADD_TABLE(plan, "sequences sections", codec->sequences_sections, false);
+    buffers.literal_verdicts = plan_add_scratch(plan, "literals verdicts", shape_of_table(sizeof(uint32_t), literals));
+    buffers.sequence_results =
+        plan_add_scratch(plan, "sequences results", shape_of_table(sizeof(struct zstd_sequences_result), sequences));
+    lz->literals = plan_add_scratch(plan, "literals", shape_of_bytes(codec->literal_bytes));
+    lz->sequences = plan_add_scratch(plan, "sequences",
+                                     shape_of_table(LZ_SEQUENCE_BYTES, codec->sequence_bytes / LZ_SEQUENCE_BYTES));
+
+    plan_add_run(plan, (struct run){ .transform = &decode_literals, .elements = literals },
+                 BUFFERS(literals_sections, lz->input), BUFFERS(lz->literals, buffers.literal_verdicts));
+    plan_add_run(plan, (struct run){ .transform = &decode_sequences, .elements = sequences },
+                 BUFFERS(buffers.sequences_sections, lz->input), BUFFERS(lz->sequences, buffers.sequence_results));
+    return buffers;
+}
+
+static void add_verification(const struct zstd_codec *codec, struct plan *plan, buffer_index frames,
+                             const struct lz_buffers *lz, buffer_index results)
+{
+    uint32_t count = codec->frames.count, longest = 1;
+    for (const struct zstd_frame *frame = codec->frames.at; frame < codec->frames.at + count; frame++)
+        longest = frame->verify && frame->bound > longest ? frame->bound : longest;
+    buffer_index carried = plan_add_scratch(plan, "hash states",
+                                            shape_of_table(ZSTD_HASH_STATE_BYTES, longest > ZSTD_HASH_LEG ? count : 0));
+    for (uint32_t before = 0; before < longest; before += ZSTD_HASH_LEG)
+        plan_add_run(
+            plan,
+            (struct run){ .transform = &verify, .elements = count, .parameter_count = 1, .parameters = { before } },
+            BUFFERS(frames, lz->progress, lz->output, carried), BUFFERS(results, carried));
+}
+
+buffer_index zstd_add_runs(struct zstd_codec *codec, struct plan *plan, struct lz_buffers buffers)
+{
+    struct entropy_buffers entropy = add_entropy_runs(codec, plan, &buffers);
+    buffer_index blocks = PLAN_ADD_TABLE(plan, "blocks", codec->blocks, false);
+    buffer_index frames = PLAN_ADD_TABLE(plan, "zstd frames", codec->frames, true);
+    lz_add_buffers(&codec->lz, plan, &buffers);
+    buffer_index results = PLAN_ADD_REPORT(plan, "results", codec->results, codec->frames.count);
+    plan_add_run(plan, (struct run){ .transform = &place, .elements = codec->lz.slices.count },
+                 BUFFERS(buffers.slices, blocks, frames, buffers.frames, entropy.sequences_sections,
+                         entropy.literal_verdicts, entropy.sequence_results, buffers.input, buffers.literals,
+                         buffers.sequences),
+                 BUFFERS(buffers.spans, buffers.progress, results, buffers.output));
+    lz_add_runs(&codec->lz, plan, &buffers);
+    add_verification(codec, plan, frames, &buffers, results);
+    return results;
+}
+
+void zstd_resume_frame(struct zstd_codec *codec, uint32_t frame, const struct zstd_carried *earlier)
+{
+    memcpy(codec->frames.at[frame].repeats, earlier->repeats, sizeof earlier->repeats);
+}
+
+struct outcome zstd_outcome(const struct zstd_codec *codec, uint32_t frame, uint32_t generation,
+                            struct zstd_carried *later)
+{
+    const struct zstd_frame_result *result = &codec->results.at[frame];
+    enum thaw_status status = (enum thaw_status)verdict_status(result->verdict, generation);
+    if (status == THAW_OK && result->size > codec->frames.at[frame].bound)
+        status = THAW_E_DEVICE;
+    if (status != THAW_OK) {
+        uint32_t block = (uint32_t)max_u64(result->faulty_block, codec->lz.frames.at[frame].first_span);
+        return (struct outcome){ status, .faulty_block = status == THAW_E_CHECKSUM ? NO_BLOCK : block };
+    }
+    if (later)
+        memcpy(later->repeats, result->repeats, sizeof later->repeats);
+    return (struct outcome){ .last_frame_size = result->size, .size = result->size };
 }

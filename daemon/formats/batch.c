@@ -1,9 +1,8 @@
 #include "daemon/formats/batch.h"
 
-#include "cl/lz/records.h"
 #include "daemon/plan/layout.h"
+#include "daemon/plan/plan.h"
 #include "daemon/plan/schedule.h"
-#include "daemon/plan/shape.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
@@ -14,19 +13,15 @@
 #define PREFETCH_DISTANCE UINT64_C(4)
 #define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
 
-/* The budget is checked between blocks, so the last one goes past it. */
+/* The budget is checked between blocks, so the last block may exceed it by this much. */
 #define OVERRUN (2 * MIB)
 
 struct batch *batch_new(void)
 {
     struct batch *batch = calloc(1, sizeof *batch);
     bool complete = batch && VECTOR_RESERVE(batch->slices, FIRST_SLICES);
-    for (size_t i = 0; complete && i < FORMAT_COUNT; i++) {
-        batch->planners[i] = formats[i]->planner->create();
-        complete = batch->planners[i];
-        if (complete)
-            batch->planners[i]->plan = &batch->plan;
-    }
+    for (size_t i = 0; complete && i < FORMAT_COUNT; i++)
+        complete = (batch->planners[i] = planner_new(formats[i]->planner, formats[i]->id, &batch->plan));
     if (complete)
         return batch;
     batch_free(batch);
@@ -37,10 +32,8 @@ void batch_free(struct batch *batch)
 {
     if (!batch)
         return;
-    for (size_t i = 0; i < FORMAT_COUNT && batch->planners[i]; i++) {
-        free(batch->planners[i]->pieces.at);
-        formats[i]->planner->destroy(batch->planners[i]);
-    }
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        planner_free(batch->planners[i]);
     plan_free(&batch->plan);
     binding_free(&batch->binding);
     free(batch->slices.at);
@@ -61,10 +54,8 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     batch->missing_formats = 0;
     batch->binding.dispatches.count = 0;
     plan_clear(&batch->plan);
-    for (size_t i = 0; i < FORMAT_COUNT; i++) {
-        batch->planners[i]->pieces.count = 0;
-        formats[i]->planner->clear(batch->planners[i]);
-    }
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        planner_clear(batch->planners[i]);
     batch_allow_up_to(batch, arena_limit);
 }
 
@@ -87,7 +78,9 @@ void batch_prefetch(const struct item *items, uint32_t count)
         __builtin_prefetch(items[2 * PREFETCH_DISTANCE].input);
     if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
         const struct item *item = &items[PREFETCH_DISTANCE];
-        formats[format_index_of(item)]->planner->prefetch(item->input, item->input_size);
+        const struct planner_class *class = formats[format_index_of(item)]->planner;
+        if (class->prefetch)
+            class->prefetch(item->input, item->input_size);
     }
 }
 
@@ -104,26 +97,24 @@ struct slice *batch_add(struct batch *batch, struct item *item)
     item->format_used = formats[format]->id;
 
     if (atomic_load(&item->request->cancelled) || (carry && atomic_load(&carry->failed))) {
-        slice->status = THAW_E_CANCELLED; /* an earlier slice's fault lands first, and stands */
+        slice->status = THAW_E_CANCELLED; /* an earlier slice's fault completes first, and stands */
         slice->last = true;
     } else if (batch->missing_formats >> format & 1) {
         slice->status = THAW_E_AGAIN;
         slice->last = true;
     } else {
-        formats[format]->planner->add(batch->planners[format], &batch->budget, slice);
+        slice_plan(batch->planners[format], &batch->budget, slice);
     }
     item->started = true;
-    if (slice->carry) {
-        slice->carry->state.format = format;
+    if (slice->carry)
         slice->ticket = slice->carry->planned++;
-    }
     return slice;
 }
 
 enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes)
 {
     for (size_t i = 0; i < FORMAT_COUNT; i++)
-        formats[i]->planner->seal(batch->planners[i], &batch->plan);
+        formats[i]->planner->seal(batch->planners[i]);
     enum thaw_status status = shape_plan(&batch->plan);
     if (status != THAW_OK)
         return status;

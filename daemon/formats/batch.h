@@ -3,7 +3,7 @@
 #define THAW_BATCH_H
 
 #include "daemon/formats/format.h"
-#include "daemon/formats/planner.h"
+#include "daemon/formats/slice.h"
 #include "daemon/plan/bind.h"
 
 #define DEFAULT_BATCH_SIZE ((uint64_t)128 << 20)
@@ -29,10 +29,10 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 /* Lets work that cannot be cut take the arena past that limit. */
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
 
-/* Gives each work-group few enough turns for a device that cuts loops, even if the settings ask for long walks. */
+/* For a device that silently ends long loops: keeps each group's work short, whatever the settings ask for. */
 void batch_keep_loops_short(struct batch *batch);
 
-/* For a planner that is about to add items[0]: planning waits mostly for the clients' memory. */
+/* Call it before adding items[0]. It prefetches later items' headers, since planning waits mostly for cache misses. */
 void batch_prefetch(const struct item *items, uint32_t count);
 
 /* Plans the item's next slice. NULL if the batch is full. */

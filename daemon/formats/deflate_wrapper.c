@@ -143,6 +143,8 @@ static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cur
     cursor_pass(cursor, zeros);
     if (zeros < view.size || (cursor_left(cursor) == 0 && !cursor->item->more_input))
         wrapper->phase = BETWEEN_MEMBERS;
+    if (zeros < view.size && cursor->item->feed)
+        cursor->item->feed->padding = zeros;
     if (zeros < view.size)
         return THAW_E_TRAILING_DATA;
     return zeros > 0 || wrapper->phase == BETWEEN_MEMBERS ? THAW_OK : THAW_E_TRUNCATED;
@@ -195,15 +197,22 @@ static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *curs
     return THAW_OK;
 }
 
-enum thaw_status check_trailer(enum thaw_format format, const struct item *item, const uint8_t *trailer,
+struct trailer trailer_at(enum thaw_format format, const uint8_t *bytes)
+{
+    if (format != THAW_FORMAT_GZIP)
+        return (struct trailer){ .checksum = format == THAW_FORMAT_ZLIB ? read_be32(bytes) : 0 };
+    return (struct trailer){ (uint32_t)read_le(bytes, sizeof(uint32_t)),
+                             (uint32_t)read_le(bytes + sizeof(uint32_t), GZIP_SIZE_BYTES) };
+}
+
+enum thaw_status check_trailer(enum thaw_format format, const struct item *item, struct trailer trailer,
                                struct member_sum sum)
 {
     bool is_gzip = format == THAW_FORMAT_GZIP;
     uint32_t checksum = sum.size > 0 ? sum.checksum : is_gzip ? 0 : EMPTY_ADLER;
-    if (checksum_is_wanted(format, item) &&
-        checksum != (is_gzip ? read_le(trailer, sizeof checksum) : read_be32(trailer)))
+    if (checksum_is_wanted(format, item) && checksum != trailer.checksum)
         return THAW_E_CHECKSUM;
-    if (is_gzip && read_le(trailer + sizeof checksum, GZIP_SIZE_BYTES) != (uint32_t)sum.size)
+    if (is_gzip && trailer.size != (uint32_t)sum.size)
         return THAW_E_CONTENT_SIZE;
     return THAW_OK;
 }
@@ -212,7 +221,8 @@ static enum thaw_status read_trailer(struct wrapper *wrapper, struct cursor *cur
 {
     uint8_t trailer[GZIP_TRAILER_BYTES];
     enum thaw_status status = copy_field(cursor, trailer, trailer_size(wrapper->format));
-    if (status != THAW_OK || (status = check_trailer(wrapper->format, cursor->item, trailer, wrapper->sum)) != THAW_OK)
+    if (status != THAW_OK || (status = check_trailer(wrapper->format, cursor->item,
+                                                     trailer_at(wrapper->format, trailer), wrapper->sum)) != THAW_OK)
         return status;
     cursor_pass(cursor, trailer_size(wrapper->format));
     *wrapper = (struct wrapper){ .format = wrapper->format };

@@ -4,6 +4,7 @@
 #define THAW_DEFLATE_WRAPPER_H
 
 #include "daemon/base/cursor.h"
+#include "daemon/codecs/deflate.h"
 #include "lib/framing/gzip_headers.h"
 
 /* gzip's optional fields are in the order in which they come. */
@@ -19,12 +20,6 @@ enum wrapper_phase {
     IN_PADDING /* zeros after the last gzip member, as tape drives and tar leave them */
 };
 
-/* What a body has decoded to so far. */
-struct member_sum {
-    uint64_t size;
-    uint32_t checksum; /* of no account while the size is 0 */
-};
-
 /* Set the format, and zero the rest. */
 struct wrapper {
     enum thaw_format format;
@@ -32,7 +27,7 @@ struct wrapper {
     bool uses_dictionary;
     uint8_t flags; /* enum gzip_flag */
     uint32_t extra_left, header_crc;
-    struct member_sum sum; /* the engine keeps it */
+    struct member_sum sum; /* kept by an engine that has wrapper_read check the trailer */
 };
 
 /* Reads on from outside a body, until a body begins or a member ends, and at most 1 MiB. THAW_E_TRUNCATED if the feed
@@ -50,7 +45,13 @@ static inline bool checksum_is_wanted(enum thaw_format format, const struct item
     return format != THAW_FORMAT_DEFLATE && !(item->flags & THAW_NO_CHECK);
 }
 
-enum thaw_status check_trailer(enum thaw_format format, const struct item *item, const uint8_t *trailer,
+/* Its size is gzip's alone, and is modulo 2^32. */
+struct trailer {
+    uint32_t checksum, size;
+};
+
+struct trailer trailer_at(enum thaw_format format, const uint8_t *bytes);
+enum thaw_status check_trailer(enum thaw_format format, const struct item *item, struct trailer trailer,
                                struct member_sum sum);
 
 /* Where the part of a dictionary that matches can reach begins. */

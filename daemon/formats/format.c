@@ -1,25 +1,17 @@
 #include "daemon/formats/format.h"
 
+#include "lib/framing/formats.h"
 #include "lib/framing/lz4_headers.h"
 
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
 
+_Static_assert(FORMAT_COUNT + 1 == FORMAT_NUMBERS, "FORMAT_LIST has every format, in the order of their numbers");
+
+/* zstd's for THAW_FORMAT_AUTO. */
 static size_t index_of(enum thaw_format id)
 {
-    size_t index = FORMAT_COUNT - 1;
-    while (index > 0 && formats[index]->id != id)
-        index--;
-    return index;
-}
-
-/* FORMAT_COUNT if there is none. */
-static size_t recogniser_of(const uint8_t *bytes, uint64_t size)
-{
-    size_t index = 0;
-    while (index < FORMAT_COUNT && !(formats[index]->recognises && formats[index]->recognises(bytes, size)))
-        index++;
-    return index;
+    return id == THAW_FORMAT_AUTO ? FORMAT_INDEX_zstd : id - 1;
 }
 
 /* The first byte of a magic number is enough to tell the formats apart, unless it is that of a skippable frame. */
@@ -28,9 +20,9 @@ static size_t detect(const struct item *item)
     uint64_t at = pass_skippable_frames(item->input, item->input_size);
     if (at == item->input_size)
         return item->feed && at > 0 ? FORMAT_INDEX_lz4 : FORMAT_INDEX_zstd;
-    size_t index = recogniser_of(item->input + at, item->input_size - at);
+    size_t index = index_of(format_by_magic(item->input + at, item->input_size - at));
     bool follows_skippable = at > 0 || (item->feed && item->feed->past_first_frame);
-    if (index == FORMAT_COUNT || (follows_skippable && index != FORMAT_INDEX_lz4))
+    if (follows_skippable && index != FORMAT_INDEX_lz4)
         index = FORMAT_INDEX_zstd;
     if (item->feed)
         item->feed->format = (uint8_t)formats[index]->id;
@@ -54,7 +46,7 @@ void format_report_room_needed(struct item *item)
     }
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
     enum thaw_status status =
-        formats[format_index_of(item)]->measure(item->input, item->input_size, &item->size, &kind);
+        measure_frames(formats[format_index_of(item)]->id, item->input, item->input_size, &item->size, &kind);
     item->size_kind = kind;
     if (status == THAW_OK && kind == THAW_SIZE_UNKNOWN && item->size <= item->room)
         item->size = 0; /* a guess that has proved wrong */

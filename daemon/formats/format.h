@@ -13,25 +13,19 @@ struct first_frame {
     uint64_t serial_ns;    /* about how long a GPU takes over its longest part that cannot be shared out */
 };
 
+/* Its name, magic number and sizes are in lib/framing/formats.h. */
 struct format {
     enum thaw_format id;
-    const char *name;
-
-    /* Whether the bytes begin with its magic number, or with as much of it as they hold. NULL if it has none. */
-    bool (*recognises)(const uint8_t *bytes, uint64_t size);
-    struct first_frame (*peek)(const uint8_t *bytes, uint64_t size);
-
-    /* The decoded size of whole frames, from their headers. */
-    enum thaw_status (*measure)(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind);
+    const struct planner_class *planner;
+    struct first_frame (*peek)(enum thaw_format format, const uint8_t *bytes, uint64_t size);
 
     /* Compresses a sample for a device's known-answer test. Returns the size, or 0 on failure. */
     size_t (*encode)(const uint8_t *plain, size_t size, uint8_t *frame, size_t room);
 
-    const struct planner_class *planner;
     bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
-/* Each is a NAME_format, and has a cpu_decode_NAME. */
+/* In the order of their numbers. Each is a NAME_format, and has a cpu_decode_NAME. */
 #define FORMAT_LIST(X) X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;

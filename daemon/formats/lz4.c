@@ -1,12 +1,9 @@
 /* LZ4's frames, and its raw blocks. */
-#include "daemon/formats/tokens/planner.h"
-#include "lib/framing/lz4_headers.h"
+#include "daemon/formats/token_planner.h"
+#include "daemon/formats/token_reader.h"
 
 #include <lz4.h>
 #include <lz4frame.h>
-
-TOKEN_HEADER_FUNCTIONS(frame, THAW_FORMAT_LZ4)
-TOKEN_HEADER_FUNCTIONS(block, THAW_FORMAT_LZ4_BLOCK)
 
 static size_t encode_frame(const uint8_t *plain, size_t size, uint8_t *frame, size_t room)
 {
@@ -21,21 +18,6 @@ static size_t encode_block(const uint8_t *plain, size_t size, uint8_t *block, si
     return (size_t)LZ4_compress_default((const char *)plain, (char *)block, (int)size, (int)room);
 }
 
-const struct format lz4_format = {
-    .id = THAW_FORMAT_LZ4,
-    .name = "lz4",
-    .recognises = lz4_recognises,
-    .peek = peek_frame,
-    .measure = measure_frame,
-    .encode = encode_frame,
-    .planner = &token_planner_class,
-};
-
-const struct format lz4_block_format = {
-    .id = THAW_FORMAT_LZ4_BLOCK,
-    .name = "lz4-block",
-    .peek = peek_block,
-    .measure = measure_block,
-    .encode = encode_block,
-    .planner = &token_planner_class,
-};
+const struct format lz4_format = { THAW_FORMAT_LZ4, &token_planner_class, token_peek, .encode = encode_frame };
+const struct format lz4_block_format = { THAW_FORMAT_LZ4_BLOCK, &token_planner_class, token_peek,
+                                         .encode = encode_block };

@@ -2,7 +2,8 @@
 #include "daemon/formats/snappy.h"
 
 #include "cl/snappy/rules.h"
-#include "daemon/formats/tokens/planner.h"
+#include "daemon/formats/token_planner.h"
+#include "daemon/formats/token_reader.h"
 #include "lib/base/bytes.h"
 #include "lib/framing/snappy_headers.h"
 
@@ -15,9 +16,6 @@ uint32_t snappy_checksum(const uint8_t *bytes, size_t size)
 {
     return snappy_masked(~crc32_iscsi((uint8_t *)bytes, (int)size, ~0u));
 }
-
-TOKEN_HEADER_FUNCTIONS(raw, THAW_FORMAT_SNAPPY)
-TOKEN_HEADER_FUNCTIONS(framed, THAW_FORMAT_SNAPPY_FRAMED)
 
 static size_t encode_raw(const uint8_t *plain, size_t size, uint8_t *block, size_t room)
 {
@@ -44,21 +42,6 @@ static size_t encode_framed(const uint8_t *plain, size_t size, uint8_t *frame, s
     return end;
 }
 
-const struct format snappy_format = {
-    .id = THAW_FORMAT_SNAPPY,
-    .name = "snappy",
-    .peek = peek_raw,
-    .measure = measure_raw,
-    .encode = encode_raw,
-    .planner = &token_planner_class,
-};
-
-const struct format snappy_framed_format = {
-    .id = THAW_FORMAT_SNAPPY_FRAMED,
-    .name = "snappy-framed",
-    .recognises = snappy_recognises,
-    .peek = peek_framed,
-    .measure = measure_framed,
-    .encode = encode_framed,
-    .planner = &token_planner_class,
-};
+const struct format snappy_format = { THAW_FORMAT_SNAPPY, &token_planner_class, token_peek, .encode = encode_raw };
+const struct format snappy_framed_format = { THAW_FORMAT_SNAPPY_FRAMED, &token_planner_class, token_peek,
+                                             .encode = encode_framed };

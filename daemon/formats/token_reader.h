@@ -29,16 +29,4 @@ static inline struct memory *token_dictionary_of(const struct token_reader *read
 
 struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size);
 
-/* Defines peek_NAME and measure_NAME, for a struct format. */
-#define TOKEN_HEADER_FUNCTIONS(name, id)                                                                               \
-    static struct first_frame peek_##name(const uint8_t *bytes, uint64_t size)                                         \
-    {                                                                                                                  \
-        return token_peek(id, bytes, size);                                                                            \
-    }                                                                                                                  \
-    static enum thaw_status measure_##name(const uint8_t *bytes, uint64_t size, uint64_t *decoded,                     \
-                                           enum thaw_size_kind *kind)                                                  \
-    {                                                                                                                  \
-        return token_measure(id, bytes, size, decoded, kind);                                                          \
-    }
-
 #endif

@@ -1,41 +1,168 @@
 #include "daemon/formats/zstd.h"
 
-#include "daemon/codecs/zstd_dictionary.h"
-#include "daemon/formats/zstd/planner.h"
-#include "lib/base/bytes.h"
+#include "daemon/formats/slice.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 #include <zstd.h>
+
+struct zstd_carry {
+    struct carry carry;
+    struct zstd_frame_header header;
+    struct zstd_carried carried;
+    XXH64_state_t hash;
+};
+
+struct zstd_planner {
+    struct planner planner;
+    struct zstd_codec codec;
+};
+
+static struct zstd_codec *codec_of(struct planner *planner)
+{
+    return &CONTAINER_OF(planner, struct zstd_planner, planner)->codec;
+}
+
+static struct zstd_carry *own(struct carry *carry)
+{
+    return CONTAINER_OF(carry, struct zstd_carry, carry);
+}
 
 enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame)
 {
     if (item->feed)
         item->feed->window = frame->has_content_size ? min_u64(frame->window, frame->content_size) : frame->window;
-    if (frame->window > item->max_window) {
-        item->detail = frame->window;
-        return THAW_E_WINDOW;
-    }
-    uint32_t given_id = 0;
-    if (item->dictionary) {
-        const struct zstd_dictionary *dictionary = zstd_dictionary_of(item->dictionary);
-        if (!dictionary || !dictionary->valid)
-            return dictionary ? THAW_E_DICTIONARY_CORRUPT : THAW_E_NO_MEMORY;
-        given_id = dictionary->id;
-    }
-    if (frame->dictionary_id && frame->dictionary_id != given_id) {
-        item->detail = frame->dictionary_id;
-        return item->dictionary ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
-    }
-    return THAW_OK;
+    if (frame->window <= item->max_window)
+        return zstd_check_dictionary(frame, item->dictionary, &item->detail);
+    item->detail = frame->window;
+    return THAW_E_WINDOW;
 }
 
-static bool recognises(const uint8_t *bytes, uint64_t size)
+static struct step read_frame_header(struct walk *walk, struct view view)
 {
-    struct zstd_frame_header frame;
-    return zstd_read_frame_header(bytes, min_u64(size, ZSTD_MAGIC_BYTES), &frame) != THAW_E_UNKNOWN_FORMAT;
+    struct zstd_frame_header *header = &own(walk->carry)->header;
+    enum thaw_status status = zstd_read_frame_header(view.bytes, view.size, header);
+    if (status == THAW_E_TRUNCATED)
+        return step_of(STEP_NEEDS_INPUT, header->size);
+    if (status == THAW_OK && header->skippable) {
+        cursor_begin_frame(walk->cursor);
+        cursor_skip(walk->cursor, header->size + header->content_size);
+        walk->budget->used.blocks++;
+        return step_with(THAW_OK);
+    }
+    if (status != THAW_OK || (status = zstd_admit_frame(walk->item, header)) != THAW_OK)
+        return step_with(status == THAW_E_UNKNOWN_FORMAT ? cursor_refuse_format(walk->cursor) : status);
+    cursor_pass(walk->cursor, header->size);
+    return step_with(
+        walk_begin_frame(walk, facts_of(header->has_content_size, header->content_size, header->has_checksum)));
 }
 
-static struct first_frame peek(const uint8_t *bytes, uint64_t size)
+static bool open_part(struct walk *walk)
 {
+    struct zstd_carry *carry = own(walk->carry);
+    return walk_open_part(walk) && zstd_open_frame(codec_of(walk->planner), &carry->header, walk->item->dictionary,
+                                                   walk->carry->history.is_open ? &carry->carried : NULL);
+}
+
+static struct step read_block(struct walk *walk, struct view view)
+{
+    struct zstd_codec *codec = codec_of(walk->planner);
+    const struct zstd_frame_header *frame = &own(walk->carry)->header;
+    struct zstd_block_header header;
+    enum thaw_status status = zstd_read_block_header(view.bytes, view.size, frame, &header);
+    if (status != THAW_OK)
+        return status == THAW_E_TRUNCATED ? step_of(STEP_NEEDS_INPUT, header.size) : step_with(status);
+    __builtin_prefetch(view.bytes + header.size);
+    if (walk_lacks_room(walk, header.output_bound))
+        return step_of(STEP_NEEDS_ROOM, header.output_bound);
+
+    struct payload payload = { view.bytes + ZSTD_BLOCK_HEADER_BYTES, 0, header.payload_size };
+    if ((!walk->part && !open_part(walk)) || !walk_reserve_block(walk) ||
+        !lz_upload(&codec->lz, &payload, walk->item->input_memory, view.is_kept))
+        return step_with(THAW_E_NO_MEMORY);
+    if ((status = zstd_add_block(codec, &header, payload)) != THAW_OK)
+        return step_with(status);
+    walk_note_block(walk);
+    cursor_pass(walk->cursor, header.size);
+    if (!header.last)
+        return step_with(THAW_OK);
+    uint32_t checksum = frame->has_checksum ? zstd_checksum_before(view.bytes + header.size) : 0;
+    return step_with(walk_end_frame(walk, checksum) ? THAW_OK : THAW_E_NO_MEMORY);
+}
+
+/* Most frames have one block, so it comes in the same step as the header. */
+static struct step step(struct walk *walk)
+{
+    struct step step = walk->carry->in_frame ? step_with(THAW_OK) : read_frame_header(walk, cursor_view(walk->cursor));
+    return step.answer == STEP_GOES_ON && walk->carry->in_frame ? read_block(walk, cursor_view(walk->cursor)) : step;
+}
+
+static bool close_part(struct walk *walk, struct part *part, bool goes_on)
+{
+    return zstd_close_frame(codec_of(walk->planner), part->device_verifies ? &part->checksum : NULL,
+                            &walk->carry->history, goes_on ? &own(walk->carry)->carried : NULL);
+}
+
+static void seal(struct planner *planner)
+{
+    if (planner->lz->frames.count > 0)
+        zstd_add_runs(codec_of(planner), planner->plan, planner_add_input_and_output(planner));
+}
+
+static void resume(struct planner *planner, const struct slice *slice, const struct part *part)
+{
+    if (part->frame_count > 0)
+        zstd_resume_frame(codec_of(planner), part->first_frame, &own(slice->carry)->carried);
+}
+
+static struct outcome settle(struct planner *planner, struct slice *slice, const struct part *part, uint32_t generation)
+{
+    if (part->frame_count == 0) /* its first block was refused */
+        return (struct outcome){ .status = THAW_OK };
+    return zstd_outcome(codec_of(planner), part->first_frame, generation,
+                        part->ends ? NULL : &own(slice->carry)->carried);
+}
+
+static bool hash(struct carry *carry, const struct host_check *check, const uint8_t *bytes)
+{
+    XXH64_state_t *state = &own(carry)->hash;
+    if (check->begins)
+        XXH64_reset(state, 0);
+    for (uint64_t at = 0, size; at < check->size; at += size)
+        XXH64_update(state, bytes + at, size = prefetch_for_hashing(bytes, check->size, at));
+    return !check->ends || (uint32_t)XXH64_digest(state) == check->expected;
+}
+
+static void clear(struct planner *planner)
+{
+    static const struct zstd_codec empty;
+    zstd_rewind(codec_of(planner), &empty);
+}
+
+static void free_codec(struct planner *planner)
+{
+    zstd_free(codec_of(planner));
+}
+
+static const struct planner_class planner_class = {
+    .planner_size = sizeof(struct zstd_planner),
+    .lz_offset = offsetof(struct zstd_planner, codec.lz),
+    .carry_size = sizeof(struct zstd_carry),
+    .carry_zeroed_size = sizeof(struct carry),
+    .clear = clear,
+    .free = free_codec,
+    .prefetch = zstd_prefetch_frame,
+    .step = step,
+    .close_part = close_part,
+    .seal = seal,
+    .resume = resume,
+    .settle = settle,
+    .hash = hash,
+};
+
+static struct first_frame peek(enum thaw_format format, const uint8_t *bytes, uint64_t size)
+{
+    (void)format;
     struct zstd_frame_header frame;
     if (zstd_read_frame_header(bytes, size, &frame) != THAW_OK || frame.skippable)
         return (struct first_frame){ 0 };
@@ -56,12 +183,4 @@ static size_t encode(const uint8_t *plain, size_t size, uint8_t *frame, size_t r
     return ZSTD_isError(frame_size) ? 0 : frame_size;
 }
 
-const struct format zstd_format = {
-    .id = THAW_FORMAT_ZSTD,
-    .name = "zstd",
-    .recognises = recognises,
-    .peek = peek,
-    .measure = zstd_measure,
-    .encode = encode,
-    .planner = &zstd_planner_class,
-};
+const struct format zstd_format = { THAW_FORMAT_ZSTD, &planner_class, peek, .encode = encode };

@@ -1,14 +1,14 @@
 #include "daemon/plan/layout.h"
 
 #include "cl/common/binding.h"
-#include "daemon/plan/shape.h"
+#include "daemon/plan/plan.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A buffer comes to life before its first wave, and dies after its last. Stored ones come before all waves, the late
- * ones apart from the rest, so that each kind lies together. */
+/* A buffer needs its memory from before its first wave until after its last. Stored buffers get theirs before all
+ * waves, early and late ones at different times, so that each kind lies together. */
 enum {
     EARLY_TIME = 0,
     LATE_TIME = 1,

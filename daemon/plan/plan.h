@@ -30,6 +30,9 @@ typedef struct {
 #define WHOLE_BATCH ((owner_index){ 0 })
 #define NEVER UINT32_MAX
 
+/* No buffer may be larger, so that offsets in an arena fit 32 bits. */
+#define LARGEST_BUFFER ((uint64_t)4095 << 20)
+
 struct shape {
     enum thaw_output_type type;
     uint32_t width; /* 0 until the shape is known */
@@ -52,7 +55,7 @@ struct buffer {
 
     const void *table;            /* stored: its bytes, or */
     const struct ranges *sources; /* the ranges that make them up */
-    bool late;                    /* stored: its bytes depend on earlier batches, so the waves before it go ahead */
+    bool late;                    /* stored: uploaded once earlier batches have settled; only runs that read it wait */
     void *report;                 /* destination: read whole into here; else ranges of it are delivered */
     buffer_index parent;          /* alias */
     uint64_t offset_in_parent;
@@ -112,16 +115,40 @@ struct plan {
 };
 
 void plan_clear(struct plan *plan);
+void plan_rewind(struct plan *plan, const struct plan *mark); /* to when the mark was copied from it */
 void plan_free(struct plan *plan);
 owner_index plan_add_owner(struct plan *plan);
 buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer);
 run_index plan_add_run(struct plan *plan, struct run run, struct buffer_list inputs, struct buffer_list outputs);
+
+buffer_index plan_add_scratch(struct plan *plan, const char *name, struct shape shape);
+
+/* The vector must stay as it is, or with `is_late` where it is, until the batch has run. */
+#define PLAN_ADD_TABLE(plan, table_name, vector, is_late)                                                              \
+    plan_add_buffer(plan, (struct buffer){ .name = (table_name),                                                       \
+                                           .kind = BUFFER_STORED,                                                      \
+                                           .shape = shape_of_table(sizeof *(vector).at, (vector).count),               \
+                                           .table = (vector).at,                                                       \
+                                           .late = (is_late) })
+
+/* Has a scratch buffer read into a vector of the same elements, whose own count stays 0. Returns the buffer. */
+#define PLAN_REPORT(plan, buffer, vector) plan_report(plan, buffer, &(vector).at, &(vector).capacity)
+#define PLAN_ADD_REPORT(plan, name, vector, count)                                                                     \
+    PLAN_REPORT(plan, plan_add_scratch(plan, name, shape_of_table(sizeof *(vector).at, count)), vector)
+buffer_index plan_report(struct plan *plan, buffer_index buffer, void *vector_at, uint32_t *vector_capacity);
 
 /* Puts the runs from `first` on before the others, for a planner that learns only at its end what has to come first. */
 void plan_hoist_runs(struct plan *plan, run_index first);
 
 /* The destination that holds a final output: the buffer itself if a kernel writes it, or else a copy. */
 buffer_index plan_deliver(struct plan *plan, buffer_index output);
+
+/* Carries types, widths and counts from inputs to outputs, and resolves aliases. An owner whose shapes disagree or
+ * overflow gets a status, and nothing of it is scheduled or laid out. Returns the whole batch's status. */
+enum thaw_status shape_plan(struct plan *plan);
+
+/* For transforms. Fails if the buffer was declared with another shape, or the shape is too large. */
+enum thaw_status shape_set(struct plan *plan, buffer_index buffer, struct shape shape);
 
 static inline struct buffer *plan_buffer(const struct plan *plan, buffer_index index)
 {
@@ -152,6 +179,11 @@ static inline uint64_t shape_bytes(struct shape shape)
 static inline struct shape shape_of_bytes(uint64_t count)
 {
     return (struct shape){ THAW_OUTPUT_SERIAL, 1, count, false };
+}
+
+static inline struct shape bound_of(enum thaw_output_type type, uint32_t width, uint64_t most)
+{
+    return (struct shape){ type, width, most, true };
 }
 
 static inline struct shape shape_of_table(uint32_t width, uint64_t count)

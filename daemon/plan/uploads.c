@@ -3,39 +3,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-void uploads_clear(struct uploads *uploads)
+void uploads_rewind(struct uploads *uploads, const struct uploads *mark)
 {
-    while (uploads->copies.count > 0)
+    struct ranges *ranges = &uploads->ranges;
+    while (uploads->copies.count > mark->copies.count)
         free(uploads->copies.at[--uploads->copies.count]);
-    ranges_clear(&uploads->ranges);
+    ranges->list.count = mark->ranges.list.count;
+    ranges->end = mark->ranges.end;
+    if (ranges->list.count > 0) /* later bytes may have joined it */
+        VECTOR_LAST(ranges->list).size = ranges->end - VECTOR_LAST(ranges->list).offset;
 }
 
 void uploads_free(struct uploads *uploads)
 {
-    uploads_clear(uploads);
+    uploads_rewind(uploads, &(struct uploads){ 0 });
     free(uploads->ranges.list.at);
     free(uploads->copies.at);
 }
 
-bool upload(struct uploads *uploads, struct budget *budget, struct memory *memory, struct payload *payload)
-{
-    struct ranges *ranges = &uploads->ranges;
-    if (!VECTOR_RESERVE(ranges->list, 1))
-        return false;
-    uint32_t before = ranges->end;
-    payload->at = ranges_append(ranges, memory, payload->host, payload->size);
-    budget->used.memory += ranges->end - before;
-    return true;
-}
-
-bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payload *payload)
+bool upload_a_copy(struct uploads *uploads, struct payload *payload)
 {
     uint8_t *copy = VECTOR_RESERVE(uploads->copies, 1) ? malloc(payload->size + 1) : NULL;
     if (!copy)
         return false;
     VECTOR_NEXT(uploads->copies) = memcpy(copy, payload->host, payload->size);
     payload->host = copy;
-    return upload(uploads, budget, NULL, payload);
+    return upload(uploads, NULL, payload);
 }
 
 buffer_index uploads_add_buffer(const struct uploads *uploads, struct plan *plan)

@@ -1,8 +1,8 @@
 /* The bytes that a planner sends to the device, as one buffer. */
-#ifndef THAW_FORMAT_UPLOADS_H
-#define THAW_FORMAT_UPLOADS_H
+#ifndef THAW_UPLOADS_H
+#define THAW_UPLOADS_H
 
-#include "daemon/formats/planner.h"
+#include "daemon/plan/plan.h"
 
 /* Zero it to start. */
 struct uploads {
@@ -16,14 +16,21 @@ struct payload {
     uint32_t at, size;
 };
 
-void uploads_clear(struct uploads *uploads);
+/* Takes back all that was added since `mark` was copied from it. */
+void uploads_rewind(struct uploads *uploads, const struct uploads *mark);
 void uploads_free(struct uploads *uploads);
 
-/* Sets payload->at, and charges the budget. The memory is NULL for the daemon's own bytes. False without memory. */
-bool upload(struct uploads *uploads, struct budget *budget, struct memory *memory, struct payload *payload);
+/* Sets payload->at. The memory is NULL for the daemon's own bytes. False without memory. */
+static inline bool upload(struct uploads *uploads, struct memory *memory, struct payload *payload)
+{
+    if (!VECTOR_RESERVE(uploads->ranges.list, 1))
+        return false;
+    payload->at = ranges_append(&uploads->ranges, memory, payload->host, payload->size);
+    return true;
+}
 
 /* The same for bytes that would not last until the batch runs. payload->host becomes the copy. */
-bool upload_a_copy(struct uploads *uploads, struct budget *budget, struct payload *payload);
+bool upload_a_copy(struct uploads *uploads, struct payload *payload);
 
 buffer_index uploads_add_buffer(const struct uploads *uploads, struct plan *plan);
 

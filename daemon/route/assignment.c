@@ -14,7 +14,7 @@
 #define LOOKS_PER_CLOCK 16
 #define LARGE_FEED (4 * MIB)
 #define FEEDS_TO_COME 4
-#define LONG_STREAM_COST (256 * MIB) /* what the first feed of a long stream stands for */
+#define LONG_STREAM_COST (256 * MIB) /* assumed for a stream that says that it is long */
 #define DEVICE_UNDER_LOAD (8 * MIB)
 #define SMALL_REQUEST (256 * KIB)
 #define MUCH_FASTER 2
@@ -26,6 +26,7 @@
 #define SERIAL_COST_PER_NS 4
 #define SERIAL 0x80 /* in routed_format */
 
+/* Where an item may go. */
 enum way {
     TO_NOWHERE,
     TO_ITS_ENGINE, /* which has its stream's frame, or its output's memory */
@@ -67,7 +68,7 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
     uint64_t output = min_u64(item->room, max_u64(frame.content_size, item->input_size * USUAL_RATIO));
     item->cost = ITEM_OVERHEAD + output + (item->feed ? min_u64(item->input_size, item->room) : item->input_size);
 
-    /* A frame stays on its engine, so a large feed stands for those that will follow it. */
+    /* A frame stays on its engine, so a large feed is counted together with those that are likely to follow. */
     uint64_t times = item->more_input && item->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
     if (item->more_input && item->feed->is_long)
         times = divide_up(LONG_STREAM_COST, item->cost);
@@ -85,7 +86,7 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
     demand->history = max_u64(demand->history, history);
 }
 
-/* A header can be made slow to read, so looking stops when its time is up. */
+/* A client can make headers slow to read, so none is read after 10 ms. */
 void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all)
 {
     const struct item *before = NULL;
@@ -99,8 +100,9 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
         bool is_unlike = look_at_all || !before || item->format != before->format;
         bool looks = has_time && (is_unlike || item->room >= WORTH_A_LOOK);
         item->routed_format = (uint8_t)(looks || is_unlike ? format_index_of(item) : format_of(before));
+        const struct format *format = formats[format_of(item)];
         weigh(assigner, item,
-              looks && !item->state ? formats[format_of(item)]->peek(item->input, item->input_size)
+              looks && !item->state ? format->peek(format->id, item->input, item->input_size)
                                     : (struct first_frame){ 0 });
         if (looks && ++looked % LOOKS_PER_CLOCK == 0)
             has_time = clock_now() < deadline;
@@ -162,7 +164,7 @@ struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *
     return prospect;
 }
 
-/* Of the devices from `first` up to `end`, and only those that suit the demand if there is one. */
+/* Chooses among the devices from `first` up to `end`. With a demand, only those that suit it count. */
 static struct assignment soonest_device(const struct assigner *assigner, size_t format, uint64_t cost, unsigned first,
                                         unsigned end, const struct demand *demand)
 {

@@ -1,4 +1,4 @@
-/* Which queue each item goes to. */
+/* Assigns each item to an engine's queue. An item's cost is an estimate of its work, in bytes read and written. */
 #ifndef THAW_ASSIGNMENT_H
 #define THAW_ASSIGNMENT_H
 
@@ -6,13 +6,13 @@
 #include "daemon/device/fleet/devices.h"
 #include "daemon/formats/format.h"
 
-/* What the items of one format that leave the choice to us add up to. */
+/* The sum of the items of one format that may go to either engine. */
 struct demand {
     uint64_t cost, largest, history, serial_ns;
     bool is_decided, goes_to_a_gpu;
 };
 
-/* For one share. Set the engines, and zero the rest. */
+/* Assigns the items of one share. Set the first three fields, and zero the rest. */
 struct assigner {
     struct cpu_pool *cpu;
     struct devices *devices;
@@ -20,7 +20,7 @@ struct assigner {
     struct demand demands[FORMAT_COUNT];
 };
 
-/* Items that go one way together. With a refusal, they go to no queue, and those that have no status yet get that. */
+/* Consecutive items and their queue. With a refusal they go to none, and those that have no status yet get that. */
 struct assignment {
     uint32_t count;
     unsigned queue;
@@ -31,7 +31,7 @@ struct assignment {
  * one before, and an engine sends back any that it cannot decode. */
 void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all);
 
-/* For the first of the items that were weighed and are not queued yet. */
+/* Assigns as many of the remaining items as go to the same queue as the first. They have been weighed. */
 struct assignment assigner_next(struct assigner *assigner, struct share rest);
 
 /* What a GPU does, or could do, for a stream. */

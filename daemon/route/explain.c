@@ -2,8 +2,8 @@
 
 #include "daemon/device/driver/tuning.h"
 #include "daemon/formats/batch.h"
-#include "daemon/plan/shape.h"
 #include "lib/base/bytes.h"
+#include "lib/framing/formats.h"
 
 #include <stdlib.h>
 
@@ -130,6 +130,7 @@ json_t *explain_item(const struct service_settings *settings, struct item *item)
         batch_allow_up_to(batch, LARGEST_BUFFER);
         const struct slice *slice = batch_add(batch, &copy);
         last = slice->last;
+        copy.detail = slice->detail ? slice->detail : copy.detail;
         pauses = slice->pauses && !last;
         item->status = slice->status == THAW_OK ? batch_seal(batch, shapes) : slice->status;
         if (item->status == THAW_OK && count < LISTED_BATCHES)
@@ -141,6 +142,6 @@ json_t *explain_item(const struct service_settings *settings, struct item *item)
     batch_free(batch);
     json_t *outputs = describe_outputs(&copy);
     free(copy.outputs);
-    return json_pack("{sssIsbsoso}", "format", formats[format_index_of(item)]->name, "batch_count", count, "pauses",
-                     pauses, "outputs", outputs, "batches", batches);
+    return json_pack("{sssIsbsoso}", "format", format_name(formats[format_index_of(item)]->id), "batch_count", count,
+                     "pauses", pauses, "outputs", outputs, "batches", batches);
 }

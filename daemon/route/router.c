@@ -3,8 +3,6 @@
 #include "daemon/route/assignment.h"
 #include "lib/base/bytes.h"
 
-#include <stdlib.h>
-
 #define TINY_COST (32 * KIB) /* takes about as long as waking a worker and being woken by it */
 #define TINY_DICTIONARY MIB  /* a library may copy it at its first use */
 #define MOST_REPLAYS 2       /* so that an item which itself makes devices fail comes to an end */
@@ -12,7 +10,7 @@
 /* What is to become of an item that an engine has finished with. */
 enum fate {
     COMPLETED,
-    SENT_BACK, /* it reached an engine that is not ready for it */
+    SENT_BACK, /* its engine was not ready for it, or guessed wrong */
     REPLAYED
 };
 
@@ -21,6 +19,8 @@ static void complete(struct router *router, struct share share)
     for (struct item *item = share.items; item < share.items + share.count; item++) {
         if (item->status == THAW_E_AGAIN) /* its device failed while it was queued */
             item->status = THAW_E_DEVICE;
+        if (item->feed && item->status == THAW_E_TRAILING_DATA) /* a client may pass all that follows a member on */
+            item->consumed -= item->feed->padding;
         bool passes_state_on = item->feed && !item->feed->is_handed_over;
         if (item->state && (!passes_state_on || item->status != THAW_OK)) {
             state_release(item->state);
@@ -53,20 +53,7 @@ static enum fate fate_of(const struct item *item)
 
 static void rewind_item(struct router *router, struct item *item, enum fate fate)
 {
-    if (item->state)
-        state_release(item->state);
-    if (item->feed) {
-        item->feed->past_first_frame = item->feed->began_past_first_frame;
-        item->feed->format = item->feed->began_format;
-    }
-    free(item->outputs);
-    item->state = NULL;
-    item->outputs = NULL;
-    item->status = THAW_OK;
-    item->engine_used = THAW_ENGINE_AUTO;
-    item->size = item->detail = item->consumed = item->frames = item->room_wanted = 0;
-    item->output_count = item->size_kind = 0;
-    item->started = false;
+    item_rewind(item);
     item->replays += fate == REPLAYED;
     router->metrics->cpu_replays += fate == REPLAYED && cpu_can_take(item);
 }
@@ -95,7 +82,7 @@ static void engine_finished(struct queue *queue, struct share share)
     }
 }
 
-/* All are taken before any is routed, since some may have to wait again. */
+/* The waiting queue is emptied before any share is routed, since some may return to it. */
 void router_look_again(void *owner)
 {
     struct queue *queue = &((struct router *)owner)->queues[WAITING_QUEUE];
@@ -132,7 +119,7 @@ static bool is_tiny(const struct item *item)
            (!item->dictionary || item->dictionary->size <= TINY_DICTIONARY);
 }
 
-/* Only the thread that submits may decode by itself. */
+/* A tiny item is decoded at once, but only on the thread that submitted it, which has a workspace for that. */
 static void send_to_queue(struct router *router, struct share share, struct assignment assignment, bool is_new)
 {
     struct item *item = share.items;
@@ -153,7 +140,7 @@ static void send_to_queue(struct router *router, struct share share, struct assi
         queue_put(queue, share);
 }
 
-/* The request may be freed as soon as its last share is handed over. */
+/* The request may be freed as soon as its last share is queued. */
 static void route(struct router *router, struct share share, bool is_new)
 {
     struct assigner assigner = { .cpu = router->cpu, .devices = router->devices, .queues = router->queues };

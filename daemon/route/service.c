@@ -89,7 +89,7 @@ uint64_t service_first_window(const struct item *item, bool *is_gradual)
 {
     const struct format *format = formats[format_index_of(item)];
     *is_gradual = format->id == THAW_FORMAT_ZSTD;
-    return format->peek(item->input, item->input_size).history;
+    return format->peek(format->id, item->input, item->input_size).history;
 }
 
 uint8_t service_gpu_flags(struct service *service, const struct item *item)

@@ -2,6 +2,7 @@
 #ifndef THAW_BYTES_H
 #define THAW_BYTES_H
 
+#include <endian.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -34,6 +35,9 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 /* Volatile, so that a field in memory that a client can rewrite is read exactly once. */
 static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
 {
+    typedef uint32_t __attribute__((aligned(1), may_alias)) unaligned_word;
+    if (size == sizeof(unaligned_word))
+        return le32toh(*(const volatile unaligned_word *)bytes);
     uint64_t value = 0;
     for (unsigned i = 0; i < size; i++)
         value |= (uint64_t)bytes[i] << (8 * i);

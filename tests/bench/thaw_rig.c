@@ -2,7 +2,7 @@
  * and the host's other steps come before and after, with the device idle. */
 #include "daemon/device/run/pipeline.h"
 #include "daemon/device/run/transfer.h"
-#include "daemon/plan/shape.h"
+#include "daemon/plan/plan.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 #include "lib/base/status_text.h"
@@ -13,7 +13,7 @@
 #define MOST_BATCHES 64
 
 /* What one run came to. A round is all that can be planned before the device has answered. */
-struct outcome {
+struct figures {
     uint64_t kernel_ns, planning_ns, arena_bytes, host_checked_bytes;
     unsigned rounds, batches, dispatches;
 };
@@ -28,7 +28,7 @@ struct thaw_rig {
     bool *finished;
     unsigned wanted_batches;
     bool timing_stages;
-    struct outcome outcome;
+    struct figures figures;
 
     struct pipeline pipelines[MOST_BATCHES];
     unsigned count; /* in use in this round */
@@ -76,7 +76,7 @@ static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t
         next = next_unfinished(rig, next + 1);
     }
     require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");
-    rig->outcome.planning_ns += clock_now() - start;
+    rig->figures.planning_ns += clock_now() - start;
     return next;
 }
 
@@ -89,11 +89,11 @@ static void plan_round(struct thaw_rig *rig)
         require(pipeline->batch || pipeline_init(pipeline, rig->device), "an executor");
         next = plan_batch(rig, pipeline, next);
         arena_bytes += pipeline->batch->binding.arena_size;
-        rig->outcome.dispatches += pipeline->batch->binding.dispatches.count;
+        rig->figures.dispatches += pipeline->batch->binding.dispatches.count;
     }
-    rig->outcome.arena_bytes = max_u64(rig->outcome.arena_bytes, arena_bytes);
-    rig->outcome.batches += rig->count;
-    rig->outcome.rounds++;
+    rig->figures.arena_bytes = max_u64(rig->figures.arena_bytes, arena_bytes);
+    rig->figures.batches += rig->count;
+    rig->figures.rounds++;
 }
 
 /* In pieces: NVIDIA's driver faults on a fill of 2 GiB or more. */
@@ -111,7 +111,7 @@ static bool follows_unsettled_slice(const struct batch *batch)
     return carry && carry->settled != batch->slices.at->ticket;
 }
 
-static void upload(struct pipeline *pipeline, bool late)
+static void upload_batch(struct pipeline *pipeline, bool late)
 {
     if (late)
         pipeline_resume(pipeline);
@@ -135,7 +135,7 @@ static void run_kernels(struct thaw_rig *rig, struct pipeline *pipelines, unsign
     }
     for (unsigned i = 0; i < count; i++)
         clFinish(pipelines[i].executor->queue);
-    rig->outcome.kernel_ns += clock_now() - start;
+    rig->figures.kernel_ns += clock_now() - start;
     resident_let_go(&rig->device->resident);
 }
 
@@ -144,7 +144,7 @@ static void complete_slice(struct thaw_rig *rig, struct slice *slice, struct del
     struct item *item = slice->item;
     if (delivered) {
         for (uint32_t i = 0; i < delivered->checks.list.count; i++)
-            rig->outcome.host_checked_bytes += delivered->checks.list.at[i].size;
+            rig->figures.host_checked_bytes += delivered->checks.list.at[i].size;
         slice_verify(delivered);
         free(delivered->checks.list.at);
         slice = &delivered->slice;
@@ -179,15 +179,15 @@ static void run_round(struct thaw_rig *rig)
         struct pipeline *pipeline = &rig->pipelines[i];
         executor_begin(pipeline->executor, pipeline->batch);
         poison_arena(pipeline->executor, pipeline->batch->plan.size);
-        upload(pipeline, false);
+        upload_batch(pipeline, false);
         waits[i] = follows_unsettled_slice(pipeline->batch);
         if (!waits[i])
-            upload(pipeline, true);
+            upload_batch(pipeline, true);
     }
     run_kernels(rig, rig->pipelines, rig->count, true);
     for (unsigned i = 0; i < rig->count; i++) {
         if (waits[i]) {
-            upload(&rig->pipelines[i], true);
+            upload_batch(&rig->pipelines[i], true);
             run_kernels(rig, &rig->pipelines[i], 1, false);
         }
         conclude(rig, &rig->pipelines[i]);
@@ -197,11 +197,11 @@ static void run_round(struct thaw_rig *rig)
 static uint64_t run(struct rig *base)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
-    rig->outcome = (struct outcome){ 0 };
+    rig->figures = (struct figures){ 0 };
     make_items(rig);
     while (next_unfinished(rig, 0) < rig->frames->workload->frame_count)
         run_round(rig);
-    return rig->outcome.kernel_ns;
+    return rig->figures.kernel_ns;
 }
 
 static json_t *time_kernels(struct thaw_rig *rig)
@@ -223,13 +223,13 @@ static void close_rig(struct rig *base, json_t *row)
 {
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
     const struct workload *workload = rig->frames->workload;
-    struct outcome outcome = rig->outcome;
+    struct figures figures = rig->figures;
     json_object_update_new(
         row,
-        json_pack("{sf so si si si sI sI}", "planning_ms", (double)outcome.planning_ns / 1e6, "stage_ms",
-                  time_kernels(rig), "batches", outcome.batches, "rounds", outcome.rounds, "dispatches",
-                  outcome.dispatches, "host_checked_bytes", (json_int_t)outcome.host_checked_bytes, "scratch_bytes",
-                  (json_int_t)(outcome.arena_bytes - workload->spec.total - workload->compressed_size)));
+        json_pack("{sf so si si si sI sI}", "planning_ms", (double)figures.planning_ns / 1e6, "stage_ms",
+                  time_kernels(rig), "batches", figures.batches, "rounds", figures.rounds, "dispatches",
+                  figures.dispatches, "host_checked_bytes", (json_int_t)figures.host_checked_bytes, "scratch_bytes",
+                  (json_int_t)(figures.arena_bytes - workload->spec.total - workload->compressed_size)));
     for (unsigned i = 0; i < MOST_BATCHES && rig->pipelines[i].batch; i++)
         pipeline_destroy(&rig->pipelines[i]);
     memory_release_attachments(&rig->input);

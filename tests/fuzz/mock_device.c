@@ -1,7 +1,6 @@
 #include "tests/fuzz/mock_device.h"
 
 #include "daemon/device/driver/tuning.h"
-#include "daemon/device/run/checksums.h"
 #include "lib/base/bytes.h"
 
 #include <sanitizer/asan_interface.h>
@@ -21,9 +20,9 @@ static struct launch_shape shapes[KERNEL_COUNT];
 
 static const uint32_t pages[2 * MAX_WINDOW / (256 * KIB)];
 
-static const uint32_t *history_pages(struct residency *residency, struct carry *carry, uint32_t count)
+static const uint32_t *history_pages(struct residency *residency, struct lz_history *history, uint32_t count)
 {
-    (void)carry;
+    (void)history;
     REQUIRE(count <= sizeof pages / sizeof *pages);
     return CONTAINER_OF(residency, struct mock_residency, residency)->full ? NULL : pages;
 }
@@ -85,7 +84,7 @@ static void check_delivery(const struct slice *slice, uint64_t delivered)
     const struct planner *planner = batch->planners[slice->format];
     const uint64_t room = slice->item->room;
     REQUIRE(delivered + slice->produced <= room);
-    if (slice->piece_count == 0) {
+    if (!planner->class->delivers_pieces) {
         const struct buffer *output = plan_buffer(&batch->plan, planner->output);
         REQUIRE((uint64_t)slice->out + slice->produced <= shape_bytes(output->shape));
     }
@@ -103,7 +102,7 @@ static void hash_output(const struct slice *slice, const struct host_checks *che
     for (uint32_t i = 0; i < checks->list.count; i++) {
         const struct host_check *check = &checks->list.at[i];
         REQUIRE(delivered + check->offset + check->size <= slice->item->room);
-        formats[slice->format]->planner->check(slice->carry, check, slice->item->output + delivered + check->offset);
+        slice->carry->class->hash(slice->carry, check, slice->item->output + delivered + check->offset);
     }
 }
 
@@ -112,21 +111,15 @@ static void settle_and_complete(struct slice *slice)
     struct carry *carry = slice->carry;
     struct host_checks checks = { 0 };
     const uint64_t delivered = carry ? carry->delivered : 0;
-    formats[slice->format]->planner->settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
-    if (slice->status != THAW_OK && !slice->item->feed)
-        slice->produced = 0;
-    if (slice->produced > 0 || (slice->piece_count > 0 && slice->status == THAW_OK))
+    slice_settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
+    if (slice->produced > 0 || slice->piece_count > 0)
         check_delivery(slice, delivered);
-    if (slice->produced > 0 || slice->status == THAW_OK)
-        hash_output(slice, &checks, delivered);
+    hash_output(slice, &checks, delivered);
     free(checks.list.at);
 
     slice_add_to_item(slice);
-    if (!carry) {
-        if (slice->item->state)
-            slice->item->state->format = slice->format;
+    if (!carry)
         return;
-    }
     carry->delivered = slice->last ? 0 : delivered + slice->produced;
     carry->failed = slice->item->status != THAW_OK;
     carry->settled++;
@@ -145,8 +138,7 @@ static void run_batch(struct mock_device *device)
     /* A batch that fails takes its other clients' work with it, so no input may cause that. */
     REQUIRE(batch_seal(batch, shapes) == THAW_OK);
     for (struct slice *slice = slices; slice < end; slice++) {
-        const enum thaw_status resumed =
-            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, &mock.residency);
+        const enum thaw_status resumed = slice_resume(batch->planners[slice->format], slice, &mock.residency);
         if (resumed != THAW_OK)
             slice->status = resumed;
     }
@@ -184,8 +176,13 @@ void mock_device_run(struct mock_device *device, struct item *items, unsigned co
         REQUIRE(batch->slices.count > 0);
         run_batch(device);
         for (uint32_t i = 0; i < batch->slices.count; i++) {
-            finished[batch->slices.at[i].item - items] = batch->slices.at[i].last;
-            left -= batch->slices.at[i].last;
+            struct item *item = batch->slices.at[i].item;
+            bool starts_again = batch->slices.at[i].last && item->guessed_wrong;
+            if (starts_again)
+                item_rewind(item);
+            REQUIRE(item->wrong_guesses <= 2);
+            finished[item - items] = batch->slices.at[i].last && !starts_again;
+            left -= finished[item - items];
         }
     }
 }

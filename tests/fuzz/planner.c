@@ -3,6 +3,7 @@
  * An input is a byte of options, 3 bytes of room, and 2 bytes each for the size of a feed, of the dictionary and of
  * the frames. Then come the dictionary, the frames and the device's answers. */
 #include "lib/base/bytes.h"
+#include "lib/framing/formats.h"
 #include "tests/fuzz/mock_device.h"
 
 #include <sanitizer/asan_interface.h>
@@ -35,9 +36,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         const bool lists = strcmp(*argument, "--list") == 0;
         for (size_t i = 0; i < FORMAT_COUNT; i++) {
             if (lists)
-                puts(formats[i]->name);
+                puts(format_name(formats[i]->id));
             if (strncmp(*argument, prefix, strlen(prefix)) == 0 &&
-                !strcmp(*argument + strlen(prefix), formats[i]->name))
+                !strcmp(*argument + strlen(prefix), format_name(formats[i]->id)))
                 format = formats[i];
         }
         if (lists)
@@ -96,8 +97,8 @@ static void decode_items(struct mock_device *device, struct item model, struct b
 
     uint64_t size = 0;
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
-    format->peek(input.base, input.size);
-    format->measure(input.base, input.size, &size, &kind);
+    format->peek(format->id, input.base, input.size);
+    measure_frames(format->id, input.base, input.size, &size, &kind);
 
     mock_device_run(device, items, count);
     for (unsigned i = 0; i < count; i++) {

@@ -66,7 +66,9 @@ static bool run_batch(struct simulation *simulation)
             slice_complete(&pipeline->delivered.at[landed++]);
         else
             slice_add_to_item(slice);
-        simulation->is_done[slice->item - rig->items] = slice->last;
+        simulation->is_done[slice->item - rig->items] = slice->last && !slice->item->guessed_wrong;
+        if (slice->last && slice->item->guessed_wrong)
+            item_rewind(slice->item);
     }
     return true;
 }

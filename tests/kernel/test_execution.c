@@ -142,7 +142,7 @@ static void a_chain_through_nearly_as_many_spans_as_a_batch_holds(void **state)
 {
     struct built_frame frame = frame_begin((struct frame_header){ 0 }), step = frame_begin((struct frame_header){ 0 });
     enum {
-        STEPS = LZ_MOST_SPANS / 16 * 15
+        STEPS = LZ_MOST_SPANS / 8 * 7
     };
     frame_add_raw(&frame, "abc", 3);
     frame_add_match(&step, 3, 3);

@@ -4,6 +4,7 @@
 import collections
 import gzip
 import itertools
+import mmap
 import random
 import subprocess
 import unittest
@@ -22,10 +23,13 @@ def queued(start: int, size: int, room: bytes, flags: int = 0) -> bytes:
 
 
 def decode_queued(client: Client, data: bytes, engine: int, piece: int, room: int, depth: int = 5,
-                  gap: int = 0) -> tuple[bytes, Progress]:
-    """Keeps `depth` feeds in flight. With a gap between the pieces, the daemon cannot join them."""
-    source, rooms = client.share(INPUT, 2 * len(data) + MIB), client.share(OUTPUT, depth * room)
-    client.call(Type.OPEN, by_id(1) + params(engine=engine))
+                  gap: int = 0, form: int = 0,
+                  shared: tuple[mmap.mmap, int, mmap.mmap] | None = None) -> tuple[bytes, Progress]:
+    """Keeps `depth` feeds in flight. With a gap between the pieces, the daemon cannot join them.
+    `shared` is the input's region, and the id and the bytes of the output's, if the client has them already."""
+    source, region, rooms = shared or (client.share(INPUT, 2 * len(data) + MIB), OUTPUT,
+                                       client.share(OUTPUT, depth * room))
+    client.call(Type.OPEN, by_id(1) + params(form, engine))
     in_flight: collections.deque[tuple[int, int]] = collections.deque()
     sent, consumed, output = 0, 0, b""
     for number in itertools.count():
@@ -34,7 +38,7 @@ def decode_queued(client: Client, data: bytes, engine: int, piece: int, room: in
         source[start:start + len(part)] = part
         sent += len(part)
         at = number % depth * room
-        body = queued(start, len(part), span(OUTPUT, at, room), END if sent == len(data) else 0)
+        body = queued(start, len(part), span(region, at, room), END if sent == len(data) else 0)
         in_flight.append((client.send(Type.FEED, body), at))
         if len(in_flight) < depth:
             continue

@@ -100,8 +100,7 @@ void rig_seal(struct rig *rig)
     struct batch *batch = rig->batch;
     assert_int_equal(batch_seal(batch, rig->device->shapes), THAW_OK);
     for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
-        assert_int_equal(formats[slice->format]->planner->resume(batch->planners[slice->format], slice,
-                                                                 &rig->device->resident.residency),
+        assert_int_equal(slice_resume(batch->planners[slice->format], slice, &rig->device->resident.residency),
                          THAW_OK);
     rig_upload(rig);
 }
@@ -153,8 +152,7 @@ void rig_settle(struct rig *rig, struct slice *slice)
     struct host_checks checks = { 0 };
     transfer_read_reports(rig->executor, rig->batch);
     assert_int_equal(executor_wait(rig->executor), THAW_OK);
-    formats[slice->format]->planner->settle(rig->batch->planners[slice->format], slice, rig->executor->generation,
-                                            &checks);
+    slice_settle(rig->batch->planners[slice->format], slice, rig->executor->generation, &checks);
     free(checks.list.at);
 }
 

@@ -1,8 +1,8 @@
 #include "tests/support/toy_plans.h"
 
 #include "daemon/plan/layout.h"
+#include "daemon/plan/plan.h"
 #include "daemon/plan/schedule.h"
-#include "daemon/plan/shape.h"
 #include "tests/support/check.h"
 
 static struct shape first_input(const struct plan *plan, const struct run *run)

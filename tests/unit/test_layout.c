@@ -1,8 +1,8 @@
 /* Streams that are alive together never share memory, and dead ones give theirs up. */
 #include "cl/common/binding.h"
 #include "daemon/plan/layout.h"
+#include "daemon/plan/plan.h"
 #include "daemon/plan/schedule.h"
-#include "daemon/plan/shape.h"
 #include "tests/support/check.h"
 #include "tests/support/samples.h"
 #include "tests/support/toy_plans.h"

@@ -1,5 +1,5 @@
 /* Building a plan, and carrying shapes through it. */
-#include "daemon/plan/shape.h"
+#include "daemon/plan/plan.h"
 #include "tests/support/check.h"
 #include "tests/support/toy_plans.h"
 

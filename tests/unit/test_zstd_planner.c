@@ -149,7 +149,7 @@ static struct slice settle_with(struct batch *batch, struct zstd_frame_result re
     for (uint32_t i = 0; i < batch->plan.buffers.count; i++)
         if (batch->plan.buffers.at[i].report)
             memcpy(batch->plan.buffers.at[i].report, &result, sizeof result);
-    formats[slice.format]->planner->settle(batch->planners[slice.format], &slice, generation, NULL);
+    slice_settle(batch->planners[slice.format], &slice, generation, NULL);
     return slice;
 }
 

@@ -8,7 +8,7 @@
 #define THAW_BUDGET_H
 
 #include "daemon/base/metrics.h"
-#include "daemon/formats/planner.h"
+#include "daemon/formats/slice.h"
 
 #include <CL/cl.h>
 

@@ -295,10 +295,10 @@ static const uint32_t *dictionary_pages(struct residency *residency, struct memo
     return entry ? bring_in(entry, lz_pages_for(size), dictionary->base + content_at, size) : NULL;
 }
 
-static const uint32_t *history_pages(struct residency *residency, struct carry *carry, uint32_t count)
+static const uint32_t *history_pages(struct residency *residency, struct lz_history *history, uint32_t count)
 {
     struct resident *resident = CONTAINER_OF(residency, struct resident, residency);
-    struct attachment *attachment = carry->history ? carry->history : new_entry(NULL, resident);
+    struct attachment *attachment = history->pages ? history->pages : new_entry(NULL, resident);
     struct entry *entry = attachment ? CONTAINER_OF(attachment, struct entry, attachment) : NULL;
     resident->met_lost_history = entry && entry->is_lost;
     if (!entry || entry->is_lost)
@@ -310,7 +310,7 @@ static const uint32_t *history_pages(struct residency *residency, struct carry *
         entry->saved = NULL;
     }
     pthread_mutex_lock(&resident->sizes_lock);
-    carry->history = attachment;
+    history->pages = attachment;
     entry->size = numbers ? entry->pages.count : entry->size;
     pthread_mutex_unlock(&resident->sizes_lock);
     return numbers;
@@ -393,7 +393,7 @@ uint64_t resident_limit(const struct resident *resident)
 uint64_t resident_history_size(struct resident *resident, const struct carry *carry)
 {
     pthread_mutex_lock(&resident->sizes_lock);
-    uint64_t pages = carry->history ? CONTAINER_OF(carry->history, struct entry, attachment)->size : 0;
+    uint64_t pages = carry->history.pages ? CONTAINER_OF(carry->history.pages, struct entry, attachment)->size : 0;
     pthread_mutex_unlock(&resident->sizes_lock);
     return pages * PAGE_BYTES;
 }

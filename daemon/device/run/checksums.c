@@ -1,7 +1,6 @@
 #include "daemon/device/run/checksums.h"
 
 #include "daemon/device/memory/imports.h"
-#include "daemon/formats/format.h"
 #include "lib/base/bytes.h"
 
 #include <limits.h>
@@ -23,21 +22,9 @@ struct checksum_pool {
     pthread_t threads[];
 };
 
-void slice_add_to_item(const struct slice *slice)
-{
-    struct item *item = slice->item;
-    if (item->status == THAW_OK) {
-        item->status = slice->status;
-        item->size += slice->produced;
-        item->frames += slice->frames;
-    }
-    if (slice->last && item->status == THAW_E_NO_ROOM)
-        format_report_room_needed(item);
-}
-
 static bool passes(const struct delivered_slice *delivered, const struct host_check *check, const uint8_t *bytes)
 {
-    return formats[delivered->slice.format]->planner->check(delivered->slice.carry, check, bytes);
+    return delivered->slice.carry->class->hash(delivered->slice.carry, check, bytes);
 }
 
 /* A check whose bytes come in pieces. */
@@ -80,9 +67,7 @@ void slice_verify(struct delivered_slice *delivered)
         else if (!passes(delivered, check, delivered->bytes + check->offset))
             status = THAW_E_CHECKSUM;
         if (status != THAW_OK) {
-            slice->status = status;
-            slice->produced = check->offset;
-            slice->frames = check->frames_before;
+            slice_fail_check(slice, check, status);
             return;
         }
     }

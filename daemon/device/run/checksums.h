@@ -4,7 +4,7 @@
 #ifndef THAW_CHECKSUMS_H
 #define THAW_CHECKSUMS_H
 
-#include "daemon/formats/planner.h"
+#include "daemon/formats/slice.h"
 #include "daemon/queue/queue.h"
 
 struct delivered_slice {
@@ -30,10 +30,7 @@ bool checksum_pool_add(struct checksum_pool *pool, struct delivered_slice delive
 /* Computes the slice's checksums, after those of the slices before it. A fault becomes the slice's status. */
 void slice_verify(struct delivered_slice *delivered);
 
-/* Adds a slice's outcome to its item's. An item without a carry needs nothing else. */
-void slice_add_to_item(const struct slice *slice);
-
-/* Does both of those, and frees the checks. That is enough where only one slice of the item is in flight. */
+/* Does that and slice_add_to_item, and frees the checks: enough where only one slice of the item is in flight. */
 void slice_complete(struct delivered_slice *delivered);
 
 #endif

@@ -1,7 +1,7 @@
 #include "daemon/device/run/device.h"
 
 #include "daemon/formats/batch.h"
-#include "daemon/plan/shape.h"
+#include "daemon/plan/plan.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 

@@ -70,8 +70,7 @@ static void resume_slices(struct pipeline *pipeline)
     struct device *device = pipeline->executor->device;
     struct resident *resident = &device->resident;
     for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
-        enum thaw_status status =
-            formats[slice->format]->planner->resume(batch->planners[slice->format], slice, &resident->residency);
+        enum thaw_status status = slice_resume(batch->planners[slice->format], slice, &resident->residency);
         if (status == THAW_E_DEVICE_MEMORY && (resident->met_lost_history || device->context.has_failed))
             status = THAW_E_DEVICE;
         if (status != THAW_OK)
@@ -159,28 +158,6 @@ static enum thaw_status decode(struct pipeline *pipeline)
     return executor->status;
 }
 
-static bool add_deliveries(struct pipeline *pipeline, const struct slice *slice, uint8_t *output)
-{
-    const struct plan *plan = &pipeline->batch->plan;
-    const struct planner *planner = pipeline->batch->planners[slice->format];
-    struct ranges *deliveries = &pipeline->deliveries[slice->format];
-    const struct item *item = slice->item;
-    if (slice->produced == 0 && (slice->piece_count == 0 || slice->status != THAW_OK))
-        return true;
-    if (slice->piece_count == 0)
-        return ranges_add(deliveries, (struct range){ item->output_memory, output,
-                                                      plan_buffer(plan, planner->output)->offset.bytes + slice->out,
-                                                      slice->produced });
-    bool added = true;
-    for (uint32_t i = 0; i < slice->piece_count && added; i++) {
-        const struct piece *piece = &planner->pieces.at[slice->first_piece + i];
-        const struct buffer *buffer = plan_buffer(plan, piece->buffer);
-        added = ranges_add(deliveries, (struct range){ item->output_memory, item->output + piece->at,
-                                                       buffer->offset.bytes, (uint32_t)shape_bytes(buffer->shape) });
-    }
-    return added;
-}
-
 /* Imported memory has to be imported again after the device has had a new context. */
 static bool can_reach(const struct memory *output, const struct batch *batch)
 {
@@ -195,27 +172,19 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
     struct carry *carry = slice->carry;
     struct item *item = slice->item;
     uint8_t *output = item->output + (carry ? carry->delivered : 0);
+    struct planner *planner = pipeline->batch->planners[slice->format];
+    struct host_checks *checks = carry ? &delivered->checks : NULL;
     if (batch_status != THAW_OK)
         slice->status = batch_status;
     else if (slice->status != THAW_E_AGAIN && !can_reach(item->output_memory, pipeline->batch))
         slice->status = THAW_E_DEVICE;
     else
-        formats[slice->format]->planner->settle(pipeline->batch->planners[slice->format], slice,
-                                                pipeline->executor->generation, carry ? &delivered->checks : NULL);
-    if (slice->status != THAW_OK && !item->feed)
-        slice->produced = 0;
-    if (!add_deliveries(pipeline, slice, output)) {
-        slice->status = THAW_E_NO_MEMORY;
-        slice->produced = 0;
-    }
-    if (!carry) {
-        if (item->state) /* settling found that the item goes on */
-            item->state->format = slice->format;
+        slice_settle(planner, slice, pipeline->executor->generation, checks);
+    if (!slice_add_deliveries(planner, slice, output, &pipeline->deliveries[slice->format]))
+        slice_discard(slice, THAW_E_NO_MEMORY, checks);
+    if (!carry)
         return;
-    }
     delivered->bytes = output;
-    if (slice->produced == 0 && slice->status != THAW_OK)
-        delivered->checks.list.count = 0;
     carry->delivered = slice->last ? 0 : carry->delivered + slice->produced;
     if (slice->status != THAW_OK)
         atomic_store(&carry->failed, true);
@@ -257,14 +226,10 @@ void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
     status = deliver(pipeline);
     delivered = pipeline->delivered.at;
     for (struct slice *slice = slices; slice < end; slice++) {
-        if (status != THAW_OK) {
-            slice->status = status;
-            slice->produced = slice->frames = 0;
-        }
-        if (slice->carry) {
-            delivered->checks.list.count = status == THAW_OK ? delivered->checks.list.count : 0;
+        if (status != THAW_OK)
+            slice_discard(slice, status, slice->carry ? &delivered->checks : NULL);
+        if (slice->carry)
             delivered++->slice = *slice;
-        }
     }
 }
 

@@ -47,11 +47,6 @@ struct workers {
     struct worker each[];
 };
 
-static bool ends_without_a_carry(const struct slice *slice)
-{
-    return !slice->carry && (slice->last || slice->status != THAW_OK);
-}
-
 /* No worker gathers meanwhile, so items that shared this batch share the next one too. */
 static void put_paused_items_back(struct workers *workers, const struct batch *batch)
 {
@@ -71,18 +66,15 @@ static void finish_items(struct worker *worker)
     bool any_paused = false;
     while (slice < end) {
         struct share share = { slice->item, 0 };
-        if (!ends_without_a_carry(slice)) {
-            if (!slice->carry) /* only settling showed that it needs more slices */
-                slice_add_to_item(slice);
-            slice->pauses = !slice->carry || checksum_pool_add(worker->workers->checksums, *delivered++);
+        if (slice->carry) {
+            slice->pauses = checksum_pool_add(worker->workers->checksums, *delivered++);
             any_paused |= slice++->pauses;
             continue;
         }
         do {
-            slice->pauses = false;
             slice_add_to_item(slice++);
             share.count++;
-        } while (slice < end && ends_without_a_carry(slice) && slice->item == share.items + share.count &&
+        } while (slice < end && !slice->carry && slice->item == share.items + share.count &&
                  slice->item->request == share.items->request);
         queue_finish(worker->workers->queue, share);
     }

@@ -1,7 +1,5 @@
 #include "daemon/formats/openzl/answers.h"
 
-#include "daemon/formats/openzl/planner.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,19 +30,19 @@ const uint8_t *answer_to(const struct node *node, enum question_kind kind, uint3
 uint32_t ask(struct node *node, enum question_kind kind, uint32_t size)
 {
     struct chunk *chunk = node->chunk;
-    struct openzl_planner *planner = chunk->planner;
-    uint32_t at = planner->answer_bytes;
+    struct shared *shared = chunk->shared;
+    uint32_t at = shared->answer_bytes;
     node->waits = chunk->waits = true;
-    if (!charge_scratch(node, 1, size) || !require(node, VECTOR_RESERVE(planner->questions, 1), THAW_E_NO_MEMORY))
+    if (!charge_scratch(node, 1, size) || !require(node, VECTOR_RESERVE(shared->questions, 1), THAW_E_NO_MEMORY))
         return 0;
-    VECTOR_NEXT(planner->questions) = (struct question){ chunk->position, node->index, kind, at, size };
-    planner->answer_bytes += size;
+    VECTOR_NEXT(shared->questions) = (struct question){ chunk->position, node->index, kind, at, size };
+    shared->answer_bytes += size;
     return at;
 }
 
 void tell(const struct node *node, buffer_index from, uint32_t size, uint32_t at)
 {
-    copy_into(node, from, size, node->chunk->planner->buffers.answers, at);
+    copy_into(node, from, size, node->chunk->shared->buffers.answers, at);
 }
 
 void answers_forget(struct answers *answers, uint64_t position)

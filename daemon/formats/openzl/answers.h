@@ -5,19 +5,6 @@
 
 #include "daemon/formats/openzl/node.h"
 
-/* A node can ask one question of each kind. */
-enum question_kind {
-    ASK_INPUT,
-    ASK_SIZES
-};
-
-struct question {
-    uint64_t position; /* of the chunk */
-    uint32_t node;
-    enum question_kind kind;
-    uint32_t at, size; /* in the batch's answers */
-};
-
 struct answer {
     struct question question;
     uint8_t *bytes;

@@ -1,6 +1,6 @@
 #include "daemon/formats/openzl/checksums.h"
 
-#include "daemon/formats/openzl/chunk.h"
+#include "daemon/formats/openzl/answers.h"
 
 #define LONGEST_SPECIAL_CASE 240
 #define WORTH_A_SECOND_LOOK (32 * MIB) /* a few milliseconds */
@@ -31,7 +31,7 @@ bool compressed_checksum_fails(const struct chunk *chunk)
 static void hash_on_device(const struct node *node, buffer_index message, uint32_t size, uint32_t expected,
                            bool is_stored)
 {
-    buffer_index secret = node->chunk->planner->buffers.secret;
+    buffer_index secret = node->chunk->shared->buffers.secret;
     uint64_t blocks = divide_up(size, OPENZL_HASH_BLOCK);
     buffer_index sums = new_scratch(node, OPENZL_HASH_SUM_BYTES, blocks);
     launch(node, KERNEL_OPENZL_HASH_BLOCKS, blocks, BUFFERS(secret, message), BUFFERS(sums),
@@ -50,24 +50,22 @@ void plan_compressed_checksum(struct chunk *chunk)
     if (size <= LONGEST_SPECIAL_CASE)
         require(&node, !compressed_checksum_fails(chunk), THAW_E_CHECKSUM);
     else
-        hash_on_device(&node, part_of(&node, chunk->planner->buffers.input, chunk->input_at, size), size,
+        hash_on_device(&node, part_of(&node, chunk->shared->buffers.input, chunk->input_at, size), size,
                        checksum_from_end(chunk, 1), true);
 }
 
-void plan_content_checksum(struct chunk *chunk, const struct value *content, struct openzl_part *part)
+void plan_content_checksum(struct chunk *chunk, const struct value *content)
 {
     struct node node = whole_chunk(chunk, "content checksum");
     if (!is_wanted(chunk->item, chunk->frame->content_checksums))
         return;
-    part->checksum = checksum_from_end(chunk, 1 + chunk->frame->compressed_checksums);
-    part->host_verifies = content->size <= LONGEST_SPECIAL_CASE;
-    if (!part->host_verifies) {
-        hash_on_device(&node, content->bytes, content->size, part->checksum, false);
+    uint32_t checksum = checksum_from_end(chunk, 1 + chunk->frame->compressed_checksums);
+    if (content->size > LONGEST_SPECIAL_CASE) {
+        hash_on_device(&node, content->bytes, content->size, checksum, false);
         return;
     }
-    part->content_at = chunk->planner->answer_bytes;
-    part->content_size = content->size;
-    tell(&node, content->bytes, content->size, part->content_at);
+    chunk->short_content = (struct short_content){ true, chunk->shared->answer_bytes, content->size, checksum };
+    tell(&node, content->bytes, content->size, chunk->short_content.at);
     charge_scratch(&node, 1, content->size);
-    chunk->planner->answer_bytes += content->size;
+    chunk->shared->answer_bytes += content->size;
 }

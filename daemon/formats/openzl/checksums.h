@@ -3,7 +3,10 @@
 #ifndef THAW_OPENZL_CHECKSUMS_H
 #define THAW_OPENZL_CHECKSUMS_H
 
-#include "daemon/formats/openzl/planner.h"
+#include "daemon/formats/openzl/node.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 bool header_check_holds(const struct item *item, const struct openzl_frame_header *frame, const uint8_t *bytes);
 
@@ -11,7 +14,7 @@ bool header_check_holds(const struct item *item, const struct openzl_frame_heade
 bool compressed_checksum_fails(const struct chunk *chunk);
 
 void plan_compressed_checksum(struct chunk *chunk);
-void plan_content_checksum(struct chunk *chunk, const struct value *content, struct openzl_part *part);
+void plan_content_checksum(struct chunk *chunk, const struct value *content);
 
 static inline uint32_t openzl_checksum(const uint8_t *bytes, size_t size)
 {

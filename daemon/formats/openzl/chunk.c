@@ -1,46 +1,33 @@
 #include "daemon/formats/openzl/chunk.h"
 
-#include "cl/common/binding.h"
+#include "daemon/formats/openzl/answers.h"
 
 #define ROW_BYTES 64
 
-struct planner_mark planner_mark(const struct openzl_planner *planner)
+void shared_rewind(struct shared *shared, const struct shared *mark)
 {
-    const struct plan *plan = planner->planner.plan;
-    return (struct planner_mark){ .buffers = plan->buffers.count,
-                                  .runs = plan->runs.count,
-                                  .operands = plan->operands.count,
-                                  .owners = plan->owners.count,
-                                  .tables = planner->tables.count,
-                                  .questions = planner->questions.count,
-                                  .chunks = planner->chunk_count,
-                                  .answer_bytes = planner->answer_bytes,
-                                  .pieces = planner->planner.pieces.count,
-                                  .embedded = embedded_mark(&planner->embedded) };
+    zstd_rewind(&shared->zstd, &mark->zstd);
+    shared->zstd_frames.count = mark->zstd_frames.count;
+    shared->tables.count = mark->tables.count;
+    shared->questions.count = mark->questions.count;
+    shared->chunk_count = mark->chunk_count;
+    shared->answer_bytes = mark->answer_bytes;
 }
 
-void planner_rewind(struct openzl_planner *planner, const struct planner_mark *mark)
+void chunk_rewind(const struct chunk *chunk, const struct chunk_mark *mark)
 {
-    struct plan *plan = planner->planner.plan;
-    plan->buffers.count = mark->buffers;
-    plan->runs.count = mark->runs;
-    plan->operands.count = mark->operands;
-    plan->owners.count = mark->owners;
-    planner->tables.count = mark->tables;
-    planner->questions.count = mark->questions;
-    planner->chunk_count = mark->chunks;
-    planner->answer_bytes = mark->answer_bytes;
-    planner->planner.pieces.count = mark->pieces;
-    embedded_rewind(&planner->embedded, &mark->embedded);
+    plan_rewind(chunk->plan, &mark->plan);
+    shared_rewind(chunk->shared, &mark->shared);
 }
 
-uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark)
+uint64_t memory_since(const struct chunk *chunk, const struct chunk_mark *mark)
 {
-    const struct plan *plan = planner->planner.plan;
-    return (uint64_t)(plan->buffers.count - mark->buffers) * BUFFER_ALIGNMENT +
-           (uint64_t)(plan->runs.count - mark->runs) * ROW_BYTES +
-           (uint64_t)(plan->operands.count - mark->operands) * sizeof(struct listed_buffer) +
-           (planner->tables.count - mark->tables) + (planner->embedded.memory - mark->embedded.memory);
+    const struct plan *plan = chunk->plan;
+    return (uint64_t)(plan->buffers.count - mark->plan.buffers.count) * BUFFER_ALIGNMENT +
+           (uint64_t)(plan->runs.count - mark->plan.runs.count) * ROW_BYTES +
+           (uint64_t)(plan->operands.count - mark->plan.operands.count) * sizeof(struct listed_buffer) +
+           (chunk->shared->tables.count - mark->shared.tables.count) +
+           (lz_input_size(&chunk->shared->zstd.lz) - lz_input_size(&mark->shared.zstd.lz));
 }
 
 /* A stored edge joins the plan only when something needs it. */
@@ -48,7 +35,7 @@ static const struct value *value_of(struct chunk *chunk, struct graph_edge *edge
 {
     if (edge->producer == STORED && !edge->value.known) {
         struct node node = whole_chunk(chunk, "stored");
-        buffer_index input = chunk->planner->buffers.input;
+        buffer_index input = chunk->shared->buffers.input;
         edge->value = (struct value){ .type = THAW_OUTPUT_SERIAL,
                                       .width = 1,
                                       .count = edge->size,
@@ -75,7 +62,7 @@ static bool take_inputs(struct node *node, const struct graph_node *source, stru
     for (uint32_t i = 0; i < node->input_count; i++) {
         struct input_rule rule = rule_for(source->codec, i);
         struct value *input = &inputs[i];
-        *input = *value_of(node->chunk, graph_input(&node->chunk->planner->graph, source, i));
+        *input = *value_of(node->chunk, graph_input(node->chunk->graph, source, i));
         ready &= input->known;
         if (!input->known ||
             !require_shape(node, input->type == rule.type && (rule.width == ANY_NUMBER || input->width == rule.width)))
@@ -90,7 +77,7 @@ static bool take_inputs(struct node *node, const struct graph_node *source, stru
 
 static void plan_node(struct chunk *chunk, uint32_t index)
 {
-    struct graph *graph = &chunk->planner->graph;
+    struct graph *graph = chunk->graph;
     const struct graph_node *source = &graph->nodes.at[index];
     struct node node = { .chunk = chunk,
                          .name = source->codec->name,
@@ -124,7 +111,7 @@ static void plan_node(struct chunk *chunk, uint32_t index)
 /* An alias follows its parent, so a edge that others will be moved into is made first, the outermost first of all. */
 static void plan_wanted_nodes(struct chunk *chunk)
 {
-    struct graph *graph = &chunk->planner->graph;
+    struct graph *graph = chunk->graph;
     for (uint32_t i = 0; i < graph->edges.count; i++)
         graph->edges.at[i].value.known = false;
     for (uint32_t index = graph->nodes.count; index-- > 0;) {
@@ -148,11 +135,10 @@ static void want_producers(struct graph *graph, const struct graph_node *node, b
 }
 
 /* Narrows the wanted nodes to those that ask, and all that their questions depend on. */
-static void want_only_answers(struct openzl_planner *planner, uint32_t first_question)
+static void want_only_answers(struct graph *graph, const struct shared *shared, uint32_t first_question)
 {
-    struct graph *graph = &planner->graph;
-    const struct question *first = planner->questions.at + first_question,
-                          *question = planner->questions.at + planner->questions.count;
+    const struct question *first = shared->questions.at + first_question,
+                          *question = shared->questions.at + shared->questions.count;
     for (uint32_t index = 0; index < graph->nodes.count; index++)
         graph->nodes.at[index].wanted = false;
     for (uint32_t index = graph->nodes.count; index-- > 0;) {
@@ -167,28 +153,29 @@ static void want_only_answers(struct openzl_planner *planner, uint32_t first_que
 
 void plan_chunk(struct chunk *chunk)
 {
-    struct openzl_planner *planner = chunk->planner;
+    struct shared *shared = chunk->shared;
     struct node node = whole_chunk(chunk, "fault");
-    if (!graph_read(&planner->graph, chunk))
+    if (!graph_read(chunk->graph, chunk))
         return;
     chunk->owner = plan_add_owner(chunk->plan);
-    chunk->index = planner->chunk_count++;
-    chunk->fault = part_of(&node, planner->buffers.faults, chunk->index * sizeof(uint32_t), sizeof(uint32_t));
-    if (!require(&node,
-                 embedded_upload(&planner->embedded, chunk->memory, chunk->bytes, (uint32_t)chunk->header.size,
-                                 &chunk->input_at),
-                 THAW_E_NO_MEMORY))
+    chunk->index = shared->chunk_count++;
+    chunk->fault = part_of(&node, shared->buffers.faults, chunk->index * sizeof(uint32_t), sizeof(uint32_t));
+    struct payload bytes = { chunk->bytes, 0, (uint32_t)chunk->header.size };
+    struct uploads *input = &shared->zstd.lz.input;
+    bool uploaded = chunk->is_kept ? upload_a_copy(input, &bytes) : upload(input, chunk->item->input_memory, &bytes);
+    chunk->input_at = bytes.at;
+    if (!require(&node, uploaded, THAW_E_NO_MEMORY))
         return;
 
-    struct planner_mark mark = planner_mark(planner);
+    struct chunk_mark mark = { *chunk->plan, *shared };
     plan_wanted_nodes(chunk);
     if (chunk->waits && chunk->status == THAW_OK) {
-        want_only_answers(planner, mark.questions);
-        planner_rewind(planner, &mark);
+        want_only_answers(chunk->graph, shared, mark.shared.questions.count);
+        chunk_rewind(chunk, &mark);
         chunk->scratch = 0;
         plan_wanted_nodes(chunk);
     }
     for (uint32_t i = 0; i < chunk->frame->output_count; i++)
-        value_of(chunk, &planner->graph.edges.at[planner->graph.edges.count - 1 - i]);
+        value_of(chunk, &chunk->graph->edges.at[chunk->graph->edges.count - 1 - i]);
     require(&node, true, THAW_OK);
 }

@@ -2,36 +2,23 @@
 #ifndef THAW_OPENZL_CHUNK_H
 #define THAW_OPENZL_CHUNK_H
 
-#include "daemon/formats/openzl/planner.h"
+#include "daemon/formats/openzl/graph.h"
 
-#define LEAST_SCRATCH_ALLOWED (4 * MIB)
-
-static inline uint64_t scratch_allowed_for(uint64_t output)
-{
-    return LEAST_SCRATCH_ALLOWED + OPENZL_SCRATCH_MULTIPLE * min_u64(output, UINT32_MAX);
-}
-
-/* All that a planner holds at some moment. */
-struct planner_mark {
-    uint32_t buffers, runs, operands, owners;
-    uint32_t tables, questions, chunks, answer_bytes, pieces;
-    struct embedded_mark embedded;
+/* Copies of both, as they were at some moment. */
+struct chunk_mark {
+    struct plan plan;
+    struct shared shared;
 };
 
-struct planner_mark planner_mark(const struct openzl_planner *planner);
-void planner_rewind(struct openzl_planner *planner, const struct planner_mark *mark);
+/* Takes back all that was added since the mark was copied. */
+void shared_rewind(struct shared *shared, const struct shared *mark);
+void chunk_rewind(const struct chunk *chunk, const struct chunk_mark *mark);
 
 /* What has been added since the mark would take about this much of an arena, besides the chunk's scratch. */
-uint64_t memory_since(const struct openzl_planner *planner, const struct planner_mark *mark);
+uint64_t memory_since(const struct chunk *chunk, const struct chunk_mark *mark);
 
-/* Adds the chunk's buffers and runs, and leaves its outputs in the planner's graph. If it waits, it adds only what
- * the answers need. */
+/* Adds the chunk's buffers and runs, and leaves its outputs in its graph. If it waits, it adds only what the answers
+ * need. */
 void plan_chunk(struct chunk *chunk);
-
-/* For what belongs to the chunk and to none of its codecs. */
-static inline struct node whole_chunk(struct chunk *chunk, const char *name)
-{
-    return (struct node){ .chunk = chunk, .name = name };
-}
 
 #endif

@@ -68,7 +68,7 @@ codec_planner plan_lz, plan_field_lz, plan_mux_lengths;
 /* codecs/lz4.c */
 codec_planner plan_lz4;
 
-/* embedded.c */
+/* codecs/zstd.c */
 codec_planner plan_zstd;
 
 /* What codecs share with those of other files. */

@@ -1,6 +1,5 @@
 #include "daemon/formats/openzl/execution.h"
 
-#include "daemon/formats/openzl/planner.h"
 #include "daemon/formats/openzl/sums.h"
 
 static bool is_chased(const struct node *node, uint32_t size)

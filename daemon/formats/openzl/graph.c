@@ -151,5 +151,4 @@ void graph_free(struct graph *graph)
     free(graph->edges.at);
     free(graph->targets.at);
     free(graph->values.at);
-    free(graph->operands.at);
 }

@@ -27,10 +27,7 @@ struct graph {
     VECTOR(struct graph_node) nodes;
     VECTOR(struct graph_edge) edges;
     VECTOR(uint32_t) targets;
-
-    /* Room for one node or run at a time; their counts stay 0. */
-    VECTOR(struct value) values;
-    VECTOR(buffer_index) operands;
+    VECTOR(struct value) values; /* room for one node at a time; the count stays 0 */
 };
 
 /* Gives the chunk a fault if it fails. */

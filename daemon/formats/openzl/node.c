@@ -1,8 +1,5 @@
 #include "daemon/formats/openzl/node.h"
 
-#include "daemon/formats/openzl/chunk.h"
-#include "daemon/plan/shape.h"
-
 #include <string.h>
 
 #define TABLE_ALIGNMENT 16
@@ -92,19 +89,19 @@ buffer_index part_of(const struct node *node, buffer_index whole, uint32_t offse
 
 uint32_t add_to_tables(const struct node *node, const void *bytes, uint32_t size)
 {
-    struct openzl_planner *planner = node->chunk->planner;
-    uint32_t at = planner->tables.count, padded = (uint32_t)round_up(size, TABLE_ALIGNMENT);
-    if (!require(node, VECTOR_RESERVE(planner->tables, padded), THAW_E_NO_MEMORY))
+    struct shared *shared = node->chunk->shared;
+    uint32_t at = shared->tables.count, padded = (uint32_t)round_up(size, TABLE_ALIGNMENT);
+    if (!require(node, VECTOR_RESERVE(shared->tables, padded), THAW_E_NO_MEMORY))
         return 0;
-    memcpy(planner->tables.at + at, bytes, size);
-    memset(planner->tables.at + at + size, 0, padded - size);
-    planner->tables.count += padded;
+    memcpy(shared->tables.at + at, bytes, size);
+    memset(shared->tables.at + at + size, 0, padded - size);
+    shared->tables.count += padded;
     return at;
 }
 
 buffer_index new_table(const struct node *node, const void *bytes, uint32_t size)
 {
-    return part_of(node, node->chunk->planner->buffers.tables, add_to_tables(node, bytes, size), size);
+    return part_of(node, node->chunk->shared->buffers.tables, add_to_tables(node, bytes, size), size);
 }
 
 static struct run run_of(const struct node *node, enum kernel_id kernel, uint64_t elements)
@@ -118,8 +115,8 @@ static struct run run_of(const struct node *node, enum kernel_id kernel, uint64_
 /* Room for a run's operands, until the next call. NULL if the chunk has a fault. */
 static buffer_index *operand_space(const struct node *node, uint32_t count)
 {
-    struct graph *graph = &node->chunk->planner->graph;
-    return require(node, VECTOR_RESERVE(graph->operands, count), THAW_E_NO_MEMORY) ? graph->operands.at : NULL;
+    struct shared *shared = node->chunk->shared;
+    return require(node, VECTOR_RESERVE(shared->operands, count), THAW_E_NO_MEMORY) ? shared->operands.at : NULL;
 }
 
 void launch_listing(const struct node *node, enum kernel_id kernel, uint64_t elements, struct buffer_list inputs,

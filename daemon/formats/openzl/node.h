@@ -5,7 +5,8 @@
 #define THAW_OPENZL_NODE_H
 
 #include "cl/openzl/tables.h"
-#include "daemon/formats/planner.h"
+#include "daemon/base/item.h"
+#include "daemon/codecs/zstd.h"
 #include "lib/framing/openzl_headers.h"
 #include "lib/framing/openzl_reader.h"
 
@@ -24,8 +25,48 @@ struct value {
     bool stored;
 };
 
+#define LEAST_SCRATCH_ALLOWED (4 * MIB)
+
+/* A node can ask one question of each kind. */
+enum question_kind {
+    ASK_INPUT,
+    ASK_SIZES
+};
+
+struct question {
+    uint64_t position; /* of the chunk */
+    uint32_t node;
+    enum question_kind kind;
+    uint32_t at, size; /* in the batch's answers */
+};
+
+/* What all the chunks of a batch add to. Zero it to start. */
+struct shared {
+    /* The frames of the zstd nodes. Their runs share the dispatches of the batch's other zstd frames, and come before
+     * all of OpenZL's, since the host has their bytes. The codec's input holds the chunks too. */
+    struct zstd_codec zstd;
+    VECTOR(struct openzl_zstd_frame) zstd_frames;
+
+    VECTOR(uint8_t) tables;
+    VECTOR(struct question) questions;
+    VECTOR(buffer_index) operands; /* room for one run at a time; the count stays 0 */
+    uint32_t chunk_count, answer_bytes;
+
+    /* These get their sizes when the batch is sealed. */
+    struct {
+        buffer_index input, tables, faults, answers, secret, zstd_output;
+    } buffers;
+};
+
+/* Content that is too short for the kernels to hash comes back among the answers. */
+struct short_content {
+    bool is_checked;
+    uint32_t at, size, checksum;
+};
+
 struct chunk {
-    struct openzl_planner *planner;
+    struct shared *shared;
+    struct graph *graph;
     struct plan *plan;
     const struct budget *budget;
     struct item *item;
@@ -33,7 +74,7 @@ struct chunk {
     const struct openzl_frame_header *frame;
     struct openzl_chunk_header header;
     const uint8_t *bytes;
-    struct memory *memory; /* that holds them */
+    bool is_kept; /* by the cursor; else they lie in the item's input */
     uint64_t position;
     uint64_t output_bound; /* for its pieces together */
 
@@ -41,6 +82,7 @@ struct chunk {
     owner_index owner;
     buffer_index fault;
     uint64_t scratch;
+    struct short_content short_content;
     bool waits; /* for an answer */
     enum thaw_status status;
     uint64_t detail;
@@ -100,6 +142,17 @@ static inline uint64_t largest_number(uint32_t width)
 static inline uint64_t walk_limit_of(const struct chunk *chunk)
 {
     return chunk->budget->walk_limit / 8;
+}
+
+static inline uint64_t scratch_allowed_for(uint64_t output)
+{
+    return LEAST_SCRATCH_ALLOWED + OPENZL_SCRATCH_MULTIPLE * min_u64(output, UINT32_MAX);
+}
+
+/* For what belongs to the chunk and to none of its codecs. */
+static inline struct node whole_chunk(struct chunk *chunk, const char *name)
+{
+    return (struct node){ .chunk = chunk, .name = name };
 }
 
 /* Counts toward the chunk's scratch. False if that, or the size itself, is too much. */

@@ -1,5 +1,7 @@
+/* OpenZL as the service sees it, and the frame with which a device is tried. */
 #include "daemon/formats/format.h"
 #include "daemon/formats/openzl/checksums.h"
+#include "daemon/formats/openzl/planner.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +9,9 @@
 
 #define LONG_VARINT_BYTES 5
 
-static struct first_frame peek(const uint8_t *bytes, uint64_t size)
+static struct first_frame peek(enum thaw_format format, const uint8_t *bytes, uint64_t size)
 {
+    (void)format;
     struct openzl_frame_header frame;
     bool valid = openzl_read_frame_header(bytes, size, &frame, NULL) == THAW_OK;
     return (struct first_frame){ .content_size = valid ? frame.decoded_size : 0 };
@@ -56,13 +59,4 @@ static size_t encode(const uint8_t *plain, size_t size, uint8_t *frame, size_t r
     return zstd_at + packed + tail;
 }
 
-const struct format openzl_format = {
-    .id = THAW_FORMAT_OPENZL,
-    .name = "openzl",
-    .recognises = openzl_recognises,
-    .peek = peek,
-    .measure = openzl_measure,
-    .encode = encode,
-    .planner = &openzl_planner_class,
-    .device_only = true,
-};
+const struct format openzl_format = { THAW_FORMAT_OPENZL, &openzl_planner_class, peek, encode, .device_only = true };

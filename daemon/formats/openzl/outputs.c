@@ -1,7 +1,7 @@
 #include "daemon/formats/openzl/outputs.h"
 
 #include "daemon/formats/openzl/checksums.h"
-#include "daemon/formats/openzl/chunk.h"
+#include "daemon/formats/openzl/graph.h"
 
 static uint64_t lengths_size(enum thaw_output_type type, uint64_t count)
 {
@@ -31,7 +31,7 @@ static uint64_t check_pieces(const struct frame_outputs *outputs, const struct n
     uint64_t size = 0;
     for (uint32_t i = 0; i < outputs->list.count; i++) {
         const struct frame_output *output = &outputs->list.at[i];
-        const struct value *piece = graph_output(&node->chunk->planner->graph, i);
+        const struct value *piece = graph_output(node->chunk->graph, i);
         uint64_t strings = piece->type == THAW_OUTPUT_STRING ? piece->count : 0;
         require_shape(node,
                       piece->type == output->declared.type && (output->width == 0 || piece->width == output->width));
@@ -47,7 +47,7 @@ static uint64_t check_pieces(const struct frame_outputs *outputs, const struct n
 /* All the pieces in one buffer, as the content checksum takes them. One that a kernel wrote stays where it is. */
 static struct value gather_content(const struct frame_outputs *outputs, const struct node *node, uint64_t size)
 {
-    const struct graph *graph = &node->chunk->planner->graph;
+    const struct graph *graph = node->chunk->graph;
     if (outputs->in_order && !graph_output(graph, 0)->stored)
         return *graph_output(graph, 0);
     struct value content = new_value(node, THAW_OUTPUT_SERIAL, 1, size);
@@ -62,15 +62,15 @@ static struct value gather_content(const struct frame_outputs *outputs, const st
 }
 
 /* Takes the next bytes of the content. */
-static void add_piece(const struct node *node, const struct value *content, uint32_t *taken, uint32_t size, uint64_t at)
+static void add_piece(struct planner *planner, const struct node *node, const struct value *content, uint32_t *taken,
+                      uint32_t size, uint64_t at)
 {
-    struct planner *planner = &node->chunk->planner->planner;
     if (size > 0 && require(node, VECTOR_RESERVE(planner->pieces, 1), THAW_E_NO_MEMORY))
         VECTOR_NEXT(planner->pieces) = (struct piece){ part_of(node, content->bytes, *taken, size), at };
     *taken += size;
 }
 
-uint64_t outputs_plan(const struct frame_outputs *outputs, struct chunk *chunk, struct openzl_part *part)
+uint64_t outputs_plan(const struct frame_outputs *outputs, struct chunk *chunk, struct planner *planner)
 {
     struct node node = whole_chunk(chunk, "output");
     uint64_t size = check_pieces(outputs, &node);
@@ -79,13 +79,13 @@ uint64_t outputs_plan(const struct frame_outputs *outputs, struct chunk *chunk, 
     struct value content = gather_content(outputs, &node, size);
     for (uint32_t i = 0, taken = 0; i < outputs->list.count; i++) {
         const struct frame_output *output = &outputs->list.at[i];
-        const struct value *piece = graph_output(&chunk->planner->graph, i);
+        const struct value *piece = graph_output(chunk->graph, i);
         uint64_t at = outputs->at + output->offset;
-        add_piece(&node, &content, &taken, piece->size, at + output->size);
-        add_piece(&node, &content, &taken, (uint32_t)lengths_size(piece->type, piece->count),
+        add_piece(planner, &node, &content, &taken, piece->size, at + output->size);
+        add_piece(planner, &node, &content, &taken, (uint32_t)lengths_size(piece->type, piece->count),
                   at + output->declared.size + output->strings * OPENZL_LENGTH_BYTES);
     }
-    plan_content_checksum(chunk, &content, part);
+    plan_content_checksum(chunk, &content);
     if (require(&node, true, THAW_OK) && size > 0)
         plan_deliver(chunk->plan, content.root);
     return size;
@@ -95,7 +95,7 @@ void outputs_advance(struct frame_outputs *outputs, const struct chunk *chunk)
 {
     for (uint32_t i = 0; i < outputs->list.count; i++) {
         struct frame_output *output = &outputs->list.at[i];
-        const struct value *piece = graph_output(&chunk->planner->graph, i);
+        const struct value *piece = graph_output(chunk->graph, i);
         output->width = piece->width;
         output->size += piece->size;
         output->strings += piece->type == THAW_OUTPUT_STRING ? piece->count : 0;

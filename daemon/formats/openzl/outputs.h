@@ -3,6 +3,7 @@
 #define THAW_OPENZL_OUTPUTS_H
 
 #include "daemon/formats/openzl/node.h"
+#include "daemon/formats/slice.h"
 
 struct frame_output {
     struct openzl_output declared;
@@ -21,14 +22,12 @@ struct frame_outputs {
     uint64_t scanned; /* until then: how many bytes of its chunks are known to be whole */
 };
 
-struct openzl_part;
-
 bool outputs_begin(struct frame_outputs *outputs, const struct openzl_frame_header *frame,
                    const struct openzl_output *declared);
 
 /* Checks the pieces that the planned chunk leaves, and adds its checksums and what the planner delivers. Returns their
  * size. */
-uint64_t outputs_plan(const struct frame_outputs *outputs, struct chunk *chunk, struct openzl_part *part);
+uint64_t outputs_plan(const struct frame_outputs *outputs, struct chunk *chunk, struct planner *planner);
 
 /* Once the chunk stays in the plan. */
 void outputs_advance(struct frame_outputs *outputs, const struct chunk *chunk);

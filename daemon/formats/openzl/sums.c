@@ -1,6 +1,6 @@
 #include "daemon/formats/openzl/sums.h"
 
-#include "daemon/formats/openzl/planner.h"
+#include "daemon/formats/openzl/answers.h"
 
 struct tile_sums {
     buffer_index buffer;
@@ -9,7 +9,7 @@ struct tile_sums {
 
 static struct tile_sums sum_tiles(const struct node *node, const struct value *input, struct openzl_scan scan)
 {
-    buffer_index tables = node->chunk->planner->buffers.tables;
+    buffer_index tables = node->chunk->shared->buffers.tables;
     scan.width = input->width;
     struct tile_sums tiles = { .count = (uint32_t)divide_up(input->count, OPENZL_TILE),
                                .scan_at = add_to_tables(node, &scan, sizeof scan) };
@@ -26,7 +26,7 @@ struct value running_sums(const struct node *node, const struct value *input, st
     struct tile_sums tiles = sum_tiles(node, input, scan);
     struct value sums = new_value(node, THAW_OUTPUT_NUMERIC, scan.sum_width, (uint64_t)input->count + 1);
     launch(node, KERNEL_OPENZL_RUNNING_SUMS, sums.count,
-           BUFFERS(node->chunk->planner->buffers.tables, input->bytes, tiles.buffer), BUFFERS(sums.bytes),
+           BUFFERS(node->chunk->shared->buffers.tables, input->bytes, tiles.buffer), BUFFERS(sums.bytes),
            PARAMETERS(tiles.scan_at));
     return sums;
 }

@@ -2,6 +2,7 @@
 #include "daemon/codecs/tokens.h"
 #include "daemon/formats/openzl/codecs.h"
 #include "daemon/formats/openzl/execution.h"
+#include "lib/framing/token_frames.h"
 
 static buffer_index block_for_parser(const struct node *node, const struct token_block *block)
 {
@@ -24,12 +25,11 @@ void plan_lz4(struct node *node)
     node->out[0] = new_value(node, THAW_OUTPUT_SERIAL, 1, size);
     struct token_block block = { .size = input->size,
                                  .bound = (uint32_t)size,
-                                 .round_size = token_round_size(node->chunk->budget),
                                  .flags = TOKEN_EXACT,
                                  .if_full = THAW_E_CODEC_DATA,
                                  .if_cut = THAW_E_CODEC_DATA };
-    struct token_parsing parsing = { .format = THAW_FORMAT_LZ4_BLOCK, .block_count = 1, .input = input->bytes };
-    parsing.rounds = token_set_quotas(parsing.format, &block);
+    struct token_parsing parsing = { .kind = LZ4_TOKENS, .block_count = 1, .input = input->bytes };
+    parsing.rounds = token_set_quotas(parsing.kind, node->chunk->budget, &block);
     parsing.blocks = block_for_parser(node, &block);
     parsing.results = new_scratch(node, sizeof(struct token_result), 1);
     parsing.spans = new_scratch(node, sizeof(struct lz_span), block.span_quota);

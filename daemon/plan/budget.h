@@ -1,0 +1,41 @@
+/* How much a batch may hold, and how much planning has put into it so far. */
+#ifndef THAW_PLAN_BUDGET_H
+#define THAW_PLAN_BUDGET_H
+
+#include "daemon/base/settings.h"
+
+struct load {
+    uint64_t output, memory, blocks;
+};
+
+struct budget {
+    struct load limit, used;
+    uint64_t largest_memory; /* what the batch may use for the sake of work that cannot be cut */
+    enum execution_path execution;
+    uint64_t walk_limit;
+    bool short_loops; /* the device ends a lane's loops after 65,535 turns in all */
+};
+
+/* A frame that is under way may go an eighth past the limits on bytes, so that small frames are not cut. */
+static inline bool budget_is_spent(const struct budget *budget, bool inside_frame)
+{
+    const struct load *limit = &budget->limit, *used = &budget->used;
+    uint64_t eighths = inside_frame ? 9 : 8;
+    return used->output * 8 >= limit->output * eighths || used->memory * 8 >= limit->memory * eighths ||
+           used->blocks >= limit->blocks;
+}
+
+/* The memory that is left for a frame that is under way. */
+static inline uint64_t budget_memory_left(const struct budget *budget)
+{
+    uint64_t most = budget->limit.memory + budget->limit.memory / 8;
+    return most > budget->used.memory ? most - budget->used.memory : 0;
+}
+
+/* Lets nothing more into the batch. */
+static inline void budget_close(struct budget *budget)
+{
+    budget->limit.blocks = 0;
+}
+
+#endif
