@@ -735,7 +735,7 @@ check-tarball:
 	rm -rf tarball-build && mkdir tarball-build
 	eval "$$(DEB_BUILD_MAINT_OPTIONS=hardening=+all DEB_CFLAGS_APPEND=-Werror dpkg-buildflags --export=sh)" && \
 	$(MAKE) $(AM_MAKEFLAGS) distcheck DISTCHECK_CONFIGURE_FLAGS=--quiet TESTS= check_PROGRAMS= check_LIBRARIES= \
-		AM_DISTCHECK_DVI_TARGET=copy-tree copy='$(abs_builddir)/$(tree)'
+		check_DATA= AM_DISTCHECK_DVI_TARGET=copy-tree copy='$(abs_builddir)/$(tree)'
 	$(MAKE) $(AM_MAKEFLAGS) deb-from-tree
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/system/install $(tree)
 

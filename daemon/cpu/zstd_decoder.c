@@ -29,7 +29,8 @@ struct zstd_decoder {
     enum phase phase;
     struct zstd_frame_header frame;
     uint64_t frame_size; /* so far */
-    uint64_t touched;    /* the bytes that have passed through the library's window, in all frames */
+    uint64_t touched;    /* the bytes that have passed through the library's window since it was allocated */
+    size_t context_size; /* which changes when it is */
 
     /* A frame that ends in this room is decoded where it goes. Any other passes through the library's window. */
     bool is_direct;
@@ -112,7 +113,10 @@ static enum thaw_status run_library(struct zstd_decoder *decoder, const uint8_t 
     uint64_t produced = out->pos - before;
     decoder->library_is_done = result == 0;
     decoder->frame_size += produced;
-    decoder->touched += decoder->is_direct ? 0 : produced;
+    const size_t context_size = ZSTD_sizeof_DCtx(decoder->context);
+    decoder->touched =
+        (context_size == decoder->context_size ? decoder->touched : 0) + (decoder->is_direct ? 0 : produced);
+    decoder->context_size = context_size;
     if (decoder->frame_size - decoder->block_output_at > decoder->frame.largest_block)
         return THAW_E_CORRUPT;
     if (decoder->frame.has_content_size && decoder->frame_size > decoder->frame.content_size)

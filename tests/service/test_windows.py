@@ -2,6 +2,7 @@
 """Frames with large windows: those that fit alone take turns, and nobody waits for ever or for nothing."""
 
 import collections
+import random
 import struct
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -173,6 +174,19 @@ class Waiting(ServerTest):
         readers = [Reader(self.connect(), long_frame(22 * MIB)) for _ in range(2)]
         for until in range(MIB, 22 * MIB + 1, MIB):
             self.assertEqual([reader.read(until) for reader in readers], [(Status.OK, until)] * 2)
+
+    def test_many_streams_whose_windows_change_from_frame_to_frame(self) -> None:
+        def read(seed: int) -> tuple[Status, int]:
+            chooser = random.Random(seed)
+            sizes = [chooser.choice((1, 9, 20, 40)) * MIB - 3 * BLOCK for _ in range(chooser.choice((1, 3)))]
+            data = b"".join(long_frame(size, chooser.choice((1, 4, 16, 32, 32)) * MIB) for size in sizes)
+            with Client(self.daemon.socket) as client:
+                status, produced = Reader(client, data, depth=chooser.choice((0, 3))).read()
+            return status, sum(sizes) - produced
+
+        self.start(f"max-user-window-bytes={LIMIT}", FOR_EVER)
+        with ThreadPoolExecutor(8) as pool:
+            self.assertEqual(set(pool.map(read, range(24))), {(Status.OK, 0)})
 
     def test_a_frame_that_does_not_fit_alone_fails_without_waiting(self) -> None:
         self.start("max-user-window-bytes=8M", FOR_EVER)

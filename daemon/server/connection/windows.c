@@ -26,8 +26,9 @@ struct scope {
 /* A later one overrides an earlier. */
 enum verdict {
     FITS,
-    MUST_WAIT,
-    WAITING_IS_IN_VAIN
+    CANNOT_FINISH, /* it has nothing to wait for, and goes ahead */
+    GIVES_UP,      /* the same, while some stream stands still */
+    MUST_WAIT
 };
 
 static uint64_t within(const struct scope *scope, uint64_t bytes)
@@ -45,38 +46,76 @@ static const struct window *next_in(const struct scope *scope, const struct wind
     return scope->is_total ? LIST_NEXT(window, in_server) : LIST_NEXT(window, in_user);
 }
 
-/* What the others would give back, if each that can make do with `available` finished. */
-static int64_t freed_by_others(const struct scope *scope, const struct window *window, int64_t available)
+/* Whether it is another one, whose end can be waited for. */
+static bool is_worth_waiting_for(const struct scope *scope, const struct window *other, const struct window *window)
 {
-    int64_t freed = 0;
-    for (const struct window *each = LIST_FIRST(&scope->set->windows); each; each = next_in(scope, each)) {
-        const bool moves = each->is_busy || each->is_waiting || each->progress_at > scope->stalled_before;
-        if (each != window && moves && each->reserved >= scope->smallest &&
-            still_needs(scope, each) <= (available > 0 ? available : 0))
-            freed += (int64_t)each->reserved;
+    return other != window && other->reserved >= scope->smallest &&
+           (other->is_busy || other->is_waiting || other->progress_at > scope->stalled_before);
+}
+
+/* What is unused once the others that can finish have done so, one after another. It stops counting at `enough`. */
+static int64_t available_in_the_end(const struct scope *scope, const struct window *window, int64_t unused,
+                                    int64_t enough)
+{
+    int64_t available = unused, before = INT64_MIN;
+    for (int round = 0; round < MOST_ROUNDS && available < enough && available > before; round++) {
+        before = available;
+        available = unused;
+        for (const struct window *each = LIST_FIRST(&scope->set->windows); each; each = next_in(scope, each)) {
+            if (is_worth_waiting_for(scope, each, window) && still_needs(scope, each) <= (before > 0 ? before : 0))
+                available += (int64_t)each->reserved;
+        }
     }
-    return freed;
+    return available;
 }
 
 /* Whether it could reach its claim in the end, if it grew by this much now. */
 static bool could_finish(const struct scope *scope, const struct window *window, int64_t growth)
 {
-    const int64_t unused = scope->capacity - scope->used - growth;
     const int64_t needed = still_needs(scope, window) - growth;
-    int64_t available = unused, before = INT64_MIN;
-    for (int round = 0; round < MOST_ROUNDS && available < needed && available > before; round++) {
-        before = available;
-        available = unused + freed_by_others(scope, window, available);
-    }
-    return available >= needed;
+    return available_in_the_end(scope, window, scope->capacity - scope->used - growth, needed) >= needed;
+}
+
+static int64_t growth_of(const struct scope *scope, const struct window *window)
+{
+    return (int64_t)within(scope, window->wanted) - (int64_t)window->reserved;
 }
 
 static enum verdict weigh(const struct scope *scope, const struct window *window)
 {
-    const int64_t growth = (int64_t)within(scope, window->wanted) - (int64_t)window->reserved;
+    const int64_t growth = growth_of(scope, window);
     if (growth <= 0 || (growth <= scope->capacity - scope->used && could_finish(scope, window, growth)))
         return FITS;
-    return could_finish(scope, window, 0) ? MUST_WAIT : WAITING_IS_IN_VAIN;
+    return could_finish(scope, window, 0) ? MUST_WAIT : CANNOT_FINISH;
+}
+
+static bool any_holder_stands_still(const struct scope *scope, const struct window *window)
+{
+    const struct window *each = LIST_FIRST(&scope->set->windows);
+    while (each && (each == window || each->reserved == 0 || is_worth_waiting_for(scope, each, window)))
+        each = next_in(scope, each);
+    return each;
+}
+
+/* For one that cannot reach its claim. If all such went ahead together, they would fail together, though the claims may
+ * never be reached. So the one that is nearest to its claim goes first, and even that one waits for memory that is on
+ * its way. A small one is not held up for a stream that stands still. */
+static bool should_let_others_go_first(const struct scope *scope, const struct window *window)
+{
+    const int64_t unused = scope->capacity - scope->used, growth = growth_of(scope, window);
+    const int64_t available = available_in_the_end(scope, window, unused, INT64_MAX), own = still_needs(scope, window);
+    if (growth > unused && growth <= available)
+        return true;
+    if (growth <= unused && window->wanted < (uint64_t)scope->capacity / SMALL_PART &&
+        any_holder_stands_still(scope, window))
+        return false;
+    for (const struct window *each = LIST_FIRST(&scope->set->windows); each; each = next_in(scope, each)) {
+        const int64_t needed = still_needs(scope, each);
+        if (is_worth_waiting_for(scope, each, window) && needed > (available > 0 ? available : 0) &&
+            (needed < own || (needed == own && (uintptr_t)each < (uintptr_t)window)))
+            return true;
+    }
+    return false;
 }
 
 /* Or else one large frame that waits for another would first fill all that is left, and stop every small one. */
@@ -96,13 +135,23 @@ static enum verdict judge_in(const struct window *window, bool is_total)
     const struct connection *owner = window->owner;
     const uint64_t limit = (is_total ? owner->limits->total : owner->limits->user)[QUOTA_WINDOW_BYTES];
     const struct window_set *set = is_total ? &owner->server->windows : &owner->user->windows;
-    const struct scope scope = { .set = set,
-                                 .is_total = is_total,
-                                 .capacity = (int64_t)(limit - limit / SPARE_PART),
-                                 .used = (int64_t)set->reserved,
-                                 .stalled_before = clock_now() - owner->server->settings->stall_seconds * SECOND };
-    const enum verdict verdict = weigh(&scope, window);
-    return verdict == FITS && would_take_headroom(scope, window) ? MUST_WAIT : verdict;
+    struct scope scope = { .set = set,
+                           .is_total = is_total,
+                           .capacity = (int64_t)(limit - limit / SPARE_PART),
+                           .used = (int64_t)set->reserved,
+                           .stalled_before = clock_now() - owner->server->settings->stall_seconds * SECOND };
+    enum verdict verdict = weigh(&scope, window);
+    if (verdict == FITS)
+        return would_take_headroom(scope, window) ? MUST_WAIT : FITS;
+    if (verdict == CANNOT_FINISH) {
+        scope.capacity = (int64_t)limit;
+        verdict = weigh(&scope, window);
+    }
+    if (verdict != CANNOT_FINISH)
+        return verdict;
+    if (should_let_others_go_first(&scope, window))
+        return MUST_WAIT;
+    return any_holder_stands_still(&scope, window) ? GIVES_UP : CANNOT_FINISH;
 }
 
 static enum verdict judge(const struct window *window)
@@ -163,7 +212,7 @@ static void on_review(uv_timer_t *timer)
             first_passed = first_passed ? first_passed : window;
         } else {
             window_stop_waiting(window);
-            window->waits_no_more = verdict == WAITING_IS_IN_VAIN;
+            window->waits_no_more = verdict == GIVES_UP;
             begin_work(window, verdict);
             window->resume(window);
         }

@@ -231,7 +231,7 @@ static bool settle_window(struct client_stream *stream, const struct item *item,
     const uint64_t held = left->state ? left->state->held : 0;
     uint64_t claim = left->state ? window->claim : 0;
     if (left->state && left->window > 0) {
-        claim = left->window + BESIDE_HISTORY;
+        claim = max_u64(claim, left->window + BESIDE_HISTORY); /* libzstd goes on using an earlier, larger window */
         stream->grows_gradually = true;
     } else if (held > max_u64(claim, UNSTATED_CLAIM) && held > window->held + BESIDE_HISTORY) {
         claim = item->max_window;

@@ -1,7 +1,7 @@
 #include "daemon/server/loop/clients.h"
-#include "daemon/route/service.h"
 
 #include "daemon/base/log.h"
+#include "daemon/route/service.h"
 #include "daemon/server/connection/resource.h"
 #include "daemon/server/handlers/dispatch.h"
 #include "daemon/server/handlers/streams.h"
