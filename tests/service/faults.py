@@ -77,6 +77,8 @@ class Faults:
         library = next(path for path in (program("faults.so"), program(".libs/faults.so")) if Path(path).exists())
         self.env = {"LD_PRELOAD": library, "THAW_FAULTS": self._file.name,
                     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
+        if "THAW_TEST_DRIVER" in os.environ:  # thawd is then a script that preloads the library itself
+            del self.env["LD_PRELOAD"]
 
     def __enter__(self) -> "Faults":
         return self
