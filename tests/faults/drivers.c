@@ -142,7 +142,7 @@ static bool allocate(struct buffer *buffer)
     for (uint64_t refusals = control->refusals; refusals > 0;)
         if (atomic_compare_exchange_weak(&control->refusals, &refusals, refusals - 1))
             return false;
-    const uint64_t in_use = control->buffer_bytes += buffer->size;
+    const uint64_t in_use = atomic_fetch_add(&control->buffer_bytes, buffer->size) + buffer->size;
     buffer->is_allocated = !control->capacity || in_use <= control->capacity;
     if (buffer->is_allocated)
         raise_to(&control->most_buffer_bytes, in_use);
@@ -409,12 +409,20 @@ static bool is_reset(void)
     return control->is_reset;
 }
 
+/* On Intel's driver, only a wait tells a dead device from a full one. */
+static bool is_dead(cl_command_queue queue)
+{
+    cl_device_id device = NULL;
+    clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device, NULL);
+    return control->profile == PROFILE_INTEL && control->dead_devices >> index_of_device(device) & 1;
+}
+
 cl_int DRIVER(clFinish)(cl_command_queue queue)
 {
     unflushed_kernels = 0;
     cl_int error = REAL(clFinish)(queue);
     show_reads(queue);
-    return is_reset() ? CL_OUT_OF_RESOURCES : error;
+    return is_reset() || is_dead(queue) ? CL_OUT_OF_RESOURCES : error;
 }
 
 /* After a reset, Intel's driver leaves an event as it was, and only a wait fails. */

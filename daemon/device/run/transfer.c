@@ -119,6 +119,7 @@ static uint32_t move_some(struct executor *executor, arena_offset base, const st
     if (!is_upload && !VECTOR_RESERVE(executor->unpacking, staged))
         executor->status = THAW_E_NO_MEMORY;
     for (uint32_t i = 0; i < staged && executor->status == THAW_OK; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no more than `count` are staged */
         uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
         if (is_upload)
             memcpy(place, ranges[i].host, ranges[i].size);
