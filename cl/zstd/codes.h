@@ -76,7 +76,7 @@ INLINE uint32_t build_sequence_table(GLOBAL const uint8_t *input, struct zstd_de
         distribution.log = code == ZSTD_OFFSETS ? 5 : 6;
         distribution.symbols = code == ZSTD_OFFSETS ? PREDEFINED_OFFSET_SYMBOLS : zstd_symbol_limit(code);
         for (uint32_t symbol = 0; symbol < distribution.symbols; symbol++)
-            counts[symbol] = predefined_counts[code][symbol];
+            counts[symbol] = (int16_t)predefined_counts[code][symbol];
     }
     fse_build(table, counts, distribution.symbols, distribution.log);
     return distribution.log;

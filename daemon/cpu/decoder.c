@@ -14,13 +14,17 @@ struct allocation {
     _Alignas(max_align_t) uint8_t bytes[];
 };
 
+static void *map_fresh_pages(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
 void *wiped_alloc(size_t size)
 {
     size += sizeof(struct allocation);
-    struct allocation *allocation = size < SMALLEST_MAPPED
-                                        ? calloc(1, size)
-                                        : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!allocation || allocation == MAP_FAILED)
+    struct allocation *allocation = size < SMALLEST_MAPPED ? calloc(1, size) : map_fresh_pages(size);
+    if (!allocation)
         return NULL;
     allocation->size = size;
     return allocation->bytes;

@@ -151,12 +151,20 @@ static bool add_output(struct decoder *base, const uint8_t *bytes, uint64_t size
     return true;
 }
 
+static uint32_t lz4_block_checksum(struct block block)
+{
+    XXH32_state_t hash;
+    XXH32_reset(&hash, 0);
+    XXH32_update(&hash, block.bytes, block.size);
+    return XXH32_digest(&hash);
+}
+
 static enum thaw_status decode_block(struct token_decoder *decoder, struct item *item, struct block block,
                                      uint32_t checksum)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
     bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(item, frame->has_block_checksums);
-    if (checked && is_lz4 && XXH32(block.bytes, block.size, 0) != checksum)
+    if (checked && is_lz4 && lz4_block_checksum(block) != checksum)
         return THAW_E_CHECKSUM;
     struct target out = { .bytes = item->output + item->size, .capacity = min_u64(block.bound, room_left(item)) };
     bool is_held = out.capacity == 0 || (item->feed && out.capacity < block.bound);
