@@ -22,6 +22,7 @@
 enum {
     HISTORY = ISAL_DEF_HIST_SIZE,
     LARGEST_STEP = 128 << 10,
+    FIXED_HEADER_BITS = 3,
 
     /* ISA-L builds its fastest tables only if it sees more than 4 KiB of the last block. They take longer to build
      * than a short block takes to decode. */
@@ -37,6 +38,7 @@ struct deflate_decoder {
     unsigned bit;           /* where the body goes on, in the byte at the cursor */
 
     bool library_has_begun; /* this body */
+    bool has_fixed_tables;
     bool in_block, block_is_last, last_was_short;
     uint64_t block_at; /* the cursor's position at the block's start */
     unsigned block_bit;
@@ -53,6 +55,7 @@ static bool start_library(struct deflate_decoder *decoder)
     if (!decoder->library && !(decoder->library = wiped_alloc(sizeof *decoder->library)))
         return false;
     isal_inflate_init(decoder->library);
+    decoder->has_fixed_tables = false;
     if (decoder->wrapper.uses_dictionary && dictionary->size > 0) {
         uint32_t at = dictionary_window_at(dictionary);
         isal_inflate_set_dict(decoder->library, dictionary->base + at, (uint32_t)(dictionary->size - at));
@@ -167,6 +170,13 @@ static int run_library(struct deflate_decoder *decoder, struct view input, uint6
     return result;
 }
 
+/* `end` counts from the start of the byte at the cursor. */
+static void pass_bits(struct deflate_decoder *decoder, uint64_t end)
+{
+    cursor_pass(&decoder->base.cursor, end / 8);
+    decoder->bit = end % 8;
+}
+
 static void end_block(struct deflate_decoder *decoder)
 {
     struct cursor *cursor = &decoder->base.cursor;
@@ -191,8 +201,7 @@ static enum thaw_status decode_some(struct deflate_decoder *decoder, struct view
     if (end == decoder->bit)
         return wait_for_input(decoder, input);
     add_output(decoder, library->tmp_out_buffer + valid, (uint32_t)library->tmp_out_valid - valid);
-    cursor_pass(&decoder->base.cursor, end / 8);
-    decoder->bit = end % 8;
+    pass_bits(decoder, end);
     decoder->in_block = library->block_state != ISAL_BLOCK_INPUT_DONE;
     if (!decoder->in_block)
         end_block(decoder);
@@ -229,6 +238,15 @@ static bool decode_at_once(struct deflate_decoder *decoder, struct view input)
     return true;
 }
 
+/* ISA-L would copy 20 KiB of tables again, and a log that is flushed often has a fixed block for every line. */
+static enum thaw_status pass_fixed_header(struct deflate_decoder *decoder)
+{
+    pass_bits(decoder, decoder->bit + FIXED_HEADER_BITS);
+    decoder->library->block_state = ISAL_BLOCK_CODED;
+    decoder->in_block = true;
+    return THAW_OK;
+}
+
 static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view input)
 {
     struct view start = { .size = min_u64(input.size, decoder->last_was_short ? SHORT_BLOCK_START : LONG_BLOCK_START) };
@@ -239,7 +257,7 @@ static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view
     decoder->base.effort += BLOCK_EFFORT;
     enum deflate_header header = deflate_check_header(start.bytes, start.size, decoder->bit);
     if (!decoder->library_has_begun) {
-        if (header == HEADER_VALID_AND_COMPLETE && decoder->block_is_last && !decoder->wrapper.uses_dictionary &&
+        if (header == HEADER_WITH_COMPLETE_CODES && decoder->block_is_last && !decoder->wrapper.uses_dictionary &&
             decode_at_once(decoder, input))
             return THAW_OK;
         if (!(decoder->library_has_begun = start_library(decoder)))
@@ -247,8 +265,13 @@ static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view
     }
     if (header == HEADER_CUT_SHORT)
         return wait_for_input(decoder, start);
-    return header == HEADER_CORRUPT ? find_fault(decoder, start, (uint32_t)decoder->library->tmp_out_valid)
-                                    : decode_some(decoder, start);
+    if (header == HEADER_CORRUPT)
+        return find_fault(decoder, start, (uint32_t)decoder->library->tmp_out_valid);
+    if (header == HEADER_OF_FIXED_BLOCK && decoder->has_fixed_tables)
+        return pass_fixed_header(decoder);
+    if (header != HEADER_OF_STORED_BLOCK)
+        decoder->has_fixed_tables = header == HEADER_OF_FIXED_BLOCK;
+    return decode_some(decoder, start);
 }
 
 /* The libraries may read a block in the client's memory: whatever bits they find only select from their tables. */

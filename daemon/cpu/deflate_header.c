@@ -65,8 +65,9 @@ static enum deflate_header check_code(const uint8_t *lengths, uint32_t count)
 {
     uint32_t covered = coverage(lengths, count);
     if (covered == WHOLE)
-        return HEADER_VALID_AND_COMPLETE;
-    return covered == 0 || (covered == WHOLE / 2 && memchr(lengths, 1, count)) ? HEADER_VALID : HEADER_CORRUPT;
+        return HEADER_WITH_COMPLETE_CODES;
+    return covered == 0 || (covered == WHOLE / 2 && memchr(lengths, 1, count)) ? HEADER_WITH_UNUSED_CODES
+                                                                               : HEADER_CORRUPT;
 }
 
 /* Codes count upward by length and then by symbol, and are written with their highest bit first. */
@@ -123,7 +124,8 @@ static enum deflate_header check_dynamic_header(struct bit_reader *reader)
         !read_length_code(reader, given, &code) || !read_lengths(reader, &code, lengths, literals + distances) ||
         lengths[END_OF_BLOCK] == 0)
         return HEADER_CORRUPT;
-    return (enum deflate_header)min_u64(check_code(lengths, literals), check_code(lengths + literals, distances));
+    enum deflate_header first = check_code(lengths, literals), second = check_code(lengths + literals, distances);
+    return first == HEADER_WITH_COMPLETE_CODES || second == HEADER_CORRUPT ? second : first;
 }
 
 /* Its size, and the complement of that, start at the next whole byte. */
@@ -141,7 +143,9 @@ enum deflate_header deflate_check_header(const uint8_t *bytes, uint64_t size, un
     enum deflate_header verdict = HEADER_CORRUPT;
     if (type == DYNAMIC_BLOCK)
         verdict = check_dynamic_header(&reader);
-    else if (type == FIXED_BLOCK || (type == STORED_BLOCK && check_stored_header(&reader)))
-        verdict = HEADER_VALID;
+    else if (type == FIXED_BLOCK)
+        verdict = HEADER_OF_FIXED_BLOCK;
+    else if (type == STORED_BLOCK && check_stored_header(&reader))
+        verdict = HEADER_OF_STORED_BLOCK;
     return reader.at > 8 * size ? HEADER_CUT_SHORT : verdict;
 }

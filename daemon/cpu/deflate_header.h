@@ -9,12 +9,13 @@ enum {
     DEFLATE_HEADER_OVERREAD = 300
 };
 
-/* From worst to best. */
 enum deflate_header {
     HEADER_CUT_SHORT,
     HEADER_CORRUPT,
-    HEADER_VALID,
-    HEADER_VALID_AND_COMPLETE /* of a dynamic block, in which any bits make valid symbols */
+    HEADER_OF_STORED_BLOCK,
+    HEADER_OF_FIXED_BLOCK,
+    HEADER_WITH_UNUSED_CODES,
+    HEADER_WITH_COMPLETE_CODES /* any bits make valid symbols */
 };
 
 /* The header starts at this bit of the first byte. */
