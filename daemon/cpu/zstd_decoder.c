@@ -12,6 +12,7 @@
 #include <zstd_errors.h>
 
 enum {
+    STRICT_LIBRARY = 10506,
     WINDOW_AT = ZSTD_MAGIC_BYTES + 1,  /* unless the window is the content size */
     WINDOW_OF_A_BLOCK = (17 - 10) << 3 /* RFC 8878, 3.1.1.1.2 */
 };
@@ -187,6 +188,20 @@ static uint64_t settle_reach(const struct zstd_frame_header *frame, uint8_t *hea
     return frame->content_size;
 }
 
+/* Before 1.5.6, libzstd does not check that sequences end on their last bit. Whether it takes too few bits or too many
+ * in a frame's first block depends on whether its context has just used that dictionary. For an input's first frame,
+ * the context is made to forget, so that it acts as the command's does. Returns true for a later one, which is checked.
+ */
+static bool needs_first_block_read(struct zstd_decoder *decoder)
+{
+    const struct cursor *cursor = &decoder->base.cursor;
+    if (!cursor->item->dictionary || ZSTD_versionNumber() >= STRICT_LIBRARY)
+        return false;
+    if (!cursor->past_first_frame)
+        ZSTD_decompressBegin(decoder->context);
+    return cursor->past_first_frame;
+}
+
 static enum thaw_status start_library(struct zstd_decoder *decoder, uint8_t *header)
 {
     struct item *item = decoder->base.cursor.item;
@@ -197,9 +212,12 @@ static enum thaw_status start_library(struct zstd_decoder *decoder, uint8_t *hea
     decoder->is_direct = ends_in_this_room(decoder);
     decoder->direct = (ZSTD_outBuffer){ item->output + item->size,
                                         frame->has_content_size ? frame->content_size : room_left(item), 0 };
-    offset_check_begin(&decoder->offsets, frame, settle_reach(frame, header), item->dictionary);
     enum thaw_status status = prepare_context(decoder, item);
-    return status == THAW_OK ? run_library(decoder, header, frame->size) : status;
+    if (status != THAW_OK)
+        return status;
+    offset_check_begin(&decoder->offsets, frame, settle_reach(frame, header), item->dictionary,
+                       needs_first_block_read(decoder));
+    return run_library(decoder, header, frame->size);
 }
 
 static enum thaw_status begin_frame(struct zstd_decoder *decoder)

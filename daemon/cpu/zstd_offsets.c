@@ -7,10 +7,8 @@
 
 #include <endian.h>
 #include <string.h>
-#include <zstd.h>
 
 enum {
-    STRICT_LIBRARY = 10506,
     REPEAT_CODES = 3 /* offset values up to this name a repeat, and larger ones are an offset plus this */
 };
 
@@ -21,8 +19,13 @@ struct backward_reader {
     int64_t left; /* in bits; negative once it has read too far */
 };
 
+static inline uint32_t low_bits(uint64_t word, uint32_t count)
+{
+    return (uint32_t)word & ((1u << count) - 1);
+}
+
 /* At most 31 bits. */
-static uint32_t take_bits(struct backward_reader *reader, uint32_t count)
+static inline uint32_t take_bits(struct backward_reader *reader, uint32_t count)
 {
     reader->left -= count;
     if (reader->left < 0)
@@ -34,7 +37,7 @@ static uint32_t take_bits(struct backward_reader *reader, uint32_t count)
     } else {
         word = read_le(reader->bytes + at, (unsigned)(reader->size - at));
     }
-    return (uint32_t)(word >> reader->left % 8) & ((1u << count) - 1);
+    return low_bits(word >> (uint64_t)reader->left % 8, count);
 }
 
 /* Short frames that share a dictionary share its tables too. */
@@ -48,12 +51,10 @@ static void describe(struct sequence_table *table, const uint8_t *bytes, uint64_
     table->is_described = true;
 }
 
-/* Before 1.5.6, libzstd does not check that sequences end on their last bit. Whether it takes too few bits or too many
- * in a frame's first block depends on whether its context has just used that dictionary. */
 void offset_check_begin(struct offset_check *check, const struct zstd_frame_header *frame, uint64_t reach,
-                        struct memory *dictionary)
+                        struct memory *dictionary, bool reads_first_block)
 {
-    check->reads_next_block = dictionary && ZSTD_versionNumber() < STRICT_LIBRARY;
+    check->reads_next_block = reads_first_block;
     check->is_needed = !frame->has_content_size || frame->content_size > reach;
     if (!check->is_needed && !check->reads_next_block)
         return;
@@ -85,18 +86,31 @@ static void note_tables(struct offset_check *check, const struct zstd_sequences 
     }
 }
 
+static struct fse_state state_of(uint32_t entry, uint32_t code, uint32_t log)
+{
+    uint32_t symbol = fse_symbol(entry), x = entry >> FSE_SYMBOL_BITS, step_bits = log - highest_bit(x);
+    uint16_t next = (uint16_t)((x << step_bits) - (1u << log));
+    if (code == ZSTD_OFFSETS)
+        return (struct fse_state){ 1u << symbol, next, (uint8_t)symbol, (uint8_t)step_bits };
+    uint32_t length_code = code == ZSTD_MATCH_LENGTHS ? match_length_code(symbol) : literal_length_code(symbol);
+    return (struct fse_state){ length_code >> BASELINE_SHIFT, next, (uint8_t)length_code, (uint8_t)step_bits };
+}
+
 static bool build(struct offset_check *check, uint32_t code)
 {
     struct sequence_table *table = &check->tables[code];
     if (table->is_built || !table->is_described)
         return table->is_described;
     int16_t counts[ZSTD_MOST_SYMBOLS] = { 0 };
-    table->log = build_sequence_table(table->bytes, table->description, code, table->entries, counts, &(uint32_t){ 0 });
+    uint16_t entries[MOST_FSE_STATES] = { 0 };
+    table->log = build_sequence_table(table->bytes, table->description, code, entries, counts, &(uint32_t){ 0 });
     if (table->log == CORRUPT_TABLE)
         return false;
-    table->largest_symbol = 0;
-    for (uint32_t state = 0; state < 1u << table->log; state++)
-        table->largest_symbol = (uint32_t)max_u64(table->largest_symbol, fse_symbol(table->entries[state]));
+    table->most_extra_bits = 0;
+    for (uint32_t i = 0; i < 1u << table->log; i++) {
+        table->states[i] = state_of(entries[i], code, table->log);
+        table->most_extra_bits = (uint32_t)max_u64(table->most_extra_bits, table->states[i].extra_bits);
+    }
     return table->is_built = true;
 }
 
@@ -119,17 +133,6 @@ static bool open_bitstream(const struct zstd_sequences *sequences, struct backwa
     return true;
 }
 
-static uint32_t take_length(struct backward_reader *reader, uint32_t length_code)
-{
-    return (length_code >> BASELINE_SHIFT) + take_bits(reader, length_code & ((1u << BASELINE_SHIFT) - 1));
-}
-
-static uint32_t next_entry(struct backward_reader *reader, const struct sequence_table *table, uint32_t entry)
-{
-    uint32_t x = entry >> FSE_SYMBOL_BITS, count = table->log - highest_bit(x);
-    return table->entries[(x << count) + take_bits(reader, count) - (1u << table->log)];
-}
-
 /* RFC 8878, 3.1.1.5. */
 static uint32_t resolve_offset(uint32_t repeats[3], uint32_t value, uint32_t literal_length)
 {
@@ -144,37 +147,46 @@ static uint32_t resolve_offset(uint32_t repeats[3], uint32_t value, uint32_t lit
     return repeats[0] = offset;
 }
 
+/* Without `follows_offsets`, it only checks that they end on their last bit. */
 static enum thaw_status read_sequences(struct offset_check *check, const struct zstd_sequences *sequences,
-                                       uint64_t position)
+                                       uint64_t position, bool follows_offsets)
 {
-    const struct sequence_table *tables = check->tables;
+    const struct sequence_table *literals = &check->tables[ZSTD_LITERAL_LENGTHS];
+    const struct sequence_table *offsets = &check->tables[ZSTD_OFFSETS], *matches = &check->tables[ZSTD_MATCH_LENGTHS];
     struct backward_reader reader;
     if (!build(check, ZSTD_LITERAL_LENGTHS) || !build(check, ZSTD_MATCH_LENGTHS) || !open_bitstream(sequences, &reader))
         return THAW_E_CORRUPT;
-    uint32_t entries[ZSTD_CODES];
-    for (uint32_t code = 0; code < ZSTD_CODES; code++)
-        entries[code] = tables[code].entries[take_bits(&reader, tables[code].log)];
+    const struct fse_state *literal = &literals->states[take_bits(&reader, literals->log)];
+    const struct fse_state *offset = &offsets->states[take_bits(&reader, offsets->log)];
+    const struct fse_state *match = &matches->states[take_bits(&reader, matches->log)];
 
-    for (uint32_t left = sequences->count; left > 0 && reader.left >= 0; left--) {
-        uint32_t offset_bits = fse_symbol(entries[ZSTD_OFFSETS]);
-        uint32_t value = (1u << offset_bits) + take_bits(&reader, offset_bits);
-        uint32_t match_length = take_length(&reader, match_length_code(fse_symbol(entries[ZSTD_MATCH_LENGTHS])));
-        uint32_t literal_length = take_length(&reader, literal_length_code(fse_symbol(entries[ZSTD_LITERAL_LENGTHS])));
-        position += literal_length;
-        if (resolve_offset(check->repeats, value, literal_length) > check->reach && position > check->reach)
-            return THAW_E_OFFSET;
-        position += match_length;
-        static const uint8_t update_order[] = { ZSTD_LITERAL_LENGTHS, ZSTD_MATCH_LENGTHS, ZSTD_OFFSETS };
-        for (uint32_t i = 0; left > 1 && i < ZSTD_CODES; i++)
-            entries[update_order[i]] = next_entry(&reader, &tables[update_order[i]], entries[update_order[i]]);
+    for (uint32_t left = sequences->count; reader.left >= 0;) {
+        if (follows_offsets) {
+            uint32_t value = offset->baseline + take_bits(&reader, offset->extra_bits);
+            uint32_t match_length = match->baseline + take_bits(&reader, match->extra_bits);
+            uint32_t literal_length = literal->baseline + take_bits(&reader, literal->extra_bits);
+            position += literal_length;
+            if (resolve_offset(check->repeats, value, literal_length) > check->reach && position > check->reach)
+                return THAW_E_OFFSET;
+            position += match_length;
+        } else {
+            reader.left -= offset->extra_bits + match->extra_bits + literal->extra_bits;
+        }
+        if (--left == 0)
+            return reader.left == 0 ? THAW_OK : THAW_E_CORRUPT;
+        uint32_t steps = take_bits(&reader, literal->step_bits + match->step_bits + offset->step_bits);
+        uint32_t match_steps = steps >> offset->step_bits;
+        literal = &literals->states[literal->next + (match_steps >> match->step_bits)];
+        match = &matches->states[match->next + low_bits(match_steps, match->step_bits)];
+        offset = &offsets->states[offset->next + low_bits(steps, offset->step_bits)];
     }
-    return reader.left == 0 ? THAW_OK : THAW_E_CORRUPT;
+    return THAW_E_CORRUPT;
 }
 
 /* An offset into the dictionary may pass the reach at first, and must not be repeated later. */
 static bool may_reach_too_far(const struct offset_check *check)
 {
-    uint64_t largest_value = ((uint64_t)2 << check->tables[ZSTD_OFFSETS].largest_symbol) - 1;
+    uint64_t largest_value = ((uint64_t)2 << check->tables[ZSTD_OFFSETS].most_extra_bits) - 1;
     return largest_value > check->reach + REPEAT_CODES ||
            max_u64(check->repeats[0], max_u64(check->repeats[1], check->repeats[2])) > check->reach;
 }
@@ -187,13 +199,16 @@ enum thaw_status offset_check_block(struct offset_check *check, const struct zst
         return THAW_E_CORRUPT;
     uint64_t end = position + check->largest_block;
     bool must_read = check->reads_next_block;
+    bool ends_within_reach = !check->is_needed || (block->last && end <= check->reach);
     check->reads_next_block = false;
-    if (sequences.count == 0 || (!must_read && (!check->is_needed || (block->last && end <= check->reach))))
+    if (sequences.count == 0 || (ends_within_reach && !must_read))
         return THAW_OK;
     note_tables(check, &sequences);
-    if (!must_read && end + check->dictionary_size <= check->reach) /* libzstd knows that it has no bytes past that */
+    bool library_would_notice = ends_within_reach || end + check->dictionary_size <= check->reach;
+    if (library_would_notice && !must_read)
         return THAW_OK;
     if (!build(check, ZSTD_OFFSETS))
         return THAW_E_CORRUPT;
-    return must_read || may_reach_too_far(check) ? read_sequences(check, &sequences, position) : THAW_OK;
+    bool follows_offsets = !library_would_notice && may_reach_too_far(check);
+    return must_read || follows_offsets ? read_sequences(check, &sequences, position, follows_offsets) : THAW_OK;
 }

@@ -13,12 +13,19 @@ enum {
     MOST_FSE_STATES = 512
 };
 
+/* Its value is the baseline plus the extra bits, and the next state is `next` plus the step's bits. */
+struct fse_state {
+    uint32_t baseline;
+    uint16_t next;
+    uint8_t extra_bits, step_bits;
+};
+
 struct sequence_table {
     uint8_t bytes[ZSTD_DESCRIPTION_BYTES];
     struct zstd_description description; /* in those bytes */
     bool is_described, is_built;
-    uint32_t log, largest_symbol;
-    uint16_t entries[MOST_FSE_STATES];
+    uint32_t log, most_extra_bits;
+    struct fse_state states[MOST_FSE_STATES];
 };
 
 struct offset_check {
@@ -31,9 +38,10 @@ struct offset_check {
     struct sequence_table tables[ZSTD_CODES];
 };
 
-/* The frame has been admitted with this dictionary, which may be NULL. */
+/* The frame has been admitted with this dictionary, which may be NULL. Sequences that are read must also end on their
+ * last bit, and `reads_first_block` asks for that in any case. */
 void offset_check_begin(struct offset_check *check, const struct zstd_frame_header *frame, uint64_t reach,
-                        struct memory *dictionary);
+                        struct memory *dictionary, bool reads_first_block);
 
 /* For each compressed block, which follows `position` decoded bytes. The client cannot rewrite the payload. */
 enum thaw_status offset_check_block(struct offset_check *check, const struct zstd_block_header *block,

@@ -285,11 +285,13 @@ class Verdicts(unittest.TestCase):
         self.expect("zstd", zstd_frame(20, *blocks, Block(RAW, 0, b""), size=size + 1), Status.CONTENT_SIZE)
         self.expect("zstd", zstd_frame(20, Block(RLE, size, b"x"), size=size), Status.BLOCK)
 
-    def test_zstd_sequences_with_a_dictionary_end_on_their_last_bit(self) -> None:
+    def test_zstd_sequences_with_a_dictionary_and_too_many_bits_or_too_few(self) -> None:
         """The second time, the library's context has met the dictionary before."""
         for bits, _ in itertools.product((b"\x00\x04", b"\x02"), range(2)):
             payload = b"\x09.\x01\x54\x01\x02\x0c" + bits
-            self.expect("zstd", zstd_frame(17, Block(COMPRESSED, len(payload), payload)), Status.CORRUPT, TEXT + bits)
+            frame, dictionary = zstd_frame(17, Block(COMPRESSED, len(payload), payload)), TEXT + bits
+            self.check("zstd", frame, dictionary, random.Random(SEED))
+            self.expect("zstd", zstd_frame(17, match_block(1)) + frame, Status.CORRUPT, dictionary)
 
     def test_deflate_codes_that_only_the_faster_libraries_take(self) -> None:
         complete = {97: 1, 256: 2, 257: 2}
