@@ -28,10 +28,13 @@ pkgconfig_DATA = lib/thaw.pc
 lib_base_files = \
 	lib/base/bytes.h \
 	lib/base/clock.h \
+	lib/base/descriptors.h \
+	lib/base/huge_pages.h \
 	lib/base/list.h \
 	lib/base/parse_size.c lib/base/parse_size.h \
 	lib/base/status_text.c lib/base/status_text.h \
-	lib/base/table.c lib/base/table.h
+	lib/base/table.c lib/base/table.h \
+	lib/base/threads.h
 
 lib_framing_files = \
 	lib/framing/formats.c lib/framing/formats.h \
@@ -46,32 +49,37 @@ lib_framing_files = \
 libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
 
 lib_client_files = \
-	lib/client/decode/arguments.c lib/client/decode/arguments.h \
-	lib/client/decode/cancel.c \
-	lib/client/decode/client.c lib/client/decode/client.h \
-	lib/client/decode/decode.c \
+	lib/client/decode/client.c \
+	lib/client/decode/decode.c lib/client/decode/decode.h \
 	lib/client/decode/dictionary.c lib/client/decode/dictionary.h \
+	lib/client/decode/file.c lib/client/decode/file.h \
 	lib/client/decode/fork.c lib/client/decode/fork.h \
 	lib/client/decode/outputs.c lib/client/decode/outputs.h \
+	lib/client/decode/pacing.c lib/client/decode/pacing.h \
+	lib/client/decode/pipeline.c lib/client/decode/pipeline.h \
 	lib/client/decode/query.c \
+	lib/client/decode/reader.c lib/client/decode/reader.h \
 	lib/client/decode/reap.c \
 	lib/client/decode/results.c lib/client/decode/results.h \
+	lib/client/decode/room.c lib/client/decode/room.h \
+	lib/client/decode/source.c lib/client/decode/source.h \
 	lib/client/decode/stream.c lib/client/decode/stream.h \
 	lib/client/decode/submission.c lib/client/decode/submission.h \
-	lib/client/decode/submit.c \
+	lib/client/decode/submit.c lib/client/decode/submit.h \
 	lib/client/link/address.c lib/client/link/address.h \
+	lib/client/link/arguments.c lib/client/link/arguments.h \
 	lib/client/link/call.c lib/client/link/call.h \
+	lib/client/link/crew.c lib/client/link/crew.h \
 	lib/client/link/dial.c lib/client/link/dial.h \
 	lib/client/link/error.c lib/client/link/error.h \
+	lib/client/link/interruption.c lib/client/link/interruption.h \
 	lib/client/link/launch.c lib/client/link/launch.h \
 	lib/client/link/poll_fd.c lib/client/link/poll_fd.h \
-	lib/client/link/recovery.c lib/client/link/recovery.h \
-	lib/client/link/replies.c lib/client/link/replies.h \
+	lib/client/link/state.h \
 	lib/client/link/transport.c lib/client/link/transport.h \
-	lib/client/link/wait.c lib/client/link/wait.h \
 	lib/client/memory/buffer.c lib/client/memory/buffer.h \
 	lib/client/memory/heap.c lib/client/memory/heap.h \
-	lib/client/memory/input.c lib/client/memory/input.h \
+	lib/client/memory/pages.c lib/client/memory/pages.h \
 	lib/client/memory/pool.c lib/client/memory/pool.h \
 	lib/client/memory/region.c lib/client/memory/region.h
 
@@ -327,23 +335,20 @@ lib_cli_files = \
 libcli_a_SOURCES = $(lib_cli_files)
 
 lib_cli_thaw_files = \
-	lib/cli/thaw/batch.c lib/cli/thaw/batch.h \
-	lib/cli/thaw/channel.c lib/cli/thaw/channel.h \
+	lib/cli/thaw/ahead.c lib/cli/thaw/ahead.h \
 	lib/cli/thaw/decoder.c lib/cli/thaw/decoder.h \
-	lib/cli/thaw/feeder.c lib/cli/thaw/feeder.h \
 	lib/cli/thaw/file.c lib/cli/thaw/file.h \
 	lib/cli/thaw/files.c lib/cli/thaw/files.h \
 	lib/cli/thaw/frames.c lib/cli/thaw/frames.h \
+	lib/cli/thaw/input.c lib/cli/thaw/input.h \
 	lib/cli/thaw/inputs.c lib/cli/thaw/inputs.h \
 	lib/cli/thaw/list.c lib/cli/thaw/list.h \
-	lib/cli/thaw/magic.c lib/cli/thaw/magic.h \
 	lib/cli/thaw/main.c \
 	lib/cli/thaw/names.c lib/cli/thaw/names.h \
 	lib/cli/thaw/options.c lib/cli/thaw/options.h \
 	lib/cli/thaw/output.c lib/cli/thaw/output.h \
 	lib/cli/thaw/progress.c lib/cli/thaw/progress.h \
-	lib/cli/thaw/resume.c lib/cli/thaw/resume.h \
-	lib/cli/thaw/thread.h \
+	lib/cli/thaw/removal.c lib/cli/thaw/removal.h \
 	lib/cli/thaw/usage.c lib/cli/thaw/usage.h
 
 thaw_SOURCES = $(lib_cli_thaw_files)
@@ -400,11 +405,10 @@ python_package = \
 	lib/python/native/batch.c lib/python/native/batch.h \
 	lib/python/native/connection.c lib/python/native/connection.h \
 	lib/python/native/dlpack.c lib/python/native/dlpack.h \
-	lib/python/native/item.c lib/python/native/item.h \
+	lib/python/native/file.c lib/python/native/file.h \
 	lib/python/native/memory.c lib/python/native/memory.h \
 	lib/python/native/module.c \
-	lib/python/native/native.h \
-	lib/python/native/stream.c lib/python/native/stream.h \
+	lib/python/native/native.c lib/python/native/native.h \
 	lib/python/native/view.c lib/python/native/view.h \
 	lib/python/pyproject.toml \
 	lib/python/setup.py \
@@ -417,7 +421,6 @@ python_package = \
 	lib/python/thaw/_file.py \
 	lib/python/thaw/_native.pyi \
 	lib/python/thaw/_options.py \
-	lib/python/thaw/_pool.py \
 	lib/python/thaw/_session.py \
 	lib/python/thaw/py.typed \
 	lib/python/thaw/zarr.py

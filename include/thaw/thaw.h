@@ -1,8 +1,8 @@
 /* libthaw, the client of the thaw decompression service. See libthaw(3).
  *
  * Calls return THAW_OK or another enum thaw_status. A client may be used from many threads at once; a stream
- * from one at a time. Zero a struct, then set its struct_size to its sizeof: later releases add fields at the
- * end, where zero keeps the old behaviour. In an array, the first element's struct_size is the stride. */
+ * or a reader from one at a time. Zero a struct, then set its struct_size to its sizeof: later releases add fields at
+ * the end, where zero keeps the old behaviour. In an array, the first element's struct_size is the stride. */
 #ifndef THAW_THAW_H
 #define THAW_THAW_H
 
@@ -18,6 +18,7 @@ typedef struct thaw_client thaw_client;
 typedef struct thaw_region thaw_region;
 typedef struct thaw_dictionary thaw_dictionary;
 typedef struct thaw_stream thaw_stream;
+typedef struct thaw_reader thaw_reader;
 
 /* Static strings. thaw_strerror knows what to say of any number. */
 const char *thaw_version(void);
@@ -48,7 +49,7 @@ int thaw_connect(const struct thaw_connect_options *options, thaw_client **clien
 int thaw_set_recovery(thaw_client *client, int timeout_ms);
 
 /* Cancels what is in flight, waits until the daemon has let go, and frees the client with all its regions,
- * buffers, dictionaries and streams. No other call on it may be running. */
+ * buffers, dictionaries, streams and readers. No other call on it may be running. */
 void thaw_disconnect(thaw_client *client);
 
 /* A region is memory shared with the daemon. Input inside one is not copied; submitted output must be inside one.
@@ -80,8 +81,12 @@ int thaw_region_import(thaw_client *client, const struct thaw_device_memory *mem
  * alignment is a power of two, or 0 for 64. */
 int thaw_alloc(thaw_client *client, thaw_region *region, size_t size, size_t alignment, void **buffer);
 
-/* Releases what thaw_alloc, thaw_decode or thaw_query returned, or a list of outputs. NULL is ignored. */
+/* Releases what thaw_alloc, thaw_decode, thaw_decode_many or thaw_query returned, or a list of outputs. NULL is
+ * ignored. */
 void thaw_free(thaw_client *client, void *buffer);
+
+/* How many bytes of the regions that the client has made may lie idle, for reuse: 128 MiB at first. */
+int thaw_set_kept_memory(thaw_client *client, size_t size);
 
 /* The bytes are copied: a trained dictionary, or raw content. Work in flight outlives an unload. */
 int thaw_dictionary_load(thaw_client *client, const void *bytes, size_t size, thaw_dictionary **dictionary);
@@ -170,13 +175,92 @@ int thaw_reap_typed(thaw_client *client, struct thaw_result *results, struct tha
 int thaw_collect(thaw_client *client, uint64_t submission, struct thaw_result *results, struct thaw_outputs *outputs,
                  size_t count, int timeout_ms);
 
+enum thaw_input_flag {
+    THAW_LIMIT_IS_SIZE = 1 << 0 /* the limit is the decoded size, or not far above it */
+};
+
+struct thaw_input {
+    uint32_t struct_size;
+    uint32_t flags;
+    const void *data; /* one or more whole frames */
+    size_t size;
+    size_t limit; /* as for thaw_decode */
+    const struct thaw_params *params;
+};
+
+/* thaw_decode for many buffers at once. An input's failure is in its result, not in the return value. All the outputs
+ * last until *memory, which may be NULL, is given to thaw_free. outputs may be NULL. */
+int thaw_decode_many(thaw_client *client, const struct thaw_input *inputs, size_t count, struct thaw_result *results,
+                     struct thaw_outputs *outputs, void **memory);
+
 /* The typed outputs of one or more whole frames, from their headers, without a daemon. count receives how many there
  * are, and the first capacity of them are stored. Only decoding tells the width and count of a struct or numeric
  * output: here they are 0. */
 int thaw_decoded_outputs(const void *input, size_t input_size, uint32_t format, struct thaw_output *list,
                          size_t capacity, size_t *count);
 
-/* A stream decodes input of any length, in pieces of any size, in bounded memory. */
+enum thaw_source_flag {
+    THAW_READ_TO_END = 1 << 0,  /* all of it is wanted, so reading ahead starts at full size */
+    THAW_PASS_THROUGH = 1 << 1, /* input in no known format is its own output, and so is what follows the last frame */
+    THAW_ALLOW_EMPTY = 1 << 2,  /* no input at all is no output, and no fault */
+    THAW_START_EARLY =
+        1 << 3 /* a descriptor that is read to the end is decoded from its opening on, as far as memory allows */
+};
+
+/* Compressed input of any length: a descriptor, or else functions. It is read from where it stands. */
+struct thaw_source {
+    uint32_t struct_size;
+    uint32_t flags;
+    const char *name; /* for error texts; may be NULL */
+    int32_t fd;       /* used if read is NULL. It stays the caller's, and open until the reader is closed. */
+    uint32_t reserved;
+    /* These run inside the reader's calls, and return THAW_OK or the status to fail with. */
+    int (*read)(void *context, void *buffer, size_t room, size_t *size); /* a size of 0 is the end */
+    int (*seek)(void *context, uint64_t offset); /* from where it first stood; NULL if it cannot */
+    void *context;
+    uint64_t size; /* about how much read will give, or 0 */
+};
+
+/* A reader decodes a source ahead of its caller. It crosses joined formats, and if the source can seek, it goes on
+ * after a lost daemon. */
+int thaw_reader_open(thaw_client *client, const struct thaw_source *source, const struct thaw_params *params,
+                     thaw_reader **reader);
+void thaw_reader_close(thaw_reader *reader);
+
+/* Lends the next 1 to most decoded bytes, until the reader's next call. A size of 0 is the end. When the input is bad,
+ * the bytes before the fault come first; later calls repeat the error. */
+int thaw_reader_next(thaw_reader *reader, size_t most, const void **data, size_t *size);
+
+/* Moves to an offset in the output, or to its end if that comes first. Going back needs a source that can seek. */
+int thaw_reader_seek(thaw_reader *reader, uint64_t offset);
+
+struct thaw_report {
+    uint32_t struct_size;
+    uint32_t engines;  /* bit n: engine n decoded some of it */
+    uint64_t consumed; /* of the input, by what has been decoded */
+    uint64_t position; /* in the output */
+    uint64_t frames;   /* that have ended, skippable ones apart */
+    uint32_t format;   /* after a fault in the input: what that looks like, or THAW_FORMAT_AUTO */
+    uint32_t reserved;
+};
+
+int thaw_reader_report(thaw_reader *reader, struct thaw_report *report);
+
+/* Where decoded bytes go: to a function, or else to memory, or else to a descriptor. */
+struct thaw_sink {
+    uint32_t struct_size;
+    int32_t fd;
+    int (*write)(void *context, const void *data, size_t size); /* returns THAW_OK or the status to fail with */
+    void *context;
+    void *memory; /* any of the host's, or a range of a device region */
+    size_t room;
+};
+
+/* Decodes all of a source into a sink. With sink NULL it only verifies. report may be NULL. */
+int thaw_decode_file(thaw_client *client, const struct thaw_source *source, const struct thaw_params *params,
+                     const struct thaw_sink *sink, struct thaw_report *report);
+
+/* A stream is for a caller that pushes input of any length, in pieces of any size. */
 int thaw_stream_open(thaw_client *client, const struct thaw_params *params, thaw_stream **stream);
 void thaw_stream_close(thaw_stream *stream);
 

@@ -2,11 +2,19 @@
 #ifndef THAW_LIB_LIST_H
 #define THAW_LIB_LIST_H
 
+#include "lib/base/bytes.h"
+
 #include <stdbool.h>
 
 struct link {
     struct link *previous, *next;
 };
+
+/* Walks the members, of which the present one may be removed. */
+#define EACH_IN_LIST(type, each, list, member)                                                                         \
+    for (type *each = CONTAINER_OF((list)->next, type, member), *each##_after;                                         \
+         &each->member != (list) && (each##_after = CONTAINER_OF(each->member.next, type, member), true);              \
+         each = each##_after)
 
 static inline void list_init(struct link *list)
 {

@@ -54,7 +54,7 @@ static const struct framing {
 
 #define MAGIC(bytes) (bytes), sizeof(bytes) - 1
 #define NOT_DECODED(name) .remark = "; it is " name " data, which thaw does not decode"
-#define ZLIB .remark = "; if it is zlib data, give --format zlib"
+#define ZLIB .remark = "", .likely_format = THAW_FORMAT_ZLIB
 
 /* What else people may bring. */
 static const struct {

@@ -30,9 +30,10 @@ enum thaw_format format_by_magic(const uint8_t *bytes, uint64_t size);
 
 /* What a file is, by its first HEAD_SIZE bytes or all that it has. */
 struct identity {
-    enum thaw_format format; /* THAW_FORMAT_AUTO: none that is found by its magic number */
-    const char *remark;      /* to end a message about such a file; "" if nothing is known of it */
-    bool never_plain;        /* scripts expect it decoded, so it must not pass through */
+    enum thaw_format format;        /* THAW_FORMAT_AUTO: none that is found by its magic number */
+    const char *remark;             /* to end a message about such a file; "" if nothing is known of it */
+    enum thaw_format likely_format; /* one without a magic number that it may be, or THAW_FORMAT_AUTO */
+    bool never_plain;               /* scripts expect it decoded, so it must not pass through */
 };
 
 struct identity identify_head(const uint8_t *bytes, size_t size);

@@ -205,8 +205,9 @@ static void the_private_directory_must_be_private(void **state)
     thaw_client *client;
     assert_int_equal(chmod(directory, 0770), 0);
     assert_status(thaw_connect(NULL, &client), THAW_E_NO_DAEMON);
-    assert_status(thaw_connect(&may_start, &client), THAW_E_PERMISSION);
-    assert_error_mentions(directory);
+    assert_ok(thaw_connect(&may_start, &client));
+    assert_int_not_equal(status_number(client, "pid"), daemon);
+    thaw_disconnect(client);
     end_on_demand_daemon(daemon);
 }
 
@@ -219,7 +220,7 @@ static void a_missing_or_failing_daemon_is_explained(void **state)
     assert_error_mentions("PATH");
     assert_int_equal(symlink("/bin/false", path_in(fixture, "thawd")), 0);
     assert_status(thaw_connect(&may_start, &client), THAW_E_NO_DAEMON);
-    assert_error_mentions("thawd --on-demand --socket");
+    assert_error_mentions("thawd --on-demand");
 }
 
 /* Answers each hello with these bytes, one at a time. */

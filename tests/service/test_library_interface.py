@@ -18,7 +18,8 @@ SIZES = {
     "wire_query": 48, "wire_device_region": 32,
 }
 SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 32, "result": 48, "item": 56, "progress": 48,
-                              "device_memory": 40, "output": 48, "outputs": 16}
+                              "device_memory": 40, "output": 48, "outputs": 16, "input": 40, "source": 56,
+                              "report": 40, "sink": 40}
 
 # Each run of names is numbered upwards from its start.
 NUMBERS = [
@@ -42,6 +43,8 @@ NUMBERS = [
 ]
 INCLUDES = "#include <assert.h>\n#include <thaw/protocol.h>\n#include <thaw/thaw.h>\n"
 API = set(re.findall(r"\b(thaw_\w+)\(", (SOURCE / "include/thaw/thaw.h").read_text()))
+ADDED_IN_3 = {f"thaw_{name}" for name in ("decode_file", "decode_many", "reader_close", "reader_next", "reader_open",
+                                          "reader_report", "reader_seek", "set_kept_memory")}
 ADDED_IN_2 = {f"thaw_{name}" for name in
               "collect decode_typed decoded_outputs reap_typed region_import set_recovery strerror_detail".split()}
 
@@ -95,7 +98,7 @@ class Interface(unittest.TestCase):
         if not Path(program(".libs/libthaw.so")).exists():
             self.skipTest("no shared library was built")
         self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")),
-                         {f"{name}@@THAW_{2 if name in ADDED_IN_2 else 1}" for name in API})
+                         {f"{name}@@THAW_{3 if name in ADDED_IN_3 else 2 if name in ADDED_IN_2 else 1}" for name in API})
 
     def test_the_static_library_claims_no_other_names(self) -> None:
         names = defined_symbols("-g", static_library())

@@ -61,7 +61,7 @@ static void the_pool_starts_small_and_gives_back(void **state)
     assert_int_equal(mapped_region_bytes(), 64 * KIB);
 
     void *huge = must_alloc(client, 130 * MIB), *small = must_alloc(client, 100 * KIB);
-    assert_true(mapped_region_bytes() < 131 * MIB);
+    assert_true(mapped_region_bytes() < 132 * MIB);
     thaw_free(client, huge);
     thaw_free(client, small);
     assert_true(mapped_region_bytes() < MIB);

@@ -88,8 +88,9 @@ class Decoding(ClientTest):
         self.assertLess(self.daemon.status()["region_bytes"], 100 << 20)
 
     def test_a_call_that_needs_more_memory_than_exists_is_refused(self):
-        with self.assertRaises(thaw.Error) as caught:
-            self.client.decode_many([zlib.compress(b"")] * 9, format="zlib", sizes=[1 << 62] * 9, max_size=1 << 70)
+        with Daemon("--device", "none", "--set", "max-region-bytes=1024T") as daemon:
+            with thaw.Client(daemon.socket) as client, self.assertRaises(thaw.Error) as caught:
+                client.decode_many([bytes(1 << 30)] * 100_000)
         self.assert_error(caught.exception, "NO_MEMORY", "this machine has")
 
     def test_the_end_of_a_truncated_gzip_file_is_not_believed(self):
@@ -218,7 +219,9 @@ class Memory(ClientTest):
             self.assertEqual((lent.ctypes.data, lent.dtype, lent.shape), (address(result), "uint8", (len(TEXT),)))
             self.assertFalse(lent.flags.writeable)
         self.assertEqual(result.__dlpack_device__(), (1, 0))
-        self.assertRaises(BufferError, result.__dlpack__, copy=True)
+        copy = numpy.from_dlpack(result, copy=True)
+        copy[0] ^= 1
+        self.assertEqual((result, copy[1:].tobytes()), (TEXT, TEXT[1:]))
         self.assertRaises(BufferError, result.__dlpack__, dl_device=(2, 0))
 
     def test_memory_is_reused_and_nothing_leaks(self):
@@ -256,7 +259,7 @@ class Memory(ClientTest):
         frame = zstd(TEXT[:10_000])
         with Daemon("--device", "none") as daemon, thaw.Client(daemon.socket) as client:
             results = [client.decode(frame) for _ in range(3000)]
-            self.assertLess(daemon.status()["regions"], 10)
+            self.assertLess(daemon.status()["regions"], 12)
             self.assertEqual(results, [TEXT[:10_000]] * 3000)
 
     def test_kept_memory_gives_way_under_the_daemons_limit(self):

@@ -54,6 +54,7 @@ class Files(ClientTest):
             for offset, whence, place in [(900_000, 0, 900_000), (5, 0, 5), (400_000, 1, 400_015), (-20, 2, 999_980)]:
                 self.assertEqual((file.seek(offset, whence), file.read(10)), (place, TEXT[place:place + 10]))
         with thaw.open(Trickle(FRAMES)) as file:
+            self.assertEqual((file.seekable(), file.seek(900_000), file.read(10)), (False, 900_000, TEXT[900_000:900_010]))
             self.assertRaises(io.UnsupportedOperation, file.seek, 0)
 
     def test_tarfile_and_numpy_take_it(self):

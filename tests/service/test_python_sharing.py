@@ -122,7 +122,7 @@ class Sharing(ClientTest):
         """, self.write("a.zst", FRAMES[0]))
         self.assertEqual((ended.returncode, ended.stdout, ended.stderr), (0, "3000\n", ""))
 
-    def test_a_call_in_flight_outlives_its_daemon_and_an_open_file_does_not(self):
+    def test_a_call_in_flight_and_an_open_file_outlive_their_daemon(self):
         def start():
             daemon = Daemon("--device", "none")
             daemon.socket = str(self.folder / "thaw.sock")
@@ -131,7 +131,8 @@ class Sharing(ClientTest):
         with start() as first, ThreadPoolExecutor(1) as pool:
             client = thaw.Client(first.socket)
             kept = client.decode_many(FRAMES)
-            file = self.enterContext(thaw.open(self.write("a.zst", FRAMES[0]), client=client))
+            file = self.enterContext(thaw.open(self.write("a.zst", b"".join(FRAMES) * 100), client=client))
+            head = file.read(10)
             first.process.send_signal(signal.SIGSTOP)
             call = pool.submit(client.decode_many, FRAMES)
             wait_until(call.running, "the call")
@@ -139,9 +140,7 @@ class Sharing(ClientTest):
             os.unlink(first.socket)
             with start():
                 self.assertEqual((call.result(), kept), (TEXTS, TEXTS))
-                with self.assertRaises(thaw.Error) as caught:
-                    file.read()
-                self.assert_error(caught.exception, "DISCONNECTED")
+                self.assert_same(head + file.read(), b"".join(TEXTS) * 100)
 
 
 class Waiting(unittest.TestCase):

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """thaw(1) on files and pipes, against a real daemon."""
 
+import contextlib
 import os
 import pty
 import random
@@ -11,6 +12,7 @@ import stat
 import struct
 import subprocess
 import unittest
+from pathlib import Path
 from typing import IO, Any, Optional
 
 from cli_support import SharedDaemonTest, compress, run, sample
@@ -178,7 +180,7 @@ class BadInput(SharedDaemonTest):
 
     def test_a_read_error_is_not_taken_for_the_end(self) -> None:
         with open(self.folder / "write-only", "wb") as unreadable:
-            self.assert_fails(self.thaw(stdin=unreadable), "standard input: Bad file descriptor")
+            self.assert_fails(self.thaw(stdin=unreadable), "standard input: cannot read: Bad file descriptor")
 
     def test_hostile_names_are_escaped(self) -> None:
         result = self.thaw(b"a\nb\x1b[2J\xff\\%s" + "\u202e\u009bé.zst".encode())
@@ -234,6 +236,11 @@ def pipe_of(end: Optional[IO[bytes]]) -> IO[bytes]:
     return end
 
 
+def restore_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Interruptions(SharedDaemonTest):
     def start(self, *arguments: Any, **options: Any) -> "subprocess.Popen[bytes]":
         process = self.enterContext(subprocess.Popen(
@@ -246,7 +253,14 @@ class Interruptions(SharedDaemonTest):
         """Returns once it has written part of a file, and waits for more input."""
         process = self.start(*arguments, **options)
         pipe_of(process.stdin).write(OTHER_FRAME)
-        wait_until(lambda: any(path.stat().st_size for path in self.folder.glob(".thaw-*")), "partial output")
+        descriptors = Path(f"/proc/{process.pid}/fd")
+
+        def has_written() -> bool:
+            with contextlib.suppress(FileNotFoundError):
+                return any(fd.resolve().parent == self.folder and fd.stat().st_size for fd in descriptors.iterdir())
+            return False
+
+        wait_until(has_written, "partial output")
         return process
 
     def test_a_slow_pipe_is_decoded_as_it_comes(self) -> None:
@@ -267,8 +281,8 @@ class Interruptions(SharedDaemonTest):
 
     def test_signals_leave_no_partial_file(self) -> None:
         self.write("out", b"old")
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            process = self.start_writing("-f", "-o", "out", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL):
+            process = self.start_writing("-f", "-o", "out", preexec_fn=restore_signals)
             process.send_signal(number)
             self.assertEqual(process.wait(PATIENCE), -number)
             self.assertEqual((self.listing(), self.read("out")), (["out"], b"old"))

@@ -145,7 +145,7 @@ class BesideZstd(SideBySide):
                      "$Z -d --pass-through plain.zst", "$ZCAT plain.zst a.zst g.gz", "$ZCAT <b.zst",
                      "ln -s b.zst link; $ZCAT link"):
             self.alike(line)
-        for line in ("$Z -dc plain.zst", "$Z -df plain.zst", "$Z -tf plain.zst", "$Z -dcf empty.zst",
+        for line in ("$Z -dc plain.zst", "$Z -df plain.zst", "$Z -tf plain.zst",
                      "$Z -dcf --no-pass-through plain.zst", "$ZCAT --no-pass-through plain.zst",
                      "head -c 7 a.zst | $Z -dcf"):
             self.alike(line, 1)

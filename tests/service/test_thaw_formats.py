@@ -209,7 +209,7 @@ class Terminal(SharedDaemonTest):
         self.assertRegex(text, r"\r +\r$")
         self.assertLess(max(map(len, text.split("\r"))), 50)
         self.assertRegex(self.shown("-t", until="###", rest=ZSTD[:-1]),
-                         r"\r +\rthaw: standard input: truncated input\r\n")
+                         r"\r +\rthaw: standard input: truncated input, at input offset \d+\r\n")
 
     def test_the_bar_shows_the_share_that_is_done(self):
         self.write("a.zst", ZSTD)

@@ -2,6 +2,7 @@
 """thaw(1) when its daemon or its device is lost in the middle of a file."""
 
 import gzip
+import os
 import subprocess
 import unittest
 
@@ -67,16 +68,30 @@ class Recovery(ToolTest):
         names = [self.write(f"{number}.zst", frame) for number in range(PIECES)]
         self.assert_survives_kills(self.start_thaw("-c", *names), PIECE * PIECES, [1, 100 * MIB])
 
-    def test_a_pipe_names_the_offset_reached(self):
+    def test_a_pipe_goes_on_if_its_frame_is_still_at_hand(self):
         self.start_daemon()
         frame = compress(PIECE[:5000])
         process = self.start_thaw(stdin=subprocess.PIPE, bufsize=0)
         process.stdin.write(frame)
-        self.assertTrue(process.stdout.read(1))
+        first = process.stdout.read(1)
         self.daemon.kill()
         self.start_daemon()
-        self.assertRegex(process.communicate(frame)[1].decode(), "^thaw: standard input: the connection to the daemon "
-                         f"was lost.* at input offset {len(frame)} and output offset 5000; a pipe .*\n$")
+        rest, errors = process.communicate(frame)
+        self.assertEqual((process.returncode, first + rest, errors), (0, PIECE[:5000] * 2, b""))
+
+    def test_a_pipe_names_the_offset_reached(self):
+        self.start_daemon()
+        frame = compress(os.urandom(8 * MIB))
+        with open(self.folder / "out", "wb") as out:
+            process = self.enterContext(subprocess.Popen([program("thaw"), "--socket", "socket"], cwd=self.folder,
+                                                         stdin=subprocess.PIPE, stdout=out, stderr=subprocess.PIPE))
+        process.stdin.write(frame[:-100])
+        process.stdin.flush()
+        wait_until(lambda: (self.folder / "out").stat().st_size >= 7 * MIB, "the output")
+        self.daemon.kill()
+        self.start_daemon()
+        self.assertRegex(process.communicate(frame[-100:])[1].decode(), "^thaw: standard input: the connection to the "
+                         r"daemon was lost.* at input offset \d{7} and output offset \d{7}; a pipe .*\n$")
         self.assertEqual(process.returncode, 1)
 
     def lose_daemon_under_a_feed(self):

@@ -1,263 +1,131 @@
 #include "lib/cli/thaw/decoder.h"
 
 #include "lib/base/bytes.h"
-#include "lib/base/clock.h"
 #include "lib/cli/connect.h"
 #include "lib/cli/contents.h"
-#include "lib/cli/thaw/channel.h"
-#include "lib/cli/thaw/resume.h"
-#include "lib/cli/thaw/thread.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
-
-/* Sizes of compressed pieces. A GPU gains little from more than the largest. */
-#define SMALLEST_PIECE (64 * KIB)
-#define FIRST_PIPE_PIECE MIB
-#define LARGEST_FIRST_PIECE (4 * MIB)
-#define LARGEST_PIECE (64 * MIB)
-#define ROOM_PER_BYTE 4
-
-/* How long bytes from a pipe wait for more before they are decoded. */
-#define GATHERING_TIME (20 * MILLISECOND)
 
 #define LARGEST_WHOLE_INPUT (4 * GIB)
 
-/* One input on its way. The reader fills `compressed`, the main thread turns that into `decoded`, and the writer
- * empties it. */
-struct transfer {
-    struct channel *compressed, *decoded;
-    const struct input *input;
-    const struct output *output;
-    struct feeder *feeder;
-    int stop_fd; /* wakes a reader that waits on a pipe */
-    int read_error, write_error;
-};
+/* Written at a time, so that the progress bar moves while a slow reader takes it. */
+#define LARGEST_WRITE (8 * MIB)
 
-/* A deadline of 0 is none. False if it passes or the transfer stops. */
-static bool await_input(const struct transfer *transfer, int64_t deadline)
+/* All that the readers can hold at once, so that the next file finds it ready. */
+#define KEPT_MEMORY (512 * MIB)
+
+static const char *advice_on(const struct options *options, const struct input *input, const struct outcome *outcome)
 {
-    struct pollfd fds[] = { { transfer->input->fd, POLLIN, 0 }, { transfer->stop_fd, POLLIN, 0 } };
-    int64_t left = deadline - clock_now();
-    if (deadline && left <= 0)
-        return false;
-    return poll(fds, COUNT_OF(fds), deadline ? (int)divide_up(left, MILLISECOND) : -1) > 0 && !fds[1].revents;
+    if (outcome->status == THAW_E_WINDOW && !options->has_size && kind_of(&input->head).format == THAW_FORMAT_OPENZL)
+        return "; --size decodes it in one piece";
+    if (outcome->status == THAW_E_WINDOW)
+        return options->params.max_window ? "; raise --memory" : "; raise the daemon's max-window";
+    if (outcome->report.format == THAW_FORMAT_ZLIB && options->params.format != THAW_FORMAT_ZLIB)
+        return "; if it is zlib data, give --format zlib";
+    const bool is_taken_for_compressor = !options->decompress && !options->test;
+    const bool is_named = strchr(outcome->cause, ';') != NULL;
+    return outcome->status == THAW_E_UNKNOWN_FORMAT && is_taken_for_compressor && !is_named ? "; thaw only decompresses"
+                                                                                            : "";
 }
 
-static void fill_piece(struct transfer *transfer, struct piece *piece)
+static void append(char cause[CAUSE_SIZE], const char *text)
 {
-    bool may_stall = !S_ISREG(transfer->input->status.st_mode);
-    int64_t deadline = 0;
-    while (piece->size < piece->capacity && (!may_stall || await_input(transfer, deadline))) {
-        ssize_t got = read(transfer->input->fd, piece->data + piece->size, piece->capacity - piece->size);
-        if (got > 0) {
-            piece->size += got;
-            deadline = deadline ? deadline : clock_now() + GATHERING_TIME;
-        } else if (got == 0 || (errno != EINTR && errno != EAGAIN)) {
-            transfer->read_error = got ? errno : 0;
-            piece->last = true;
-            return;
-        }
-    }
-}
-
-static void *read_pieces(void *argument)
-{
-    struct transfer *transfer = argument;
-    uint64_t total = 0;
-    bool last = false;
-    for (struct piece *piece; !last && (piece = channel_take_empty(transfer->compressed));) {
-        fill_piece(transfer, piece);
-        total += piece->size;
-        last = piece->last;
-        if (piece->size == piece->capacity)
-            channel_expect(transfer->compressed, max_u64(total, transfer->feeder->input_size));
-        channel_send(transfer->compressed, piece);
-    }
-    return NULL;
-}
-
-static void *write_pieces(void *argument)
-{
-    struct transfer *transfer = argument;
-    int error = 0;
-    bool last = false;
-    for (struct piece *piece; !last && !error && (piece = channel_receive(transfer->decoded));) {
-        if (transfer->output)
-            error = output_write(transfer->output, piece->data + piece->start, piece->size - piece->start);
-        last = piece->last;
-        channel_give_back(transfer->decoded, piece);
-    }
-    transfer->write_error = error;
-    channel_stop(transfer->decoded);
-    channel_stop(transfer->compressed);
-    return NULL;
-}
-
-static void send_end(struct channel *channel)
-{
-    struct piece *end = channel_take_empty(channel);
-    if (end) {
-        end->last = true;
-        channel_send(channel, end);
-    }
-}
-
-static bool decode_pieces(struct transfer *transfer)
-{
-    for (struct piece *piece; (piece = channel_receive(transfer->compressed));) {
-        bool last = piece->last;
-        if (last && transfer->read_error)
-            return fail_with_errno(transfer->feeder->outcome, transfer->read_error);
-        if (!feeder_take(transfer->feeder, piece->data, piece->size, last))
-            return false;
-        if (last)
-            return true;
-        channel_give_back(transfer->compressed, piece);
-    }
-    return false;
-}
-
-static bool run_threads(struct transfer *transfer)
-{
-    struct outcome *outcome = transfer->feeder->outcome;
-    pthread_t reader, writer;
-    int error = start_thread(&reader, read_pieces, transfer);
-    if (error)
-        return fail_with_errno(outcome, error);
-
-    bool decoded = false;
-    error = start_thread(&writer, write_pieces, transfer);
-    if (error) {
-        fail_with_errno(outcome, error);
-    } else {
-        decoded = decode_pieces(transfer);
-        send_end(transfer->decoded);
-        pthread_join(writer, NULL);
-    }
-    channel_stop(transfer->compressed);
-    eventfd_write(transfer->stop_fd, 1);
-    pthread_join(reader, NULL);
-
-    channel_reset(transfer->compressed);
-    channel_reset(transfer->decoded);
-    outcome->write_error = transfer->write_error;
-    return decoded && !outcome->write_error;
-}
-
-/* From where the input stands to its end, or to a fault. */
-static bool run_pass(struct feeder *feeder, const struct input *input, const struct output *output)
-{
-    struct transfer transfer = {
-        .compressed = feeder->decoder->compressed,
-        .decoded = feeder->decoder->decoded,
-        .input = input,
-        .output = output,
-        .feeder = feeder,
-        .stop_fd = eventfd(0, EFD_CLOEXEC),
-    };
-    if (transfer.stop_fd < 0)
-        return fail_with_errno(feeder->outcome, errno);
-    bool decoded = run_threads(&transfer);
-    close(transfer.stop_fd);
-    feeder_close(feeder);
-    return decoded;
-}
-
-/* A byte to spare lets the reader see the end of a small file within its first piece. */
-static size_t first_piece_size(const struct stat *input)
-{
-    if (!S_ISREG(input->st_mode))
-        return FIRST_PIPE_PIECE;
-    size_t size = SMALLEST_PIECE;
-    while (size <= (uint64_t)input->st_size && size < LARGEST_FIRST_PIECE)
-        size *= 2;
-    return size;
-}
-
-/* The daemon picks a frame's engine at its first piece, so a large file must not start in a small file's buffers. */
-static int prepare_channel(thaw_client *client, size_t first_capacity, size_t largest_capacity,
-                           struct channel **channel)
-{
-    if (*channel && channel_capacity(*channel) >= first_capacity)
-        return THAW_OK;
-    channel_destroy(*channel);
-    *channel = NULL;
-    return channel_create(client, first_capacity, largest_capacity, channel);
-}
-
-/* A pipe's usual 64 KiB costs a pair of context switches each time it fills. It is only a wish. */
-static void widen_pipe(int fd, const struct stat *status)
-{
-    if (S_ISFIFO(status->st_mode))
-        fcntl(fd, F_SETPIPE_SZ, (int)MIB);
+    snprintf(cause + strlen(cause), CAUSE_SIZE - strlen(cause), "%s", text);
 }
 
 /* Without -d, the caller may be tar or a script that means to compress, and must not get its own input back. */
-static bool may_pass_through(const struct options *options, const struct output *output)
+static bool may_pass_through(const struct options *options, bool has_output, bool is_standard_output)
 {
-    if (!output || options->pass_through != CHOICE_DEFAULT)
-        return output && options->pass_through == CHOICE_YES;
-    return options->force && options->decompress && output->fd == STDOUT_FILENO;
+    if (!has_output || options->pass_through != CHOICE_DEFAULT)
+        return has_output && options->pass_through == CHOICE_YES;
+    return options->force && options->decompress && is_standard_output;
 }
 
-bool decode_stream(struct decoder *decoder, const struct input *input, const struct output *output,
-                   struct outcome *outcome)
+static int open_reader(const struct decoder *decoder, struct input *input, uint32_t flags)
 {
-    size_t first = first_piece_size(&input->status);
-    int status = prepare_channel(decoder->client, first, LARGEST_PIECE, &decoder->compressed);
-    if (status == THAW_OK)
-        status =
-            prepare_channel(decoder->client, first * ROOM_PER_BYTE, LARGEST_PIECE * ROOM_PER_BYTE, &decoder->decoded);
-    if (status != THAW_OK)
-        return fail_with_status(outcome, decoder->options, status, &input->head);
-
-    widen_pipe(input->fd, &input->status);
-    if (output)
-        widen_pipe(output->fd, &output->existing);
-    struct feeder feeder = { .decoder = decoder,
-                             .outcome = outcome,
-                             .input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0,
-                             .may_pass_through = may_pass_through(decoder->options, output) };
-    progress_update(&decoder->progress, feeder.input_size, 0, 0);
-    struct resumption resumption = { 0 };
-    resume_prepare(&resumption, input);
-    while (!run_pass(&feeder, input, output))
-        if (!resume(&resumption, &feeder, input))
-            return false;
-    return true;
+    struct thaw_source source = { .struct_size = sizeof source, .flags = THAW_READ_TO_END | flags, .fd = input->fd };
+    return thaw_reader_open(decoder->client, &source, &decoder->params, &input->reader);
 }
 
-bool decode_whole(struct decoder *decoder, const struct input *input, uint64_t room, const struct output *output,
-                  struct outcome *outcome)
+void decoder_start_early(const struct decoder *decoder, struct input *input)
+{
+    const struct options *options = decoder->options;
+    const bool passes =
+        may_pass_through(options, !options->test, options->output && is_standard_stream(options->output));
+    open_reader(decoder, input, THAW_START_EARLY | (passes ? THAW_PASS_THROUGH : 0));
+}
+
+static void decode_stream(struct decoder *decoder, struct input *input, const struct output *output,
+                          struct outcome *outcome)
+{
+    const uint64_t input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0;
+    const bool passes = may_pass_through(decoder->options, output, output && output->fd == STDOUT_FILENO);
+    if (!input->reader)
+        outcome->status = open_reader(decoder, input, passes ? THAW_PASS_THROUGH : 0);
+    progress_update(&decoder->progress, input_size, 0, 0);
+    for (size_t size = 1; outcome->status == THAW_OK && !outcome->write_error && size > 0;) {
+        const void *data;
+        outcome->status = thaw_reader_next(input->reader, output ? LARGEST_WRITE : SIZE_MAX, &data, &size);
+        if (output && size > 0)
+            outcome->write_error = output_write(output, data, size);
+        thaw_reader_report(input->reader, &outcome->report);
+        progress_update(&decoder->progress, input_size, outcome->report.consumed, outcome->report.position);
+    }
+    if (outcome->status != THAW_OK)
+        describe_failure(outcome->cause, outcome->status);
+}
+
+static void write_result(struct decoder *decoder, const struct thaw_result *result, uint64_t input_size,
+                         const struct output *output, struct outcome *outcome)
+{
+    outcome->report.consumed = input_size;
+    outcome->report.position = result->size;
+    outcome->report.engines = 1u << result->engine;
+    outcome->write_error = output ? output_write(output, result->output, result->size) : 0;
+    progress_update(&decoder->progress, input_size, input_size, result->size);
+}
+
+static void decode_whole(struct decoder *decoder, const struct input *input, const struct output *output,
+                         struct outcome *outcome)
 {
     struct contents contents;
     int error = read_descriptor(input->fd, LARGEST_WHOLE_INPUT, EXCESS_REFUSED, &contents);
-    if (error)
-        return fail_with_errno(outcome, error);
-
-    struct thaw_result result = { .struct_size = sizeof(result) };
-    int status = thaw_decode(decoder->client, contents.data, contents.size, &decoder->params, room, &result);
-    struct head head = head_of(contents.data, contents.size);
-    free(contents.data);
-    if (status == THAW_E_NO_ROOM) {
-        snprintf(outcome->cause, CAUSE_SIZE, "%s (--size %" PRIu64 ")", thaw_strerror(status), room);
-        return false;
+    if (error) {
+        outcome->status = THAW_E_SYSTEM;
+        append(outcome->cause, strerror(error));
+        return;
     }
-    if (status != THAW_OK)
-        return fail_with_status(outcome, decoder->options, status, &head);
-
-    *outcome = (struct outcome){ .consumed = contents.size, .produced = result.size, .engines = 1u << result.engine };
-    if (output)
-        outcome->write_error = output_write(output, result.output, result.size);
+    const uint64_t room = decoder->options->size;
+    struct thaw_result result = { .struct_size = sizeof result };
+    outcome->status = thaw_decode(decoder->client, contents.data, contents.size, &decoder->params, room, &result);
+    const struct identity identity = identify_head(contents.data, contents.size);
+    free(contents.data);
+    if (outcome->status == THAW_OK)
+        write_result(decoder, &result, contents.size, output, outcome);
+    else if (outcome->status == THAW_E_NO_ROOM)
+        snprintf(outcome->cause, CAUSE_SIZE, "%s (--size %" PRIu64 ")", thaw_strerror(outcome->status), room);
+    else
+        describe_failure(outcome->cause, outcome->status);
+    if (outcome->status == THAW_E_UNKNOWN_FORMAT) {
+        append(outcome->cause, identity.remark);
+        outcome->report.format = identity.likely_format;
+    }
     thaw_free(decoder->client, result.output);
-    return !outcome->write_error;
+}
+
+bool decode_input(struct decoder *decoder, struct input *input, const struct output *output, struct outcome *outcome)
+{
+    *outcome = (struct outcome){ .report.struct_size = sizeof outcome->report };
+    if (input->decoded)
+        write_result(decoder, input->decoded, input->status.st_size, output, outcome);
+    else if (decoder->options->has_size)
+        decode_whole(decoder, input, output, outcome);
+    else
+        decode_stream(decoder, input, output, outcome);
+    append(outcome->cause, advice_on(decoder->options, input, outcome));
+    return outcome->status == THAW_OK && !outcome->write_error;
 }
 
 bool decoder_connect(struct decoder *decoder)
@@ -267,17 +135,13 @@ bool decoder_connect(struct decoder *decoder)
         return true;
     if (!decoder->client)
         decoder->client = connect_to_daemon(options->socket, THAW_START_DAEMON);
+    if (decoder->client)
+        thaw_set_kept_memory(decoder->client, KEPT_MEMORY);
+
     decoder->params = options->params;
     decoder->ready =
         decoder->client &&
         (options->reference ? load_reference_file(decoder->client, options->reference, &decoder->params)
                             : load_dictionary_file(decoder->client, options->dictionary, &decoder->params));
     return decoder->ready;
-}
-
-void decoder_release(struct decoder *decoder)
-{
-    channel_destroy(decoder->compressed);
-    channel_destroy(decoder->decoded);
-    thaw_disconnect(decoder->client);
 }

@@ -13,7 +13,6 @@ struct task {
     struct work *work;
     const struct options *options;
     struct input *input;
-    const struct thaw_result *decoded; /* NULL: still to be done */
 };
 
 bool complain_of_output(const char *subject, const struct output *output, int error)
@@ -30,13 +29,13 @@ bool complain_of_output(const char *subject, const struct output *output, int er
     return complain("%s%scannot write %s: %s", subject, separator, output->name, strerror(error));
 }
 
-static void report(const struct input *input, const struct outcome *outcome)
+static void print_report(const struct input *input, const struct thaw_report *report)
 {
-    bool opencl = outcome->engines & 1u << THAW_ENGINE_OPENCL, cpu = outcome->engines & 1u << THAW_ENGINE_CPU;
+    bool opencl = report->engines & 1u << THAW_ENGINE_OPENCL, cpu = report->engines & 1u << THAW_ENGINE_CPU;
     flockfile(stderr);
     show_status_line("");
     print_escaped(stderr, input->name);
-    fprintf(stderr, ": %" PRIu64 " -> %" PRIu64 " bytes%s%s\n", outcome->consumed, outcome->produced,
+    fprintf(stderr, ": %" PRIu64 " -> %" PRIu64 " bytes%s%s\n", report->consumed, report->position,
             opencl ? ", opencl" : "", cpu ? ", cpu" : "");
     funlockfile(stderr);
 }
@@ -46,64 +45,19 @@ static bool complain_of_overwriting(const struct input *input)
     return complain("%s: the output would overwrite this input", input->name);
 }
 
-static bool produce(const struct task *task, const struct output *output, struct outcome *outcome)
-{
-    struct decoder *decoder = task->work->decoder;
-    const struct thaw_result *decoded = task->decoded;
-    if (!decoded)
-        return task->options->has_size ? decode_whole(decoder, task->input, task->options->size, output, outcome)
-                                       : decode_stream(decoder, task->input, output, outcome);
-    outcome->consumed = task->input->status.st_size;
-    outcome->produced = decoded->size;
-    outcome->engines = 1u << decoded->engine;
-    outcome->write_error = output ? output_write(output, decoded->output, decoded->size) : 0;
-    progress_update(&decoder->progress, outcome->consumed, outcome->consumed, outcome->produced);
-    return !outcome->write_error;
-}
-
 static bool decode_into(const struct task *task, const struct output *output)
 {
     const struct input *input = task->input;
     if (output && output_is(output, &input->status))
         return complain_of_overwriting(input);
-    struct outcome outcome = { 0 };
-    bool decoded = produce(task, output, &outcome);
+    struct outcome outcome;
+    bool decoded = decode_input(task->work->decoder, task->input, output, &outcome);
     if (output && outcome.write_error)
         return complain_of_output(input->name, output, outcome.write_error);
     if (!decoded)
         return complain("%s: %s", input->name, outcome.cause);
     if (task->options->verbose)
-        report(input, &outcome);
-    return true;
-}
-
-static uint64_t key_of(const struct stat *file)
-{
-    return (file->st_dev << 40 ^ file->st_ino) | (uint64_t)1 << 63;
-}
-
-/* Two inputs may name the same output, and -f must not cost the only copy of the first. */
-static bool note_sole_copy(struct work *work, const char *path)
-{
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return false;
-    return thawlib_table_get(&work->sole_copies, key_of(&file)) ||
-           thawlib_table_add(&work->sole_copies, key_of(&file), work);
-}
-
-static bool is_sole_copy(const struct work *work, const struct output *output)
-{
-    return S_ISREG(output->existing.st_mode) && thawlib_table_get(&work->sole_copies, key_of(&output->existing));
-}
-
-static bool remove_source(const struct task *task, const char *output_path)
-{
-    const struct input *input = task->input;
-    if ((task->options->force && !note_sole_copy(task->work, output_path)) || unlink(input->name) != 0)
-        return complain("%s: cannot remove it: %s", input->name, strerror(errno));
-    /* It may be an earlier output, and the next file may get its number. */
-    thawlib_table_take(&task->work->sole_copies, key_of(&input->status));
+        print_report(input, &outcome.report);
     return true;
 }
 
@@ -111,12 +65,13 @@ static bool decode_to_path(const struct task *task, const char *path)
 {
     const struct input *input = task->input;
     struct output output;
+    removals_settle(&task->work->removals, path);
     int error = output_open(&output, path, task->options);
     if (error == EEXIST && output_is(&output, &input->status))
         return complain_of_overwriting(input);
     if (error)
         return complain_of_output(input->name, &output, error);
-    bool decoded = is_sole_copy(task->work, &output)
+    bool decoded = is_sole_copy(&task->work->removals, &output.existing)
                        ? complain("%s: %s holds another input, which --rm has removed", input->name, path)
                        : decode_into(task, &output);
     if (!decoded) {
@@ -128,13 +83,15 @@ static bool decode_to_path(const struct task *task, const char *path)
     error = output_commit(&output, is_named_file ? &input->status : NULL);
     if (error)
         return complain_of_output(input->name, &output, error);
-    return !task->options->remove_source || !is_named_file || !output.is_new_file || remove_source(task, path);
+    if (task->options->remove_source && is_named_file && output.is_new_file)
+        removals_add(&task->work->removals, task->options, input, path);
+    return true;
 }
 
-static bool run(struct work *work, struct input *input, const struct thaw_result *decoded)
+static bool run(struct work *work, struct input *input)
 {
     const struct options *options = work->decoder->options;
-    struct task task = { work, options, input, decoded };
+    struct task task = { work, options, input };
     if (options->test || work->joint_output)
         return decode_into(&task, work->joint_output);
     if (options->output || input->fd == STDIN_FILENO)
@@ -143,60 +100,21 @@ static bool run(struct work *work, struct input *input, const struct thaw_result
     return name_output(options, input, path) && decode_to_path(&task, path);
 }
 
-static bool examine(const struct options *options, struct input *input)
+bool decode_file(struct work *work, const char *path, struct input *early)
 {
-    if (fstat(input->fd, &input->status) != 0)
-        return complain("%s: %s", input->name, strerror(errno));
-    if (S_ISDIR(input->status.st_mode))
-        return complain("%s: is a directory; -r takes the files under it", input->name);
-    if (!options->force && isatty(input->fd))
-        return complain("%s: is a terminal; name a file, or see thaw --help", input->name);
-    if (S_ISREG(input->status.st_mode))
-        input->head = head_of_file(input->fd);
-    return true;
-}
-
-bool open_input(const struct options *options, const char *path, struct input *input)
-{
-    *input = is_standard_stream(path)
-                 ? (struct input){ .name = "standard input", .fd = STDIN_FILENO }
-                 : (struct input){ .name = path, .fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC) };
-    if (input->fd < 0)
-        return complain("%s: %s", path, strerror(errno));
-    if (examine(options, input))
-        return true;
-    close_input(input);
-    return false;
-}
-
-void close_input(const struct input *input)
-{
-    if (input->fd != STDIN_FILENO)
-        close(input->fd);
-}
-
-bool decode_file(struct work *work, const char *path)
-{
+    const struct options *options = work->decoder->options;
     struct input input;
-    if (!open_input(work->decoder->options, path, &input))
+    removals_settle(&work->removals, path);
+    /* One of the files before it may have replaced it since, or been it and been removed. */
+    if (early && (options->force || options->remove_source) && has_changed(path, &early->status)) {
+        close_input(early);
+        early = NULL;
+    }
+    if (early)
+        input = *early;
+    else if (!open_input(options, path, &input))
         return false;
-    bool decoded = run(work, &input, NULL);
+    bool decoded = run(work, &input);
     close_input(&input);
     return decoded;
-}
-
-/* The input was read some files ago. One of those may since have replaced it, or been it and been removed. */
-static bool is_stale(const struct options *options, const struct input *input)
-{
-    struct stat now;
-    return (options->force || options->remove_source) &&
-           (stat(input->name, &now) != 0 || !same_file(&now, &input->status) ||
-            now.st_ctim.tv_sec != input->status.st_ctim.tv_sec || now.st_ctim.tv_nsec != input->status.st_ctim.tv_nsec);
-}
-
-bool deliver_file(struct work *work, struct input *input, const struct thaw_result *result)
-{
-    if (result->status != THAW_OK || is_stale(work->decoder->options, input))
-        return decode_file(work, input->name);
-    return run(work, input, result);
 }

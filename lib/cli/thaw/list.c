@@ -2,7 +2,6 @@
 
 #include "lib/base/bytes.h"
 #include "lib/cli/arguments.h"
-#include "lib/cli/thaw/file.h"
 #include "lib/cli/thaw/frames.h"
 
 #include <inttypes.h>
@@ -73,24 +72,24 @@ static const char *check_of(enum thaw_format format, const struct head *head)
     }
 }
 
-static bool summarise_by_decoding(struct decoder *decoder, const struct input *input, enum thaw_format format,
+static bool summarise_by_decoding(struct decoder *decoder, struct input *input, enum thaw_format format,
                                   const struct head *head, struct summary *summary)
 {
-    struct outcome outcome = { 0 };
+    struct outcome outcome;
     if (!decoder_connect(decoder))
         return false;
-    if (!decode_stream(decoder, input, NULL, &outcome))
+    if (!decode_input(decoder, input, NULL, &outcome))
         return complain("%s: %s", input->name, outcome.cause);
     *summary = (struct summary){ .format = format,
-                                 .frames = outcome.frames + summary->skips,
+                                 .frames = outcome.report.frames + summary->skips,
                                  .skips = summary->skips,
-                                 .compressed = outcome.consumed,
-                                 .decoded = outcome.produced,
+                                 .compressed = outcome.report.consumed,
+                                 .decoded = outcome.report.position,
                                  .check = check_of(format, head) };
     return true;
 }
 
-static bool summarise(struct decoder *decoder, const struct input *input, struct summary *summary)
+static bool summarise(struct decoder *decoder, struct input *input, struct summary *summary)
 {
     if (!S_ISREG(input->status.st_mode))
         return complain("%s: only regular files can be listed", input->name);

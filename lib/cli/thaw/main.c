@@ -13,7 +13,7 @@ static bool run(const struct options *options)
     bool all_found = inputs_gather(options, &inputs);
     bool succeeded = options->list ? list_files(&decoder, &inputs) && all_found
                                    : decoder_connect(&decoder) && decode_files(&decoder, &inputs, all_found);
-    decoder_release(&decoder);
+    thaw_disconnect(decoder.client);
     inputs_free(&inputs);
     return succeeded;
 }

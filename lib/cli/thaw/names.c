@@ -1,6 +1,7 @@
 #include "lib/cli/thaw/names.h"
 
 #include "lib/base/bytes.h"
+#include "lib/cli/message.h"
 #include "lib/framing/gzip_headers.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef THAW_CLI_THAW_NAMES_H
 #define THAW_CLI_THAW_NAMES_H
 
-#include "lib/cli/thaw/decoder.h"
+#include "lib/cli/thaw/input.h"
 
 #include <limits.h>
 

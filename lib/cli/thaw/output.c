@@ -1,11 +1,11 @@
 #include "lib/cli/thaw/output.h"
 
 #include "lib/base/bytes.h"
+#include "lib/base/descriptors.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,10 +14,12 @@
 
 #define TEMPORARY_NAME ".thaw-XXXXXX"
 #define HOLE_SIZE (4 * KIB)
+#define OWN_DESCRIPTORS "/proc/self/fd"
 
-static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM };
+static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU };
 static sigset_t fatal_set;
 static mode_t default_mode;
+static bool can_name_descriptors;
 
 static char temporary_path[PATH_MAX];
 static volatile sig_atomic_t temporary_exists;
@@ -54,6 +56,7 @@ void output_handle_signals(void)
     mode_t mask = umask(0);
     umask(mask);
     default_mode = 0666 & ~mask;
+    can_name_descriptors = access(OWN_DESCRIPTORS, X_OK) == 0;
 }
 
 bool output_is(const struct output *output, const struct stat *file)
@@ -61,31 +64,48 @@ bool output_is(const struct output *output, const struct stat *file)
     return S_ISREG(output->existing.st_mode) && same_file(&output->existing, file);
 }
 
-/* The last file's name is free again, and one that the kernel has just looked up costs a sixth less for each small
- * file on ext4. Gives a descriptor, or -1 with errno. */
-static int open_temporary(const char *directory, int length)
+static int open_directory_of(const char *path, int flags)
 {
-    if (strlen(temporary_path) == length + strlen(TEMPORARY_NAME) && strncmp(temporary_path, directory, length) == 0) {
-        int fd = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-        if (fd >= 0)
-            return fd;
-    }
-    if (snprintf(temporary_path, PATH_MAX, "%.*s" TEMPORARY_NAME, length, directory) < PATH_MAX)
-        return mkostemp(temporary_path, O_CLOEXEC);
-    temporary_path[0] = '\0';
-    errno = ENAMETOOLONG;
-    return -1;
+    char directory[PATH_MAX];
+    snprintf(directory, sizeof directory, "%.*s.", (int)(basename(path) - path), path);
+    return open(directory, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
 }
 
-static int create_temporary(struct output *output)
+int sync_directory_of(const char *path, int fd)
+{
+    /* A directory may allow writing and not reading. */
+    int directory = open_directory_of(path, O_RDONLY | O_DIRECTORY);
+    if (directory < 0)
+        return syncfs(fd) == 0 ? 0 : errno;
+    int error = fsync(directory) == 0 || errno == EINVAL ? 0 : errno;
+    close(directory);
+    return error;
+}
+
+/* Gives a descriptor of an empty file at temporary_path, or -1 with errno. */
+static int create_temporary(const char *beside)
 {
     sigset_t before;
+    if (snprintf(temporary_path, PATH_MAX, "%.*s" TEMPORARY_NAME, (int)(basename(beside) - beside), beside) >=
+        PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
     pthread_sigmask(SIG_BLOCK, &fatal_set, &before);
-    output->fd = open_temporary(output->name, (int)(basename(output->name) - output->name));
-    int error = output->fd < 0 ? errno : 0;
-    temporary_exists = output->is_new_file = !error;
+    int fd = mkostemp(temporary_path, O_CLOEXEC);
+    temporary_exists = fd >= 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
+    return fd;
+}
+
+static int create_file(struct output *output)
+{
+    output->fd = can_name_descriptors ? open_directory_of(output->name, O_WRONLY | O_TMPFILE) : -1;
+    output->is_nameless = output->fd >= 0;
+    if (!output->is_nameless)
+        output->fd = create_temporary(output->name);
+    output->is_new_file = output->fd >= 0;
+    return output->is_new_file ? 0 : errno;
 }
 
 /* /dev/stdout is a link that may lead to a regular file, and must not be replaced. */
@@ -104,7 +124,7 @@ static int open_path(struct output *output, const char *path)
 
     struct stat name;
     if (lstat(path, &name) != 0)
-        return errno == ENOENT && *path ? create_temporary(output) : errno;
+        return errno == ENOENT && *path ? create_file(output) : errno;
     if (stat(path, &output->existing) == 0) {
         if (leads_to_standard_output(&name, &output->existing))
             return 0;
@@ -113,7 +133,7 @@ static int open_path(struct output *output, const char *path)
             return output->fd < 0 ? errno : 0;
         }
     }
-    return output->may_replace ? create_temporary(output) : EEXIST;
+    return output->may_replace ? create_file(output) : EEXIST;
 }
 
 /* Skipping leaves zeros only at the end of a regular file, and appending ignores it. */
@@ -132,21 +152,9 @@ int output_open(struct output *output, const char *path, const struct options *o
     if (!error)
         output->sparse = output->is_new_file ? options->sparse != CHOICE_NO
                                              : options->sparse == CHOICE_YES && can_have_holes(output);
+    if (!error && S_ISFIFO(output->existing.st_mode))
+        widen_pipe(output->fd);
     return error;
-}
-
-static int write_all(int fd, const uint8_t *bytes, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes + done, size - done));
-        if (written < 0 && errno == EAGAIN) /* whoever shares the pipe has made it non-blocking */
-            poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
-        else if (written < 0)
-            return errno;
-        else
-            done += written;
-    }
-    return 0;
 }
 
 static bool is_hole(const uint8_t *bytes, size_t size)
@@ -193,7 +201,7 @@ static void copy_attributes(int fd, const struct stat *source)
     futimens(fd, (struct timespec[]){ source->st_atim, source->st_mtim });
 }
 
-static int take_name(const struct output *output)
+static int rename_temporary(const struct output *output)
 {
     if (!output->may_replace) {
         if (renameat2(AT_FDCWD, temporary_path, AT_FDCWD, output->name, RENAME_NOREPLACE) == 0)
@@ -202,6 +210,37 @@ static int take_name(const struct output *output)
             return errno;
     }
     return rename(temporary_path, output->name) ? errno : 0;
+}
+
+static int link_as(int fd, const char *path)
+{
+    char descriptor[sizeof OWN_DESCRIPTORS "/2147483647"];
+    snprintf(descriptor, sizeof descriptor, OWN_DESCRIPTORS "/%d", fd);
+    return linkat(AT_FDCWD, descriptor, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
+}
+
+/* Only a rename replaces a file in one step, so then the whole file has a temporary name for a moment. */
+static int link_nameless(const struct output *output)
+{
+    int error = link_as(output->fd, output->name);
+    if (error != EEXIST || !output->may_replace)
+        return error;
+    int placeholder = create_temporary(output->name);
+    if (placeholder < 0)
+        return errno;
+    close(placeholder);
+    unlink(temporary_path);
+    error = link_as(output->fd, temporary_path);
+    return error ? error : rename_temporary(output);
+}
+
+/* Some file systems report a failed write only when a descriptor is closed. */
+static int flush(const struct output *output)
+{
+    if (output->synchronous)
+        return fsync(output->fd) == 0 ? 0 : errno;
+    int duplicate = dup(output->fd);
+    return duplicate >= 0 && close(duplicate) == 0 ? 0 : errno;
 }
 
 int output_commit(struct output *output, const struct stat *source)
@@ -213,14 +252,15 @@ int output_commit(struct output *output, const struct stat *source)
         copy_attributes(output->fd, source);
     else
         fchmod(output->fd, default_mode);
-    int error = output->synchronous && fsync(output->fd) != 0 ? errno : 0;
-    if (close(output->fd) != 0 && !error)
-        error = errno;
+    int error = flush(output);
     if (!error)
-        error = take_name(output);
+        error = output->is_nameless ? link_nameless(output) : rename_temporary(output);
     if (error)
         remove_temporary();
     temporary_exists = false;
+    if (!error && output->synchronous)
+        error = sync_directory_of(output->name, output->fd);
+    close(output->fd);
     return error;
 }
 

@@ -1,17 +1,15 @@
-/* Where decoded bytes go. A file is written under a temporary name and takes its own only when it is complete,
- * so neither a failure nor a signal leaves part of one, or harms the file that it would replace. */
+/* Where decoded bytes go. A file has no name until it is complete, so neither a failure nor a kill leaves part of one,
+ * or harms the file that it would replace. Where the file system cannot do that, it has a temporary name. */
 #ifndef THAW_CLI_THAW_OUTPUT_H
 #define THAW_CLI_THAW_OUTPUT_H
 
-#include "lib/cli/thaw/options.h"
-
-#include <sys/stat.h>
+#include "lib/cli/thaw/input.h"
 
 struct output {
     const char *name; /* the caller's path, or a description */
     int fd;
     bool is_new_file; /* not standard output, a device or a named pipe */
-    bool may_replace, sparse, synchronous;
+    bool is_nameless, may_replace, sparse, synchronous;
     struct stat existing; /* what the name stood for when it was opened; zero if nothing */
 };
 
@@ -27,10 +25,8 @@ int output_write(const struct output *output, const void *bytes, size_t size);
 int output_commit(struct output *output, const struct stat *source);
 void output_discard(struct output *output);
 
-static inline bool same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
+/* Makes the name of the open file at this path last. Gives 0 or an errno. */
+int sync_directory_of(const char *path, int fd);
 
 /* Whether writing the output would destroy this file. */
 bool output_is(const struct output *output, const struct stat *file);

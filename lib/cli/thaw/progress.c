@@ -2,8 +2,8 @@
 
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
+#include "lib/base/threads.h"
 #include "lib/cli/message.h"
-#include "lib/cli/thaw/thread.h"
 
 #include <string.h>
 #include <sys/ioctl.h>
@@ -101,7 +101,7 @@ void progress_start(struct progress *progress, size_t file_count, bool at_once)
                                    .tally.file_count = max_u64(file_count, 1) };
     if (at_once)
         draw(&progress->tally, 0);
-    if (start_thread(&progress->painter, paint, progress) != 0)
+    if (start_quiet_thread(&progress->painter, paint, progress) != 0)
         progress->shown = false;
 }
 

@@ -1,7 +1,8 @@
 #include "lib/client/decode/dictionary.h"
 
+#include "lib/client/link/arguments.h"
 #include "lib/client/link/call.h"
-#include "lib/client/memory/input.h"
+#include "lib/client/link/crew.h"
 #include "lib/client/memory/pool.h"
 
 #include <inttypes.h>
@@ -12,36 +13,29 @@ static int send_dictionary(const thaw_dictionary *dictionary)
 {
     thaw_client *client = dictionary->client;
     struct thaw_wire_dictionary body = { .id = dictionary->id };
-    struct input input;
-    int status = thawlib_input_place(client, dictionary->bytes, dictionary->size, sizeof body, &input);
+    struct placed_input input;
+    int status = thawlib_place_input(client, dictionary->bytes, dictionary->size, sizeof body, &input);
     if (status != THAW_OK)
         return status;
     body.bytes = input.range;
     struct call call = { CALL(THAW_WIRE_LOAD_DICTIONARY, body), .inline_bytes = input.inline_bytes };
     status = thawlib_call_to_create(client, &call);
-    thawlib_pool_free(client, input.copy);
+    thawlib_pool_free(input.copy);
     return status;
 }
 
 int thawlib_dictionaries_restore(thaw_client *client)
 {
-    struct link *all = &client->dictionaries;
     int status = THAW_OK;
-    for (struct link *link = all->next; link != all && status == THAW_OK; link = link->next)
-        status = send_dictionary(CONTAINER_OF(link, thaw_dictionary, link));
+    EACH_IN_LIST (thaw_dictionary, dictionary, &client->dictionaries, link)
+        status = status == THAW_OK ? send_dictionary(dictionary) : status;
     return status;
-}
-
-static void send_unload(thaw_client *client, uint32_t id)
-{
-    struct thaw_wire_id body = { .id = id };
-    thawlib_call_quietly(client,
-                         &(struct call){ CALL(THAW_WIRE_UNLOAD_DICTIONARY, body), .epoch = client->connection.epoch });
 }
 
 static void free_if_done(thaw_dictionary *dictionary)
 {
     if (dictionary->unloaded && dictionary->users == 0) {
+        thawlib_notify(dictionary->client, THAW_WIRE_UNLOAD_DICTIONARY, dictionary->id);
         list_remove(&dictionary->link);
         free(dictionary);
     }
@@ -49,17 +43,10 @@ static void free_if_done(thaw_dictionary *dictionary)
 
 void thawlib_dictionaries_drop_unloaded(thaw_client *client)
 {
-    struct link *all = &client->dictionaries;
-    for (struct link *link = all->next; link != all; link = link->next)
-        if (CONTAINER_OF(link, thaw_dictionary, link)->unloaded)
-            send_unload(client, CONTAINER_OF(link, thaw_dictionary, link)->id);
-    for (struct link *link = all->next, *next; link != all; link = next) {
-        next = link->next;
-        free_if_done(CONTAINER_OF(link, thaw_dictionary, link));
-    }
+    EACH_IN_LIST (thaw_dictionary, dictionary, &client->dictionaries, link)
+        free_if_done(dictionary);
 }
 
-/* The connector walks the list without the lock, and frees what is done at its end. */
 void thawlib_dictionary_end_use(thaw_dictionary *dictionary)
 {
     dictionary->users--;
@@ -69,11 +56,8 @@ void thawlib_dictionary_end_use(thaw_dictionary *dictionary)
 
 void thawlib_dictionaries_destroy(thaw_client *client)
 {
-    struct link *all = &client->dictionaries;
-    for (struct link *link = all->next, *next; link != all; link = next) {
-        next = link->next;
-        free(CONTAINER_OF(link, thaw_dictionary, link));
-    }
+    EACH_IN_LIST (thaw_dictionary, dictionary, &client->dictionaries, link)
+        free(dictionary);
 }
 
 static int load(thaw_client *client, const void *bytes, size_t size, thaw_dictionary **dictionary)
@@ -90,10 +74,7 @@ static int load(thaw_client *client, const void *bytes, size_t size, thaw_dictio
     if (!made)
         return FAIL_NO_MEMORY();
     *made = (thaw_dictionary){ .client = client, .id = next_id(&client->last_dictionary_id), .size = size };
-    thawlib_unlock(client);
-    if (size > 0)
-        memcpy(made->bytes, bytes, size);
-    thawlib_lock(client);
+    thawlib_copy(client, made->bytes, bytes, size);
 
     status = send_dictionary(made);
     if (status != THAW_OK) {
@@ -112,7 +93,7 @@ int thaw_dictionary_load(thaw_client *client, const void *bytes, size_t size, th
     *dictionary = NULL;
     thawlib_lock(client);
     int status = load(client, bytes, size, dictionary);
-    thawlib_pool_trim(client);
+    thawlib_pool_trim(client->pool);
     thawlib_unlock(client);
     return status;
 }
@@ -122,11 +103,33 @@ void thaw_dictionary_unload(thaw_dictionary *dictionary)
     if (!dictionary)
         return;
     thaw_client *client = dictionary->client;
-    uint32_t id = dictionary->id;
     thawlib_lock(client);
-    thawlib_await_connector(client);
     dictionary->unloaded = true;
-    free_if_done(dictionary);
-    send_unload(client, id);
+    dictionary->users++;
+    thawlib_dictionary_end_use(dictionary);
     thawlib_unlock(client);
+}
+
+int thawlib_read_params(const thaw_client *client, const struct thaw_params *params, struct thaw_wire_params *wire)
+{
+    struct thaw_params known = { 0 };
+    int status =
+        params ? thawlib_read_struct(&known, sizeof known, params, params->struct_size, "thaw_params") : THAW_OK;
+    if (status == THAW_OK)
+        status = thawlib_check_flags(known.flags, THAW_NO_CHECK | THAW_TIMED, "decode");
+    if (status != THAW_OK)
+        return status;
+    if (known.engine > THAW_ENGINE_CPU)
+        return FAIL(THAW_E_INVALID, "unknown engine %u", known.engine);
+    /* Which formats exist is the daemon's to say: it may be newer than the library. */
+    if (known.format > UINT8_MAX)
+        return FAIL(THAW_E_UNSUPPORTED, "unknown format %u", known.format);
+    if (known.dictionary && known.dictionary->client != client)
+        return FAIL(THAW_E_INVALID, "the dictionary belongs to another client");
+    *wire = (struct thaw_wire_params){ .format = (uint8_t)known.format,
+                                       .engine = (uint8_t)known.engine,
+                                       .flags = (uint16_t)known.flags,
+                                       .dictionary = known.dictionary ? known.dictionary->id : 0,
+                                       .max_window = known.max_window };
+    return THAW_OK;
 }

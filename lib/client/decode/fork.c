@@ -1,6 +1,8 @@
 #include "lib/client/decode/fork.h"
 
+#include "lib/client/decode/reader.h"
 #include "lib/client/decode/submission.h"
+#include "lib/client/link/crew.h"
 #include "lib/client/link/poll_fd.h"
 #include "lib/client/memory/pool.h"
 
@@ -20,8 +22,10 @@ static thaw_client *client_at(struct link *link)
 static void lock_all(void)
 {
     pthread_mutex_lock(&clients_lock);
-    for (struct link *link = clients.next; link != &clients; link = link->next)
+    for (struct link *link = clients.next; link != &clients; link = link->next) {
         pthread_mutex_lock(&client_at(link)->lock);
+        client_at(link)->forks++;
+    }
 }
 
 static void unlock_all(void)
@@ -48,7 +52,8 @@ static void enter_child(void)
         close_fd(&client->connection.socket);
         thawlib_poll_fd_close(client);
         for (size_t i = 0; i < client->regions.count; i++)
-            close_fd(&client->regions.by_address[i]->fd);
+            close_fd(&client->regions.by_address[i]->pages.fd);
+        thawlib_readers_close_fds(client);
     }
     unlock_all();
 }
@@ -82,6 +87,9 @@ void thawlib_fork_disown(thaw_client *client)
     struct connection *connection = &client->connection;
     list_init(&connection->waiters);
     thawlib_table_clear(&connection->pending);
+    list_init(&connection->unsent_notices);
+    connection->unanswered_notices = 0;
+    thawlib_crew_init(client);
     connection->epoch = 0;
     connection->reading = connection->writing = false;
     client->connecting = client->forked = false;
@@ -90,6 +98,7 @@ void thawlib_fork_disown(thaw_client *client)
 
     for (size_t i = 0; i < client->regions.count; i++)
         client->regions.by_address[i]->inherited = true;
-    thawlib_pool_disown(client);
+    thawlib_pools_spoil(client);
+    thawlib_readers_disown(client);
     thawlib_submissions_disown(client);
 }

@@ -2,7 +2,7 @@
 #ifndef THAW_LIB_FORK_H
 #define THAW_LIB_FORK_H
 
-#include "lib/client/decode/client.h"
+#include "lib/client/link/state.h"
 
 /* These two are called without the client's lock. */
 int thawlib_fork_watch(thaw_client *client);

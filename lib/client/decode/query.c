@@ -1,7 +1,7 @@
-#include "lib/client/decode/arguments.h"
+#include "lib/client/decode/dictionary.h"
+#include "lib/client/link/arguments.h"
 #include "lib/client/link/call.h"
 #include "lib/client/memory/buffer.h"
-#include "lib/client/memory/input.h"
 #include "lib/client/memory/pool.h"
 
 #include <string.h>
@@ -17,7 +17,7 @@ static bool read_text(const struct reply *reply, void *block)
     return true;
 }
 
-static int ask(thaw_client *client, struct thaw_wire_query *body, const struct input *input, char **text)
+static int ask(thaw_client *client, struct thaw_wire_query *body, const struct placed_input *input, char **text)
 {
     struct block *block = NULL;
     body->input = input->range;
@@ -42,14 +42,14 @@ int thaw_query(thaw_client *client, uint32_t topic, const void *input, size_t in
     if (status != THAW_OK)
         return status;
 
-    struct input placed = { 0 };
+    struct placed_input placed = { 0 };
     thawlib_lock(client);
     if (topic == THAW_TOPIC_EXPLAIN || input_size > 0)
-        status = thawlib_input_place(client, input, input_size, sizeof body, &placed);
+        status = thawlib_place_input(client, input, input_size, sizeof body, &placed);
     if (status == THAW_OK)
         status = ask(client, &body, &placed, text);
-    thawlib_pool_free(client, placed.copy);
-    thawlib_pool_trim(client);
+    thawlib_pool_free(placed.copy);
+    thawlib_pool_trim(client->pool);
     thawlib_unlock(client);
     return status;
 }

@@ -1,8 +1,8 @@
 /* Hands the results of submissions to the caller. */
 #include "lib/base/bytes.h"
-#include "lib/client/decode/arguments.h"
 #include "lib/client/decode/submission.h"
-#include "lib/client/link/recovery.h"
+#include "lib/client/link/arguments.h"
+#include "lib/client/link/call.h"
 
 #include <inttypes.h>
 
@@ -28,7 +28,7 @@ static void reap_part(thaw_client *client, struct part *part, struct harvest *ha
 static bool has_results(const thaw_client *client, const void *unused)
 {
     (void)unused;
-    return !list_is_empty(&client->submissions.ready);
+    return !list_is_empty(&client->reapable);
 }
 
 int thaw_reap_typed(thaw_client *client, struct thaw_result *results, struct thaw_outputs *outputs, size_t capacity,
@@ -47,7 +47,7 @@ int thaw_reap_typed(thaw_client *client, struct thaw_result *results, struct tha
     thawlib_lock(client);
     thawlib_wait_for_results(client, has_results, NULL, deadline_after(timeout_ms));
     while (harvest.count < capacity && has_results(client, NULL))
-        reap_part(client, CONTAINER_OF(client->submissions.ready.next, struct part, link), &harvest);
+        reap_part(client, CONTAINER_OF(client->reapable.next, struct part, link), &harvest);
     thawlib_unlock(client);
     *count = harvest.count;
     return harvest.count > 0 ? THAW_OK : FAIL(THAW_E_TIMEOUT, "no result came within %d ms", timeout_ms);
@@ -58,15 +58,9 @@ int thaw_reap(thaw_client *client, struct thaw_result *results, size_t capacity,
     return thaw_reap_typed(client, results, NULL, capacity, timeout_ms, count);
 }
 
-static bool is_answered_or_gone(const thaw_client *client, const void *number)
-{
-    const struct submission *submission = thawlib_table_get(&client->submissions.by_number, *(const uint64_t *)number);
-    return !submission || submission->unanswered_parts == 0;
-}
-
 static int check_collectable(const struct submission *submission, uint64_t number, size_t count)
 {
-    if (!submission)
+    if (!submission || submission->is_private)
         return FAIL(THAW_E_INVALID, "submission %" PRIu64 " has no results left", number);
     if (submission->unreaped_items != count)
         return FAIL(THAW_E_INVALID, "submission %" PRIu64 " has %zu results left, not %zu", number,
@@ -76,11 +70,11 @@ static int check_collectable(const struct submission *submission, uint64_t numbe
 
 static int collect(thaw_client *client, uint64_t number, struct harvest *harvest, int timeout_ms)
 {
-    const struct table *all = &client->submissions.by_number;
+    const struct table *all = &client->submissions;
     int status = check_collectable(thawlib_table_get(all, number), number, harvest->capacity);
     if (status != THAW_OK)
         return status;
-    if (!thawlib_wait_for_results(client, is_answered_or_gone, &number, deadline_after(timeout_ms)))
+    if (!thawlib_wait_for_results(client, thawlib_is_answered_or_gone, &number, deadline_after(timeout_ms)))
         return FAIL(THAW_E_TIMEOUT, "submission %" PRIu64 " did not end within %d ms", number, timeout_ms);
     /* Another thread may have reaped meanwhile. */
     struct submission *submission = thawlib_table_get(all, number);

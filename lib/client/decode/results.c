@@ -1,7 +1,7 @@
 #include "lib/client/decode/results.h"
 
-#include "lib/client/decode/arguments.h"
 #include "lib/client/decode/outputs.h"
+#include "lib/client/link/arguments.h"
 #include "lib/client/memory/buffer.h"
 
 #include <stdlib.h>

@@ -2,7 +2,8 @@
 #ifndef THAW_LIB_RESULTS_H
 #define THAW_LIB_RESULTS_H
 
-#include "lib/client/link/replies.h"
+#include "lib/client/link/transport.h"
+#include "lib/client/memory/heap.h"
 
 struct verdict {
     struct thaw_wire_result result;

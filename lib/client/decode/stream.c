@@ -2,9 +2,11 @@
  * output goes to a stage in shared memory and is handed out from there. */
 #include "lib/client/decode/stream.h"
 
-#include "lib/client/decode/arguments.h"
+#include "lib/client/decode/dictionary.h"
+#include "lib/client/decode/room.h"
+#include "lib/client/link/arguments.h"
 #include "lib/client/link/call.h"
-#include "lib/client/memory/input.h"
+#include "lib/client/link/crew.h"
 #include "lib/client/memory/pool.h"
 
 #include <stdlib.h>
@@ -85,19 +87,16 @@ void thaw_stream_close(thaw_stream *stream)
     thawlib_lock(client);
     thawlib_call_quietly(client, &(struct call){ CALL(THAW_WIRE_CLOSE_STREAM, body), .epoch = stream->epoch });
     list_remove(&stream->link);
-    thawlib_pool_free(client, stream->stage);
-    thawlib_pool_trim(client);
+    thawlib_pool_free(stream->stage);
+    thawlib_pool_trim(client->pool);
     thawlib_unlock(client);
     free(stream);
 }
 
 void thawlib_streams_destroy(thaw_client *client)
 {
-    struct link *all = &client->streams;
-    for (struct link *link = all->next, *next; link != all; link = next) {
-        next = link->next;
-        free(CONTAINER_OF(link, thaw_stream, link));
-    }
+    EACH_IN_LIST (thaw_stream, stream, &client->streams, link)
+        free(stream);
 }
 
 static void advance_output(struct pass *pass, size_t size)
@@ -111,9 +110,7 @@ static void hand_out_held(thaw_stream *stream, struct pass *pass)
 {
     size_t size = min_u64(stream->held_size, pass->room);
     if (size > 0) {
-        thawlib_unlock(stream->client);
-        memcpy(pass->output, stream->held, size);
-        thawlib_lock(stream->client);
+        thawlib_copy(stream->client, pass->output, stream->held, size);
         stream->held += size;
         stream->held_size -= size;
         advance_output(pass, size);
@@ -124,13 +121,13 @@ static void hand_out_held(thaw_stream *stream, struct pass *pass)
     }
 }
 
-/* A short stream pays for a small stage. A long one gets a larger one, for fewer round trips. A few bytes of OpenZL
- * can ask for any room at all, so that is bounded as a window is. */
+/* A short stream pays for a small stage. A long one gets a larger one, for fewer round trips.  */
 static int prepare_stage(thaw_stream *stream, struct pass *pass)
 {
-    if (stream->last.room_wanted > max_u64(stream->max_window, LARGEST_COPY)) {
+    int status = thawlib_check_room_wanted(stream->last.room_wanted, stream->max_window);
+    if (status != THAW_OK) {
         pass->progress.detail = stream->last.room_wanted;
-        return thawlib_fail_decoding(THAW_E_WINDOW, stream->last.room_wanted);
+        return status;
     }
     size_t size = stream->stage_size;
     if (stream->stage_was_too_small && !pass->output_region)
@@ -138,9 +135,9 @@ static int prepare_stage(thaw_stream *stream, struct pass *pass)
     size = max_u64(max_u64(size, SMALLEST_STAGE), stream->last.room_wanted);
     if (size == stream->stage_size)
         return THAW_OK;
-    thawlib_pool_free(stream->client, stream->stage);
+    thawlib_pool_free(stream->stage);
     stream->stage = NULL;
-    int status = thawlib_pool_alloc(stream->client, size, HEAP_GRANULE, &stream->stage);
+    status = thawlib_pool_alloc(stream->client->pool, size, HEAP_GRANULE, BRIEF, &stream->stage);
     stream->stage_size = status == THAW_OK ? size : 0;
     return status;
 }
@@ -177,8 +174,8 @@ static int feed(thaw_stream *stream, struct pass *pass, struct thaw_wire_range o
     struct thaw_wire_feed body = { .id = stream->id,
                                    .flags = pass->end && size == pass->input_size ? THAW_WIRE_FEED_END : 0,
                                    .output = output };
-    struct input input;
-    int status = thawlib_input_place(client, pass->input, size, sizeof body, &input);
+    struct placed_input input;
+    int status = thawlib_place_input(client, pass->input, size, sizeof body, &input);
     if (status != THAW_OK)
         return status;
     body.input = input.range;
@@ -190,7 +187,7 @@ static int feed(thaw_stream *stream, struct pass *pass, struct thaw_wire_range o
                          .read = read_progress,
                          .result = &progress };
     status = thawlib_call(client, &call);
-    thawlib_pool_free(client, input.copy);
+    thawlib_pool_free(input.copy);
     if (status != THAW_OK)
         return status;
 

@@ -2,16 +2,27 @@
 #include "lib/client/decode/submission.h"
 
 #include "lib/client/decode/dictionary.h"
-#include "lib/client/link/recovery.h"
+#include "lib/client/link/call.h"
 #include "lib/client/link/transport.h"
 #include "lib/client/memory/pool.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void release_request(thaw_client *client, struct submission *submission)
+struct cancel_message {
+    struct thaw_wire_header header;
+    struct thaw_wire_cancel cancel;
+};
+
+struct cancellation {
+    struct request request;
+    size_t *unanswered;
+};
+
+static void release_request(struct submission *submission)
 {
-    thawlib_pool_free(client, submission->copy);
+    thawlib_pool_free(submission->copy);
     free(submission->messages);
     submission->copy = NULL;
     submission->messages = NULL;
@@ -35,10 +46,11 @@ static void make_ready(thaw_client *client, struct part *part)
     part->held = false;
     part->answered = true;
     list_remove(&part->link);
-    list_append(&client->submissions.ready, &part->link);
+    if (!part->submission->is_private)
+        list_append(&client->reapable, &part->link);
     if (--part->submission->unanswered_parts == 0) {
-        client->submissions.copied_bytes -= part->submission->copied_bytes;
-        release_request(client, part->submission);
+        client->copied_bytes -= part->submission->copied_bytes;
+        release_request(part->submission);
     }
 }
 
@@ -117,32 +129,32 @@ struct submission *thawlib_submission_create(thaw_client *client, size_t count, 
 
 int thawlib_submission_track(thaw_client *client, struct submission *submission)
 {
-    struct submissions *all = &client->submissions;
-    if (!thawlib_table_reserve(&all->by_number, 1))
+
+    if (!thawlib_table_reserve(&client->submissions, 1))
         return FAIL_NO_MEMORY();
-    thawlib_table_put(&all->by_number, submission->number, submission);
-    all->unreaped_items += submission->unreaped_items;
-    all->copied_bytes += submission->copied_bytes;
+    thawlib_table_put(&client->submissions, submission->number, submission);
+    client->unreaped_items += submission->unreaped_items;
+    client->copied_bytes += submission->copied_bytes;
     return THAW_OK;
 }
 
 void thawlib_submission_withdraw(thaw_client *client, struct submission *submission)
 {
-    struct submissions *all = &client->submissions;
-    if (thawlib_table_take(&all->by_number, submission->number)) {
-        all->unreaped_items -= submission->unreaped_items;
-        all->copied_bytes -= submission->copied_bytes;
+
+    if (thawlib_table_take(&client->submissions, submission->number)) {
+        client->unreaped_items -= submission->unreaped_items;
+        client->copied_bytes -= submission->copied_bytes;
     }
     for (size_t i = 0; i < submission->part_count; i++)
         end_uses(&submission->parts[i]);
-    release_request(client, submission);
+    release_request(submission);
     free(submission);
     thawlib_wake_waiters(client);
 }
 
 void thawlib_submission_keep_messages(thaw_client *client, uint64_t number, uint8_t *messages)
 {
-    struct submission *submission = thawlib_table_get(&client->submissions.by_number, number);
+    struct submission *submission = thawlib_table_get(&client->submissions, number);
     if (submission && submission->unanswered_parts > 0)
         submission->messages = messages;
     else
@@ -155,10 +167,10 @@ void thawlib_part_pass(thaw_client *client, struct part *part, size_t count)
     part->count -= count;
     if (part->count == 0)
         list_remove(&part->link);
-    client->submissions.unreaped_items -= count;
+    client->unreaped_items -= count;
     part->submission->unreaped_items -= count;
     if (part->submission->unreaped_items == 0)
-        free(thawlib_table_take(&client->submissions.by_number, part->submission->number));
+        free(thawlib_table_take(&client->submissions, part->submission->number));
 }
 
 static struct part *first_held(const thaw_client *client)
@@ -204,7 +216,7 @@ void thawlib_submissions_give_up(thaw_client *client)
 void thawlib_submissions_disown(thaw_client *client)
 {
     size_t cursor = 0;
-    for (struct submission *submission; (submission = thawlib_table_next(&client->submissions.by_number, &cursor));)
+    for (struct submission *submission; (submission = thawlib_table_next(&client->submissions, &cursor));)
         for (size_t i = 0; i < submission->part_count; i++)
             thawlib_part_fail(client, &submission->parts[i], THAW_E_DISCONNECTED);
 }
@@ -212,11 +224,97 @@ void thawlib_submissions_disown(thaw_client *client)
 void thawlib_submissions_destroy(thaw_client *client)
 {
     size_t cursor = 0;
-    for (struct submission *submission; (submission = thawlib_table_next(&client->submissions.by_number, &cursor));) {
+    for (struct submission *submission; (submission = thawlib_table_next(&client->submissions, &cursor));) {
         for (size_t i = 0; i < submission->part_count; i++)
             drop_outputs(&submission->parts[i]);
         free(submission->messages);
         free(submission);
     }
-    thawlib_table_clear(&client->submissions.by_number);
+    thawlib_table_clear(&client->submissions);
+}
+
+bool thawlib_is_answered_or_gone(const thaw_client *client, const void *number)
+{
+    const struct submission *submission = thawlib_table_get(&client->submissions, *(const uint64_t *)number);
+    return !submission || submission->unanswered_parts == 0;
+}
+
+static bool count_answer(thaw_client *client, struct request *request, const struct reply *reply)
+{
+    (void)client;
+    --*CONTAINER_OF(request, struct cancellation, request)->unanswered;
+    return reply->type == THAW_WIRE_ACK;
+}
+
+static bool is_zero(const thaw_client *client, const void *count)
+{
+    (void)client;
+    return *(const size_t *)count == 0;
+}
+
+/* The daemon acknowledges a cancel after it has answered the request. */
+static int cancel_parts(thaw_client *client, const struct submission *submission, struct cancellation *cancellations,
+                        struct cancel_message *messages)
+{
+    struct transmission transmission = { .epoch = client->connection.epoch };
+    size_t unanswered = 0;
+    for (size_t i = 0; i < submission->part_count; i++) {
+        if (submission->parts[i].answered)
+            continue;
+        uint64_t tag = client->next_tag++;
+        messages[unanswered] =
+            (struct cancel_message){ { .size = sizeof *messages, .type = THAW_WIRE_CANCEL, .tag = tag },
+                                     { submission->parts[i].request.tag } };
+        cancellations[unanswered] =
+            (struct cancellation){ { .tag = tag, .next = transmission.requests, .answer = count_answer }, &unanswered };
+        transmission.requests = &cancellations[unanswered++].request;
+    }
+    transmission.pieces[0] = (struct iovec){ messages, unanswered * sizeof *messages };
+    int status = thawlib_send(client, &transmission);
+    if (status == THAW_OK)
+        thawlib_wait_for_daemon(client, is_zero, &unanswered, NO_DEADLINE);
+    return status == THAW_E_DISCONNECTED ? THAW_OK : status; /* the loss has answered them all */
+}
+
+/* Nor is anything of it sent again if the daemon is lost from now on. */
+static void cancel_held(thaw_client *client, struct submission *submission)
+{
+    submission->cancelled = true;
+    for (size_t i = 0; i < submission->part_count; i++)
+        if (submission->parts[i].held)
+            thawlib_part_fail(client, &submission->parts[i], THAW_E_CANCELLED);
+    thawlib_wake_waiters(client);
+}
+
+int thawlib_cancel(thaw_client *client, uint64_t number)
+{
+    if (number == 0)
+        return THAW_OK; /* that of a submission without items */
+    if (number >= client->next_tag)
+        return FAIL(THAW_E_INVALID, "there has been no submission %" PRIu64, number);
+    if (number < client->first_own_tag)
+        return FAIL(THAW_E_DISCONNECTED, "the submission belongs to the parent process");
+    thawlib_await_connector(client);
+    struct submission *submission = thawlib_table_get(&client->submissions, number);
+    if (submission)
+        cancel_held(client, submission);
+    if (!submission || submission->unanswered_parts == 0)
+        return THAW_OK;
+    struct cancellation *cancellations = calloc(submission->unanswered_parts, sizeof *cancellations);
+    struct cancel_message *messages = calloc(submission->unanswered_parts, sizeof *messages);
+    int status =
+        cancellations && messages ? cancel_parts(client, submission, cancellations, messages) : FAIL_NO_MEMORY();
+    free(cancellations);
+    free(messages);
+    return status;
+}
+
+int thaw_cancel(thaw_client *client, uint64_t submission)
+{
+    if (!client)
+        return FAIL_NULL_ARGUMENT();
+    thawlib_lock(client);
+    int status = thawlib_cancel(client, submission);
+    thawlib_unlock(client);
+    return status;
 }

@@ -31,6 +31,7 @@ struct submission {
     struct block *copy;
     uint8_t *messages; /* NULL until thaw_submit has finished with them */
     bool cancelled;
+    bool is_private; /* the library collects it, and thaw_reap never sees it */
     size_t copied_bytes;
     size_t part_count, unanswered_parts, unreaped_items;
     struct part parts[];
@@ -53,6 +54,12 @@ void thawlib_part_fail(thaw_client *client, struct part *part, int status);
 
 /* Takes the first count results that are left in an answered part. That may free its submission. */
 void thawlib_part_pass(thaw_client *client, struct part *part, size_t count);
+
+/* Stops what it can, and returns when every part is answered. May wait. */
+int thawlib_cancel(thaw_client *client, uint64_t number);
+
+/* A condition on a pointer to a submission's number. */
+bool thawlib_is_answered_or_gone(const thaw_client *client, const void *number);
 
 /* What a lost daemon left goes to a new connection (may wait), or fails. */
 int thawlib_submissions_resend(thaw_client *client);

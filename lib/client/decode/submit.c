@@ -1,9 +1,9 @@
-/* Turns the caller's items into DECODE messages. */
-#include "lib/client/decode/arguments.h"
+#include "lib/client/decode/submit.h"
+
 #include "lib/client/decode/dictionary.h"
 #include "lib/client/decode/submission.h"
-#include "lib/client/link/transport.h"
-#include "lib/client/memory/input.h"
+#include "lib/client/link/arguments.h"
+#include "lib/client/link/call.h"
 #include "lib/client/memory/pool.h"
 
 #include <stdlib.h>
@@ -23,6 +23,7 @@ struct draft {
     thaw_client *client;
     const uint8_t *items;
     size_t stride, count, items_per_part;
+    bool is_private;
     struct submission *submission;
     uint8_t *messages; /* one for each part, end to end; inline input follows a lone one */
     size_t messages_size;
@@ -144,7 +145,7 @@ static int translate(struct draft *draft)
         for (size_t i = 0; i < part->count; i++, index++) {
             int status = translate_item(draft, index, &message->items[i], &part->entries[i]);
             if (status != THAW_OK)
-                return FAIL(status, "item %zu: %s", index, thaw_last_error());
+                return draft->is_private ? status : FAIL(status, "item %zu: %s", index, thaw_last_error());
         }
     }
     return THAW_OK;
@@ -191,10 +192,10 @@ static int copy_to_pool(struct draft *draft)
 {
     thaw_client *client = draft->client;
     struct submission *submission = draft->submission;
-    size_t in_flight = client->submissions.copied_bytes;
-    if (in_flight > 0 && in_flight + draft->outside_bytes > MOST_COPIED_BYTES)
+    size_t in_flight = client->copied_bytes;
+    if (!draft->is_private && in_flight > 0 && in_flight + draft->outside_bytes > MOST_COPIED_BYTES)
         return FAIL(THAW_E_AGAIN, "%zu bytes of copied input are in flight; reap first", in_flight);
-    int status = thawlib_pool_alloc(client, draft->outside_bytes, HEAP_GRANULE, &submission->copy);
+    int status = thawlib_pool_alloc(client->pool, draft->outside_bytes, HEAP_GRANULE, BRIEF, &submission->copy);
     if (status != THAW_OK)
         return status;
     submission->copied_bytes = draft->outside_bytes;
@@ -223,6 +224,7 @@ static int compose(struct draft *draft)
     draft->submission = thawlib_submission_create(draft->client, draft->count, draft->items_per_part);
     if (!draft->submission)
         return FAIL_NO_MEMORY();
+    draft->submission->is_private = draft->is_private;
     draft->messages_size =
         draft->submission->part_count * sizeof(struct message) + draft->count * sizeof(struct thaw_wire_item);
     draft->messages = malloc(draft->messages_size);
@@ -239,12 +241,12 @@ static int compose(struct draft *draft)
 static int submit(struct draft *draft, uint64_t *number)
 {
     thaw_client *client = draft->client;
-    thawlib_pool_trim(client);
+
     int status = thawlib_ensure_connected(client);
     if (status != THAW_OK)
         return status;
-    size_t unreaped = client->submissions.unreaped_items;
-    if (unreaped > 0 && unreaped + draft->count > MOST_UNREAPED_ITEMS)
+    size_t unreaped = client->unreaped_items;
+    if (!draft->is_private && unreaped > 0 && unreaped + draft->count > MOST_UNREAPED_ITEMS)
         return FAIL(THAW_E_AGAIN, "%zu items are not reaped yet; reap first", unreaped);
     status = compose(draft);
     if (status != THAW_OK)
@@ -253,7 +255,7 @@ static int submit(struct draft *draft, uint64_t *number)
     uint64_t own_number = draft->submission->number;
     struct transmission transmission = { .requests = &draft->submission->parts[0].request,
                                          .pieces = { { draft->messages, draft->messages_size } } };
-    status = thawlib_send(client, &transmission);
+    status = thawlib_connect_and_send(client, &transmission);
     if (status != THAW_OK) {
         thawlib_submission_withdraw(client, draft->submission);
         return status;
@@ -263,6 +265,16 @@ static int submit(struct draft *draft, uint64_t *number)
     if (number)
         *number = own_number;
     return THAW_OK;
+}
+
+int thawlib_submit(thaw_client *client, const struct thaw_item *items, size_t count, uint64_t *number)
+{
+    struct draft draft = {
+        .client = client, .items = (const uint8_t *)items, .stride = sizeof *items, .count = count, .is_private = true
+    };
+    int status = submit(&draft, number);
+    free(draft.messages);
+    return status;
 }
 
 int thaw_submit(thaw_client *client, const struct thaw_item *items, size_t count, uint64_t *submission)
@@ -279,6 +291,7 @@ int thaw_submit(thaw_client *client, const struct thaw_item *items, size_t count
         .client = client, .items = (const uint8_t *)items, .stride = items->struct_size, .count = count
     };
     thawlib_lock(client);
+    thawlib_pool_trim(client->pool);
     int status = submit(&draft, submission);
     thawlib_unlock(client);
     free(draft.messages);

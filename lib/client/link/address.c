@@ -63,24 +63,20 @@ int thawlib_address_init(struct address *address, const char *named, bool may_st
     char name[32];
     (void)snprintf(name, sizeof name, "thaw-%u/" SOCKET_NAME, (unsigned)geteuid());
     const char *temporary = directory_from("TMPDIR");
-    join(address->private, temporary ? temporary : "/tmp", name);
+    join(address->temporary, temporary ? temporary : "/tmp", name);
     return THAW_OK;
 }
 
 /* Anybody can make a directory of this name, and would then be sent all our data. */
-static int check_private_directory(const char *socket_path, bool create)
+static bool is_in_own_directory(const char *socket_path, bool create)
 {
     char copy[SOCKET_PATH_SIZE];
     memcpy(copy, socket_path, sizeof copy);
     const char *directory = dirname(copy);
     struct stat file;
-    if (create && mkdir(directory, 0700) != 0 && errno != EEXIST)
-        return FAIL_SYSTEM("cannot create %s", directory);
-    if (lstat(directory, &file) != 0)
-        return FAIL_SYSTEM("cannot examine %s", directory);
-    if (!S_ISDIR(file.st_mode) || file.st_uid != geteuid() || (file.st_mode & 077) != 0)
-        return FAIL(THAW_E_PERMISSION, "%s is not a directory of this user's with mode 0700", directory);
-    return THAW_OK;
+    if (create)
+        mkdir(directory, 0700);
+    return lstat(directory, &file) == 0 && S_ISDIR(file.st_mode) && file.st_uid == geteuid() && !(file.st_mode & 077);
 }
 
 static int search(const struct address *address, int *socket)
@@ -88,27 +84,25 @@ static int search(const struct address *address, int *socket)
     int status = THAW_E_NO_DAEMON;
     if (address->runtime[0])
         status = thawlib_dial(address->runtime, socket);
-    if (status == THAW_E_PERMISSION && address->private[0])
+    if (status == THAW_E_PERMISSION && address->temporary[0])
         status = THAW_E_NO_DAEMON; /* that directory is not ours */
-    if (status == THAW_E_NO_DAEMON && address->private[0] &&
-        check_private_directory(address->private, false) == THAW_OK)
-        status = thawlib_dial(address->private, socket);
+    if (status == THAW_E_NO_DAEMON && address->temporary[0] && is_in_own_directory(address->temporary, false))
+        status = thawlib_dial(address->temporary, socket);
     return status == THAW_E_NO_DAEMON ? thawlib_dial(thawlib_system_socket, socket) : status;
 }
 
-int thawlib_address_dial(const struct address *address, int *socket)
+int thawlib_address_dial(const struct address *address, int *socket, bool *is_private)
 {
+    *is_private = false;
     if (address->named[0])
         return thawlib_dial(address->named, socket);
     int status = search(address, socket);
     if (status != THAW_E_NO_DAEMON)
         return status;
 
-    const char *own = address->private[0] ? address->private : address->runtime;
-    if (own[0] == '\0')
-        return FAIL(status, "%s, and $TMPDIR is too long to hold a socket", thaw_last_error());
+    const char *own = address->temporary[0] ? address->temporary : address->runtime;
     if (!address->may_start)
-        return FAIL(status, "%s on %s or %s", status_text(status), own, thawlib_system_socket);
-    status = address->private[0] ? check_private_directory(own, true) : THAW_OK;
-    return status == THAW_OK ? thawlib_launch(own, socket) : status;
+        return own[0] ? FAIL(status, "%s on %s or %s", status_text(status), own, thawlib_system_socket) : status;
+    bool has_place = address->temporary[0] ? is_in_own_directory(own, true) : own[0] != '\0';
+    return thawlib_launch(has_place ? own : NULL, socket, is_private);
 }

@@ -2,19 +2,16 @@
 #ifndef THAW_LIB_ADDRESS_H
 #define THAW_LIB_ADDRESS_H
 
-#include <stdbool.h>
-#include <sys/un.h>
+#include "lib/client/link/dial.h"
 
-enum {
-    SOCKET_PATH_SIZE = sizeof((struct sockaddr_un *)0)->sun_path
-};
+#include <stdbool.h>
 
 /* Taken from the environment once, so that every later connection looks in the same places. An empty path is
  * not tried. */
 struct address {
     char named[SOCKET_PATH_SIZE]; /* if there is one, nothing else is tried */
     char runtime[SOCKET_PATH_SIZE];
-    char private[SOCKET_PATH_SIZE]; /* for a user without a runtime directory of their own */
+    char temporary[SOCKET_PATH_SIZE]; /* for a user without a runtime directory of their own */
     bool may_start;
 };
 
@@ -23,7 +20,7 @@ extern const char *thawlib_system_socket;
 
 int thawlib_address_init(struct address *address, const char *named, bool may_start);
 
-/* The caller closes the socket, which is connected and blocking. */
-int thawlib_address_dial(const struct address *address, int *socket);
+/* The caller closes the socket, which is connected and blocking. is_private is as for thawlib_launch. */
+int thawlib_address_dial(const struct address *address, int *socket, bool *is_private);
 
 #endif

@@ -1,4 +1,5 @@
-/* One request, and the wait for its reply. */
+/* Requests that outlive a daemon: connecting, calling, and sending again. Decoding is a pure function of memory that we
+ * hold, so that is safe. Whichever caller needs the daemon, or waits for results, tries to connect. */
 #ifndef THAW_LIB_CALL_H
 #define THAW_LIB_CALL_H
 
@@ -10,7 +11,7 @@ struct call {
     size_t body_size;
     struct iovec inline_bytes;
     const int *fd;
-    uint64_t epoch; /* as in struct transmission */
+    uint64_t epoch; /* of the connection to use. 0: any, made if need be, and then this is set to its epoch */
     int timeout_ms; /* 0: none. Running out ends the connection. */
 
     uint16_t reply_type; /* 0: an ACK */
@@ -32,5 +33,24 @@ int thawlib_call_to_create(thaw_client *client, struct call *call);
 
 /* For letting go of something: does nothing once the call's epoch has ended, and keeps the last error. May wait. */
 void thawlib_call_quietly(thaw_client *client, struct call *call);
+
+/* As thawlib_send, on whatever connection there is or can be made. It sets the epoch. May wait. */
+int thawlib_connect_and_send(thaw_client *client, struct transmission *transmission);
+
+/* Connects unless it is connected, with patience if a daemon was lost. May wait. */
+int thawlib_ensure_connected(thaw_client *client);
+
+/* Until no other thread is connecting. May wait. */
+void thawlib_await_connector(thaw_client *client);
+
+/* For a request that the connection's end has answered: THAW_OK to send it again, or else the status that ends it. */
+int thawlib_recovery_judge(thaw_client *client, struct request *request, enum ending ending);
+
+/* For the header of a message of this type that is sent on the present connection. */
+uint16_t thawlib_recovery_flags(const thaw_client *client, const struct request *request, uint16_t type);
+
+/* As thawlib_wait_for_daemon, for a condition on submissions, which may need a new connection. An interruption ends it
+ * too. May wait. */
+bool thawlib_wait_for_results(thaw_client *client, condition *met, const void *context, int64_t deadline);
 
 #endif

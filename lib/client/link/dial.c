@@ -1,7 +1,6 @@
 #include "lib/client/link/dial.h"
 
-#include "lib/client/link/address.h"
-#include "lib/client/link/error.h"
+#include "lib/client/link/interruption.h"
 
 #include <grp.h>
 #include <libgen.h>
@@ -11,8 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define BACKLOG_TIMEOUT (30 * SECOND)
+
 enum {
-    BACKLOG_TIMEOUT_SECONDS = 30,
+
     GROUP_ENTRY_SIZE = 16384
 };
 
@@ -64,13 +65,15 @@ int thawlib_dial(const char *path, int *connected)
     if (fd < 0)
         return FAIL_SYSTEM("cannot create a socket");
     /* This bounds only connect: writes never block. */
-    struct timeval timeout = { .tv_sec = BACKLOG_TIMEOUT_SECONDS };
+    struct timeval timeout = { .tv_usec = QUESTION_INTERVAL / MICROSECOND };
+    int64_t deadline = clock_now() + BACKLOG_TIMEOUT;
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     while (connect(fd, (const struct sockaddr *)&address, sizeof address) != 0) {
         int error = errno;
-        if (error != EINTR) {
+        bool may_pass = error == EINTR || (error == EAGAIN && clock_now() < deadline);
+        if (!may_pass || thawlib_ask_for_interruption()) {
             close(fd);
-            return fail_connect(path, error);
+            return may_pass ? FAIL_INTERRUPTED() : fail_connect(path, error);
         }
     }
     *connected = fd;

@@ -46,6 +46,14 @@ void thawlib_set_system_error(int error, const char *format, ...)
     errno = error;
 }
 
+void thawlib_keep_fault(struct fault *fault, int status)
+{
+    if (fault->status == THAW_OK && status != THAW_OK) {
+        fault->status = status;
+        memcpy(fault->text, last_error, sizeof last_error);
+    }
+}
+
 /* What stands before and after a status's detail. */
 static const struct {
     int status;

@@ -23,6 +23,17 @@ void thawlib_set_system_error(int error, const char *format, ...) __attribute__(
     (thawlib_set_system_error(errno, __VA_ARGS__),                                                                     \
      errno == ENOMEM || errno == ENOSPC ? THAW_E_NO_MEMORY : THAW_E_SYSTEM)
 
+/* A failure that is kept for later, or for another thread. */
+struct fault {
+    int status;
+    char text[ERROR_TEXT_SIZE];
+};
+
+/* Keeps this thread's text with the status, unless that is THAW_OK or an earlier fault is kept. */
+void thawlib_keep_fault(struct fault *fault, int status);
+
+#define FAIL_AGAIN(fault) FAIL((fault)->status, "%s", (fault)->text)
+
 /* Words a decoder's verdict, with what its detail adds. Returns status. */
 int thawlib_fail_decoding(int status, uint64_t detail);
 

@@ -41,7 +41,7 @@ void thawlib_poll_fd_update(thaw_client *client)
     if (poll_fd->epoll < 0)
         return;
     set_alarm(poll_fd, awaits_next_daemon(client) ? client->recovery.next_attempt : 0);
-    bool ready = !list_is_empty(&client->submissions.ready);
+    bool ready = !list_is_empty(&client->reapable);
     if (poll_fd->raised == ready)
         return;
     if (ready)
@@ -62,9 +62,11 @@ void thawlib_poll_fd_close(thaw_client *client)
     client->poll_fd = (struct poll_fd){ .epoll = -1, .event = -1, .timer = -1 };
 }
 
-static int open_poll_fd(thaw_client *client)
+int thawlib_poll_fd_open(thaw_client *client)
 {
     struct poll_fd *poll_fd = &client->poll_fd;
+    if (poll_fd->epoll >= 0)
+        return THAW_OK;
     poll_fd->epoll = epoll_create1(EPOLL_CLOEXEC);
     if (poll_fd->epoll >= 0)
         poll_fd->event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -77,16 +79,5 @@ static int open_poll_fd(thaw_client *client)
         status = thawlib_poll_fd_add_socket(client);
     if (status != THAW_OK)
         thawlib_poll_fd_close(client);
-    return status;
-}
-
-int thaw_poll_fd(thaw_client *client, int *fd)
-{
-    if (!client || !fd)
-        return FAIL_NULL_ARGUMENT();
-    thawlib_lock(client);
-    int status = client->poll_fd.epoll >= 0 ? THAW_OK : open_poll_fd(client);
-    *fd = client->poll_fd.epoll;
-    thawlib_unlock(client);
     return status;
 }

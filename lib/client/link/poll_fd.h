@@ -4,7 +4,9 @@
 #ifndef THAW_LIB_POLL_FD_H
 #define THAW_LIB_POLL_FD_H
 
-#include "lib/client/decode/client.h"
+#include "lib/client/link/state.h"
+
+int thawlib_poll_fd_open(thaw_client *client);
 
 int thawlib_poll_fd_add_socket(thaw_client *client);
 void thawlib_poll_fd_remove_socket(thaw_client *client);

@@ -1,10 +1,13 @@
 #include "lib/client/memory/buffer.h"
 
-#include "lib/client/decode/arguments.h"
-#include "lib/client/memory/pool.h"
+#include "lib/client/link/arguments.h"
+#include "lib/client/link/transport.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+/* Memory is free only once the daemon has unmapped it too. But freeing must not hang on a daemon that is stuck. */
+#define PATIENCE_FOR_UNMAPPING (100 * MILLISECOND)
 
 struct block *thawlib_buffer_private(size_t size)
 {
@@ -14,29 +17,32 @@ struct block *thawlib_buffer_private(size_t size)
     return block;
 }
 
-static void release(thaw_client *client, struct block *block)
+void thawlib_blocks_free(struct block *block)
 {
-    if (block->span)
-        thawlib_pool_free(client, block);
-    else
-        free(block);
+    for (struct block *next; block; block = next) {
+        next = block->next_owned;
+        block->next_owned = NULL;
+        if (block->heap)
+            thawlib_pool_free(block);
+        else
+            free(block);
+    }
 }
 
 int thawlib_buffer_hand_out(thaw_client *client, struct block *block)
 {
-    if (!thawlib_table_reserve(&client->buffers, 1)) {
-        release(client, block);
-        return FAIL_NO_MEMORY();
-    }
-    thawlib_table_put(&client->buffers, (uintptr_t)block->data, block);
-    return THAW_OK;
+    block->forks = client->forks;
+    if (thawlib_table_add(&client->buffers, (uintptr_t)block->data, block))
+        return THAW_OK;
+    thawlib_blocks_free(block);
+    return FAIL_NO_MEMORY();
 }
 
 void thawlib_buffers_destroy(thaw_client *client)
 {
     size_t cursor = 0;
     for (struct block *block; (block = thawlib_table_next(&client->buffers, &cursor));)
-        if (!block->span)
+        if (!block->heap)
             free(block);
     thawlib_table_clear(&client->buffers);
 }
@@ -49,9 +55,9 @@ int thaw_region_create(thaw_client *client, size_t size, thaw_region **region)
     if (size == 0)
         return FAIL(THAW_E_INVALID, "a region cannot be empty");
     thawlib_lock(client);
-    int status = thawlib_region_create(client, size, false, region);
-    if (status == THAW_E_LIMIT && thawlib_pool_give_way(client))
-        status = thawlib_region_create(client, size, false, region);
+    int status = thawlib_region_create(client, size, region);
+    if (status == THAW_E_LIMIT && thawlib_pool_give_way(client->pool))
+        status = thawlib_region_create(client, size, region);
     thawlib_unlock(client);
     return status;
 }
@@ -81,7 +87,7 @@ static int alloc_in_region(thaw_region *region, size_t size, size_t alignment, s
 {
     if (region->inherited)
         return FAIL(THAW_E_RANGE, "the region belongs to the parent process");
-    struct block *found = thawlib_heap_find(region->own_heap, size, alignment);
+    struct block *found = thawlib_heap_find(&region->heap, size, alignment);
     if (!found)
         return FAIL(THAW_E_NO_MEMORY, "no room for %zu bytes is left in a region of %zu", size, region->size);
     *block = thawlib_heap_take(found, size, alignment);
@@ -102,8 +108,8 @@ int thaw_alloc(thaw_client *client, thaw_region *region, size_t size, size_t ali
 
     struct block *block;
     thawlib_lock(client);
-    int status =
-        region ? alloc_in_region(region, size, alignment, &block) : thawlib_pool_alloc(client, size, alignment, &block);
+    int status = region ? alloc_in_region(region, size, alignment, &block)
+                        : thawlib_pool_alloc(client->pool, size, alignment, LASTING, &block);
     if (status == THAW_OK)
         status = thawlib_buffer_hand_out(client, block);
     if (status == THAW_OK)
@@ -112,14 +118,36 @@ int thaw_alloc(thaw_client *client, thaw_region *region, size_t size, size_t ali
     return status;
 }
 
+/* A fork does not copy shared memory, so a child's view of a block lasts only if nothing else is put there. */
+static void retire(struct block *block)
+{
+    for (; block; block = block->next_owned)
+        block_region(block)->retired_blocks++;
+}
+
 void thaw_free(thaw_client *client, void *buffer)
 {
     if (!client || !buffer)
         return;
     thawlib_lock(client);
     struct block *block = thawlib_table_take(&client->buffers, (uintptr_t)buffer);
-    if (block)
-        release(client, block);
-    thawlib_pool_trim(client);
+    struct pool *pool = block && block->heap ? block_region(block)->pool : NULL;
+    if (pool == client->pool && block->forks != client->forks)
+        retire(block);
+    else
+        thawlib_blocks_free(block);
+    if (thawlib_pool_trim(pool ? pool : client->pool))
+        thawlib_await_notices(client, clock_now() + PATIENCE_FOR_UNMAPPING);
     thawlib_unlock(client);
+}
+
+int thaw_set_kept_memory(thaw_client *client, size_t size)
+{
+    if (!client)
+        return FAIL_NULL_ARGUMENT();
+    thawlib_lock(client);
+    client->pool->kept_bytes = size;
+    thawlib_pool_trim(client->pool);
+    thawlib_unlock(client);
+    return THAW_OK;
 }

@@ -20,9 +20,7 @@ static unsigned class_of(size_t size)
 
 static void offer(struct block *block)
 {
-    struct heap *heap = block->span->heap;
-    if (!heap)
-        return;
+    struct heap *heap = block->heap;
     unsigned class = class_of(block->size);
     block->previous_free = NULL;
     block->next_free = heap->classes[class];
@@ -34,9 +32,7 @@ static void offer(struct block *block)
 
 static void withdraw(struct block *block)
 {
-    struct heap *heap = block->span->heap;
-    if (!heap)
-        return;
+    struct heap *heap = block->heap;
     unsigned class = class_of(block->size);
     if (block->next_free)
         block->next_free->previous_free = block->previous_free;
@@ -48,28 +44,24 @@ static void withdraw(struct block *block)
         heap->occupied[class / 64] &= ~((uint64_t)1 << class % 64);
 }
 
-bool thawlib_heap_add_span(struct heap *heap, struct span *span, uint8_t *data, size_t size)
+bool thawlib_heap_init(struct heap *heap, uint8_t *data, size_t size)
 {
-    struct block *block = calloc(1, sizeof *block);
-    if (!block)
+    heap->first = calloc(1, sizeof *heap->first);
+    if (!heap->first)
         return false;
-    block->data = data;
-    block->size = size;
-    block->span = span;
-    *span = (struct span){ .heap = heap, .first = block };
-    offer(block);
+    heap->first->data = data;
+    heap->first->size = size;
+    heap->first->heap = heap;
+    offer(heap->first);
     return true;
 }
 
-void thawlib_heap_remove_span(struct span *span)
+void thawlib_heap_destroy(struct heap *heap)
 {
-    for (struct block *block = span->first, *after; block; block = after) {
+    for (struct block *block = heap->first, *after; block; block = after) {
         after = block->after;
-        if (!block->used)
-            withdraw(block);
         free(block);
     }
-    *span = (struct span){ 0 };
 }
 
 /* The first class from this one on that has a block, or HEAP_CLASSES. */
@@ -109,7 +101,7 @@ static struct block *split(struct block *block, size_t size)
         return NULL;
     *rest = (struct block){ .data = block->data + size,
                             .size = block->size - size,
-                            .span = block->span,
+                            .heap = block->heap,
                             .before = block,
                             .after = block->after };
     if (rest->after)
@@ -129,12 +121,18 @@ static void absorb_next(struct block *block)
     free(after);
 }
 
-static void merge_and_offer(struct block *block)
+void thawlib_heap_widen(struct block *block)
 {
     if (block->after && !block->after->used) {
         withdraw(block->after);
         absorb_next(block);
     }
+}
+
+static void merge_and_offer(struct block *block)
+{
+    thawlib_heap_widen(block);
+
     if (block->before && !block->before->used) {
         block = block->before;
         withdraw(block);
@@ -155,7 +153,7 @@ struct block *thawlib_heap_take(struct block *block, size_t size, size_t alignme
         block = aligned;
     }
     block->used = true;
-    block->span->used_blocks++;
+    block->heap->used_blocks++;
     thawlib_heap_shrink(block, size);
     return block;
 }
@@ -171,6 +169,6 @@ void thawlib_heap_shrink(struct block *block, size_t size)
 void thawlib_heap_free(struct block *block)
 {
     block->used = false;
-    block->span->used_blocks--;
+    block->heap->used_blocks--;
     merge_and_offer(block);
 }

@@ -1,114 +1,260 @@
 #include "lib/client/memory/pool.h"
 
-#include <string.h>
-#include <unistd.h>
+#include "lib/client/link/crew.h"
+#include "lib/client/link/transport.h"
 
-#define FIRST_REGION_SIZE (64 * KIB)
-#define LARGEST_GROWTH_SHIFT 12 /* 256 MiB */
+#define SMALLEST_REGION (64 * KIB)
+#define LARGEST_DOUBLING (32 * MIB)
+#define LARGEST_GROWTH (256 * MIB)
 
-/* A kept mapping fills many times faster than a fresh one, and the daemon may have pinned it. */
-#define IDLE_BYTES_KEPT (128 * MIB)
+/* Well within a socket's buffer, so that it takes one write. */
+#define INLINE_LIMIT (64 * KIB)
 
-static void mark_idle(struct pool *pool, thaw_region *region)
+enum {
+    GROWTH_SHARE = 8,    /* a large pool grows by this part of itself, so that its regions stay few */
+    SMALLEST_SHARE = 16, /* a block that lasts must not hold on to a region that was made for a far larger one */
+    SIZE_STEPS = 8       /* to each doubling, so that a region also fits a next block that differs a little */
+};
+
+struct order {
+    size_t size, alignment;
+    enum lifetime lifetime;
+};
+
+void thawlib_pool_init(struct pool *pool, thaw_client *client, struct device_allocator *device, size_t kept_bytes)
 {
-    bool worthless = region->inherited || region->size > IDLE_BYTES_KEPT;
-    list_insert_after(worthless ? &pool->idle : pool->idle.previous, &region->idle);
-    pool->idle_bytes += region->size;
+    *pool = (struct pool){ .client = client, .device = device, .kept_bytes = kept_bytes };
+    list_init(&pool->regions);
 }
 
-static void mark_busy(struct pool *pool, thaw_region *region)
+static bool is_idle(const thaw_region *region)
 {
-    if (list_is_empty(&region->idle))
-        return;
-    list_remove(&region->idle);
-    pool->idle_bytes -= region->size;
+    return region->heap.used_blocks == region->retired_blocks && !region_is_in_use(region);
 }
 
-/* Returns how many regions it gave back. */
-static size_t trim_to(thaw_client *client, size_t idle_bytes)
+static void give_back(thaw_region *region)
 {
-    struct pool *pool = &client->pool;
-    size_t count = 0;
-    for (; !list_is_empty(&pool->idle) && !client->connecting; count++) {
-        thaw_region *region = CONTAINER_OF(pool->idle.next, thaw_region, idle);
-        if ((pool->idle_bytes <= idle_bytes && !region->inherited) || region_is_in_use(region))
-            break;
-        mark_busy(pool, region);
-        if (!region->inherited) {
-            pool->region_count--;
-            pool->bytes -= region->size;
-        }
-        thawlib_region_destroy(region);
+    struct pool *pool = region->pool;
+    void *owner = region->device_owner;
+    list_remove(&region->in_pool);
+    thawlib_region_destroy(region);
+    if (pool->device) {
+        thawlib_unlock(pool->client);
+        pool->device->release(owner);
+        thawlib_lock(pool->client);
     }
-    return count;
 }
 
-void thawlib_pool_trim(thaw_client *client)
+/* The next idle region to go, so that those that stay hold at most kept_bytes and none is below least_size. */
+static thaw_region *find_surplus(struct pool *pool, size_t kept_bytes, size_t least_size)
 {
-    trim_to(client, IDLE_BYTES_KEPT);
+    thaw_region *oldest = NULL;
+    size_t idle_bytes = 0;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool) {
+        if (!is_idle(region))
+            continue;
+        if (region->is_spoiled || region->retired_blocks > 0 || region->size > kept_bytes || region->size < least_size)
+            return region;
+        oldest = oldest ? oldest : region;
+        idle_bytes += region->size;
+    }
+    return idle_bytes > kept_bytes ? oldest : NULL;
 }
 
-bool thawlib_pool_give_way(thaw_client *client)
+static bool trim_to(struct pool *pool, size_t kept_bytes, size_t least_size)
 {
-    return trim_to(client, 0) > 0;
+    bool any = false;
+    for (thaw_region *region; !pool->client->connecting && (region = find_surplus(pool, kept_bytes, least_size));) {
+        give_back(region);
+        any = true;
+    }
+    return any;
 }
 
-/* Doubles the pool, except that one huge buffer does not make the next small region huge. */
-static size_t growth(const struct pool *pool)
+bool thawlib_pool_trim(struct pool *pool)
 {
-    uint64_t by_count = FIRST_REGION_SIZE << min_u64(pool->region_count, LARGEST_GROWTH_SHIFT);
-    return max_u64(min_u64(pool->bytes, by_count), FIRST_REGION_SIZE);
+    return trim_to(pool, pool->kept_bytes, 0);
 }
 
-static int grow(thaw_client *client, size_t needed, thaw_region **region)
+bool thawlib_pool_give_way(struct pool *pool)
 {
-    struct pool *pool = &client->pool;
-    size_t size = max_u64(needed, growth(pool));
-    int status = thawlib_region_create(client, size, true, region);
-    if ((status == THAW_E_LIMIT || status == THAW_E_NO_MEMORY) && (thawlib_pool_give_way(client) || size > needed))
-        status = thawlib_region_create(client, needed, true, region);
+    return trim_to(pool, 0, 0);
+}
+
+void thawlib_pools_spoil(thaw_client *client)
+{
+    for (size_t i = 0; i < client->regions.count; i++)
+        client->regions.by_address[i]->is_spoiled = true;
+}
+
+static bool suits(const thaw_region *region, const struct order *order)
+{
+    return !region->is_spoiled && region->refusal == THAW_OK &&
+           (order->lifetime == BRIEF || region->made_for / SMALLEST_SHARE <= max_u64(order->size, SMALLEST_REGION));
+}
+
+/* The smallest, and of those the oldest, so that the same work finds the same warm memory. */
+static bool is_better(const thaw_region *region, const thaw_region *other)
+{
+    return region->size != other->size ? region->size < other->size : region->id < other->id;
+}
+
+static struct block *find_room(struct pool *pool, const struct order *order)
+{
+    struct block *best = NULL;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool) {
+        if (region->size < order->size || (best && !is_better(region, block_region(best))) || !suits(region, order))
+            continue;
+        struct block *found = thawlib_heap_find(&region->heap, order->size, order->alignment);
+        best = found ? found : best;
+    }
+    return best;
+}
+
+static size_t roomy_size(struct pool *pool, const struct order *order, size_t needed)
+{
+    size_t suited = 0;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool)
+        suited += suits(region, &(struct order){ .size = order->size, .lifetime = LASTING }) ? region->size : 0;
+    size_t growth = max_u64(min_u64(suited, min_u64(LARGEST_DOUBLING, pool->kept_bytes)),
+                            min_u64(suited / GROWTH_SHARE, LARGEST_GROWTH));
+    if (order->lifetime == BRIEF)
+        growth = min_u64(growth, HUGE_PAGE);
+    size_t size = max_u64(max_u64(needed, growth), SMALLEST_REGION);
+    size_t step = ((size_t)1 << (63 - __builtin_clzll(size))) / SIZE_STEPS;
+    if (size > pool->kept_bytes) /* there will be no next block */
+        step = min_u64(step, HUGE_PAGE);
+    return round_up(size, size > HUGE_PAGE / 2 ? max_u64(step, HUGE_PAGE) : step);
+}
+
+static int import_region(struct pool *pool, size_t size, thaw_region **region)
+{
+    struct device_allocation allocation;
+    thawlib_unlock(pool->client);
+    int status = pool->device->allocate(pool->device, size, &allocation);
+    thawlib_lock(pool->client);
     if (status != THAW_OK)
         return status;
-    pool->region_count++;
-    pool->bytes += (*region)->size;
-    mark_idle(pool, *region);
+    status = thawlib_region_import(pool->client, &allocation.memory, region);
+    close(allocation.memory.fd);
+    if (status == THAW_OK) {
+        (*region)->device_address = allocation.address;
+        (*region)->device_owner = allocation.owner;
+        return THAW_OK;
+    }
+    thawlib_unlock(pool->client);
+    pool->device->release(allocation.owner);
+    thawlib_lock(pool->client);
+    return status;
+}
+
+static int make_region(struct pool *pool, size_t size, thaw_region **region)
+{
+    return pool->device ? import_region(pool, size, region) : thawlib_region_create(pool->client, size, region);
+}
+
+static int grow(struct pool *pool, const struct order *order, thaw_region **region)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), padding = order->alignment > page ? order->alignment : 0;
+    const size_t needed = round_up(min_u64(order->size, PTRDIFF_MAX) + min_u64(padding, PTRDIFF_MAX / 2), page);
+    /* Work that has outgrown its regions would otherwise keep them all. */
+    if (needed >= HUGE_PAGE)
+        trim_to(pool, SIZE_MAX, needed);
+    const size_t size = roomy_size(pool, order, needed);
+    int status = make_region(pool, size, region);
+    if ((status == THAW_E_LIMIT || status == THAW_E_NO_MEMORY) && (thawlib_pool_give_way(pool) || size > needed))
+        status = make_region(pool, needed, region);
+    if (status != THAW_OK)
+        return status;
+    (*region)->pool = pool;
+    (*region)->made_for = order->size;
+    list_append(&pool->regions, &(*region)->in_pool);
     return THAW_OK;
 }
 
-int thawlib_pool_alloc(thaw_client *client, size_t size, size_t alignment, struct block **block)
+static int await_device(struct pool *pool, struct block **block)
 {
-    size = max_u64(size, 1);
-    struct block *found = thawlib_heap_find(&client->pool.heap, size, alignment);
+    thawlib_unlock(pool->client);
+    int status = pool->device->synchronize(pool->device);
+    thawlib_lock(pool->client);
+    if (status != THAW_OK) {
+        thawlib_pool_free(*block);
+        *block = NULL;
+    }
+    return status;
+}
+
+int thawlib_pool_alloc(struct pool *pool, size_t size, size_t alignment, enum lifetime lifetime, struct block **block)
+{
+    const struct order order = { max_u64(size, 1), alignment, lifetime };
+    struct block *found = find_room(pool, &order);
+    *block = NULL;
     if (!found) {
-        size_t padding = alignment > (size_t)sysconf(_SC_PAGESIZE) ? alignment : 0;
         thaw_region *region;
-        int status = grow(client, size > SIZE_MAX - padding ? SIZE_MAX : size + padding, &region);
+        int status = grow(pool, &order, &region);
         if (status != THAW_OK)
             return status;
-        found = region->span.first;
+        found = region->heap.first;
     }
-    *block = thawlib_heap_take(found, size, alignment);
+    *block = thawlib_heap_take(found, order.size, alignment);
     if (!*block)
         return FAIL_NO_MEMORY();
-    mark_busy(&client->pool, block_region(*block));
-    return THAW_OK;
+    return pool->device ? await_device(pool, block) : THAW_OK;
 }
 
-void thawlib_pool_free(thaw_client *client, struct block *block)
+struct block *thawlib_pool_reuse(struct pool *pool, size_t size)
+{
+    struct block *found = find_room(pool, &(struct order){ size, HEAP_GRANULE, BRIEF });
+    return found ? thawlib_heap_take(found, size, HEAP_GRANULE) : NULL;
+}
+
+void thawlib_pool_free(struct block *block)
 {
     if (!block)
         return;
     thaw_region *region = block_region(block);
     thawlib_heap_free(block);
-    if (region->pooled && region->span.used_blocks == 0)
-        mark_idle(&client->pool, region);
+    if (region->pool && is_idle(region)) {
+        list_remove(&region->in_pool);
+        list_append(&region->pool->regions, &region->in_pool);
+    }
 }
 
-void thawlib_pool_disown(thaw_client *client)
+uintptr_t thawlib_block_address(const struct block *block, const void *data)
 {
-    struct pool *pool = &client->pool;
-    for (size_t i = 0; i < client->regions.count; i++)
-        client->regions.by_address[i]->span.heap = NULL;
-    memset(&pool->heap, 0, sizeof pool->heap);
-    pool->region_count = pool->bytes = 0;
+    const thaw_region *region = block->heap ? block_region(block) : NULL;
+    return region && is_device_region(region) ? region->device_address + region_range(region, data, 0).offset
+                                              : (uintptr_t)data;
+}
+
+size_t thawlib_inline_limit(const thaw_client *client)
+{
+    return min_u64(INLINE_LIMIT, client->limits.max_message_size / 2);
+}
+
+int thawlib_place_input(thaw_client *client, const void *bytes, size_t size, size_t body_size,
+                        struct placed_input *input)
+{
+    *input = (struct placed_input){ 0 };
+    int status = thawlib_check_readable(client, bytes, size);
+    if (status != THAW_OK)
+        return status;
+    const thaw_region *region = thawlib_region_holding(client, bytes, size);
+    if (region && !region->inherited) {
+        input->range = region_range(region, bytes, size);
+        return THAW_OK;
+    }
+    if (size <= thawlib_inline_limit(client)) {
+        input->range = (struct thaw_wire_range){ .region = THAW_WIRE_INLINE,
+                                                 .offset = sizeof(struct thaw_wire_header) + body_size,
+                                                 .size = size };
+        input->inline_bytes = (struct iovec){ (void *)bytes, size };
+        return THAW_OK;
+    }
+    status = thawlib_pool_alloc(client->pool, size, HEAP_GRANULE, BRIEF, &input->copy);
+    if (status != THAW_OK)
+        return status;
+    input->range = block_range(input->copy, size);
+    thawlib_copy(client, input->copy->data, bytes, size);
+    return THAW_OK;
 }

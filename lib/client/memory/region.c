@@ -1,74 +1,30 @@
 #include "lib/client/memory/region.h"
 
-#include "lib/base/bytes.h"
 #include "lib/client/link/call.h"
-#include "lib/client/link/recovery.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
-#define ALLOCATION_STEP (2 * MIB)
-
-/* In steps, because some kernels answer a signal by undoing the whole call: under a profiler's timer, one large
- * call would never end. */
-static int preallocate(int fd, size_t size)
-{
-    struct rlimit file_size;
-    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur)
-        return FAIL(THAW_E_NO_MEMORY, "a region of %zu bytes exceeds this process's file size limit (ulimit -f)", size);
-    for (size_t at = 0; at < size;) {
-        size_t step = min_u64(size - at, ALLOCATION_STEP);
-        if (fallocate(fd, 0, (off_t)at, (off_t)step) == 0)
-            at += step;
-        else if (errno != EINTR)
-            return FAIL_SYSTEM("cannot allocate %zu bytes of shared memory", size);
-    }
-    return THAW_OK;
-}
-
-static int map_memory(thaw_region *region)
-{
-    region->fd = memfd_create("thaw", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (region->fd < 0)
-        return FAIL_SYSTEM("cannot create shared memory");
-    int status = preallocate(region->fd, region->mapped_size);
-    if (status != THAW_OK)
-        return status;
-    if (fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)
-        return FAIL_SYSTEM("cannot seal shared memory");
-    void *data = mmap(NULL, region->mapped_size, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, 0);
-    if (data == MAP_FAILED)
-        return FAIL_SYSTEM("cannot map %zu bytes of shared memory", region->mapped_size);
-    region->data = data;
-    return THAW_OK;
-}
 
 /* The addresses cost no memory, and a stray access faults as it would through a device pointer. */
 static int reserve_addresses(thaw_region *region, int fd)
 {
-    region->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (region->fd < 0)
+    region->pages.fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (region->pages.fd < 0)
         return errno == EBADF ? FAIL(THAW_E_INVALID, "descriptor %d is not open", fd)
                               : FAIL_SYSTEM("cannot duplicate descriptor %d", fd);
-    void *data = mmap(NULL, region->mapped_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *data = mmap(NULL, region->pages.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED)
         return FAIL_SYSTEM("cannot reserve addresses for %zu bytes of device memory", region->size);
-    region->data = data;
+    region->pages.data = data;
     return THAW_OK;
 }
 
 static void free_region(thaw_region *region)
 {
-    if (region->data)
-        munmap(region->data, region->mapped_size);
-    if (region->fd >= 0)
-        close(region->fd);
-    free(region->own_heap);
+    thawlib_heap_destroy(&region->heap);
+    thawlib_pages_free(&region->pages);
     free(region);
 }
 
@@ -77,22 +33,14 @@ static int register_region(thaw_region *region)
     struct thaw_wire_device_region body = { .region = {
                                                 .id = region->id, .kind = region->kind, .size = region->size } };
     memcpy(body.device_uuid, region->device_uuid, sizeof body.device_uuid);
-    struct call call = { CALL(THAW_WIRE_REGISTER_REGION, body), .fd = &region->fd };
+    struct call call = { CALL(THAW_WIRE_REGISTER_REGION, body), .fd = &region->pages.fd };
     if (!is_device_region(region)) {
-        body.region.size = region->mapped_size;
+        body.region.size = region->pages.size;
         call.body_size = sizeof body.region;
     } else if (!(region->client->limits.features & THAW_WIRE_FEATURE_DEVICE_REGIONS)) {
         return FAIL(THAW_E_UNSUPPORTED, "device regions are not supported by this version of the daemon");
     }
     return thawlib_call_to_create(region->client, &call);
-}
-
-static void unregister_region(thaw_region *region)
-{
-    thaw_client *client = region->client;
-    struct thaw_wire_id body = { .id = region->id };
-    thawlib_call_quietly(client,
-                         &(struct call){ CALL(THAW_WIRE_UNREGISTER_REGION, body), .epoch = client->connection.epoch });
 }
 
 /* How many regions start at or before the address. */
@@ -101,7 +49,7 @@ static size_t rank_of(const struct regions *regions, const void *data)
     size_t low = 0, high = regions->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if ((uintptr_t)regions->by_address[middle]->data <= (uintptr_t)data)
+        if ((uintptr_t)regions->by_address[middle]->pages.data <= (uintptr_t)data)
             low = middle + 1;
         else
             high = middle;
@@ -133,12 +81,9 @@ static bool put_to_use(thaw_region *region)
         regions->by_address = grown;
         regions->capacity = capacity;
     }
-    if (!region->pooled)
-        region->own_heap = calloc(1, sizeof *region->own_heap);
-    struct heap *heap = region->pooled ? &region->client->pool.heap : region->own_heap;
-    if (!heap || !thawlib_heap_add_span(heap, &region->span, region->data, region->size))
+    if (!thawlib_heap_init(&region->heap, region->pages.data, region->size))
         return false;
-    size_t rank = rank_of(regions, region->data);
+    size_t rank = rank_of(regions, region->pages.data);
     for (size_t i = regions->count++; i > rank; i--)
         regions->by_address[i] = regions->by_address[i - 1];
     regions->by_address[rank] = region;
@@ -148,13 +93,12 @@ static bool put_to_use(thaw_region *region)
 static void take_out_of_use(thaw_region *region)
 {
     struct regions *regions = &region->client->regions;
-    for (size_t i = rank_of(regions, region->data); i < regions->count; i++)
+    for (size_t i = rank_of(regions, region->pages.data); i < regions->count; i++)
         regions->by_address[i - 1] = regions->by_address[i];
     regions->count--;
-    for (const struct block *block = region->span.first; block; block = block->after)
+    for (const struct block *block = region->heap.first; block; block = block->after)
         if (block->used)
             thawlib_table_take(&region->client->buffers, (uintptr_t)block->data);
-    thawlib_heap_remove_span(&region->span);
 }
 
 /* Giving pages back takes long enough to do it without the lock. */
@@ -172,11 +116,9 @@ static thaw_region *create_record(thaw_client *client, size_t size)
     if (!made)
         return NULL;
     *made = (thaw_region){ .client = client,
+                           .pages = { .fd = -1, .size = round_up(size, (uint64_t)sysconf(_SC_PAGESIZE)) },
                            .size = size,
-                           .mapped_size = round_up(size, (uint64_t)sysconf(_SC_PAGESIZE)),
-                           .fd = -1,
                            .id = next_id(&client->last_region_id) };
-    list_init(&made->idle);
     return made;
 }
 
@@ -185,8 +127,12 @@ static int share(thaw_region *made, int status, thaw_region **region)
 {
     if (status == THAW_OK)
         status = register_region(made);
+    /* The daemon may not have let go yet of regions that we have. */
+    if (status == THAW_E_LIMIT && made->pages.data && !is_connector(made->client) &&
+        thawlib_await_notices(made->client, NO_DEADLINE))
+        status = register_region(made);
     if (status == THAW_OK && !put_to_use(made)) {
-        unregister_region(made);
+        thawlib_notify(made->client, THAW_WIRE_UNREGISTER_REGION, made->id);
         status = FAIL_NO_MEMORY();
     }
     if (status == THAW_OK)
@@ -196,7 +142,7 @@ static int share(thaw_region *made, int status, thaw_region **region)
     return status;
 }
 
-int thawlib_region_create(thaw_client *client, size_t size, bool pooled, thaw_region **region)
+int thawlib_region_create(thaw_client *client, size_t size, thaw_region **region)
 {
     int status = thawlib_ensure_connected(client);
     if (status != THAW_OK)
@@ -207,12 +153,7 @@ int thawlib_region_create(thaw_client *client, size_t size, bool pooled, thaw_re
     thaw_region *made = create_record(client, size);
     if (!made)
         return FAIL_NO_MEMORY();
-    made->pooled = pooled;
-    made->size = pooled ? made->mapped_size : size;
-    thawlib_unlock(client);
-    status = map_memory(made);
-    thawlib_lock(client);
-    return share(made, status, region);
+    return share(made, thawlib_pages_make(client, &made->pages), region);
 }
 
 int thawlib_region_import(thaw_client *client, const struct thaw_device_memory *memory, thaw_region **region)
@@ -232,7 +173,7 @@ void thawlib_region_destroy(thaw_region *region)
 {
     take_out_of_use(region);
     if (!region->inherited)
-        unregister_region(region);
+        thawlib_notify(region->client, THAW_WIRE_UNREGISTER_REGION, region->id);
     release(region);
 }
 
@@ -256,16 +197,14 @@ int thawlib_regions_restore(thaw_client *client)
 
 void thawlib_regions_destroy(thaw_client *client)
 {
-    for (size_t i = 0; i < client->regions.count; i++) {
-        thawlib_heap_remove_span(&client->regions.by_address[i]->span);
+    for (size_t i = 0; i < client->regions.count; i++)
         free_region(client->regions.by_address[i]);
-    }
     free((void *)client->regions.by_address);
 }
 
 void *thaw_region_data(const thaw_region *region)
 {
-    return region ? region->data : NULL;
+    return region ? region->pages.data : NULL;
 }
 
 size_t thaw_region_size(const thaw_region *region)
@@ -288,5 +227,6 @@ void thaw_region_destroy(thaw_region *region)
     thawlib_wait_for_results(client, is_unused, region, NO_DEADLINE);
     thawlib_await_connector(client);
     thawlib_region_destroy(region);
+    thawlib_await_notices(client, NO_DEADLINE);
     thawlib_unlock(client);
 }

@@ -1,4 +1,4 @@
-/* Decodes a list of buffers in one submission, and in further ones for those whose room proves too small. */
+/* Decodes a list of buffers into a list of views and errors. */
 #ifndef THAW_PYTHON_BATCH_H
 #define THAW_PYTHON_BATCH_H
 

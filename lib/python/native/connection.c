@@ -6,7 +6,7 @@
 int parse_connection(PyObject *object, void *connection)
 {
     thaw_client *client = PyCapsule_GetPointer(object, CONNECTION);
-    *(struct connection *)connection = (struct connection){ object, client };
+    *(struct client_capsule *)connection = (struct client_capsule){ object, client };
     return client != NULL;
 }
 
@@ -28,7 +28,7 @@ int parse_params(PyObject *object, void *params)
 static void connection_destroy(PyObject *capsule)
 {
     thaw_client *client = PyCapsule_GetPointer(capsule, CONNECTION);
-    WITHOUT_GIL(thaw_disconnect(client));
+    WITHOUT_GIL_BRIEFLY(thaw_disconnect(client));
 }
 
 PyObject *connection_create(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -44,37 +44,22 @@ PyObject *connection_create(PyObject *Py_UNUSED(module), PyObject *arguments)
     thaw_client *client;
     int status;
     WITHOUT_GIL(status = thaw_connect(&options, &client));
-    if (status != THAW_OK)
-        return error_raise(status);
-    PyObject *capsule = PyCapsule_New(client, CONNECTION, connection_destroy);
+    PyObject *capsule = succeeded(status) ? PyCapsule_New(client, CONNECTION, connection_destroy) : NULL;
     if (!capsule)
-        thaw_disconnect(client);
+        WITHOUT_GIL_BRIEFLY(thaw_disconnect(client));
     return capsule;
-}
-
-PyObject *connection_wrap(struct connection connection, void *pointer, const char *name, PyCapsule_Destructor destroy)
-{
-    PyObject *capsule = PyCapsule_New(pointer, name, destroy);
-    if (capsule)
-        PyCapsule_SetContext(capsule, Py_NewRef(connection.capsule));
-    return capsule;
-}
-
-void connection_let_go(PyObject *capsule)
-{
-    Py_DECREF(PyCapsule_GetContext(capsule));
 }
 
 static void dictionary_destroy(PyObject *capsule)
 {
     thaw_dictionary *dictionary = PyCapsule_GetPointer(capsule, DICTIONARY);
-    WITHOUT_GIL(thaw_dictionary_unload(dictionary));
-    connection_let_go(capsule);
+    thaw_dictionary_unload(dictionary);
+    Py_DECREF(PyCapsule_GetContext(capsule));
 }
 
 PyObject *dictionary_create(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    struct connection connection;
+    struct client_capsule connection;
     const char *bytes;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(arguments, "O&y#", parse_connection, &connection, &bytes, &size))
@@ -82,10 +67,10 @@ PyObject *dictionary_create(PyObject *Py_UNUSED(module), PyObject *arguments)
     thaw_dictionary *dictionary;
     int status;
     WITHOUT_GIL(status = thaw_dictionary_load(connection.client, bytes, (size_t)size, &dictionary));
-    if (status != THAW_OK)
-        return error_raise(status);
-    PyObject *capsule = connection_wrap(connection, dictionary, DICTIONARY, dictionary_destroy);
-    if (!capsule)
+    PyObject *capsule = succeeded(status) ? PyCapsule_New(dictionary, DICTIONARY, dictionary_destroy) : NULL;
+    if (capsule)
+        PyCapsule_SetContext(capsule, Py_NewRef(connection.capsule));
+    else
         thaw_dictionary_unload(dictionary);
     return capsule;
 }

@@ -5,20 +5,16 @@
 #include "lib/python/native/native.h"
 
 /* Both are borrowed from the arguments of a call. */
-struct connection {
+struct client_capsule {
     PyObject *capsule;
     thaw_client *client;
 };
 
-/* Converters for "O&": into a struct connection, and from a thaw._native.Params into a struct thaw_params. */
+/* Converters for "O&": into a struct client_capsule, and from a thaw._native.Params into a struct thaw_params. */
 int parse_connection(PyObject *object, void *connection);
 int parse_params(PyObject *object, void *params);
 
 PyObject *connection_create(PyObject *module, PyObject *arguments);
 PyObject *dictionary_create(PyObject *module, PyObject *arguments);
-
-/* A capsule whose destructor must end with connection_let_go. If there is none, pointer stays the caller's. */
-PyObject *connection_wrap(struct connection connection, void *pointer, const char *name, PyCapsule_Destructor destroy);
-void connection_let_go(PyObject *capsule);
 
 #endif

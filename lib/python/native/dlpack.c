@@ -1,7 +1,5 @@
 #include "lib/python/native/dlpack.h"
 
-#include "lib/python/native/view.h"
-
 #include <stdlib.h>
 
 /* The numbers, names and layouts are DLPack's ABI. */
@@ -12,7 +10,8 @@ enum {
     DEVICE_CPU = 1,
     DEVICE_CUDA = 2,
     TYPE_UNSIGNED = 1,
-    FLAG_READ_ONLY = 1
+    FLAG_READ_ONLY = 1,
+    FLAG_IS_COPIED = 2
 };
 
 struct device {
@@ -49,18 +48,17 @@ struct loan {
         struct versioned_loan versioned;
     };
     int64_t length, stride;
-    PyObject *view; /* a reference */
+    PyObject *owner; /* a reference */
 };
 
-static struct device device_of(const struct view *view)
+static struct device device_of(int number)
 {
-    int number = view->block->region->device;
     return number == ON_HOST ? (struct device){ DEVICE_CPU, 0 } : (struct device){ DEVICE_CUDA, number };
 }
 
-PyObject *dlpack_device(PyObject *view, PyObject *Py_UNUSED(unused))
+PyObject *dlpack_device(int number)
 {
-    struct device device = device_of((struct view *)view);
+    struct device device = device_of(number);
     return Py_BuildValue("ii", device.type, device.number);
 }
 
@@ -69,7 +67,7 @@ static void end_loan(void *loan)
 {
     if (Py_IsInitialized()) {
         PyGILState_STATE state = PyGILState_Ensure();
-        Py_DECREF(((struct loan *)loan)->view);
+        Py_DECREF(((struct loan *)loan)->owner);
         PyGILState_Release(state);
     }
     free(loan);
@@ -82,27 +80,26 @@ static void destroy_capsule(PyObject *capsule)
         end_loan(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }
 
-PyObject *dlpack_export(PyObject *object, PyObject *versioned)
+PyObject *dlpack_export(const struct lent_bytes *bytes, bool versioned)
 {
-    const struct view *view = (struct view *)object;
     struct loan *loan = malloc(sizeof *loan);
     if (!loan)
         return PyErr_NoMemory();
-    *loan = (struct loan){ .length = view->size, .stride = 1, .view = Py_NewRef(object) };
-    struct tensor tensor = { .data = (void *)view->address,
-                             .device = device_of(view),
+    *loan = (struct loan){ .length = bytes->size, .stride = 1, .owner = Py_NewRef(bytes->owner) };
+    struct tensor tensor = { .data = (void *)bytes->address,
+                             .device = device_of(bytes->device),
                              .dimensions = 1,
                              .type = TYPE_UNSIGNED,
                              .bits = 8,
                              .lanes = 1,
                              .shape = &loan->length,
                              .strides = &loan->stride };
-    uint64_t flags = tensor.device.type == DEVICE_CPU ? FLAG_READ_ONLY : 0;
-    if (versioned == Py_True)
+    uint64_t flags = (bytes->is_writable ? 0 : FLAG_READ_ONLY) | (bytes->is_copy ? FLAG_IS_COPIED : 0);
+    if (versioned)
         loan->versioned = (struct versioned_loan){ .major = 1, .end = end_loan, .flags = flags, .tensor = tensor };
     else
         loan->legacy = (struct legacy_loan){ .tensor = tensor, .end = end_loan };
-    PyObject *capsule = PyCapsule_New(loan, versioned == Py_True ? VERSIONED_NAME : LEGACY_NAME, destroy_capsule);
+    PyObject *capsule = PyCapsule_New(loan, versioned ? VERSIONED_NAME : LEGACY_NAME, destroy_capsule);
     if (!capsule)
         end_loan(loan);
     return capsule;

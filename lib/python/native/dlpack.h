@@ -1,12 +1,24 @@
-/* Methods that hand a view to an array library, as one dimension of unsigned bytes. */
+/* Hands bytes to an array library, as one dimension of unsigned bytes. */
 #ifndef THAW_PYTHON_DLPACK_H
 #define THAW_PYTHON_DLPACK_H
 
 #include "lib/python/native/native.h"
 
-PyObject *dlpack_device(PyObject *view, PyObject *unused);
+enum {
+    ON_HOST = -1
+};
 
-/* A capsule in DLPack 1.0 if versioned is True, else in the form that came before it. */
-PyObject *dlpack_export(PyObject *object, PyObject *versioned);
+struct lent_bytes {
+    PyObject *owner;
+    uintptr_t address;
+    Py_ssize_t size;
+    int device; /* a CUDA ordinal, or ON_HOST */
+    bool is_writable, is_copy;
+};
+
+PyObject *dlpack_device(int device);
+
+/* A capsule in DLPack 1.0 if it is versioned, else in the form that came before it. */
+PyObject *dlpack_export(const struct lent_bytes *bytes, bool versioned);
 
 #endif

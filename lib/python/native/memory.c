@@ -1,170 +1,193 @@
 #include "lib/python/native/memory.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
+#include "lib/client/link/call.h"
+#include "lib/client/link/crew.h"
+
 #include <string.h>
 
-static PyTypeObject *region_type, *block_type;
+/* Taking the GIL back can cost more than a copy of this size. */
+#define LARGEST_COPY_WITH_GIL (128 * KIB)
 
-static atomic_uint fork_count;      /* forks that this process has taken part in, on either side */
-static unsigned process_generation; /* one more than its parent's */
+static PyTypeObject *pool_type, *block_type;
 
-static void count_fork(void)
+int parse_pool(PyObject *object, void *pool)
 {
-    fork_count++;
+    *(PyObject **)pool = object;
+    if (Py_TYPE(object) != pool_type)
+        PyErr_Format(PyExc_TypeError, "%R is not a pool", object);
+    return Py_TYPE(object) == pool_type;
 }
 
-static void enter_child(void)
+static PyObject *driver_of(struct device_allocator *allocator)
 {
-    process_generation++;
+    return CONTAINER_OF(allocator, struct pool_object, allocator)->driver;
 }
 
-static struct region *region_new(struct connection connection, int device)
+/* Ends a call of the driver's. Any exception but that of a full GPU stays set, and outranks the status. */
+static int end_driver_call(PyGILState_STATE state, PyObject *answer)
 {
-    struct region *self = (struct region *)PyType_GenericAlloc(region_type, 0);
-    if (self) {
-        self->connection = connection;
-        Py_INCREF(connection.capsule);
-        self->device = device;
-        self->process_generation = process_generation;
+    int status = PyErr_Occurred() ? FAIL(THAW_E_DEVICE, "the GPU's driver failed") : THAW_OK;
+    Py_XDECREF(answer);
+    PyGILState_Release(state);
+    return status;
+}
+
+static int allocate(struct device_allocator *allocator, size_t least_size, struct device_allocation *allocation)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *answer = PyErr_Occurred()
+                           ? NULL
+                           : PyObject_CallMethod(driver_of(allocator), "allocate", "K", (unsigned long long)least_size);
+    struct thaw_device_memory *memory = &allocation->memory;
+    *memory = (struct thaw_device_memory){ .struct_size = sizeof *memory, .kind = THAW_MEMORY_OPAQUE_FD };
+    const char *uuid;
+    Py_ssize_t uuid_size;
+    unsigned long long address;
+    const bool is_full = answer == Py_None;
+    if (answer && !is_full &&
+        PyArg_ParseTuple(answer, "iO&y#KO", &memory->fd, parse_byte_count, &memory->size, &uuid, &uuid_size, &address,
+                         &allocation->owner)) {
+        memcpy(memory->device_uuid, uuid, min_u64(uuid_size, sizeof memory->device_uuid));
+        allocation->address = address;
+        Py_INCREF((PyObject *)allocation->owner);
     }
-    return self;
+    int status = end_driver_call(state, answer);
+    return is_full ? FAIL(THAW_E_NO_MEMORY, "CUDA's cuMemCreate failed: out of memory for %zu bytes", least_size)
+                   : status;
 }
 
-static void region_destroy(PyObject *object)
+static void release(void *owner)
 {
-    struct region *self = (struct region *)object;
-    WITHOUT_GIL(thaw_region_destroy(self->region));
-    Py_XDECREF(self->backing);
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)owner);
+    PyGILState_Release(state);
+}
+
+static int synchronize(struct device_allocator *allocator)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    return end_driver_call(state,
+                           PyErr_Occurred() ? NULL : PyObject_CallMethod(driver_of(allocator), "synchronize", NULL));
+}
+
+static int copy(struct device_allocator *allocator, uintptr_t to, uintptr_t from, size_t size)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    return end_driver_call(state, PyErr_Occurred()
+                                      ? NULL
+                                      : PyObject_CallMethod(driver_of(allocator), "copy", "KKK", (unsigned long long)to,
+                                                            (unsigned long long)from, (unsigned long long)size));
+}
+
+PyObject *pool_create(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct client_capsule connection;
+    PyObject *driver = NULL;
+    int device = ON_HOST;
+    if (!PyArg_ParseTuple(arguments, "O&|Oi", parse_connection, &connection, &driver, &device))
+        return NULL;
+    struct pool_object *self = (struct pool_object *)PyType_GenericAlloc(pool_type, 0);
+    if (!self)
+        return NULL;
+    self->connection = connection;
+    Py_INCREF(connection.capsule);
+    self->device = device;
+    self->driver = Py_XNewRef(driver);
+    self->allocator = (struct device_allocator){ allocate, release, synchronize, copy };
+    thawlib_pool_init(&self->device_pool, connection.client, &self->allocator, 0);
+    self->pool = driver ? &self->device_pool : connection.client->pool;
+    return &self->base;
+}
+
+static void keep(struct pool *pool, size_t size)
+{
+    pool->kept_bytes = size;
+    thawlib_pool_trim(pool);
+}
+
+static void empty(struct pool *pool)
+{
+    do
+        thawlib_await_connector(pool->client);
+    while (thawlib_pool_give_way(pool));
+}
+
+static PyObject *pool_keep(PyObject *object, PyObject *argument)
+{
+    struct pool *pool = ((struct pool_object *)object)->pool;
+    uint64_t size;
+    if (!parse_byte_count(argument, &size))
+        return NULL;
+    WITHOUT_GIL_TO_THE_END(LOCKED(pool->client, keep(pool, size)));
+    return Py_NewRef(Py_None);
+}
+
+static void pool_destroy(PyObject *object)
+{
+    struct pool_object *self = (struct pool_object *)object;
+    if (self->driver)
+        WITHOUT_GIL_BRIEFLY(LOCKED(self->connection.client, empty(self->pool)));
+    Py_XDECREF(self->driver);
     Py_DECREF(self->connection.capsule);
     object_free(object);
 }
 
-static PyObject *region_or_error(struct region *self, int status)
+bool pool_copy(struct pool_object *pool, uintptr_t to, uintptr_t from, size_t size)
 {
-    if (status == THAW_OK)
-        return &self->base;
-    error_raise(status);
-    Py_DECREF(self);
-    return NULL;
+    thaw_client *client = pool->connection.client;
+    if (size == 0)
+        return true;
+    if (pool->driver)
+        return succeeded(copy(&pool->allocator, to, from, size));
+    if (size <= LARGEST_COPY_WITH_GIL) {
+        memcpy((void *)to, (const void *)from, size);
+        return true;
+    }
+    WITHOUT_GIL_TO_THE_END(LOCKED(client, thawlib_copy(client, (void *)to, (const void *)from, size)));
+    return true;
 }
 
-PyObject *region_create(PyObject *Py_UNUSED(module), PyObject *arguments)
+PyObject *bytes_from(struct pool_object *pool, const void *data, size_t size)
 {
-    struct connection connection;
-    uint64_t size;
-    if (!PyArg_ParseTuple(arguments, "O&O&", parse_connection, &connection, parse_byte_count, &size))
-        return NULL;
-    struct region *self = region_new(connection, ON_HOST);
-    if (!self)
-        return NULL;
-    int status;
-    WITHOUT_GIL(status = thaw_region_create(connection.client, size, &self->region));
-    self->address = (uintptr_t)thaw_region_data(self->region);
-    return region_or_error(self, status);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    if (bytes) {
+        thawlib_prefer_huge_pages(PyBytes_AsString(bytes), size);
+        pool_copy(pool, (uintptr_t)PyBytes_AsString(bytes), (uintptr_t)data, size);
+    }
+    return bytes;
 }
 
-PyObject *region_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+struct block_object *block_create(struct pool_object *pool)
 {
-    struct connection connection;
-    struct thaw_device_memory memory = { .struct_size = sizeof memory, .kind = THAW_MEMORY_OPAQUE_FD };
-    const char *uuid;
-    Py_ssize_t uuid_size;
-    int device;
-    unsigned long long address;
-    PyObject *backing;
-    if (!PyArg_ParseTuple(arguments, "O&iO&y#iKO", parse_connection, &connection, &memory.fd, parse_byte_count,
-                          &memory.size, &uuid, &uuid_size, &device, &address, &backing))
-        return NULL;
-    if (uuid_size != sizeof memory.device_uuid)
-        return PyErr_Format(PyExc_ValueError, "a UUID cannot be %zd bytes long", uuid_size);
-    memcpy(memory.device_uuid, uuid, sizeof memory.device_uuid);
-    struct region *self = region_new(connection, device);
-    if (!self)
-        return NULL;
-    self->address = address;
-    self->backing = Py_NewRef(backing);
-    int status;
-    WITHOUT_GIL(status = thaw_region_import(connection.client, &memory, &self->region));
-    return region_or_error(self, status);
-}
-
-static bool is_usable(const struct region *self)
-{
-    return self->process_generation == process_generation && !self->read_by_child;
-}
-
-static PyObject *region_allocate(PyObject *object, PyObject *size)
-{
-    struct region *self = (struct region *)object;
-    struct block *block = (struct block *)PyType_GenericAlloc(block_type, 0);
-    if (!block)
-        return NULL;
-    block->region = (struct region *)Py_NewRef(object);
-    block->fork_count = fork_count;
-    if (parse_byte_count(size, &block->size) && is_usable(self) &&
-        thaw_alloc(self->connection.client, self->region, block->size, BLOCK_ALIGNMENT, (void **)&block->data) ==
-            THAW_OK)
-        return &block->base;
-    Py_DECREF(block);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
-static PyObject *region_size(PyObject *self, void *Py_UNUSED(closure))
-{
-    return PyLong_FromSize_t(thaw_region_size(((struct region *)self)->region));
-}
-
-static PyObject *region_usable(PyObject *self, void *Py_UNUSED(closure))
-{
-    return PyBool_FromLong(is_usable((struct region *)self));
+    struct block_object *self = (struct block_object *)PyType_GenericAlloc(block_type, 0);
+    if (self)
+        self->pool = (struct pool_object *)Py_NewRef(&pool->base);
+    return self;
 }
 
 static void block_destroy(PyObject *object)
 {
-    struct block *self = (struct block *)object;
-    /* A fork does not copy shared memory. The child's views of this block last only if nothing else is put here. */
-    if (self->fork_count != fork_count && self->region->device == ON_HOST)
-        self->region->read_by_child = true;
-    thaw_free(self->region->connection.client, self->data);
-    Py_DECREF(self->region);
+    struct block_object *self = (struct block_object *)object;
+    if (self->buffer)
+        WITHOUT_GIL_TO_THE_END(thaw_free(self->pool->connection.client, self->buffer));
+    if (self->mapping)
+        WITHOUT_GIL_TO_THE_END(munmap(self->mapping, self->mapped_size));
+    PyBuffer_Release(&self->borrowed);
+    Py_XDECREF(self->lender);
+    Py_DECREF(self->pool);
     object_free(object);
 }
 
-struct block *block_from(PyObject *allocate, uint64_t size)
-{
-    PyObject *object = PyObject_CallFunction(allocate, "K", (unsigned long long)size);
-    if (object && (Py_TYPE(object) != block_type || ((struct block *)object)->size < size)) {
-        PyErr_Format(PyExc_TypeError, "%R is not a block of %llu bytes", object, (unsigned long long)size);
-        Py_CLEAR(object);
-    }
-    return (struct block *)object;
-}
-
-static PyMethodDef region_methods[] = { { "allocate", region_allocate, METH_O, NULL }, { 0 } };
-static PyGetSetDef region_properties[] = {
-    { .name = "size", .get = region_size },
-    { .name = "usable", .get = region_usable },
-    { 0 },
-};
-static PyType_Slot region_slots[] = {
-    { Py_tp_dealloc, region_destroy },
-    { Py_tp_methods, region_methods },
-    { Py_tp_getset, region_properties },
-    { 0 },
-};
+static PyMethodDef pool_methods[] = { { "keep", pool_keep, METH_O, NULL }, { 0 } };
+static PyType_Slot pool_slots[] = { { Py_tp_dealloc, pool_destroy }, { Py_tp_methods, pool_methods }, { 0 } };
 static PyType_Slot block_slots[] = { { Py_tp_dealloc, block_destroy }, { 0 } };
 
-static PyType_Spec region_spec = { "thaw._native.Region", sizeof(struct region), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                                   region_slots };
-static PyType_Spec block_spec = { "thaw._native.Block", sizeof(struct block), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                                  block_slots };
+static PyType_Spec pool_spec = { "thaw._native.Pool", sizeof(struct pool_object), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                 pool_slots };
+static PyType_Spec block_spec = { "thaw._native.Block", sizeof(struct block_object), 0,
+                                  Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots };
 
 bool memory_add_types(PyObject *module)
 {
-    if (pthread_atfork(count_fork, NULL, enter_child) != 0)
-        return PyErr_NoMemory();
-    return (region_type = (PyTypeObject *)PyType_FromSpec(&region_spec)) &&
-           (block_type = (PyTypeObject *)PyType_FromSpec(&block_spec)) && PyModule_AddType(module, region_type) == 0 &&
-           PyModule_AddType(module, block_type) == 0;
+    return (pool_type = add_type(module, &pool_spec)) && (block_type = add_type(module, &block_spec));
 }

@@ -1,6 +1,7 @@
 #include "lib/python/native/view.h"
 
-#include "lib/python/native/dlpack.h"
+#include "lib/client/decode/room.h"
+#include "lib/client/memory/buffer.h"
 
 #include <string.h>
 
@@ -15,23 +16,27 @@ int parse_view_type(PyObject *object, void *type)
     return false;
 }
 
-struct view *view_create(PyTypeObject *type, struct block *block, uint64_t offset, uint64_t size, uint32_t engine)
+struct view *view_create(PyTypeObject *type, struct block_object *block, uintptr_t address, uint64_t size,
+                         uint32_t engine)
 {
     struct view *self = (struct view *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    const struct region *region = block->region;
-    self->block = (struct block *)Py_NewRef(&block->base);
-    self->address = region->address + (uintptr_t)(block->data - (uint8_t *)thaw_region_data(region->region)) + offset;
+    /* It is in no cycle, and a batch may make hundreds of thousands. */
+    if (PyType_IS_GC(type))
+        PyObject_GC_UnTrack(self);
+    self->block = (struct block_object *)Py_NewRef(&block->base);
+    self->address = address;
     self->size = (Py_ssize_t)size;
     self->engine = engine;
+    self->is_writable = block->pool->device != ON_HOST || block->borrowed.obj;
     return self;
 }
 
 static void view_destroy(PyObject *object)
 {
     struct view *self = (struct view *)object;
-    thaw_free(self->block->region->connection.client, self->outputs.list);
+    thaw_free(self->block->pool->connection.client, self->outputs.list);
     Py_DECREF(self->block);
     object_free(object);
 }
@@ -43,7 +48,7 @@ static Py_ssize_t view_length(PyObject *self)
 
 static bool is_on_host(const struct view *self)
 {
-    int device = self->block->region->device;
+    int device = self->block->pool->device;
     if (device != ON_HOST)
         PyErr_Format(PyExc_BufferError, "the bytes are on cuda:%d; take them with a from_dlpack function", device);
     return device == ON_HOST;
@@ -53,18 +58,114 @@ static int view_export(PyObject *object, Py_buffer *buffer, int flags)
 {
     struct view *self = (struct view *)object;
     buffer->obj = NULL;
-    return is_on_host(self) ? PyBuffer_FillInfo(buffer, object, (void *)self->address, self->size, true, flags) : -1;
+    return is_on_host(self)
+               ? PyBuffer_FillInfo(buffer, object, (void *)self->address, self->size, !self->is_writable, flags)
+               : -1;
 }
 
 static PyObject *view_to_bytes(PyObject *object, PyObject *Py_UNUSED(arguments))
 {
     struct view *self = (struct view *)object;
-    PyObject *bytes = is_on_host(self) ? PyBytes_FromStringAndSize(NULL, self->size) : NULL;
-    if (!bytes)
+    return is_on_host(self) ? bytes_from(self->block->pool, (const void *)self->address, (size_t)self->size) : NULL;
+}
+
+static PyObject *view_allow_writing(PyObject *self, PyObject *Py_UNUSED(arguments))
+{
+    ((struct view *)self)->is_writable = true;
+    return Py_NewRef(Py_None);
+}
+
+/* Copies the bytes to a block, which becomes the view's. Nothing may have been given the old address. */
+static PyObject *move_to(struct view *self, struct block_object *block, uintptr_t address)
+{
+    if (PyErr_Occurred() || !pool_copy(block->pool, address, self->address, (size_t)self->size)) {
+        Py_XDECREF((PyObject *)block);
         return NULL;
-    char *copy = PyBytes_AsString(bytes);
-    WITHOUT_GIL_IF_LARGE(self->size, memcpy(copy, (const void *)self->address, (size_t)self->size));
-    return bytes;
+    }
+    struct block_object *old = self->block;
+    self->block = block;
+    self->address = address;
+    self->is_writable = true;
+    Py_DECREF(old);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *view_move(PyObject *object, PyObject *arguments)
+{
+    struct view *self = (struct view *)object;
+    PyObject *out;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(arguments, "OK", &out, &address))
+        return NULL;
+    struct block_object *block = block_create(self->block->pool);
+    if (block && block->pool->device != ON_HOST) {
+        block->lender = Py_NewRef(out);
+    } else if (block && PyObject_GetBuffer(out, &block->borrowed, PyBUF_WRITABLE) == 0) {
+        address = (uintptr_t)block->borrowed.buf;
+        if (block->borrowed.len < self->size)
+            PyErr_SetString(PyExc_ValueError, "out is too small");
+    }
+    return move_to(self, block, address);
+}
+
+static int allocate_for(struct block_object *block, size_t size, uintptr_t *address)
+{
+    struct pool *pool = block->pool->pool;
+    struct block *memory;
+    int status = thawlib_pool_alloc(pool, size, WIDEST_ALIGNMENT, LASTING, &memory);
+    if (status == THAW_OK)
+        status = thawlib_buffer_hand_out(pool->client, memory);
+    if (status == THAW_OK) {
+        block->buffer = memory->data;
+        *address = thawlib_block_address(memory, memory->data);
+    }
+    return status;
+}
+
+/* Into memory of the copy's own, which a fork does not share. */
+static PyObject *copy_on_host(const struct view *self, uintptr_t *address)
+{
+    PyObject *copy = PyByteArray_FromStringAndSize(NULL, self->size);
+    *address = copy ? (uintptr_t)PyByteArray_AsString(copy) : 0;
+    return copy;
+}
+
+static PyObject *copy_on_device(const struct view *self, uintptr_t *address)
+{
+    struct block_object *block = block_create(self->block->pool);
+    int status = THAW_OK;
+    if (block)
+        WITHOUT_GIL(LOCKED(block->pool->connection.client, status = allocate_for(block, (size_t)self->size, address)));
+    if (!succeeded(status))
+        Py_CLEAR(block);
+    return (PyObject *)block;
+}
+
+static PyObject *view_lend(PyObject *object, PyObject *arguments)
+{
+    const struct view *self = (struct view *)object;
+    struct pool_object *pool = self->block->pool;
+    int versioned, copies;
+    if (!PyArg_ParseTuple(arguments, "pp", &versioned, &copies))
+        return NULL;
+    struct lent_bytes bytes = { object, self->address, self->size, pool->device, self->is_writable || copies, copies };
+    if (!copies)
+        return dlpack_export(&bytes, versioned);
+    bytes.owner = pool->device == ON_HOST ? copy_on_host(self, &bytes.address) : copy_on_device(self, &bytes.address);
+    const bool is_copied = bytes.owner && pool_copy(pool, bytes.address, self->address, (size_t)self->size);
+    PyObject *capsule = is_copied ? dlpack_export(&bytes, versioned) : NULL;
+    Py_XDECREF(bytes.owner);
+    return capsule;
+}
+
+static PyObject *view_device(PyObject *self, PyObject *Py_UNUSED(arguments))
+{
+    return dlpack_device(((struct view *)self)->block->pool->device);
+}
+
+static PyObject *view_address(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(((struct view *)self)->address);
 }
 
 static PyObject *view_engine(PyObject *self, void *Py_UNUSED(closure))
@@ -87,12 +188,12 @@ static PyObject *view_outputs(PyObject *self, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
-    { "__bytes__", view_to_bytes, METH_NOARGS, NULL },
-    { "__dlpack_device__", dlpack_device, METH_NOARGS, NULL },
-    { "_export", dlpack_export, METH_O, NULL },
-    { 0 },
+    { "__bytes__", view_to_bytes, METH_NOARGS, NULL }, { "__dlpack_device__", view_device, METH_NOARGS, NULL },
+    { "_lend", view_lend, METH_VARARGS, NULL },        { "_allow_writing", view_allow_writing, METH_NOARGS, NULL },
+    { "_move", view_move, METH_VARARGS, NULL },        { 0 },
 };
 static PyGetSetDef properties[] = {
+    { .name = "_address", .get = view_address },
     { .name = "_engine", .get = view_engine },
     { .name = "_outputs", .get = view_outputs },
     { 0 },
@@ -106,6 +207,5 @@ static PyType_Spec spec = { "thaw._native.View", sizeof(struct view), 0,
 
 bool view_add_type(PyObject *module)
 {
-    view_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return view_type && PyModule_AddType(module, view_type) == 0;
+    return (view_type = add_type(module, &spec)) != NULL;
 }

@@ -6,10 +6,11 @@
 
 struct view {
     PyObject base;
-    struct block *block; /* a reference */
-    uintptr_t address;   /* on the region's device */
+    struct block_object *block; /* a reference */
+    uintptr_t address;          /* on the block's device */
     Py_ssize_t size;
     uint32_t engine;
+    bool is_writable;
     struct thaw_outputs outputs; /* its own */
 };
 
@@ -18,7 +19,8 @@ bool view_add_type(PyObject *module);
 /* A converter for "O&", into a PyTypeObject *. It takes View and its subclasses. */
 int parse_view_type(PyObject *object, void *type);
 
-/* A view, with no typed outputs, of size bytes at block->data + offset. NULL with an exception. */
-struct view *view_create(PyTypeObject *type, struct block *block, uint64_t offset, uint64_t size, uint32_t engine);
+/* It has no typed outputs. NULL with an exception. */
+struct view *view_create(PyTypeObject *type, struct block_object *block, uintptr_t address, uint64_t size,
+                         uint32_t engine);
 
 #endif

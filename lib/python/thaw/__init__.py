@@ -3,7 +3,7 @@
 from thaw._buffer import Buffer, Output, Strings
 from thaw._client import Client, decompress
 from thaw._errors import DataError, Error
-from thaw._file import open
+from thaw._file import open, read
 from thaw._native import VERSION as __version__
 from thaw._options import Engine, Format
 
@@ -19,8 +19,9 @@ __all__ = [
     "__version__",
     "decompress",
     "open",
+    "read",
 ]
 
 # Pickles and tracebacks then hold names that will last.
-for _public in (Buffer, Client, DataError, Error, Output, Strings, decompress, open):
+for _public in (Buffer, Client, DataError, Error, Output, Strings, decompress, open, read):
     _public.__module__ = __name__

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, overload
+import math
+import sys
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args, overload
 
 from thaw import _native
 from thaw._options import ENGINES, Engine
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 _OutputType = Literal["serial", "struct", "numeric", "string"]  # in the order of enum thaw_output_type
 _DLPACK_CPU = 1
+_DLPACK_CUDA = 2
 _LENGTH_WIDTH = 4
 
 
@@ -55,6 +58,11 @@ class Buffer(_native.View):
         typed = [Output(get_args(_OutputType)[number], *rest) for number, *rest in self._outputs]
         return typed or [Output("serial", 1, len(self), 0, len(self))]
 
+    def writable(self) -> Self:
+        """Lets views that are made from now on write to the bytes, and returns the buffer. Nothing is copied."""
+        self._allow_writing()
+        return self
+
     def arrays(self) -> list[NDArray[Any] | Strings]:
         """Each of the outputs in NumPy's terms. Only numbers that lie unaligned are copied."""
         return [self._array(output) for output in self.outputs]
@@ -74,7 +82,7 @@ class Buffer(_native.View):
         array = numpy.frombuffer(memoryview(self), f"<u{width}", count, offset)
         if not array.flags.aligned:
             array = array.copy()
-            array.flags.writeable = False
+            array.flags.writeable = not memoryview(self).readonly
         return array
 
     def __dlpack__(
@@ -86,9 +94,15 @@ class Buffer(_native.View):
         copy: bool | None = None,
     ) -> Any:
         """The bytes are complete, so no stream has to wait for them."""
-        if copy or dl_device not in (None, self.__dlpack_device__()):
+        if dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"the bytes can only be lent where they are, on {self.device}; copy the array instead")
-        return self._export(max_version is not None and max_version[0] >= 1)
+        return self._lend(max_version is not None and max_version[0] >= 1, bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        if self.device == "cpu":
+            raise AttributeError("the bytes are on the host")
+        return {"shape": (len(self),), "typestr": "|u1", "data": (self._address, False), "version": 3}
 
     @overload
     def __getitem__(self, key: int) -> int: ...
@@ -105,3 +119,47 @@ class Buffer(_native.View):
 
     def __repr__(self) -> str:
         return f"<thaw.Buffer of {len(self)} bytes on {self.device}>"
+
+
+class Destination(NamedTuple):
+    """Where a call's `device` and `out` send its output."""
+
+    device: str
+    out: object = None
+    room: int = sys.maxsize
+    address: int = 0  # of an array on a GPU
+
+    @classmethod
+    def of(cls, device: str, out: Any) -> Destination:
+        if out is None:
+            return cls(device)
+        destination = cls._on_gpu(device, out) if hasattr(out, "__cuda_array_interface__") else cls._on_host(out)
+        if device not in ("cpu", destination.device, destination.device.partition(":")[0]):
+            raise ValueError(f"out is on {destination.device}, not on {device}")
+        return destination
+
+    @classmethod
+    def _on_host(cls, out: Any) -> Destination:
+        if isinstance(out, Buffer):
+            out.writable()
+        view = memoryview(out.numpy() if hasattr(out, "numpy") else out)
+        if view.readonly or not view.c_contiguous:
+            raise ValueError("out must be writable and contiguous")
+        return cls("cpu", view, view.nbytes)
+
+    @classmethod
+    def _on_gpu(cls, device: str, out: Any) -> Destination:
+        array = out.__cuda_array_interface__
+        address, is_read_only = array["data"]
+        if is_read_only or array.get("strides") is not None:
+            raise ValueError("out must be writable and contiguous")
+        if hasattr(out, "__dlpack_device__") and out.__dlpack_device__()[0] == _DLPACK_CUDA:
+            device = f"cuda:{out.__dlpack_device__()[1]}"
+        size = math.prod(array["shape"]) * int(array["typestr"][2:])
+        return cls("cuda" if device == "cpu" else device, out, size, address)
+
+    def take(self, result: Buffer) -> Buffer:
+        """The result has been decoded on the device, and fits."""
+        if self.out is not None:
+            result._move(self.out, self.address)
+        return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import os
 import threading
@@ -10,12 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import Self, SupportsIndex, Unpack, cast
 
 from thaw import _native
-from thaw._buffer import Buffer
+from thaw._buffer import Buffer, Destination
 from thaw._errors import Error
 from thaw._options import BytesLike, Format, Options, format_numbers
 from thaw._session import Session
 
-_KEEP_MEMORY = 1 << 30
+_KEEP_MEMORY = 2 << 30
 _MAX_SIZE = 4 << 30
 
 _Work = Callable[[Callable[[], bool]], list[Buffer | Error]]  # given a function that tells it to stop
@@ -62,11 +61,12 @@ class Client:
         size: SupportsIndex | None = None,
         max_size: int = _MAX_SIZE,
         device: object = "cpu",
+        out: object = None,
         **options: Unpack[Options],
     ) -> Buffer:
         """Decodes one buffer of whole frames, or raises its error."""
-        work = self._prepare((data,), format, (size,), max_size, device, options)
-        return _only(work(_never))
+        destination = Destination.of(str(device), out)
+        return _only(self._prepare("decode", (data,), format, (size,), max_size, destination, options)(_never))
 
     def decode_many(
         self,
@@ -79,7 +79,7 @@ class Client:
         **options: Unpack[Options],
     ) -> list[Buffer | Error]:
         """Decodes the buffers as one request. An item that fails has its error in its place in the list."""
-        return self._prepare(buffers, format, sizes, max_size, device, options)(_never)
+        return self._prepare("decode_many", buffers, format, sizes, max_size, Destination(str(device)), options)(_never)
 
     async def decode_async(
         self,
@@ -89,10 +89,12 @@ class Client:
         size: SupportsIndex | None = None,
         max_size: int = _MAX_SIZE,
         device: object = "cpu",
+        out: object = None,
         **options: Unpack[Options],
     ) -> Buffer:
         """`decode` for asyncio."""
-        work = self._prepare((data,), format, (size,), max_size, device, options)
+        destination = Destination.of(str(device), out)
+        work = self._prepare("decode_async", (data,), format, (size,), max_size, destination, options)
         return _only(await _in_thread(work))
 
     async def decode_many_async(
@@ -106,15 +108,17 @@ class Client:
         **options: Unpack[Options],
     ) -> list[Buffer | Error]:
         """`decode_many` for asyncio."""
-        return await _in_thread(self._prepare(buffers, format, sizes, max_size, device, options))
+        destination = Destination(str(device))
+        return await _in_thread(self._prepare("decode_many_async", buffers, format, sizes, max_size, destination, options))
 
     def _prepare(
         self,
+        function: str,
         buffers: Iterable[BytesLike],
         format: Format | Iterable[Format],
         sizes: Iterable[SupportsIndex | None] | None,
         max_size: int,
-        device: object,
+        destination: Destination,
         options: Options,
     ) -> _Work:
         """Does what belongs in the caller's thread, and leaves all that may block."""
@@ -122,21 +126,15 @@ class Client:
         inputs = tuple(buffers)
         formats = format_numbers(format, len(inputs))
         rooms = None if sizes is None else tuple(sizes)
-        allocate_output = session.allocator(str(device))
+        pool = session.pool(destination.device)
+        limit = (destination.room, "out") if destination.room < max_size else (max_size, "max_size")
 
         def work(is_cancelled: Callable[[], bool]) -> list[Buffer | Error]:
-            return _native.decode(
-                session.connection,
-                session.params(**options),
-                inputs,
-                formats,
-                rooms,
-                max_size,
-                session.allocate,
-                allocate_output,
-                is_cancelled,
-                Buffer,
-            )
+            params = session.params(function, options)
+            results = _native.decode(pool, params, inputs, formats, rooms, *limit, is_cancelled, Buffer)
+            if destination.out is not None and isinstance(results[0], Buffer):
+                destination.take(results[0])
+            return results
 
         return work
 
@@ -160,6 +158,8 @@ def _only(results: list[Buffer | Error]) -> Buffer:
 
 async def _in_thread(work: _Work) -> list[Buffer | Error]:
     """Not on the loop itself, since even submitting copies, and waits for a daemon that is busy or restarting."""
+    import asyncio  # it takes longer than all the rest of the package
+
     abandoned = threading.Event()
     try:
         return await asyncio.to_thread(work, abandoned.is_set)
@@ -185,4 +185,5 @@ def decompress(
     **options: Unpack[Options],
 ) -> bytes:
     """Decodes one buffer of whole frames, through a client that the process shares."""
-    return bytes(default_client().decode(data, format=format, size=size, max_size=max_size, device="cpu", **options))
+    work = default_client()._prepare("decompress", (data,), format, (size,), max_size, Destination("cpu"), options)
+    return bytes(_only(work(_never)))

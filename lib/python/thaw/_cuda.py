@@ -101,19 +101,24 @@ class Device:
         with self._current():
             _call("cuCtxSynchronize")
 
-    def create_region(self, connection: _native.Connection, wanted: int) -> _native.Region:
+    def copy(self, to: int, origin: int, size: int) -> None:
+        with self._current():
+            _call("cuMemcpyDtoD_v2", c_uint64(to), c_uint64(origin), c_size_t(size))
+            _call("cuCtxSynchronize")
+
+    def allocate(self, wanted: int) -> tuple[int, int, bytes, int, object] | None:
+        """For libthaw's pool: a descriptor, the size, the GPU's UUID, the address and an owner. None if it is full."""
         size = wanted + -wanted % self._granule.value
         with contextlib.ExitStack() as undo:
-            with self._current():
-                address, fd = self._allocate(c_size_t(size), undo)
             try:
-                memory = _Memory()
-                region = _native.import_region(connection, fd, size, self._uuid.raw, self.ordinal, address, memory)
-            finally:
-                os.close(fd)
+                with self._current():
+                    address, fd = self._allocate(c_size_t(size), undo)
+            except Error as error:
+                if error.name == "NO_MEMORY":
+                    return None
+                raise
             undo.callback(self.synchronize)
-            memory.undo = undo.pop_all()
-        return region
+            return fd, size, self._uuid.raw, address, _Memory(undo.pop_all())
 
     def _allocate(self, size: c_size_t, undo: contextlib.ExitStack) -> tuple[int, int]:
         """Returns the address, and a descriptor for the caller to close."""
@@ -133,14 +138,14 @@ class Device:
 class _Memory:
     """Frees an allocation when its last reference goes."""
 
-    def __init__(self) -> None:
-        self.undo = contextlib.ExitStack()
+    def __init__(self, undo: contextlib.ExitStack) -> None:
+        self._undo = undo
         self._owner = os.getpid()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # A process that is ending, or that only inherited it, leaves it to the driver.
         if not is_finalizing() and self._owner == os.getpid():
-            self.undo.close()
+            self._undo.close()
 
 
 get_device = functools.cache(Device)

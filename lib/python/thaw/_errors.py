@@ -1,5 +1,6 @@
 """libthaw's statuses as exceptions."""
 
+import gzip
 import os
 import shutil
 
@@ -17,7 +18,7 @@ class Error(Exception):
 
     # Data loaders raise a worker's exception again from its text alone.
     def __init__(self, message: str, status: int = 0, name: str = "") -> None:
-        super().__init__(message, status, name)
+        self.args = (message, status, name)  # OSError would take them for a number, a text and a path
         self.status = status
         self.name = name
 
@@ -29,11 +30,30 @@ class DataError(Error, ValueError):
     """The input cannot be decoded as given."""
 
 
-def make_error(status: int, constant: str, text: bytes) -> Error:
+class FileError(Error, OSError):
+    """A file cannot be read."""
+
+
+class BadFileError(DataError, gzip.BadGzipFile):
+    """A file is damaged, or not compressed."""
+
+
+class TruncatedFileError(DataError, EOFError):
+    """A file is cut short."""
+
+
+def _kind_of(status: int, name: str, is_of_file: bool) -> type[Error]:
+    if status not in _INPUT_STATUSES:
+        return DataError if name == "NO_ROOM" else FileError if is_of_file and name == "SYSTEM" else Error
+    if not is_of_file:
+        return DataError
+    return TruncatedFileError if name == "TRUNCATED" else BadFileError
+
+
+def make_error(status: int, constant: str, text: bytes, is_of_file: bool) -> Error:
     """`constant` is the status's name in C, less THAW_."""
     name = constant.removeprefix("E_")
     message = os.fsdecode(text)
     if name == "NO_DAEMON" and not shutil.which("thawd"):
         message += ". " + _HOW_TO_GET_THAWD
-    kind = DataError if status in _INPUT_STATUSES or name == "NO_ROOM" else Error
-    return kind(message, status, name)
+    return _kind_of(status, name, is_of_file)(message, status, name)

@@ -1,4 +1,4 @@
-"""Compressed files as file objects."""
+"""Compressed files: as file objects, and whole."""
 
 from __future__ import annotations
 
@@ -8,24 +8,18 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, Literal, Protocol, Unpack, overload
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Protocol, TypeVar, Unpack, cast, overload
 
 from thaw import _native
-from thaw._buffer import Buffer
+from thaw._buffer import Buffer, Destination
 from thaw._client import Client, default_client, session_of
 from thaw._errors import Error
 from thaw._options import Format, Options, format_number
-from thaw._session import Session
 
-# Large enough for the daemon to give a long file to the GPU. A short one takes little memory.
-_PIECE_SIZE = 8 << 20
-_ROOM_PER_BYTE = 8
-_LEAST_ROOM = 256 << 10
-_MOST_ROOM = 64 << 20
 _BUFFER_SIZE = 128 << 10
 
-_NOTHING = memoryview(b"")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class _Readable(Protocol):
@@ -35,112 +29,120 @@ class _Readable(Protocol):
 _File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | _Readable
 
 
-class _Pass:
-    """Decodes the source once, from where it stands to its end."""
-
-    def __init__(self, source: _Readable, session: Session, params: _native.Params, format: int) -> None:
-        self._stream = _native.open_stream(session.connection, params, format)
-        self._allocate = session.allocate
-        self._read = getattr(source, "read1", source.read)  # from a pipe, take what has come
-        self._input = _NOTHING
-        self._room = _LEAST_ROOM
-        self._input_ended = self._call_again = self._finished = False
-
-    def next_piece(self) -> memoryview:
-        """Empty only at the end."""
-        while not self._finished:
-            if not (self._input or self._input_ended or self._call_again):
-                self._input = memoryview(self._read(_PIECE_SIZE))
-                self._input_ended = not self._input
-                self._grow_room(len(self._input) * _ROOM_PER_BYTE)
-            consumed, output, self._call_again, self._finished = _native.feed_stream(
-                self._stream, self._input, self._input_ended, self._room, self._allocate, Buffer
-            )
-            self._input = self._input[consumed:]
-            if self._call_again:
-                self._grow_room(2 * self._room)
-            if output:
-                return memoryview(output)
-        return _NOTHING
-
-    def _grow_room(self, wanted: int) -> None:
-        self._room = min(max(self._room, wanted), _MOST_ROOM)
+def _seek_function(file: Any) -> Callable[[int], object] | None:
+    """Its offsets count from where the file stands now."""
+    if not hasattr(file, "seek") or (hasattr(file, "seekable") and not file.seekable()):
+        return None
+    try:
+        start = file.tell() if hasattr(file, "tell") else 0
+    except OSError:
+        return None
+    return lambda offset: file.seek(start + offset)
 
 
-class _Reader(io.RawIOBase):
-    """Seeks as gzip's files do: forward by decoding, and back by starting again."""
+def _name_of(file: object) -> str | bytes:
+    name = getattr(file, "name", "")
+    return name if isinstance(name, str | bytes) else ""
 
-    def __init__(self, source: Any, begin_pass: Callable[[], _Pass], cleanup: contextlib.ExitStack) -> None:
+
+@contextlib.contextmanager
+def _opened(file: _File) -> Iterator[tuple[Any, _native.Source]]:
+    """libthaw reads a path's descriptor itself, on its threads."""
+    if isinstance(file, str | bytes | os.PathLike):
+        with builtins.open(os.fspath(file), "rb", buffering=0) as own:
+            yield own, (os.fsencode(own.name), own.fileno(), None, None)
+    elif hasattr(file, "read"):
+        seek = _seek_function(file)
+        read = file.read if seek else getattr(file, "read1", file.read)  # from a pipe, take what has come
+        yield file, (os.fsencode(_name_of(file)), -1, read, seek)
+    else:
+        raise TypeError(f"a path or a binary file is needed, not {type(file).__name__}")
+
+
+class _Raw(io.RawIOBase):
+    mode = "rb"
+
+    def __init__(self, reader: _native.Reader, file: Any, can_go_back: bool, cleanup: contextlib.ExitStack) -> None:
+        self.reader = reader
+        self.name = _name_of(file)
+        self.can_go_back = can_go_back
+        self._file = file
         self._cleanup = cleanup
-        self._source = source
-        self._start = source.tell() if hasattr(source, "seekable") and source.seekable() else None
-        self._begin_pass = begin_pass
-        self._pass = begin_pass()
-        self._piece = _NOTHING  # decoded, and not read yet
-        self._position = 0
-        self._process = os.getpid()
+        vars(self).update(readinto=reader.readinto, readall=reader.readall, tell=reader.tell)
 
     def close(self) -> None:
+        self.reader.close()
         super().close()
-        self._piece = _NOTHING
-        for holder_of_connection in ("_pass", "_begin_pass"):
-            vars(self).pop(holder_of_connection, None)
         self._cleanup.close()
+
+    def fileno(self) -> int:
+        return int(self._file.fileno()) if hasattr(self._file, "fileno") else super().fileno()
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return self._start is not None
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        with memoryview(buffer) as view, view.cast("B") as room:
-            piece = self._take(len(room))
-            room[: len(piece)] = piece
-        return len(piece)
-
-    def readall(self) -> bytes:
-        whole = io.BytesIO()
-        while piece := self._take(sys.maxsize):
-            whole.write(piece)
-        return whole.getvalue()
+        return True  # forward, at least
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._check_process()
         if whence == io.SEEK_END:
-            self._skip_to(sys.maxsize)
+            self.reader.seek(sys.maxsize)
         elif whence not in (io.SEEK_SET, io.SEEK_CUR):
             raise ValueError(f"whence cannot be {whence}")
-        target = offset if whence == io.SEEK_SET else self._position + offset
+        target = offset if whence == io.SEEK_SET else self.tell() + offset
         if target < 0:
             raise ValueError(f"cannot seek to {target}")
-        if target < self._position:
-            fresh = self._begin_pass()
-            self._source.seek(self._start)
-            self._pass, self._piece, self._position = fresh, _NOTHING, 0
-        self._skip_to(target)
-        return self._position
+        if target < self.tell() and not self.can_go_back:
+            raise io.UnsupportedOperation("cannot go back, since the source cannot seek")
+        return self.reader.seek(target)
 
-    def _skip_to(self, target: int) -> None:
-        while self._position < target and self._take(target - self._position):
-            pass
 
-    def _take(self, most: int) -> memoryview:
-        if not self._piece:
-            self._check_process()
-            self._piece = _NOTHING  # frees its memory for the next one
-            self._piece = self._pass.next_piece()
-        taken, self._piece = self._piece[:most], self._piece[most:]
-        self._position += len(taken)
-        return taken
+def _guarded(method: _Method) -> _Method:
+    """A signal's exception can come after a read has taken its bytes, and before it has returned them."""
 
-    def _check_process(self) -> None:
-        """A child shares the source's offset with its parent, and must not move it."""
-        if os.getpid() != self._process:
-            raise Error("the file was opened before a fork; open it again", _native.E_DISCONNECTED, "DISCONNECTED")
+    @functools.wraps(method)
+    def guard(self: _Binary | _Text, /, *arguments: object) -> object:
+        try:
+            return method(self, *arguments)
+        except (Error, TypeError):
+            raise
+        except BaseException:
+            self._spoil()
+            raise
+
+    return cast(_Method, guard)
+
+
+class _Binary(io.BufferedReader):
+    raw: _Raw
+
+    read = _guarded(io.BufferedReader.read)
+    read1 = _guarded(io.BufferedReader.read1)
+    readinto = _guarded(io.BufferedReader.readinto)
+    readinto1 = _guarded(io.BufferedReader.readinto1)
+    readlines = _guarded(io.BufferedReader.readlines)
+
+    def seekable(self) -> bool:
+        return self.raw.can_go_back
+
+    def _spoil(self) -> None:
+        """Drops what is buffered too, since that follows the gap."""
+        self.raw.reader.spoil()
+        with contextlib.suppress(Error, ValueError):
+            io.BufferedReader.read(self, _BUFFER_SIZE + 1)
+
+
+class _Text(io.TextIOWrapper):
+    buffer: _Binary
+
+    read = _guarded(io.TextIOWrapper.read)
+    readline = _guarded(io.TextIOWrapper.readline)
+    readlines = _guarded(io.TextIOWrapper.readlines)
+
+    def _spoil(self) -> None:
+        self.buffer._spoil()
+        with contextlib.suppress(Error, ValueError):
+            io.TextIOWrapper.read(self, sys.maxsize)
 
 
 @overload
@@ -175,18 +177,39 @@ def open(
     client: Client | None = None,
     **options: Unpack[Options],
 ) -> io.BufferedReader | io.TextIOWrapper:
-    """Reads a compressed file of any length in bounded memory. `file` is a path, or a binary file that stays open."""
+    """Reads a compressed file of any length as gzip.open does. `file` is a path, or a binary file that stays open."""
     if mode not in ("r", "rb", "rt"):
         raise ValueError(f"the mode cannot be {mode!r}; thaw only reads, in rb or rt")
     if mode != "rt" and (encoding, errors, newline) != (None, None, None):
         raise ValueError("encoding, errors and newline are for the mode rt")
     with contextlib.ExitStack() as cleanup:
-        if isinstance(file, str | bytes | os.PathLike):
-            file = cleanup.enter_context(builtins.open(file, "rb", buffering=0))
-        elif not hasattr(file, "read"):
-            raise TypeError(f"a path or a binary file is needed, not {type(file).__name__}")
+        opened, source = cleanup.enter_context(_opened(file))
         session = session_of(client or default_client())
-        begin_pass = functools.partial(_Pass, file, session, session.params(**options), format_number(format))
-        reader = _Reader(file, begin_pass, cleanup.pop_all())
-    binary: io.BufferedReader = io.BufferedReader(reader, _BUFFER_SIZE)
-    return io.TextIOWrapper(binary, io.text_encoding(encoding), errors, newline) if mode == "rt" else binary
+        reader = _native.open_reader(session.host, session.params("open", options), format_number(format), source)
+        can_go_back = opened.seekable() if opened is not file else source[-1] is not None
+        binary = _Binary(_Raw(reader, opened, can_go_back, cleanup.pop_all()), _BUFFER_SIZE)
+    return _Text(binary, io.text_encoding(encoding), errors, newline) if mode == "rt" else binary
+
+
+def read(
+    file: _File,
+    *,
+    device: object = "cpu",
+    out: object = None,
+    format: Format = "auto",
+    max_size: int | None = None,
+    client: Client | None = None,
+    **options: Unpack[Options],
+) -> Buffer:
+    """Decodes a whole file, whether or not it states its size, into memory on `device` or into `out`."""
+    session = session_of(client or default_client())
+    params = session.params("read", options)
+    destination = Destination.of(str(device), out)
+    limit = min(destination.room, sys.maxsize if max_size is None else max_size)
+    on_host = destination.device == "cpu"
+    with _opened(file) as (_, source):
+        pool = session.pool(destination.device)
+        result = _native.read(
+            pool, params, format_number(format), source, limit, destination.out if on_host else None, Buffer
+        )
+    return result if on_host else destination.take(result)

@@ -34,6 +34,15 @@ def _engine() -> Engine:
     return engine
 
 
+def _limit(spec: ArraySpec) -> int | None:
+    """The most that a chunk may decode to, which Zarr works out since 3.5."""
+    limits = (
+        getattr(getattr(spec, "_decode_limit", None), "nbytes", None),
+        zarr.config.get("codec_pipeline.max_decompressed_nbytes", None),
+    )
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
 class _ThroughThaw:
     _format: ClassVar[Format]
 
@@ -43,7 +52,9 @@ class _ThroughThaw:
         stored = {index: chunk.as_numpy_array().data for index, (chunk, _) in enumerate(batch) if chunk is not None}
         if not stored:
             return chunks
-        results = await default_client().decode_many_async(stored.values(), format=self._format, engine=_engine())
+        sizes = [_limit(batch[index][1]) for index in stored]
+        client = default_client()
+        results = await client.decode_many_async(stored.values(), format=self._format, sizes=sizes, engine=_engine())
         for index, result in zip(stored, results, strict=True):
             if isinstance(result, Error):
                 raise result
@@ -54,11 +65,12 @@ class _ThroughThaw:
 
     async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
         data = chunk_bytes.as_numpy_array().data
-        result = await default_client().decode_async(data, format=self._format, engine=_engine())
+        result = await default_client().decode_async(data, format=self._format, size=_limit(chunk_spec), engine=_engine())
         return chunk_spec.prototype.buffer.from_bytes(memoryview(result))
 
     def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
-        result = default_client().decode(chunk_bytes.as_numpy_array().data, format=self._format, engine=_engine())
+        data = chunk_bytes.as_numpy_array().data
+        result = default_client().decode(data, format=self._format, size=_limit(chunk_spec), engine=_engine())
         return chunk_spec.prototype.buffer.from_bytes(memoryview(result))
 
 

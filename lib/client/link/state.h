@@ -1,15 +1,14 @@
-/* The client's state, and its connection's life.
+/* What a client knows of its connection.
  *
- * One lock guards all of it, and nothing blocks while holding it. Every internal function that takes a client is
+ * One lock guards all of a client, and nothing blocks while holding it. Every internal function that takes a client is
  * called with the lock held; those marked "May wait" let go of it meanwhile. */
-#ifndef THAW_LIB_CLIENT_H
-#define THAW_LIB_CLIENT_H
+#ifndef THAW_LIB_STATE_H
+#define THAW_LIB_STATE_H
 
 #include "lib/base/list.h"
 #include "lib/base/table.h"
 #include "lib/client/link/address.h"
 #include "lib/client/link/error.h"
-#include "lib/client/memory/heap.h"
 
 #include <pthread.h>
 #include <thaw/protocol.h>
@@ -24,28 +23,12 @@ struct connection {
     uint64_t reads;       /* finished so far */
     struct table pending; /* struct request by tag */
     struct link waiters;
+    struct link unsent_notices;
+    size_t unanswered_notices;
     uint8_t *received; /* the start of a reply whose rest is still to come */
     size_t received_size, received_capacity;
     int farewell;               /* the status with which the daemon ended it, if it gave one */
     char loss[ERROR_TEXT_SIZE]; /* why the last one ended */
-};
-
-struct regions {
-    thaw_region **by_address;
-    size_t count, capacity;
-};
-
-/* The regions that the client makes by itself. */
-struct pool {
-    struct heap heap;
-    struct link idle; /* regions without buffers, the next to go first */
-    size_t region_count, bytes, idle_bytes;
-};
-
-struct submissions {
-    struct table by_number;
-    struct link ready; /* answered parts with results left to reap */
-    size_t unreaped_items, copied_bytes;
 };
 
 struct recovery {
@@ -53,7 +36,7 @@ struct recovery {
     int64_t lost_at; /* 0 until this process has lost a daemon */
     int64_t next_attempt;
     uint64_t events;  /* losses and attempts so far */
-    struct link held; /* parts of submissions, for the next daemon */
+    struct link held; /* requests for the next daemon */
 };
 
 struct poll_fd {
@@ -62,39 +45,71 @@ struct poll_fd {
     int64_t alarm; /* what the timer is set to */
 };
 
+enum {
+    CREW_SIZE = 16 /* threads: memory gets no faster with more */
+};
+
+struct worker {
+    thaw_client *client; /* NULL: there is no thread to join */
+    pthread_t thread;
+    bool has_ended;
+};
+
+struct crew {
+    struct link tasks; /* that no thread has begun */
+    pthread_cond_t has_task;
+    unsigned width, posted_tasks, idle_workers;
+    bool is_hiring; /* a new thread has yet to run */
+    struct worker workers[CREW_SIZE];
+};
+
+struct regions {
+    thaw_region **by_address;
+    size_t count, capacity;
+};
+
+/* What the layers above do when the connection changes. */
+struct client_events {
+    /* Gives a new daemon the regions, the dictionaries and the held requests. May wait. */
+    int (*connected)(thaw_client *client);
+    /* No daemon has come back, so the held requests fail. */
+    void (*given_up)(thaw_client *client);
+    /* We have left a daemon that lives, and it may still write to any region. */
+    void (*left)(thaw_client *client);
+    /* This is the first call in a child process. */
+    void (*forked)(thaw_client *client);
+};
+
 struct thaw_client {
     pthread_mutex_t lock;
-    struct link all_clients;
+    const struct client_events *events;
     struct address address;
     struct connection connection;
     struct thaw_wire_welcome limits;
     bool connecting; /* until regions and dictionaries are back, only the connector sends or removes anything */
     pthread_t connector;
+    bool is_closing;
     bool forked;            /* and no call has been made since */
     uint64_t first_own_tag; /* those before it are an ancestor process's */
     uint64_t next_tag, last_epoch;
-    uint32_t last_region_id, last_dictionary_id, last_stream_id;
-    struct regions regions;
-    struct pool pool;
-    struct table buffers; /* struct block by address, for those that the caller holds */
-    struct submissions submissions;
     struct recovery recovery;
-    struct link dictionaries, streams;
+    struct link reapable; /* answered requests whose results thaw_reap has yet to take */
     struct poll_fd poll_fd;
+    struct crew crew;
+
+    /* The layers above. */
+    struct regions regions;
+    struct pool *pool;    /* of the host's memory */
+    struct table buffers; /* struct block by address: what the caller holds */
+    uint64_t forks;       /* that this process has taken part in */
+
+    struct table submissions; /* by number */
+    size_t unreaped_items, copied_bytes;
+    uint64_t read_ahead; /* the shared memory of all readers that read to the end */
+    bool has_gpu;        /* the daemon has said so in a feed's answer */
+    struct link dictionaries, streams, readers, all_clients;
+    uint32_t last_region_id, last_dictionary_id, last_stream_id;
 };
-
-void thawlib_lock(thaw_client *client);
-void thawlib_unlock(thaw_client *client);
-
-/* One attempt, when there is no connection and nobody is connecting. What is held is sent, or fails if there is no
- * more hope. True if another attempt should follow. May wait. */
-bool thawlib_try_to_connect(thaw_client *client, int *outcome);
-
-/* Connects unless it is connected, with patience if a daemon was lost. May wait. */
-int thawlib_ensure_connected(thaw_client *client);
-
-/* Until no other thread is connecting. May wait. */
-void thawlib_await_connector(thaw_client *client);
 
 static inline bool is_connector(const thaw_client *client)
 {

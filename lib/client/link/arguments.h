@@ -2,7 +2,10 @@
 #ifndef THAW_LIB_ARGUMENTS_H
 #define THAW_LIB_ARGUMENTS_H
 
-#include "lib/client/decode/client.h"
+#include "lib/client/link/error.h"
+
+#include <stddef.h>
+#include <thaw/thaw.h>
 
 /* Every struct still has its first release's size. One that grows must go on accepting that size here. */
 int thawlib_check_struct_size(size_t given_size, size_t known_size, const char *name);
@@ -14,8 +17,5 @@ int thawlib_read_struct(void *known, size_t known_size, const void *given, size_
 void thawlib_write_struct(void *given, size_t given_size, const void *known, size_t known_size);
 
 int thawlib_check_flags(uint32_t flags, uint32_t known, const char *kind);
-
-/* params may be NULL. Needs no lock. */
-int thawlib_read_params(const thaw_client *client, const struct thaw_params *params, struct thaw_wire_params *wire);
 
 #endif

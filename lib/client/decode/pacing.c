@@ -1,0 +1,176 @@
+#include "lib/client/decode/pacing.h"
+
+#include "lib/base/clock.h"
+
+#define SMALLEST_ROOM (256 * KIB)
+#define LARGEST_PIECE_IN_PLACE (128 * MIB)
+
+/* Below this much output, starting on a GPU takes longer than decoding on the CPU. */
+#define LONG_OUTPUT (8 * MIB)
+#define LONG_ENOUGH_TO_MOVE (32 * MIB)
+
+/* How long bytes from a pipe wait for more before they are decoded. A pipe that brings this much at once is fast. */
+#define GATHERING_TIME (20 * MILLISECOND)
+#define FIRST_GATHERING MIB
+
+/* A feed is given less input than is likely to fill its room, since stopping for room costs a round trip. */
+#define ROOM_TO_SPARE 1.2
+
+enum {
+    FIRST_RATIO = 4,
+    FEEDS_TO_PAY_OFF = 16, /* the foreseen output fills a room this many times */
+    FORESIGHT = 8,         /* a caller is expected to read this many times what it has read */
+    GROWTH = 4,
+    GPU_ADVANTAGE = 4, /* at least, over the CPU */
+    FEEDS_OF_INPUT_AHEAD = 3,
+    MOST_FEEDS = THAW_WIRE_MAX_QUEUED_RANGES / 2
+};
+
+static const struct scale {
+    uint64_t largest_room;
+    unsigned feeds;
+    uint64_t budget;  /* for one reader, or for all of a client's that read to the end */
+    uint64_t reserve; /* of that, for those that have a caller */
+} cpu_scale = { 8 * MIB, 4, 48 * MIB, 24 * MIB }, gpu_scale = { 32 * MIB, 6, 448 * MIB, 64 * MIB };
+
+static const struct scale *scale_of(const struct pacing *pacing)
+{
+    return pacing->source->client->has_gpu && pacing->may_use_gpu ? &gpu_scale : &cpu_scale;
+}
+
+static bool reads_to_end(const struct pacing *pacing)
+{
+    return pacing->source->given.flags & THAW_READ_TO_END;
+}
+
+static bool reads_ahead(const struct pacing *pacing)
+{
+    return reads_to_end(pacing) || pacing->earned > 0;
+}
+
+void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached)
+{
+    *pacing = (struct pacing){ .source = source,
+                               .reached = reached,
+                               .ratio = FIRST_RATIO,
+                               .room_size = SMALLEST_ROOM,
+                               .largest_room = UINT64_MAX,
+                               .most_feeds = MOST_FEEDS };
+}
+
+void thawlib_pacing_restart(struct pacing *pacing, uint64_t origin)
+{
+    pacing->origin = origin;
+    pacing->earned = 0;
+    pacing->room_size = SMALLEST_ROOM;
+}
+
+void thawlib_pacing_note_wait(struct pacing *pacing)
+{
+    pacing->earned = max_u64(pacing->origin + pacing->earned, pacing->reached->output) - pacing->origin;
+}
+
+void thawlib_pacing_learn(struct pacing *pacing, uint64_t room, const struct thaw_wire_progress *progress)
+{
+    if (progress->consumed == 0 || progress->produced == 0 || pacing->is_in_place)
+        return;
+    const double seen = (double)(progress->room_wanted != 0 ? room : progress->produced) / (double)progress->consumed;
+    pacing->ratio = (pacing->ratio + (seen > 1 ? seen : 1)) / 2;
+}
+
+uint64_t thawlib_pacing_expected_output(const struct pacing *pacing)
+{
+    const struct source *source = pacing->source;
+    const struct place *reached = pacing->reached;
+    if (source->size == 0 && !source->has_ended)
+        return 0;
+    const uint64_t size = max_u64(source->has_ended ? source->filled : source->size, reached->input);
+    const double ratio = reached->output > 0 ? (double)reached->output / (double)(reached->input + 1) : FIRST_RATIO;
+    const double rest = (double)(size - reached->input) * ratio;
+    return reached->output + (uint64_t)(rest < 0x1p61 ? rest : 0x1p61);
+}
+
+/* The offset in the output up to which the caller is likely to read. */
+static uint64_t foreseen_end(const struct pacing *pacing)
+{
+    const uint64_t expected = thawlib_pacing_expected_output(pacing);
+    if (!reads_to_end(pacing))
+        return min_u64(pacing->origin + pacing->earned * FORESIGHT, expected > 0 ? expected : UINT64_MAX);
+    return expected > 0 ? expected : max_u64(pacing->reached->output, pacing->source->filled) * FORESIGHT;
+}
+
+static uint64_t foreseen_after(const struct pacing *pacing, uint64_t offset)
+{
+    return max_u64(foreseen_end(pacing), offset) - offset;
+}
+
+bool thawlib_pacing_is_long(const struct pacing *pacing)
+{
+    return foreseen_after(pacing, pacing->reached->output) >= LONG_OUTPUT;
+}
+
+bool thawlib_pacing_should_move(const struct pacing *pacing, uint64_t repeated)
+{
+    return foreseen_after(pacing, pacing->reached->output) >= LONG_ENOUGH_TO_MOVE + repeated / GPU_ADVANTAGE;
+}
+
+/* Rooms that are outgrown are waste, so they grow in few steps. */
+void thawlib_pacing_resize(struct pacing *pacing, uint64_t room_wanted, bool has_rooms)
+{
+    const uint64_t largest = min_u64(scale_of(pacing)->largest_room, pacing->largest_room);
+    const uint64_t worthwhile = foreseen_after(pacing, pacing->origin) / FEEDS_TO_PAY_OFF;
+    uint64_t size = SMALLEST_ROOM;
+    while (2 * size <= largest && (2 * size <= worthwhile || size < room_wanted))
+        size *= 2;
+    if (!has_rooms || room_wanted > pacing->room_size || size >= min_u64(GROWTH * pacing->room_size, largest))
+        pacing->room_size = max_u64(size, min_u64(pacing->room_size, largest));
+}
+
+bool thawlib_pacing_economise(struct pacing *pacing)
+{
+    const bool can_shrink = pacing->most_feeds > 1;
+    pacing->most_feeds = pacing->largest_room == SMALLEST_ROOM ? 1 : 2;
+    pacing->room_size = pacing->largest_room = max_u64(pacing->room_size / GROWTH, SMALLEST_ROOM);
+    return can_shrink;
+}
+
+unsigned thawlib_pacing_feeds(const struct pacing *pacing)
+{
+    if (pacing->is_in_place || !reads_ahead(pacing))
+        return 1;
+    return min_u64(pacing->has_caller ? scale_of(pacing)->feeds : MOST_FEEDS, pacing->most_feeds);
+}
+
+uint64_t thawlib_pacing_piece_size(const struct pacing *pacing)
+{
+    uint64_t wished = reads_to_end(pacing) && pacing->source->size == 0 ? FIRST_GATHERING : 0;
+    if (pacing->is_in_place) /* they double, so that the daemon starts soon and then has large feeds */
+        wished = min_u64(max_u64(pacing->source->assigned, 2 * pacing->room_size), LARGEST_PIECE_IN_PLACE);
+    return max_u64(pacing->room_size / 2, min_u64(wished, pacing->largest_room));
+}
+
+uint64_t thawlib_pacing_input_for(const struct pacing *pacing, uint64_t room)
+{
+    return pacing->is_in_place ? LARGEST_PIECE_IN_PLACE
+                               : (uint64_t)((double)room / (pacing->ratio * ROOM_TO_SPARE)) + 1;
+}
+
+uint64_t thawlib_pacing_input_ahead(const struct pacing *pacing)
+{
+    if (pacing->is_in_place)
+        return thawlib_pacing_piece_size(pacing);
+    return thawlib_pacing_feeds(pacing) > 1 ? FEEDS_OF_INPUT_AHEAD * thawlib_pacing_input_for(pacing, pacing->room_size)
+                                            : 0;
+}
+
+void thawlib_pacing_set_gathering(const struct pacing *pacing, struct source *source)
+{
+    source->gathered_size = max_u64(thawlib_pacing_input_for(pacing, pacing->room_size), FIRST_GATHERING);
+    source->gathering_time = reads_ahead(pacing) ? GATHERING_TIME : 0;
+}
+
+bool thawlib_pacing_can_afford(const struct pacing *pacing, uint64_t size)
+{
+    const struct scale *scale = scale_of(pacing);
+    return *pacing->source->held_bytes + size <= scale->budget - (pacing->has_caller ? 0 : scale->reserve);
+}

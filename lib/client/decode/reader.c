@@ -1,0 +1,513 @@
+#include "lib/client/decode/reader.h"
+
+#include "lib/client/decode/dictionary.h"
+#include "lib/client/link/arguments.h"
+#include "lib/client/link/call.h"
+#include "lib/framing/formats.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    KNOWN_FLAGS = THAW_READ_TO_END | THAW_PASS_THROUGH | THAW_ALLOW_EMPTY | THAW_START_EARLY,
+    MOST_LOSSES_WITHOUT_OUTPUT = 8,
+    LONGEST_NAME = 240 /* in an error's text, which must still have room for the cause */
+};
+
+struct thaw_reader {
+    struct pipeline pipeline;
+    struct link link; /* those that read to the end come first */
+    thaw_dictionary *dictionary;
+
+    uint64_t position;   /* of the caller's next byte. Output before it is dropped. */
+    struct decoded lent; /* the latest output */
+    bool is_passing;     /* the input is its own output, from pipeline.reached on */
+    bool has_ended, is_inherited;
+    struct fault fault;
+    uint32_t likely_format; /* of the input at the fault */
+
+    uint64_t position_at_loss;
+    unsigned losses_here;
+    char name[];
+};
+
+struct head {
+    uint8_t bytes[HEAD_SIZE];
+    size_t size;
+};
+
+static bool reads_to_end(const thaw_reader *reader)
+{
+    return reader->pipeline.source.given.flags & THAW_READ_TO_END;
+}
+
+static bool is_ahead_of_caller(const thaw_reader *reader)
+{
+    return reader->pipeline.source.given.flags & THAW_START_EARLY && !reader->pipeline.pacing.has_caller;
+}
+
+static void prod_those_ahead(thaw_client *client)
+{
+    EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
+        if (!reads_to_end(reader))
+            return;
+        if (is_ahead_of_caller(reader))
+            thawlib_pipeline_prod(&reader->pipeline);
+    }
+}
+
+static void free_reader(struct pipeline *pipeline)
+{
+    thaw_reader *reader = CONTAINER_OF(pipeline, thaw_reader, pipeline);
+    thaw_client *client = pipeline->client;
+    thawlib_pipeline_free(pipeline);
+    if (reader->dictionary)
+        thawlib_dictionary_end_use(reader->dictionary);
+    list_remove(&reader->link);
+    free(reader);
+    prod_those_ahead(client);
+}
+
+static int fail_with_name(const char *name, int status, const char *text)
+{
+    return FAIL(status, "%s%s%s", name, *name ? ": " : "", text);
+}
+
+static const char *tail_of(const char *name)
+{
+    return !name ? "" : strlen(name) > LONGEST_NAME ? name + strlen(name) - LONGEST_NAME : name;
+}
+
+static void enlist(thaw_client *client, thaw_reader *reader)
+{
+    struct link *before = reads_to_end(reader) ? &client->readers : client->readers.previous;
+    while (before->next != &client->readers && reads_to_end(CONTAINER_OF(before->next, thaw_reader, link)))
+        before = before->next;
+    list_insert_after(before, &reader->link);
+}
+
+int thawlib_reader_open(thaw_client *client, const struct thaw_source *source, const struct thaw_params *params,
+                        const struct target *target, thaw_reader **reader)
+{
+    struct thaw_source known;
+    struct thaw_wire_params wire;
+    int status = thawlib_read_struct(&known, sizeof known, source, source->struct_size, "thaw_source");
+    if (status == THAW_OK)
+        status = known.reserved == 0 ? thawlib_check_flags(known.flags, KNOWN_FLAGS, "source")
+                                     : FAIL(THAW_E_INVALID, "the reserved field is not zero");
+    if (status == THAW_OK)
+        status = thawlib_read_params(client, params, &wire);
+    if (status == THAW_OK)
+        status = thawlib_ensure_connected(client);
+    if (status != THAW_OK)
+        return status;
+    const char *name = tail_of(known.name);
+    thaw_reader *made = calloc(1, sizeof *made + strlen(name) + 1);
+    if (!made)
+        return FAIL_NO_MEMORY();
+    memcpy(made->name, name, strlen(name) + 1);
+    status = thawlib_pipeline_open(&made->pipeline, client, &known, wire);
+    if (status != THAW_OK) {
+        free(made);
+        return fail_with_name(name, status, thaw_last_error());
+    }
+    made->pipeline.ended = free_reader;
+    made->pipeline.released = prod_those_ahead;
+    made->dictionary = params ? (thaw_dictionary *)params->dictionary : NULL;
+    if (made->dictionary)
+        made->dictionary->users++;
+    enlist(client, made);
+    thawlib_pipeline_start(&made->pipeline, (struct place){ 0 });
+    if (target)
+        thawlib_reader_aim(made, target);
+    *reader = made;
+    return THAW_OK;
+}
+
+void thawlib_reader_aim(thaw_reader *reader, const struct target *target)
+{
+    reader->pipeline.target = *target;
+    reader->pipeline.pacing.is_in_place = true;
+    reader->pipeline.halt = NOT_HALTED;
+    reader->fault.status = THAW_OK;
+}
+
+void thawlib_reader_room_needed(const thaw_reader *reader, uint64_t *least, uint64_t *likely)
+{
+    *least = reader->pipeline.reached.output + reader->pipeline.room_wanted;
+    *likely = max_u64(*least, thawlib_pacing_expected_output(&reader->pipeline.pacing));
+}
+
+static int restart(thaw_reader *reader, struct place place)
+{
+    int status = thawlib_source_move(&reader->pipeline.source, place.input);
+    if (status == THAW_OK)
+        thawlib_pipeline_start(&reader->pipeline, place);
+    return status;
+}
+
+static bool is_loss(int status)
+{
+    return status == THAW_E_DISCONNECTED || status == THAW_E_SHUTDOWN || status == THAW_E_DEVICE;
+}
+
+/* A second loss in the very feeds that would have given new output is taken to be this input's doing. */
+static bool is_hopeless(thaw_reader *reader)
+{
+    const struct pipeline *pipeline = &reader->pipeline;
+    if (reader->position_at_loss != reader->position)
+        reader->losses_here = 0;
+    reader->position_at_loss = reader->position;
+    const bool is_same_place = pipeline->sent_input > pipeline->reached.input &&
+                               pipeline->fault.status != THAW_E_SHUTDOWN &&
+                               reader->position - pipeline->reached.output < pipeline->pacing.room_size;
+    return ++reader->losses_here >= (is_same_place ? 2 : MOST_LOSSES_WITHOUT_OUTPUT);
+}
+
+static int give_up(const thaw_reader *reader, int status, const char *cause, const char *remark)
+{
+    return FAIL(status, "%s, at input offset %" PRIu64 " and output offset %" PRIu64 "%s", cause,
+                reader->pipeline.reached.input, reader->position, remark);
+}
+
+static bool has_left(const thaw_client *client, const void *pipeline)
+{
+    return client->connection.epoch != ((const struct pipeline *)pipeline)->epoch || thawlib_is_interrupted();
+}
+
+static int resume(thaw_reader *reader)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    thaw_client *client = pipeline->client;
+    const struct fault *loss = &pipeline->fault;
+    if (client->recovery.timeout_ms == 0)
+        return give_up(reader, loss->status, loss->text, "");
+    if (!thawlib_source_can_return(&pipeline->source, pipeline->boundary.input))
+        return give_up(reader, loss->status, loss->text, "; a pipe cannot be read again");
+    if (is_hopeless(reader))
+        return loss->status == THAW_E_DEVICE ? give_up(reader, loss->status, loss->text, "")
+                                             : give_up(reader, THAW_E_CRASHED, status_text(THAW_E_CRASHED), "");
+    if (loss->status == THAW_E_SHUTDOWN)
+        thawlib_wait_for_daemon(client, has_left, pipeline, deadline_after(client->recovery.timeout_ms));
+    int status = thawlib_ensure_connected(client);
+    if (status == THAW_E_NO_DAEMON)
+        return give_up(reader, THAW_E_DISCONNECTED, status_text(THAW_E_DISCONNECTED), "; no daemon came back");
+    return status == THAW_OK ? restart(reader, pipeline->boundary) : status;
+}
+
+static int read_head(struct pipeline *pipeline, uint64_t offset, struct head *head)
+{
+    *head = (struct head){ 0 };
+    int status = thawlib_source_move(&pipeline->source, offset);
+    if (status == THAW_OK)
+        status = thawlib_pipeline_await_input(pipeline, offset + HEAD_SIZE);
+    for (struct extent extent; status == THAW_OK && head->size < HEAD_SIZE &&
+                               (extent = thawlib_source_view(&pipeline->source, offset + head->size)).size > 0;) {
+        const size_t size = min_u64(extent.size, HEAD_SIZE - head->size);
+        memcpy(head->bytes + head->size, extent.data, size);
+        head->size += size;
+    }
+    return status;
+}
+
+static int fail_at(const struct pipeline *pipeline, int status, uint64_t offset, const char *remark)
+{
+    return FAIL(status, "%s, at input offset %" PRIu64 "%s",
+                status == pipeline->fault.status ? pipeline->fault.text : status_text(status), offset, remark);
+}
+
+/* The daemon has found no frame of the stream's format at this place. */
+static int look_beyond(thaw_reader *reader, struct place place)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    const uint32_t flags = pipeline->source.given.flags;
+    struct head head;
+    int status = read_head(pipeline, place.input, &head);
+    if (status != THAW_OK)
+        return status;
+    const struct identity identity = identify_head(head.bytes, head.size);
+    const bool is_free = pipeline->params.format == THAW_FORMAT_AUTO;
+    reader->has_ended = head.size == 0 && (place.input > 0 || flags & (THAW_ALLOW_EMPTY | THAW_PASS_THROUGH));
+    if (reader->has_ended)
+        return THAW_OK;
+    if (is_free && identity.format != THAW_FORMAT_AUTO && place.input > pipeline->start.input &&
+        pipeline->fault.status == THAW_E_TRAILING_DATA)
+        return restart(reader, place);
+    reader->is_passing = is_free && identity.format == THAW_FORMAT_AUTO && flags & THAW_PASS_THROUGH &&
+                         !identity.never_plain && !pipeline->target.region;
+    if (reader->is_passing) {
+        pipeline->reached = pipeline->boundary = place;
+        return THAW_OK;
+    }
+    reader->likely_format = identity.likely_format;
+    status = pipeline->fault.status;
+    if (status == THAW_E_TRUNCATED)
+        return fail_at(pipeline, status, pipeline->source.filled, "");
+    return fail_at(pipeline, place.input > 0 ? THAW_E_TRAILING_DATA : status, place.input, identity.remark);
+}
+
+static int take_fault(thaw_reader *reader)
+{
+    const struct pipeline *pipeline = &reader->pipeline;
+    const int status = pipeline->fault.status;
+    struct place place = pipeline->boundary;
+    if (is_loss(status))
+        return resume(reader);
+    if (status < THAW_E_CORRUPT)
+        return FAIL_AGAIN(&pipeline->fault);
+    /* Padding may lie between the last frame and what follows it. */
+    if (status == THAW_E_TRAILING_DATA && pipeline->good_input >= place.input + HEAD_SIZE)
+        place.input = pipeline->good_input;
+    const bool is_at_head = status == THAW_E_TRAILING_DATA || status == THAW_E_UNKNOWN_FORMAT ||
+                            (status == THAW_E_TRUNCATED && pipeline->source.filled < place.input + HEAD_SIZE);
+    if (is_at_head && place.output == pipeline->reached.output &&
+        thawlib_source_can_return(&pipeline->source, place.input))
+        return look_beyond(reader, place);
+    return status == THAW_E_TRUNCATED ? fail_at(pipeline, status, pipeline->source.filled, "")
+                                      : fail_at(pipeline, status, pipeline->good_input, " or later");
+}
+
+static int take_halt(thaw_reader *reader)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    switch (pipeline->halt) {
+    case HALT_FINISHED:
+        reader->has_ended = true;
+        return THAW_OK;
+    case HALT_GPU_READY:
+        pipeline->moved_at = pipeline->boundary.input + 1;
+        return restart(reader, pipeline->boundary);
+    case HALT_FULL:
+        return FAIL(THAW_E_NO_ROOM, "the output needs more room than %" PRIu64 " bytes", pipeline->target.room);
+    default:
+        return take_fault(reader);
+    }
+}
+
+static int pass_through(thaw_reader *reader)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    struct place *reached = &pipeline->reached;
+    thawlib_source_release(&pipeline->source, reached->input);
+    int status = thawlib_pipeline_await_input(pipeline, reached->input + 1);
+    const struct extent extent = thawlib_source_view(&pipeline->source, reached->input);
+    reader->lent = (struct decoded){ extent.data, reached->output, extent.size };
+    reached->input += extent.size;
+    reached->output += extent.size;
+    reader->has_ended = status == THAW_OK && extent.size == 0;
+    return status;
+}
+
+static int advance(thaw_reader *reader)
+{
+    reader->lent = (struct decoded){ .start = reader->lent.start + reader->lent.size };
+    if (reader->is_passing)
+        return pass_through(reader);
+    struct decoded output;
+    int status = thawlib_pipeline_next(&reader->pipeline, &output);
+    if (status == THAW_OK && output.size > 0)
+        reader->lent = output;
+    return status == THAW_E_AGAIN ? take_halt(reader) : status;
+}
+
+/* Until the output has come up to this offset, or has ended. */
+static int decode_up_to(thaw_reader *reader, uint64_t offset)
+{
+    while (reader->lent.start + reader->lent.size < offset && !reader->has_ended && reader->fault.status == THAW_OK) {
+        int status = advance(reader);
+        if (status == THAW_OK && thawlib_is_interrupted())
+            status = FAIL_INTERRUPTED();
+        if (status != THAW_OK && thawlib_is_interrupted())
+            return status;
+        thawlib_keep_fault(&reader->fault, status);
+    }
+    if (reader->lent.start + reader->lent.size < offset && reader->fault.status != THAW_OK)
+        return fail_with_name(reader->name, reader->fault.status, reader->fault.text);
+    return THAW_OK;
+}
+
+int thawlib_reader_next(thaw_reader *reader, size_t most, const void **data, size_t *size)
+{
+    int status = decode_up_to(reader, reader->position + 1);
+    const struct decoded *lent = &reader->lent;
+    const bool has_some = status == THAW_OK && lent->start + lent->size > reader->position;
+    *size = has_some ? min_u64(lent->start + lent->size - reader->position, most) : 0;
+    *data = has_some ? lent->data + (reader->position - lent->start) : NULL;
+    reader->position += *size;
+    return status;
+}
+
+/* Afterwards the daemon has finished with the reader's memory. */
+static int drain(thaw_reader *reader)
+{
+    int status = THAW_OK;
+    thawlib_pipeline_abandon(&reader->pipeline);
+    while (status == THAW_OK)
+        status = thawlib_pipeline_next(&reader->pipeline, &(struct decoded){ 0 });
+    return status == THAW_E_AGAIN ? THAW_OK : status;
+}
+
+static int go_back(thaw_reader *reader, uint64_t offset)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    if (!source_can_seek(&pipeline->source))
+        return fail_with_name(reader->name, THAW_E_INVALID, "cannot go back, since the source cannot seek");
+    const struct place place = pipeline->boundary.output <= offset ? pipeline->boundary : (struct place){ 0 };
+    reader->lent = (struct decoded){ .start = place.output };
+    reader->is_passing = reader->has_ended = false;
+    reader->fault.status = THAW_OK;
+    int status = drain(reader);
+    thawlib_pacing_restart(&pipeline->pacing, place.output);
+    pipeline->moved_at = 0;
+    thawlib_keep_fault(&reader->fault, status == THAW_OK ? restart(reader, place) : status);
+    return reader->fault.status;
+}
+
+int thawlib_reader_seek(thaw_reader *reader, uint64_t offset)
+{
+    int status = offset < reader->lent.start && !reader->is_inherited ? go_back(reader, offset) : THAW_OK;
+    if (status != THAW_OK)
+        return status;
+    status = decode_up_to(reader, offset);
+    reader->position = min_u64(offset, reader->lent.start + reader->lent.size);
+    return status;
+}
+
+struct thaw_report thawlib_reader_report(const thaw_reader *reader)
+{
+    const struct pipeline *pipeline = &reader->pipeline;
+    return (struct thaw_report){ .engines = pipeline->engines,
+                                 .consumed = pipeline->reached.input,
+                                 .position = reader->position,
+                                 .frames = pipeline->reached.frames,
+                                 .format = reader->likely_format };
+}
+
+void thawlib_reader_blame(const thaw_reader *reader, struct thaw_wire_result *verdict)
+{
+    verdict->engine = reader->pipeline.last_engine;
+    verdict->detail = reader->pipeline.detail;
+}
+
+static bool daemon_has_let_go(const thaw_client *client, const void *pipeline)
+{
+    (void)client;
+    return ((const struct pipeline *)pipeline)->unanswered == 0;
+}
+
+void thawlib_reader_close(thaw_reader *reader)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    thaw_client *client = pipeline->client;
+    const struct source *source = &pipeline->source;
+    if (reader->is_inherited) {
+        free_reader(pipeline);
+        return;
+    }
+    if (reader->has_ended && source->origin >= 0)
+        lseek(source->given.fd, source->origin + (off_t)source->filled, SEEK_SET);
+    if (pipeline->target.region) {
+        thawlib_pipeline_abandon(pipeline);
+        thawlib_wait_for_daemon(client, daemon_has_let_go, pipeline, NO_DEADLINE);
+    }
+    thawlib_pipeline_close(pipeline);
+    thawlib_pool_trim(client->pool);
+}
+
+void thawlib_readers_stop(thaw_client *client)
+{
+    EACH_IN_LIST (thaw_reader, reader, &client->readers, link)
+        thawlib_source_stop(&reader->pipeline.source);
+}
+
+void thawlib_readers_destroy(thaw_client *client)
+{
+    EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
+        thawlib_pipeline_free(&reader->pipeline);
+        free(reader);
+    }
+}
+
+void thawlib_readers_close_fds(thaw_client *client)
+{
+    EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
+        if (reader->pipeline.source.stop_fd >= 0)
+            close(reader->pipeline.source.stop_fd);
+        reader->pipeline.source.stop_fd = -1;
+    }
+}
+
+/* The parent may be writing to what the reader has lent, and shares the source's offset. */
+void thawlib_readers_disown(thaw_client *client)
+{
+    EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
+        thawlib_pipeline_free(&reader->pipeline);
+        reader->pipeline.halt = HALT_ASKED;
+        reader->is_inherited = true;
+        reader->has_ended = false;
+        reader->lent = (struct decoded){ 0 };
+        reader->fault = (struct fault){ THAW_E_DISCONNECTED, "it was opened before a fork; open it again" };
+    }
+}
+
+int thaw_reader_open(thaw_client *client, const struct thaw_source *source, const struct thaw_params *params,
+                     thaw_reader **reader)
+{
+    if (!client || !source || !reader)
+        return FAIL_NULL_ARGUMENT();
+    *reader = NULL;
+    thawlib_lock(client);
+    int status = thawlib_reader_open(client, source, params, NULL, reader);
+    if (status == THAW_OK && is_ahead_of_caller(*reader))
+        thawlib_pipeline_prod(&(*reader)->pipeline);
+    thawlib_unlock(client);
+    return status;
+}
+
+void thaw_reader_close(thaw_reader *reader)
+{
+    if (!reader)
+        return;
+    thaw_client *client = reader->pipeline.client;
+    thawlib_lock(client);
+    thawlib_reader_close(reader);
+    thawlib_unlock(client);
+}
+
+int thaw_reader_next(thaw_reader *reader, size_t most, const void **data, size_t *size)
+{
+    if (!reader || !data || !size)
+        return FAIL_NULL_ARGUMENT();
+    if (most == 0)
+        return FAIL(THAW_E_INVALID, "thaw_reader_next must be allowed at least one byte");
+    thawlib_lock(reader->pipeline.client);
+    int status = thawlib_reader_next(reader, most, data, size);
+    thawlib_unlock(reader->pipeline.client);
+    return status;
+}
+
+int thaw_reader_seek(thaw_reader *reader, uint64_t offset)
+{
+    if (!reader)
+        return FAIL_NULL_ARGUMENT();
+    thawlib_lock(reader->pipeline.client);
+    int status = thawlib_reader_seek(reader, offset);
+    thawlib_unlock(reader->pipeline.client);
+    return status;
+}
+
+int thaw_reader_report(thaw_reader *reader, struct thaw_report *report)
+{
+    if (!reader || !report)
+        return FAIL_NULL_ARGUMENT();
+    int status = thawlib_check_struct_size(report->struct_size, sizeof *report, "thaw_report");
+    if (status != THAW_OK)
+        return status;
+    thawlib_lock(reader->pipeline.client);
+    struct thaw_report known = thawlib_reader_report(reader);
+    thawlib_unlock(reader->pipeline.client);
+    known.struct_size = report->struct_size;
+    thawlib_write_struct(report, known.struct_size, &known, sizeof known);
+    return THAW_OK;
+}
