@@ -613,6 +613,7 @@ python_tests = \
 
 EXTRA_DIST += \
 	tests/bench/fairness.py \
+	tests/bench/files.py \
 	tests/bench/from_python.py \
 	tests/bench/openzl_workloads.py \
 	tests/bench/slow_inputs.py \

@@ -134,14 +134,14 @@ static void pass_gzip_field(struct wrapper *wrapper, struct cursor *cursor, stru
         enter_next_gzip_field(wrapper);
 }
 
-/* Nothing may follow the zeros. Their end counts as a boundary, where the client may know another format. */
+/* Nothing may follow the zeros. If something does, they belong to it, and the last boundary is before them. */
 static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cursor, struct view view)
 {
     uint64_t zeros = 0;
     while (zeros < view.size && view.bytes[zeros] == 0)
         zeros++;
     cursor_pass(cursor, zeros);
-    if (zeros < view.size || (cursor_left(cursor) == 0 && !cursor->item->more_input))
+    if (cursor_left(cursor) == 0 && !cursor->item->more_input)
         wrapper->phase = BETWEEN_MEMBERS;
     if (zeros < view.size && cursor->item->feed)
         cursor->item->feed->padding = zeros;

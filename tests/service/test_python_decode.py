@@ -88,9 +88,9 @@ class Decoding(ClientTest):
         self.assertLess(self.daemon.status()["region_bytes"], 100 << 20)
 
     def test_a_call_that_needs_more_memory_than_exists_is_refused(self):
-        with Daemon("--device", "none", "--set", "max-region-bytes=1024T") as daemon:
+        with Daemon("--device", "none", "--set", "max-region-bytes=64T") as daemon:
             with thaw.Client(daemon.socket) as client, self.assertRaises(thaw.Error) as caught:
-                client.decode_many([bytes(1 << 30)] * 100_000)
+                client.decode_many([bytes(1 << 30)] * 30_000)
         self.assert_error(caught.exception, "NO_MEMORY", "this machine has")
 
     def test_the_end_of_a_truncated_gzip_file_is_not_believed(self):

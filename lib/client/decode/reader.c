@@ -251,14 +251,11 @@ static int take_fault(thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
     const int status = pipeline->fault.status;
-    struct place place = pipeline->boundary;
+    const struct place place = pipeline->boundary;
     if (is_loss(status))
         return resume(reader);
     if (status < THAW_E_CORRUPT)
         return FAIL_AGAIN(&pipeline->fault);
-    /* Padding may lie between the last frame and what follows it. */
-    if (status == THAW_E_TRAILING_DATA && pipeline->good_input >= place.input + HEAD_SIZE)
-        place.input = pipeline->good_input;
     const bool is_at_head = status == THAW_E_TRAILING_DATA || status == THAW_E_UNKNOWN_FORMAT ||
                             (status == THAW_E_TRUNCATED && pipeline->source.filled < place.input + HEAD_SIZE);
     if (is_at_head && place.output == pipeline->reached.output &&
