@@ -164,6 +164,16 @@ struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *
     return prospect;
 }
 
+bool gpu_is_ready(struct devices *devices)
+{
+    for (unsigned i = 0; i < devices_count(devices); i++) {
+        struct device_outlook device = devices_outlook(devices, i, 0, 0);
+        if (!device.is_cpu && device.readiness == READY)
+            return true;
+    }
+    return false;
+}
+
 /* Chooses among the devices from `first` up to `end`. With a demand, only those that suit it count. */
 static struct assignment soonest_device(const struct assigner *assigner, size_t format, uint64_t cost, unsigned first,
                                         unsigned end, const struct demand *demand)

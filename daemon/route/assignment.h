@@ -43,6 +43,8 @@ struct gpu_prospect {
 /* For a feed that has succeeded. If its stream is long and on the CPU, this also has a GPU get ready. */
 struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *item);
 
+bool gpu_is_ready(struct devices *devices);
+
 /* Whether the CPU engine could take the item, going by its input's first bytes. */
 bool cpu_can_take(const struct item *item);
 

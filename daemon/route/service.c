@@ -98,6 +98,11 @@ uint8_t service_gpu_flags(struct service *service, const struct item *item)
     return gpu.has_it ? THAW_WIRE_ON_GPU : gpu.is_ready ? THAW_WIRE_GPU_READY : 0;
 }
 
+bool service_has_gpu(struct service *service)
+{
+    return gpu_is_ready(service->router.devices);
+}
+
 char *service_metrics(struct service *service, const json_t *status)
 {
     return metrics_to_text(&service->metrics, status);

@@ -44,6 +44,9 @@ uint64_t service_first_window(const struct item *item, bool *is_gradual);
 /* For a feed that has succeeded: THAW_WIRE_ON_GPU, THAW_WIRE_GPU_READY or 0. Quick. */
 uint8_t service_gpu_flags(struct service *service, const struct item *item);
 
+/* Whether a GPU is ready for work. Quick. */
+bool service_has_gpu(struct service *service);
+
 /* Prometheus text, with the gauges in the server's whole status. Quick. The caller frees it; NULL without memory. */
 char *service_metrics(struct service *service, const json_t *status);
 

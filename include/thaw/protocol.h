@@ -37,7 +37,8 @@ enum thaw_wire_type {
 enum thaw_wire_feature {
     THAW_WIRE_FEATURE_ALONE = 1 << 0,
     THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1, /* the kinds are known; whether a device takes them shows later */
-    THAW_WIRE_FEATURE_QUEUED_FEEDS = 1 << 2    /* a feed may have the flags that follow END */
+    THAW_WIRE_FEATURE_QUEUED_FEEDS = 1 << 2,   /* a feed may have the flags that follow END */
+    THAW_WIRE_FEATURE_GPU = 1 << 3             /* one is ready now, so large feeds pay from the start */
 };
 
 enum thaw_wire_header_flag {

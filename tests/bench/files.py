@@ -18,7 +18,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -224,17 +223,12 @@ class Bench:
         with self.plain.open("rb") as file:
             return file.read(self.size // 2)
 
-    def on_threads(self, make_function: Callable[[], Callable[[Any], bytes]], items: Sequence[Any]) -> list[bytes]:
-        share = -(-len(items) // CORES)
-        with ThreadPoolExecutor(CORES) as threads:
-            parts = threads.map(lambda at: list(map(make_function(), items[at:at + share])), range(0, len(items), share))
-            return [result for part in parts for result in part]
-
     def small_frames(self, size: int) -> list[bytes]:
         import zstandard
 
         pieces = [memoryview(self.half)[at:at + size] for at in range(0, len(self.half), size)]
-        return self.on_threads(lambda: zstandard.ZstdCompressor().compress, pieces)
+        frames = zstandard.ZstdCompressor().multi_compress_to_buffer(pieces, threads=CORES)
+        return [frames[index].tobytes() for index in range(len(frames))]
 
     def python(self) -> None:
         import thaw
@@ -255,8 +249,8 @@ class Bench:
             require(b"".join(map(memoryview, client.decode_many(frames))) == self.half)
             frames = self.small_frames(4 << 10)
             require(b"".join(map(memoryview, client.decode_many(frames))) == self.half)
-            theirs = self.measure(lambda: self.on_threads(lambda: zstandard.ZstdDecompressor().decompress, frames),
-                                  self.options.peer_runs)
+            decode_all = zstandard.ZstdDecompressor().multi_decompress_to_buffer
+            theirs = self.measure(lambda: decode_all(frames, threads=CORES))
             self.row("decode_many, 4 KiB", size, self.measure(lambda: client.decode_many(frames)),
                      f"zstandard on {CORES} threads", theirs, 2)
 

@@ -21,7 +21,7 @@ static void welcome(struct connection *connection, uint64_t tag, uint64_t featur
     const struct thaw_wire_welcome body = {
         .magic = THAW_WIRE_MAGIC,
         .version = THAW_WIRE_VERSION,
-        .features = features & FEATURES,
+        .features = features & (FEATURES | (service_has_gpu(connection->server->service) ? THAW_WIRE_FEATURE_GPU : 0)),
         .formats = service_formats(),
         .max_window = limits->window,
         .max_dictionary_size = min_u64(MAX_DICTIONARY_SIZE, limits->dictionary_bytes),

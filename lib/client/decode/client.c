@@ -25,7 +25,7 @@ struct whole_client {
 
 static int restore(thaw_client *client)
 {
-    client->has_gpu = false;
+    client->has_gpu = client->limits.features & THAW_WIRE_FEATURE_GPU;
     int status = thawlib_regions_restore(client);
     if (status == THAW_OK)
         status = thawlib_dictionaries_restore(client);

@@ -18,7 +18,7 @@
 #define FIRST_ALLOWANCE (32 * MIB)
 
 /* A group is copied and submitted by one thread, so that the daemon starts while the others are still copied. */
-#define GROUP_INPUT (4 * MIB)
+#define GROUP_INPUT (2 * MIB)
 
 enum {
     GROUP_ITEMS = 4096,

@@ -2,7 +2,7 @@
 
 #include "lib/base/clock.h"
 
-#define SMALLEST_ROOM (256 * KIB)
+#define SMALLEST_ROOM (128 * KIB)
 #define LARGEST_PIECE_IN_PLACE (128 * MIB)
 
 /* Below this much output, starting on a GPU takes longer than decoding on the CPU. */
@@ -13,29 +13,32 @@
 #define GATHERING_TIME (20 * MILLISECOND)
 #define FIRST_GATHERING MIB
 
-/* A feed is given less input than is likely to fill its room, since stopping for room costs a round trip. */
-#define ROOM_TO_SPARE 1.2
-
 enum {
     FIRST_RATIO = 4,
     FEEDS_TO_PAY_OFF = 16, /* the foreseen output fills a room this many times */
     FORESIGHT = 8,         /* a caller is expected to read this many times what it has read */
     GROWTH = 4,
     GPU_ADVANTAGE = 4, /* at least, over the CPU */
-    FEEDS_OF_INPUT_AHEAD = 3,
+    FEEDS_OF_INPUT_AHEAD = 2,
     MOST_FEEDS = THAW_WIRE_MAX_QUEUED_RANGES / 2
 };
 
+/* A GPU takes milliseconds over a feed of any size. So its rooms are large early, and so are the pieces, since the end
+ * of each cuts a feed short. */
 static const struct scale {
-    uint64_t largest_room;
-    unsigned feeds;
-    uint64_t budget;  /* for one reader, or for all of a client's that read to the end */
-    uint64_t reserve; /* of that, for those that have a caller */
-} cpu_scale = { 8 * MIB, 4, 48 * MIB, 24 * MIB }, gpu_scale = { 32 * MIB, 6, 448 * MIB, 64 * MIB };
+    uint64_t least_room; /* unless the whole output is less */
+    uint64_t largest_room, largest_piece;
+    unsigned feeds, half_rooms_per_piece;
+} cpu_scale = { SMALLEST_ROOM, 8 * MIB, 4 * MIB, 4, 1 }, gpu_scale = { 16 * MIB, 64 * MIB, 64 * MIB, 4, 4 };
+
+/* For one reader, or for all of a client's that read to the end. The reserve is for those that have a caller. */
+static const struct budget {
+    uint64_t total, reserve;
+} cpu_budget = { 44 * MIB, 20 * MIB }, gpu_budget = { 448 * MIB, 96 * MIB };
 
 static const struct scale *scale_of(const struct pacing *pacing)
 {
-    return pacing->source->client->has_gpu && pacing->may_use_gpu ? &gpu_scale : &cpu_scale;
+    return pacing->expects_gpu ? &gpu_scale : &cpu_scale;
 }
 
 static bool reads_to_end(const struct pacing *pacing)
@@ -48,7 +51,8 @@ static bool reads_ahead(const struct pacing *pacing)
     return reads_to_end(pacing) || pacing->earned > 0;
 }
 
-void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached)
+void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached,
+                         bool may_use_gpu)
 {
     *pacing = (struct pacing){ .source = source,
                                .reached = reached,
@@ -56,6 +60,8 @@ void thawlib_pacing_init(struct pacing *pacing, const struct source *source, con
                                .room_size = SMALLEST_ROOM,
                                .largest_room = UINT64_MAX,
                                .most_feeds = MOST_FEEDS };
+    pacing->expects_gpu =
+        may_use_gpu && source->client->has_gpu && reads_to_end(pacing) && source->size * FIRST_RATIO >= LONG_OUTPUT;
 }
 
 void thawlib_pacing_restart(struct pacing *pacing, uint64_t origin)
@@ -72,6 +78,8 @@ void thawlib_pacing_note_wait(struct pacing *pacing)
 
 void thawlib_pacing_learn(struct pacing *pacing, uint64_t room, const struct thaw_wire_progress *progress)
 {
+    if (progress->produced > 0)
+        pacing->expects_gpu = progress->flags & THAW_WIRE_ON_GPU;
     if (progress->consumed == 0 || progress->produced == 0 || pacing->is_in_place)
         return;
     const double seen = (double)(progress->room_wanted != 0 ? room : progress->produced) / (double)progress->consumed;
@@ -118,7 +126,9 @@ bool thawlib_pacing_should_move(const struct pacing *pacing, uint64_t repeated)
 void thawlib_pacing_resize(struct pacing *pacing, uint64_t room_wanted, bool has_rooms)
 {
     const uint64_t largest = min_u64(scale_of(pacing)->largest_room, pacing->largest_room);
-    const uint64_t worthwhile = foreseen_after(pacing, pacing->origin) / FEEDS_TO_PAY_OFF;
+    const uint64_t foreseen = foreseen_after(pacing, pacing->origin);
+    const uint64_t worthwhile =
+        max_u64(foreseen / FEEDS_TO_PAY_OFF, min_u64(2 * foreseen, scale_of(pacing)->least_room));
     uint64_t size = SMALLEST_ROOM;
     while (2 * size <= largest && (2 * size <= worthwhile || size < room_wanted))
         size *= 2;
@@ -144,15 +154,16 @@ unsigned thawlib_pacing_feeds(const struct pacing *pacing)
 uint64_t thawlib_pacing_piece_size(const struct pacing *pacing)
 {
     uint64_t wished = reads_to_end(pacing) && pacing->source->size == 0 ? FIRST_GATHERING : 0;
-    if (pacing->is_in_place) /* they double, so that the daemon starts soon and then has large feeds */
-        wished = min_u64(max_u64(pacing->source->assigned, 2 * pacing->room_size), LARGEST_PIECE_IN_PLACE);
-    return max_u64(pacing->room_size / 2, min_u64(wished, pacing->largest_room));
+    if (pacing->is_in_place) /* they grow, so that the daemon starts soon and then has large feeds */
+        wished = min_u64(max_u64(GROWTH * pacing->source->assigned, pacing->room_size / 2), LARGEST_PIECE_IN_PLACE);
+    const struct scale *scale = scale_of(pacing);
+    const uint64_t usual = min_u64(pacing->room_size / 2 * scale->half_rooms_per_piece, scale->largest_piece);
+    return min_u64(pacing->is_in_place ? wished : max_u64(usual, wished), pacing->largest_room);
 }
 
 uint64_t thawlib_pacing_input_for(const struct pacing *pacing, uint64_t room)
 {
-    return pacing->is_in_place ? LARGEST_PIECE_IN_PLACE
-                               : (uint64_t)((double)room / (pacing->ratio * ROOM_TO_SPARE)) + 1;
+    return pacing->is_in_place ? LARGEST_PIECE_IN_PLACE : (uint64_t)((double)room / pacing->ratio) + 1;
 }
 
 uint64_t thawlib_pacing_input_ahead(const struct pacing *pacing)
@@ -171,6 +182,6 @@ void thawlib_pacing_set_gathering(const struct pacing *pacing, struct source *so
 
 bool thawlib_pacing_can_afford(const struct pacing *pacing, uint64_t size)
 {
-    const struct scale *scale = scale_of(pacing);
-    return *pacing->source->held_bytes + size <= scale->budget - (pacing->has_caller ? 0 : scale->reserve);
+    const struct budget *budget = pacing->source->client->has_gpu ? &gpu_budget : &cpu_budget;
+    return *pacing->source->held_bytes + size <= budget->total - (pacing->has_caller ? 0 : budget->reserve);
 }

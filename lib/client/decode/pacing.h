@@ -14,9 +14,9 @@ struct place {
 struct pacing {
     const struct source *source;
     const struct place *reached; /* by the daemon */
-    bool may_use_gpu;
-    bool is_in_place; /* the output goes straight to where it stays, so one feed is in flight at a time */
-    bool has_caller;  /* until then it works ahead as far as the budget allows */
+    bool expects_gpu;            /* by the last answer, or else by the welcome */
+    bool is_in_place;            /* the output goes straight to where it stays, so one feed is in flight at a time */
+    bool has_caller;             /* until then it works ahead as far as the budget allows */
 
     double ratio;    /* of room to input, lately */
     uint64_t origin; /* in the output: where the caller began to read in order */
@@ -26,7 +26,8 @@ struct pacing {
     unsigned most_feeds;
 };
 
-void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached);
+void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached,
+                         bool may_use_gpu);
 
 /* The caller has jumped, and has to earn its read-ahead again. */
 void thawlib_pacing_restart(struct pacing *pacing, uint64_t origin);
@@ -46,7 +47,7 @@ bool thawlib_pacing_economise(struct pacing *pacing);
 unsigned thawlib_pacing_feeds(const struct pacing *pacing);
 uint64_t thawlib_pacing_piece_size(const struct pacing *pacing);
 
-/* How much input to give a feed with this room. */
+/* How much input a feed with this room is likely to take. */
 uint64_t thawlib_pacing_input_for(const struct pacing *pacing, uint64_t room);
 
 /* How much input to read beyond what the feeds in flight will take. */

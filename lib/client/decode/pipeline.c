@@ -158,11 +158,15 @@ static void take_progress(struct feed *feed, const struct thaw_wire_queued_progr
         return;
     }
     /* The start of another format's magic number may have been consumed before it is refused. */
-    thawlib_source_release(&pipeline->source, reached->input - min_u64(reached->input, HEAD_SIZE));
-    if (progress->flags & THAW_WIRE_FINISHED)
+    const bool is_at_head = reached->input - pipeline->boundary.input < HEAD_SIZE;
+    thawlib_source_release(&pipeline->source, is_at_head ? pipeline->boundary.input : reached->input);
+    if (progress->flags & THAW_WIRE_FINISHED) {
         halt(pipeline, HALT_FINISHED);
-    else if (progress->flags & THAW_WIRE_GPU_READY && should_move(pipeline))
+        drop_unsent(pipeline);
+        pipeline->make_way(pipeline->client);
+    } else if (progress->flags & THAW_WIRE_GPU_READY && should_move(pipeline)) {
         halt(pipeline, HALT_GPU_READY);
+    }
 }
 
 static bool take_answer(thaw_client *client, struct request *request, const struct reply *reply)
@@ -224,25 +228,19 @@ static int open_stream(struct pipeline *pipeline)
     return status;
 }
 
-/* The feeds that share a piece take equal parts of it. */
-static uint64_t share_of(const struct pipeline *pipeline, const struct feed *feed, uint64_t available)
-{
-    if (available == 0)
-        return available;
-    return divide_up(available, divide_up(available, thawlib_pacing_input_for(&pipeline->pacing, feed->room_size)));
-}
-
+/* The daemon gets all that there is of the piece, so that it fills the room if it can. */
 static int send_feed(struct pipeline *pipeline, struct feed *feed, uint64_t covered)
 {
     thaw_client *client = pipeline->client;
     const struct source *source = &pipeline->source;
-    feed->share = share_of(pipeline, feed, thawlib_source_view(source, covered).size);
+    const uint64_t available = thawlib_source_view(source, covered).size;
+    feed->share = min_u64(thawlib_pacing_input_for(&pipeline->pacing, feed->room_size), available);
     const thaw_region *region = feed->block ? block_region(feed->block) : pipeline->target.region;
     struct thaw_wire_feed body = { .id = pipeline->stream_id,
                                    .output = region_range(region, feed->room, feed->room_size) };
-    if (covered + feed->share > pipeline->sent_input) {
+    if (covered + available > pipeline->sent_input) {
         const struct extent fresh = thawlib_source_view(source, pipeline->sent_input);
-        body.input = region_range(block_region(fresh.block), fresh.data, covered + feed->share - pipeline->sent_input);
+        body.input = region_range(block_region(fresh.block), fresh.data, covered + available - pipeline->sent_input);
     }
     pipeline->sent_input += body.input.size;
     pipeline->end_was_sent = source->has_ended && pipeline->sent_input == source->filled;
@@ -361,13 +359,17 @@ static void order_rooms(struct pipeline *pipeline, bool caller_is_idle)
     uint64_t covered = covered_input(pipeline);
     EACH_IN_LIST (struct feed, feed, &pipeline->unsent, link)
         covered += thawlib_pacing_input_for(&pipeline->pacing, feed->room_size);
-    for (bool more = true; more && pipeline->feed_count < thawlib_pacing_feeds(&pipeline->pacing);
-         covered += thawlib_pacing_input_for(&pipeline->pacing, size)) {
+    for (bool more = true; more && pipeline->feed_count < thawlib_pacing_feeds(&pipeline->pacing);) {
         const bool is_only = list_is_empty(&pipeline->unsent) && pipeline->unanswered == 0;
         const bool is_owed = pipeline->pacing.has_caller &&
                              pipeline->feed_count < (size > pipeline->pacing.room_size ? 1 : FEWEST_FEEDS);
         more = (covered < known_input || is_only) && (is_owed || thawlib_pacing_can_afford(&pipeline->pacing, size)) &&
                add_feed(pipeline, size, caller_is_idle && is_only);
+        covered += more ? thawlib_pacing_input_for(&pipeline->pacing, size) : 0;
+    }
+    if (!pipeline->has_ordered_all && covered >= source->size && source->assigned > source->size) {
+        pipeline->has_ordered_all = true;
+        pipeline->make_way(pipeline->client);
     }
 }
 
@@ -428,14 +430,14 @@ int thawlib_pipeline_open(struct pipeline *pipeline, thaw_client *client, const 
                           struct thaw_wire_params params)
 {
     *pipeline = (struct pipeline){ .client = client, .halt = HALT_ASKED, .pump.run = run_pump, .params = params };
-    thawlib_pacing_init(&pipeline->pacing, &pipeline->source, &pipeline->reached);
-    pipeline->pacing.may_use_gpu = params.engine != THAW_ENGINE_CPU;
+
     list_init(&pipeline->unsent);
     list_init(&pipeline->sent);
     list_init(&pipeline->pump.link);
     int status = thawlib_source_open(&pipeline->source, client, source);
     pipeline->source.held_bytes = source->flags & THAW_READ_TO_END ? &client->read_ahead : &pipeline->own_bytes;
     pipeline->source.changed = take_input;
+    thawlib_pacing_init(&pipeline->pacing, &pipeline->source, &pipeline->reached, params.engine != THAW_ENGINE_CPU);
     return status;
 }
 
@@ -546,7 +548,7 @@ int thawlib_pipeline_next(struct pipeline *pipeline, struct decoded *output)
     if (pipeline->first_is_lent) {
         free_feed(first_sent(pipeline));
         pipeline->first_is_lent = false;
-        pipeline->released(client);
+        pipeline->make_way(client);
     }
     /* Answers that have come already are no reason to read further ahead. */
     thawlib_wait_for_daemon(client, has_news, pipeline, 0);

@@ -53,6 +53,7 @@ struct pipeline {
     struct link unsent, sent;
     unsigned feed_count, unanswered, running_tasks;
     bool first_is_lent, is_pumping, pump_again, is_closed;
+    bool has_ordered_all; /* the pieces and rooms that its source is likely to need */
     struct task pump;
 
     uint64_t own_bytes; /* of shared memory, unless they count towards the client's */
@@ -62,8 +63,8 @@ struct pipeline {
 
     /* Runs once it is closed, and neither the daemon nor a thread uses it. */
     void (*ended)(struct pipeline *pipeline);
-    /* Runs when it has freed memory that other pipelines may be waiting for. */
-    void (*released)(thaw_client *client);
+    /* Runs when it has freed memory, or will need no more, for the pipelines that come after it. */
+    void (*make_way)(thaw_client *client);
 };
 
 /* It starts halted. The owner then sets the two functions. */

@@ -47,6 +47,7 @@ static bool is_ahead_of_caller(const thaw_reader *reader)
     return reader->pipeline.source.given.flags & THAW_START_EARLY && !reader->pipeline.pacing.has_caller;
 }
 
+/* In turn, so that memory goes to the output that is due first. */
 static void prod_those_ahead(thaw_client *client)
 {
     EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
@@ -54,6 +55,8 @@ static void prod_those_ahead(thaw_client *client)
             return;
         if (is_ahead_of_caller(reader))
             thawlib_pipeline_prod(&reader->pipeline);
+        if (!reader->pipeline.has_ordered_all && reader->pipeline.halt == NOT_HALTED)
+            return;
     }
 }
 
@@ -113,7 +116,7 @@ int thawlib_reader_open(thaw_client *client, const struct thaw_source *source, c
         return fail_with_name(name, status, thaw_last_error());
     }
     made->pipeline.ended = free_reader;
-    made->pipeline.released = prod_those_ahead;
+    made->pipeline.make_way = prod_those_ahead;
     made->dictionary = params ? (thaw_dictionary *)params->dictionary : NULL;
     if (made->dictionary)
         made->dictionary->users++;
@@ -457,7 +460,7 @@ int thaw_reader_open(thaw_client *client, const struct thaw_source *source, cons
     thawlib_lock(client);
     int status = thawlib_reader_open(client, source, params, NULL, reader);
     if (status == THAW_OK && is_ahead_of_caller(*reader))
-        thawlib_pipeline_prod(&(*reader)->pipeline);
+        prod_those_ahead(client);
     thawlib_unlock(client);
     return status;
 }

@@ -106,7 +106,7 @@ struct thaw_client {
     struct table submissions; /* by number */
     size_t unreaped_items, copied_bytes;
     uint64_t read_ahead; /* the shared memory of all readers that read to the end */
-    bool has_gpu;        /* the daemon has said so in a feed's answer */
+    bool has_gpu;        /* the daemon has said so, in its welcome or in a feed's answer */
     struct link dictionaries, streams, readers, all_clients;
     uint32_t last_region_id, last_dictionary_id, last_stream_id;
 };
