@@ -412,6 +412,7 @@ python_package = \
 	lib/python/native/view.c lib/python/native/view.h \
 	lib/python/pyproject.toml \
 	lib/python/setup.py \
+	lib/python/test-requirements-current.txt \
 	lib/python/test-requirements.txt \
 	lib/python/thaw/__init__.py \
 	lib/python/thaw/_buffer.py \
@@ -538,6 +539,7 @@ c_tests = \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
 	tests/service/test_library_device_regions \
+	tests/service/test_library_files \
 	tests/service/test_library_memory \
 	tests/service/test_library_outputs \
 	tests/service/test_library_recovery \
@@ -603,6 +605,7 @@ python_tests = \
 	tests/service/test_thaw_beside_zstd.py \
 	tests/service/test_thaw_formats.py \
 	tests/service/test_thaw_recovery.py \
+	tests/service/test_thaw_safety.py \
 	tests/service/test_thawctl.py \
 	tests/service/test_thawctl_graphs.py \
 	tests/service/test_tools_on_demand.py \
@@ -686,8 +689,12 @@ faults_sources = \
 	tests/faults/opencl.h \
 	tests/faults/sites.c
 EXTRA_DIST += $(faults_sources) tests/faults/profiles
-check_SCRIPTS = faults.so
-CLEANFILES += faults.so
+EXTRA_DIST += tests/service/file_calls.c
+check_SCRIPTS = faults.so file_calls.so
+CLEANFILES += $(check_SCRIPTS)
+
+file_calls.so: tests/service/file_calls.c
+	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -U_FORTIFY_SOURCE -O1 -g -fPIC -shared $< -o $@
 
 faults.so: $(faults_sources)
 	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -O1 -g -fPIC -shared $(srcdir)/tests/faults/*.c -ldl -o $@
@@ -781,8 +788,14 @@ check-fuzz: python-packages
 	$(MAKE) $(AM_MAKEFLAGS) CC='$(CLANG)' CFLAGS='$(fuzz_flags)' $(fuzz_targets)
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run --work fuzz-work $(FUZZ_FLAGS)
 
-# Likewise for ThreadSanitizer. The tests find the other programs beside this thawd.
-EXTRA_PROGRAMS += tsan/thawd
+# Likewise for ThreadSanitizer. The tests find the other programs beside these.
+EXTRA_PROGRAMS += tsan/thawd tsan/thaw tsan/test_library_files
+tsan_thaw_SOURCES = $(thaw_SOURCES) $(libcli_a_SOURCES) $(libclient_la_SOURCES) $(libcommon_la_SOURCES)
+tsan_thaw_CFLAGS = $(tsan_thawd_CFLAGS)
+tsan_thaw_LDADD =
+tsan_test_library_files_SOURCES = tests/service/test_library_files.c $(libclient_la_SOURCES) $(libcommon_la_SOURCES)
+tsan_test_library_files_CFLAGS = $(tsan_thawd_CFLAGS)
+tsan_test_library_files_LDADD = libsupport.a $(CMOCKA_LIBS) $(daemon_libraries)
 tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOURCES)
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
@@ -791,12 +804,25 @@ THREADED_TESTS = batching canary cpu_streams device_memory device_regions driver
 	limits long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
 	thaw_recovery typed_limits windows wire_streams
 
-check-threads: all faults.so tsan/thawd python-packages
-	ln -sf ../thaw ../thawctl ../faults.so tsan
+check-threads: all faults.so tsan/thawd tsan/thaw tsan/test_library_files python-packages
+	ln -sf ../thawctl ../faults.so tsan
 	$(AM_TESTS_ENVIRONMENT) export THAW_BIN='$(abs_builddir)/tsan'; \
 	export TSAN_OPTIONS='halt_on_error=1 exitcode=86 suppressions=$(abs_srcdir)/tests/service/threads.supp'; \
+	tsan/test_library_files cpu || exit; \
 	printf '%s\n' $(THREADED_TESTS) | xargs -P "$$(nproc)" -I {} sh -c \
 		'python3 $(srcdir)/tests/service/test_{}.py >tsan/{}.log 2>&1 && echo PASS: {} || { cat tsan/{}.log; exit 1; }'
+
+# The current Zarr needs a newer Python than Debian 12 has.
+current_python = $(VENV)/current-python
+current_requirements = $(srcdir)/lib/python/test-requirements-current.txt
+
+check-current-zarr: all python-packages
+	test -e '$(current_python)/bin/python' || if python3 -c 'import sys; sys.exit(sys.version_info < (3, 12))'; \
+	then python3 -m venv '$(current_python)'; \
+	else micromamba create --quiet --yes --prefix '$(current_python)' --override-channels --channel conda-forge \
+		python=3.12 pip; fi
+	'$(current_python)/bin/python' -m pip install --quiet --requirement $(current_requirements)
+	$(AM_TESTS_ENVIRONMENT) '$(current_python)/bin/python' $(srcdir)/tests/service/test_python_zarr.py
 
 check-boot: deb
 	$(srcdir)/tests/system/boot $(deb) vm
@@ -809,5 +835,5 @@ tidy:
 	$(CLANG_TIDY) --quiet {} -- $(DEFS) $(AM_CPPFLAGS) $(NVCOMP_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
-.PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads
+.PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads check-current-zarr
 .PHONY: check-tarball copy-tree deb deb-from-tree unpack python-packages current-libraries missing-cmocka tidy

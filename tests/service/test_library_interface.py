@@ -104,21 +104,22 @@ class Interface(unittest.TestCase):
         names = defined_symbols("-g", static_library())
         self.assertEqual({name for name in names if not name.startswith("thawlib_")}, API)
 
-    def test_the_example_runs(self) -> None:
-        (text,) = re.findall(r"```c\n(.*?)```", (SOURCE / "man/libthaw.3.md").read_text(), re.DOTALL)
-        example = self.compile(words("CC", "cc"), "example.c", text, *words("CFLAGS"), static_library(), "-pthread",
-                               *words("LDFLAGS"))
-        contents = [b"".join(b"line %d\n" % i for i in range(count)) for count in (50000, 0, 7)]
-        files = [self.directory / f"{i}.zst" for i in range(len(contents))]
-        for file, content in zip(files, contents):
-            file.write_bytes(subprocess.check_output(["zstd", "--check"], input=content))
-        with Daemon("--device", "none") as daemon:
-            env = {**os.environ, "THAW_SOCKET": daemon.socket}
-            self.assertEqual(subprocess.check_output([example, *files], env=env), b"".join(contents))
-            files[2].write_bytes(files[2].read_bytes()[:-4] + bytes(4))
-            done = subprocess.run([example, *files], env=env, capture_output=True, text=True)
-        self.assertEqual(done.returncode, 1)
-        self.assertIn(f"{files[2]}: checksum mismatch\n", done.stderr)
+    def test_the_examples_run(self) -> None:
+        texts = re.findall(r"```c\n(.*?)```", (SOURCE / "man/libthaw.3.md").read_text(), re.DOTALL)
+        content, file = b"".join(b"line %d\n" % i for i in range(50000)), self.directory / "a.zst"
+        frame = subprocess.check_output(["zstd", "--check"], input=content)
+        self.assertEqual(len(texts), 2)
+        for text in texts:
+            example = self.compile(words("CC", "cc"), "example.c", text, *words("CFLAGS"), static_library(), "-pthread",
+                                   *words("LDFLAGS"))
+            with Daemon("--device", "none") as daemon:
+                env = {**os.environ, "THAW_SOCKET": daemon.socket}
+                file.write_bytes(frame)
+                self.assertEqual(subprocess.check_output([example, file], input=frame, env=env), content)
+                file.write_bytes(frame[:-4] + bytes(4))
+                done = subprocess.run([example, file], input=file.read_bytes(), env=env, capture_output=True)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(b"checksum mismatch", done.stderr)
 
 
 if __name__ == "__main__":

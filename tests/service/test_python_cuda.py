@@ -2,6 +2,7 @@
 """The Python package's GPU results, with a stand-in for NVIDIA's driver whose device memory is a memfd."""
 
 import ctypes
+import io
 import mmap
 import os
 import unittest
@@ -65,6 +66,9 @@ class Driver:
     def on_cuMemExportToShareableHandle(self, fd, handle, *_):
         fd.value = os.dup(handle.value)
 
+    def on_cuMemcpyDtoD_v2(self, to, origin, size):
+        ctypes.memmove(to.value, origin.value, size.value)
+
     def on_cuMemAddressFree(self, address, _):
         self.mappings.pop(address.value).close()
 
@@ -78,9 +82,9 @@ class Tensor(ctypes.Structure):
                 ("type", ctypes.c_uint32), ("shape", ctypes.POINTER(ctypes.c_int64)))
 
 
-def lent_bytes(result):
+def lent_bytes(result, **options):
     """What a borrower finds through the capsule."""
-    capsule = result.__dlpack__()
+    capsule = result.__dlpack__(**options)
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = Tensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
     return tuple(tensor.device), ctypes.string_at(tensor.data, tensor.shape[0])
@@ -119,6 +123,27 @@ class GpuResults(FaultTest):
         self.assertEqual(len(client.decode(zstd(bytes(8 * GRANULE)), device="cuda:1")), 8 * GRANULE)
         with self.assertRaisesRegex(thaw.Error, "cuMemCreate failed: out of memory"):
             client.decode(zstd(bytes(9 * GRANULE)), device="cuda:1")
+
+    def test_a_file_of_unknown_size_outgrows_its_first_memory(self):
+        client = self.connect(imports=1)
+        self.driver.free_bytes = 1 << 30
+        content = TEXTS[1] + bytes(30 << 20) + TEXTS[1]
+        result = thaw.read(io.BytesIO(compress(content) + FRAMES[1]), device="cuda", client=client)
+        self.assertTrue(lent_bytes(result) == ((2, 1), content + TEXTS[1]))
+        self.assertIn("cuMemcpyDtoD_v2", self.driver.calls)
+        with self.assertRaisesRegex(thaw.DataError, "exceeds"):
+            thaw.read(io.BytesIO(compress(content)), device="cuda", client=client, max_size=1 << 20)
+
+    def test_an_array_on_the_gpu_is_filled_and_a_result_is_copied(self):
+        client = self.connect(imports=1)
+        self.driver.free_bytes = 1 << 30
+        for decode in (client.decode, lambda frame, out: thaw.read(io.BytesIO(frame), out=out, client=client)):
+            out = client.decode(zstd(bytes(len(TEXTS[1]) + 1)), device="cuda")
+            self.assertEqual(lent_bytes(decode(FRAMES[1], out=out)), ((2, 1), TEXTS[1]))
+            self.assertEqual(lent_bytes(out), ((2, 1), TEXTS[1] + b"\0"))
+        self.driver.calls.clear()
+        self.assertEqual(lent_bytes(out, copy=True), lent_bytes(out))
+        self.assertIn("cuMemcpyDtoD_v2", self.driver.calls)
 
     def test_a_gpu_that_the_daemon_cannot_fill_is_refused_and_nothing_is_kept(self):
         client = self.connect(imports=1)

@@ -4,13 +4,16 @@
 import gzip
 import io
 import os
+import pickle
+import signal
 import tarfile
+import time
 import unittest
 
 import numpy
 from cli_support import compress, sample
 from harness import Daemon
-from python_support import ClientTest, spoil, thaw, zstd
+from python_support import ClientTest, python, spoil, thaw, zstd
 
 TEXT = sample(1_000_000)
 FRAMES = zstd(TEXT[:300_000]) + compress(TEXT[300_000:])
@@ -24,6 +27,18 @@ class Trickle:
 
     def read(self, size):
         return self.rest.read(min(size, 777))
+
+
+class Failing(io.BytesIO):
+    """Is interrupted once, in the middle."""
+
+    was_interrupted = False
+
+    def read(self, size):
+        if self.tell() > 200_000 and not self.was_interrupted:
+            self.was_interrupted = True
+            raise KeyboardInterrupt
+        return super().read(min(size, 50_000))
 
 
 class Files(ClientTest):
@@ -87,7 +102,113 @@ class Files(ClientTest):
         with Daemon("--device", "none") as daemon, thaw.Client(daemon.socket) as client:
             with thaw.open(io.BytesIO(zstd(bytes(16 << 20)) * 48), client=client) as file:
                 self.assertEqual(file.seek(0, io.SEEK_END), 768 << 20)
-                self.assertLess(daemon.status()["region_bytes"], 256 << 20)
+                self.assertLess(daemon.status()["region_bytes"], 64 << 20)
+
+    def test_a_line_from_each_of_many_files_takes_little_memory(self):
+        path = self.write("a.zst", zstd(b"a line\n" + TEXT * 20))
+        with Daemon("--device", "none") as daemon, thaw.Client(daemon.socket) as client:
+            files = [self.enterContext(thaw.open(path, "rt", client=client)) for _ in range(32)]
+            self.assertEqual({file.readline() for file in files}, {"a line\n"})
+            self.assertLess(daemon.status()["region_bytes"], 16 << 20)
+
+    def test_it_stands_in_for_gzip_open(self):
+        path = self.write("a.gz", gzip.compress(TEXT))
+        with thaw.open(path) as file, thaw.open(io.BytesIO()) as empty:
+            self.assertEqual((file.name, file.mode, empty.name, empty.read()), (str(path), "rb", "", b""))
+            self.assertEqual(os.fstat(file.fileno()).st_ino, path.stat().st_ino)
+            self.assertRaises(io.UnsupportedOperation, empty.fileno)
+        source = Trickle(FRAMES)
+        source.seek = source.rest.seek
+        with thaw.open(source) as file:
+            self.assertEqual((file.seek(900_000), file.seek(1), file.read(5)), (900_000, 1, TEXT[1:6]))
+        for data, kind in ((self.read("a.gz")[:-1], EOFError), (b"plain text", gzip.BadGzipFile)):
+            with self.assertRaisesRegex(kind, "/bad: .* at input offset") as caught:
+                thaw.open(self.write("bad", data)).read()
+            self.assertIsInstance(caught.exception, thaw.DataError)
+            self.assertEqual(pickle.loads(pickle.dumps(caught.exception)).name, caught.exception.name)
+
+    def test_an_exception_from_the_source_leaves_the_file_failing(self):
+        for mode in ("rb", "rt"):
+            with thaw.open(Failing(FRAMES), mode) as file:
+                self.assertRaises(KeyboardInterrupt, file.read, len(TEXT))
+                for read in (file.read, file.readline, file.__next__):
+                    self.assertRaisesRegex(thaw.Error, "open the file again", read)
+
+    def test_a_signal_at_any_point_loses_nothing_or_leaves_the_file_failing(self):
+        text = b"".join(b"%09d\n" % number for number in range(400_000))
+        path = self.write("a.zst", zstd(text))
+        self.addCleanup(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, self.interrupt_thaw))
+        for attempt in range(150):
+            mode, read = [("rb", "read"), ("rb", "read1"), ("rt", "read")][attempt % 3]
+            with thaw.open(path, mode) as file:
+                signal.setitimer(signal.ITIMER_REAL, 0.00005 * (1 + attempt))
+                pieces, failed = self.read_on(getattr(file, read))
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            got = b"".join(piece if mode == "rb" else piece.encode() for piece in pieces)
+            self.assertTrue(text.startswith(got) if failed else got == text, attempt)
+
+    @staticmethod
+    def interrupt_thaw(_, frame):
+        """In the test's own lines, it would drop what a read has already returned."""
+        if frame.f_code.co_filename != __file__:
+            raise KeyboardInterrupt
+
+    @staticmethod
+    def read_on(read):
+        pieces = []
+        while not pieces or pieces[-1]:
+            try:
+                pieces.append(read(300_000))
+            except KeyboardInterrupt:
+                continue
+            except thaw.Error:
+                return pieces, True
+        return pieces, False
+
+    def test_ctrl_c_ends_any_call_while_the_daemon_does_not_answer(self):
+        path = self.write("a.zst", FRAMES)
+        for call in ("thaw.Client()", "thaw.decompress(frame)", "file.read()", "thaw.read(sys.argv[1])"):
+            with self.subTest(call), Daemon("--device", "none") as daemon:
+                begun = time.monotonic()
+                ended = python(f"""if True:
+                    import os, signal, sys, thaw
+                    frame, file = open(sys.argv[1], "rb").read(), thaw.open(sys.argv[1])
+                    signal.signal(signal.SIGALRM, signal.default_int_handler)
+                    os.kill({daemon.pid}, signal.SIGSTOP)
+                    signal.setitimer(signal.ITIMER_REAL, 0.2)
+                    {call}""", path, env={**os.environ, "THAW_SOCKET": daemon.socket})
+                daemon.process.send_signal(signal.SIGCONT)
+                self.assertTrue(ended.stderr.endswith("KeyboardInterrupt\n"), ended.stderr)
+                self.assertLess(time.monotonic() - begun, 25, "it ended only when the hello timed out")
+
+    def test_read_gives_a_whole_file(self):
+        joined = FRAMES + gzip.compress(TEXT) + zstd(bytes(30 << 20))
+        for file in (self.write("a.zst", joined), io.BytesIO(joined), Trickle(joined)):
+            result = thaw.read(file)
+            self.assertEqual((type(result), result.device, result.engine), (thaw.Buffer, "cpu", "cpu"))
+            self.assert_same(bytes(result), TEXT * 2 + bytes(30 << 20))
+        self.assertEqual(thaw.read(io.BytesIO()), b"")
+        self.assertRaisesRegex(thaw.DataError, "exceeds", thaw.read, io.BytesIO(FRAMES), max_size=len(TEXT) - 1)
+        self.assertRaises(EOFError, thaw.read, io.BytesIO(FRAMES[:-1]))
+
+    def test_read_and_decode_fill_the_callers_array(self):
+        for decode in (lambda **out: thaw.read(io.BytesIO(FRAMES), **out), lambda **out: self.client.decode(FRAMES, **out)):
+            out = numpy.full((len(TEXT) // 4 + 1,), 7, numpy.uint32)
+            result = decode(out=out)
+            self.assertEqual((result, out[:-1].tobytes(), out[-1]), (TEXT, TEXT, 7))
+            out[0] = 0
+            self.assertEqual(result[:4], bytes(4))
+            for short in (bytearray(len(TEXT) - 1), bytearray()):
+                self.assertRaisesRegex(thaw.DataError, "exceeds", decode, out=short)
+            for unfit in (TEXT, out[::2]):
+                self.assertRaisesRegex(ValueError, "writable and contiguous", decode, out=unfit)
+
+    def test_a_result_can_be_made_writable_in_place(self):
+        for result in (thaw.read(io.BytesIO(FRAMES)), self.client.decode(FRAMES)):
+            before = numpy.frombuffer(result, numpy.uint8)
+            numpy.frombuffer(result.writable(), numpy.uint8)[0] = 1
+            numpy.from_dlpack(result)[1] = 2
+            self.assertEqual((before.flags.writeable, before[:3].tobytes()), (False, b"\1\2" + TEXT[2:3]))
 
     def test_closing_lets_go_of_the_stream_and_the_descriptor(self):
         path = self.write("a.zst", FRAMES)
@@ -104,6 +225,9 @@ class Files(ClientTest):
     def test_wrong_arguments_are_named(self):
         self.assertRaisesRegex(ValueError, "only reads", thaw.open, self.folder / "new", "wb")
         self.assertRaisesRegex(ValueError, "mode rt", thaw.open, io.BytesIO(), encoding="utf-8")
+        for function in (thaw.open, thaw.read):
+            self.assertRaisesRegex(TypeError, rf"^{function.__name__}\(\) .* 'level'", function, io.BytesIO(), level=1)
+        self.assertRaisesRegex(TypeError, r"^decompress\(\) .* 'level'", thaw.decompress, b"", level=1)
         self.assertRaisesRegex(TypeError, "not int", thaw.open, 0)
         self.assertRaises(FileNotFoundError, thaw.open, self.folder / "missing")
         self.assertEqual(self.listing(), [])

@@ -122,6 +122,21 @@ class Sharing(ClientTest):
         """, self.write("a.zst", FRAMES[0]))
         self.assertEqual((ended.returncode, ended.stdout, ended.stderr), (0, "3000\n", ""))
 
+    def test_results_that_are_kept_across_forks_share_regions(self):
+        with Daemon("--device", "none") as daemon:
+            ended = python("""if True:
+                import gzip, os, sys, thaw
+                client, kept = thaw.Client(sys.argv[1]), []
+                for _ in range(100):
+                    work = client.decode(gzip.compress(b"work"))
+                    kept.append(client.decode(gzip.compress(b"kept")))
+                    if (child := os.fork()) == 0:
+                        os._exit(0)
+                    os.waitpid(child, 0)
+                    del work
+                print(len(os.listdir("/proc/self/fd")), set(map(bytes, kept)))""", daemon.socket)
+        self.assertRegex(ended.stdout, r"^\d {b'kept'}")
+
     def test_a_call_in_flight_and_an_open_file_outlive_their_daemon(self):
         def start():
             daemon = Daemon("--device", "none")

@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """The Zarr codecs, in one process and on a Dask cluster."""
 
+import gzip
+import importlib.util
 import os
 import subprocess
 import sys
@@ -13,7 +15,7 @@ import numpy
 import zarr
 from cli_support import ToolTest, run
 from harness import PATIENCE, Daemon, program
-from python_support import ClientTest, python, spoil, thaw, unsanitized
+from python_support import ClientTest, python, spoil, thaw, unsanitized, zstd
 from zarr.codecs import Crc32cCodec, GzipCodec, ZstdCodec
 
 import thaw.zarr  # noqa: F811
@@ -87,6 +89,16 @@ class Arrays(ClientTest):
         chunk = write(self.folder, ZstdCodec(checksum=True)) / "c" / "3" / "3"
         chunk.write_bytes(spoil(chunk.read_bytes()))
         self.assertRaisesRegex(thaw.DataError, "checksum mismatch", self.read_through_thaw, self.folder)
+
+    @unittest.skipUnless(importlib.util.find_spec("zarr.core.decode_limit"), "this Zarr has no limit")
+    def test_a_chunk_may_decode_to_no_more_than_zarr_allows(self):
+        for codec, pack in ((ZstdCodec(), zstd), (GzipCodec(), gzip.compress)):
+            path = write(self.folder / type(codec).__name__, codec)
+            (path / "c/0/0").write_bytes(pack(bytes(64 << 20)))
+            self.assertRaisesRegex(thaw.DataError, "exceeds", self.read_through_thaw, path)
+            with zarr.config.set({"codec_pipeline.max_decompressed_nbytes": 4095}):
+                self.assertRaisesRegex(thaw.DataError, "exceeds", self.read_through_thaw, path, numpy.s_[100:])
+        self.assertLess(self.daemon.status()["region_bytes"], 16 << 20)
 
     def test_installing_it_changes_nothing_and_the_environment_can_choose_it(self):
         path = write(self.folder, ZstdCodec())

@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
 """When thaw and thawctl start a daemon of their own."""
 
+import ctypes
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -13,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from cli_support import Completed, ToolTest, compress, run, sample
-from harness import PATIENCE, program
+from harness import PATIENCE, SANITIZED, program
 
+PR_CAPBSET_DROP, CAP_SYS_RESOURCE = 24, 24
 DATA = sample(10_240)
 FRAME = compress(DATA)
 
@@ -58,6 +61,34 @@ class OnDemand(ToolTest):
         os.close(writing)
         self.assertTrue(select.select([reading], [], [], PATIENCE)[0])
         self.assertEqual(self.status()["frames"]["cpu"], 1)
+
+    def test_the_shared_daemon_sheds_its_starter_s_soft_limits(self) -> None:
+        def restrict() -> None:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+        self.assert_same(self.assert_quiet(self.tool("thaw", input=FRAME, preexec_fn=restrict)), DATA)
+        pid = self.status()["pid"]
+        self.assertEqual(resource.prlimit(pid, resource.RLIMIT_FSIZE), (resource.RLIM_INFINITY,) * 2)
+        self.assertGreaterEqual(os.sched_getaffinity(pid), os.sched_getaffinity(0))
+
+    def test_a_starter_with_hard_limits_gets_a_daemon_of_its_own(self) -> None:
+        content = os.urandom(20 << 20)
+        limits = {resource.RLIMIT_FSIZE: 300 << 10} | ({} if SANITIZED else {resource.RLIMIT_AS: 100 << 20})
+        for limit, size in limits.items():
+            def restrict(limit: int = limit, size: int = size) -> None:
+                resource.setrlimit(limit, (size, size))
+                if os.geteuid() == 0:  # who could raise it again
+                    ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_RESOURCE, 0, 0, 0)
+
+            self.write("a.zst", compress(content, "-1"))
+            result = self.tool("thaw", "-c", self.folder / "a.zst", preexec_fn=restrict)
+            self.assert_same(self.assert_quiet(result), content)
+            self.assertFalse(self.socket.exists())
+
+    def test_it_decodes_with_no_folder_for_a_socket(self) -> None:
+        self.env |= {"XDG_RUNTIME_DIR": str(self.folder / "missing"), "TMPDIR": str(self.folder / "missing")}
+        self.assert_same(self.assert_quiet(self.tool("thaw", input=FRAME)), DATA)
 
     def test_status_starts_none_but_devices_does(self) -> None:
         self.assert_fails(self.tool("thawctl", "status"), "no thaw daemon")

@@ -154,7 +154,8 @@ static void take_progress(struct feed *feed, const struct thaw_wire_queued_progr
     thawlib_pacing_learn(&pipeline->pacing, feed->room_size, progress);
 
     if (progress->status != THAW_OK) {
-        take_refusal(pipeline, progress->status, NULL, 0);
+        /* Unless we have asked for it, only a daemon that is stopping cancels a feed. */
+        take_refusal(pipeline, progress->status == THAW_E_CANCELLED ? THAW_E_SHUTDOWN : progress->status, NULL, 0);
         return;
     }
     /* The start of another format's magic number may have been consumed before it is refused. */
