@@ -44,6 +44,7 @@ lib_framing_files = \
 	lib/framing/openzl_reader.h \
 	lib/framing/snappy_headers.c lib/framing/snappy_headers.h \
 	lib/framing/token_frames.c lib/framing/token_frames.h \
+	lib/framing/token_units.h \
 	lib/framing/zstd_headers.c lib/framing/zstd_headers.h
 
 libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)

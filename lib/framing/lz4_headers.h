@@ -2,7 +2,7 @@
 #ifndef THAW_LZ4_HEADERS_H
 #define THAW_LZ4_HEADERS_H
 
-#include "lib/framing/token_frames.h"
+#include "lib/framing/token_units.h"
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define lz4_recognises thawlib_lz4_recognises

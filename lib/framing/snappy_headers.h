@@ -2,7 +2,7 @@
 #ifndef THAW_SNAPPY_HEADERS_H
 #define THAW_SNAPPY_HEADERS_H
 
-#include "lib/framing/token_frames.h"
+#include "lib/framing/token_units.h"
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define snappy_recognises thawlib_snappy_recognises

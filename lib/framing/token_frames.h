@@ -2,64 +2,11 @@
 #ifndef THAW_TOKEN_FRAMES_H
 #define THAW_TOKEN_FRAMES_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <thaw/constants.h>
+#include "lib/framing/token_units.h"
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define token_read_unit thawlib_token_read_unit
 #define token_measure thawlib_token_measure
-
-struct token_frame {
-    uint64_t content_size;
-    uint32_t largest_block, dictionary_id;
-    bool has_content_size, has_checksum, has_block_checksums;
-    bool linked; /* a block's matches may reach into those before it */
-};
-
-enum token_phase {
-    TOKEN_BETWEEN_FRAMES,
-    TOKEN_IN_FRAME,
-    TOKEN_IN_LEGACY_FRAME,
-    TOKEN_IN_RAW_BLOCK,
-    TOKEN_AFTER_RAW_BLOCK /* set by whoever has taken all of it */
-};
-
-/* Zero it to start. */
-struct token_cursor {
-    enum token_phase phase;
-    bool past_first_frame;
-    struct token_frame frame;
-};
-
-enum token_unit_kind {
-    TOKEN_SKIPPABLE,
-    TOKEN_FRAME_START,
-    TOKEN_BLOCK,
-    TOKEN_RAW_BLOCK, /* all the rest of the input, which counts as a frame of one block */
-    TOKEN_FRAME_END,
-    TOKEN_INPUT_END
-};
-
-struct token_unit {
-    enum token_unit_kind kind;
-    uint32_t size;    /* which may be 0; with THAW_E_TRUNCATED, the bytes needed to read on */
-    uint32_t skipped; /* bytes that follow a skippable unit */
-    uint32_t payload_at, payload_size, bound;
-    bool stored, exact;
-    uint32_t checksum; /* of a block, or at a frame's end of its content */
-};
-
-static inline bool token_format_is_lz4(enum thaw_format format)
-{
-    return format == THAW_FORMAT_LZ4 || format == THAW_FORMAT_LZ4_BLOCK;
-}
-
-/* What this many bytes of tokens can yield: 255 for each byte of an LZ4 length, and 64 for a Snappy copy of three. */
-static inline uint64_t token_output_bound(enum thaw_format format, uint64_t size)
-{
-    return token_format_is_lz4(format) ? size * 255 : size * 64 / 3;
-}
 
 /* THAW_E_TRUNCATED unless all of the unit is there. Only success moves the cursor, and a block never does.
  * Some frames have no end mark, and end if no bytes are left and the input ends. */
@@ -69,28 +16,5 @@ enum thaw_status token_read_unit(enum thaw_format format, struct token_cursor *c
 /* The decoded size of whole frames, exact or as a bound. */
 enum thaw_status token_measure(enum thaw_format format, const uint8_t *bytes, uint64_t size, uint64_t *decoded,
                                enum thaw_size_kind *kind);
-
-/* For the readers of each format. */
-static inline bool token_unit_has(struct token_unit *unit, uint32_t needed, uint64_t size)
-{
-    unit->size = needed;
-    return size >= needed;
-}
-
-static inline enum thaw_status token_start_frame(struct token_cursor *cursor, struct token_unit *unit,
-                                                 enum token_phase phase, struct token_frame frame)
-{
-    unit->kind = TOKEN_FRAME_START;
-    *cursor = (struct token_cursor){ phase, true, frame };
-    return THAW_OK;
-}
-
-static inline enum thaw_status token_end_frame(struct token_cursor *cursor, struct token_unit *unit, uint32_t size)
-{
-    unit->kind = TOKEN_FRAME_END;
-    unit->size = size;
-    cursor->phase = TOKEN_BETWEEN_FRAMES;
-    return THAW_OK;
-}
 
 #endif

@@ -207,7 +207,8 @@ class Bench:
             run_together([[*self.thaw, self.frame(True)]], env={**os.environ, "XDG_RUNTIME_DIR": folder})
 
         theirs = self.zstd_alone
-        self.row("no daemon running, warm cache", self.size, self.measure(run, self.options.peer_runs), "zstd", theirs, 2)
+        self.row("no daemon running, warm cache", self.size, self.measure(run, self.options.peer_runs), "zstd", theirs,
+                 2)
 
     def many(self) -> None:
         parts = self.parts(["zstd", "-qf"], ".zst")
@@ -216,7 +217,8 @@ class Bench:
         ours = self.ours(*([*self.thaw, part] for part in parts))
         self.row(f"{PARTS} commands at once, zstd", self.size, ours, f"{PARTS} of zstd", theirs, 1.15)
         self.cpu_row("their CPU time", ours, f"{PARTS} of zstd", theirs, 0.5)
-        self.row("those files in one command", self.size, self.ours([*self.thaw, *parts]), f"{PARTS} of zstd", theirs, 1.15)
+        self.row("those files in one command", self.size, self.ours([*self.thaw, *parts]), f"{PARTS} of zstd", theirs,
+                 1.15)
 
     @functools.cached_property
     def half(self) -> bytes:
@@ -244,7 +246,8 @@ class Bench:
 
         frames = self.small_frames(64 << 10)
         with thaw.Client() as client:
-            self.rate_row("decode_many, 64 KiB, first call", size, self.measure(lambda: client.decode_many(frames), 1), 6)
+            self.rate_row("decode_many, 64 KiB, first call", size, self.measure(lambda: client.decode_many(frames), 1),
+                          6)
             self.rate_row("later calls", size, self.measure(lambda: client.decode_many(frames)), 25)
             require(b"".join(map(memoryview, client.decode_many(frames))) == self.half)
             frames = self.small_frames(4 << 10)
@@ -257,7 +260,8 @@ class Bench:
         path = self.frame(False)
         with self.plain.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as expected:
             require(thaw.read(path)[:].cast("Q") == memoryview(expected).cast("Q"))
-        self.row("thaw.read to the host", self.size, self.measure(lambda: thaw.read(path)), "zstd -dc", self.zstd_alone, 1)
+        self.row("thaw.read to the host", self.size, self.measure(lambda: thaw.read(path)), "zstd -dc",
+                 self.zstd_alone, 1)
         with thaw.Client() as client:
             line = self.measure(lambda: (file := thaw.open(path, client=client), file.readline()))
         self.verdict("thaw.open, the first line", f"{line.wall * 1e3:.2f} ms", "", "", "2 ms", line.wall <= 0.002)

@@ -98,7 +98,7 @@ class Interface(unittest.TestCase):
         if not Path(program(".libs/libthaw.so")).exists():
             self.skipTest("no shared library was built")
         self.assertEqual(defined_symbols("-D", program(".libs/libthaw.so")),
-                         {f"{name}@@THAW_{3 if name in ADDED_IN_3 else 2 if name in ADDED_IN_2 else 1}" for name in API})
+                         {f"{name}@@THAW_{1 + (name in ADDED_IN_2) + 2 * (name in ADDED_IN_3)}" for name in API})
 
     def test_the_static_library_claims_no_other_names(self) -> None:
         names = defined_symbols("-g", static_library())

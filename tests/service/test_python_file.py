@@ -69,7 +69,8 @@ class Files(ClientTest):
             for offset, whence, place in [(900_000, 0, 900_000), (5, 0, 5), (400_000, 1, 400_015), (-20, 2, 999_980)]:
                 self.assertEqual((file.seek(offset, whence), file.read(10)), (place, TEXT[place:place + 10]))
         with thaw.open(Trickle(FRAMES)) as file:
-            self.assertEqual((file.seekable(), file.seek(900_000), file.read(10)), (False, 900_000, TEXT[900_000:900_010]))
+            self.assertEqual((file.seekable(), file.seek(900_000), file.read(10)),
+                             (False, 900_000, TEXT[900_000:900_010]))
             self.assertRaises(io.UnsupportedOperation, file.seek, 0)
 
     def test_tarfile_and_numpy_take_it(self):
@@ -192,7 +193,8 @@ class Files(ClientTest):
         self.assertRaises(EOFError, thaw.read, io.BytesIO(FRAMES[:-1]))
 
     def test_read_and_decode_fill_the_callers_array(self):
-        for decode in (lambda **out: thaw.read(io.BytesIO(FRAMES), **out), lambda **out: self.client.decode(FRAMES, **out)):
+        for decode in (lambda **out: thaw.read(io.BytesIO(FRAMES), **out),
+                       lambda **out: self.client.decode(FRAMES, **out)):
             out = numpy.full((len(TEXT) // 4 + 1,), 7, numpy.uint32)
             result = decode(out=out)
             self.assertEqual((result, out[:-1].tobytes(), out[-1]), (TEXT, TEXT, 7))

@@ -55,7 +55,8 @@ class Removal(SharedDaemonTest):
 
     def test_a_source_stays_if_its_output_cannot_be_synced(self):
         self.write("a.zst", FRAME)
-        self.assert_fails(self.traced("--rm", "a.zst", failing="sync")[0], "a.zst: it is kept, since a cannot be synced")
+        self.assert_fails(self.traced("--rm", "a.zst", failing="sync")[0],
+                          "a.zst: it is kept, since a cannot be synced")
         self.assertEqual(self.read("a.zst"), FRAME)
 
     def test_an_output_may_take_the_name_of_a_source_that_waits(self):
@@ -64,7 +65,8 @@ class Removal(SharedDaemonTest):
             self.write("a.zst", FRAME)
             self.write("a.zst.zst", compress(b"the second"))
             self.assert_quiet(self.thaw("--rm", *force, "a.zst", "a.zst.zst"))
-            self.assertEqual((self.listing(), self.read("a"), self.read("a.zst")), (["a", "a.zst"], TEXT, b"the second"))
+            self.assertEqual((self.listing(), self.read("a"), self.read("a.zst")),
+                             (["a", "a.zst"], TEXT, b"the second"))
 
     def test_without_nameless_files_a_temporary_name_serves(self):
         self.write("a.zst", FRAME)

@@ -259,7 +259,7 @@ static json_t *describe_task(const struct task *task)
                      (json_int_t)workload->spec.total, "compressed_bytes", (json_int_t)workload->compressed_size,
                      "frames", (json_int_t)workload->frame_count, "frame_size", (json_int_t)workload->spec.frame_size,
                      "level", workload->spec.level, "checksum", workload->spec.checksum, "dictionary_bytes",
-                     (json_int_t)workload->dictionary_size, "request_frames", (json_int_t)task->request_frames,
+                     (json_int_t)workload->spec.trained_size, "request_frames", (json_int_t)task->request_frames,
                      "in_flight", (json_int_t)min_u64(task->in_flight, workload->spec.total), "passes",
                      (json_int_t)task->passes, "scattered", task->scattered);
 }

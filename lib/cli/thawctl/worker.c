@@ -70,7 +70,7 @@ static bool prepare_library(struct worker *worker, size_t input_size, size_t out
     worker->private_input = malloc(input_size);
     worker->private_output = malloc(output_size);
     if (!worker->private_input || !worker->private_output ||
-        !coder_open(&workload->spec.format->decoder, workload, &worker->decoder))
+        !coder_open(&workload->spec.format->decoder, &workload->spec, &worker->decoder))
         return fail(report, "out of memory");
     lay_out(worker, worker->private_input, worker->private_output);
     return true;
@@ -85,8 +85,8 @@ static bool prepare_client(struct worker *worker, size_t input_size, size_t outp
     if (thaw_connect(&options, &worker->client) != THAW_OK ||
         thaw_region_create(worker->client, input_size, &input) != THAW_OK ||
         thaw_region_create(worker->client, output_size, &output) != THAW_OK ||
-        (workload->dictionary &&
-         thaw_dictionary_load(worker->client, workload->dictionary, workload->dictionary_size, &dictionary) != THAW_OK))
+        (workload->spec.dictionary && thaw_dictionary_load(worker->client, workload->spec.dictionary,
+                                                           workload->spec.trained_size, &dictionary) != THAW_OK))
         return fail(report, thaw_last_error());
 
     worker->params = (struct thaw_params){ .struct_size = sizeof(worker->params),
@@ -156,7 +156,7 @@ static bool decode_with_library(struct worker *worker, size_t request, struct re
     size_t first = request * worker->task->request_frames;
     for (size_t i = first; i < first + frames_in_request(worker, request); i++) {
         const struct thaw_item *item = &worker->items[i];
-        struct coding coding = { workload, item->input, item->output, item->input_size, item->room };
+        struct coding coding = { &workload->spec, item->input, item->output, item->input_size, item->room };
         size_t size = workload->spec.format->decoder.code(worker->decoder, &coding);
         if (size != item->room)
             return fail_frame(worker, i, report, size == CODING_FAILED ? "the library refuses it" : "wrong size");

@@ -5,19 +5,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-unsigned core_count(void)
-{
-    cpu_set_t set;
-    return sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
-}
 
 struct frame workload_frame(const struct workload *workload, size_t index)
 {
@@ -121,7 +114,7 @@ void workload_release(struct workload *workload)
         unmap(workload->slots[i].compressed, workload->slots[i].compressed_size);
         unmap(workload->slots[i].plain, workload->slots[i].size);
     }
-    free(workload->dictionary);
+    free(workload->spec.dictionary);
     free(workload->plain);
     free(workload->compressed);
     free(workload->slots);

@@ -5,14 +5,6 @@
 
 #include "lib/cli/thawctl/workload_formats.h"
 
-struct workload_spec {
-    const struct workload_format *format;
-    uint64_t total, frame_size; /* not 0; the last frame may be shorter */
-    int level;
-    bool checksum;
-    uint64_t dictionary_size; /* to train, for zstd; 0: none */
-};
-
 /* The bytes stay the workload's, and equal frames share them: copy the input before timing anything. */
 struct frame {
     const uint8_t *compressed, *plain;
@@ -26,8 +18,6 @@ struct workload {
     size_t period; /* frames that far apart are equal, the last one excepted */
     uint64_t compressed_size, source_size;
     bool ready_made;
-    void *dictionary;
-    size_t dictionary_size;
 
     /* The workload's own. Only frames that differ have a slot: those of the first period, and the last one. */
     struct frame *slots;
@@ -55,8 +45,5 @@ struct frame workload_frame(const struct workload *workload, size_t index);
 /* Makes every byte of a frame's output wrong. */
 void workload_poison(const struct workload *workload, size_t index, uint8_t *output);
 bool workload_verify(const struct workload *workload, size_t index, const uint8_t *output);
-
-/* The cores that this process may use. */
-unsigned core_count(void);
 
 #endif

@@ -1,12 +1,12 @@
 #include "lib/cli/thawctl/workload_formats.h"
 
 #include "lib/base/bytes.h"
-#include "lib/cli/thawctl/workload.h"
 
 #include <libdeflate.h>
 #include <lz4.h>
 #include <lz4frame.h>
 #include <lz4hc.h>
+#include <sched.h>
 #include <snappy-c.h>
 #include <string.h>
 #include <xxhash.h>
@@ -30,16 +30,16 @@ static void zstd_close_encoder(void *state)
     ZSTD_freeCCtx(state);
 }
 
-static void *zstd_open_encoder(const struct workload *workload)
+static void *zstd_open_encoder(const struct workload_spec *spec)
 {
     ZSTD_CCtx *context = ZSTD_createCCtx();
     if (!context)
         return NULL;
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, workload->spec.level);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, workload->spec.checksum);
-    if (workload->frame_count == 1) /* a libzstd without threads refuses this, and is merely slower */
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, spec->level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, spec->checksum);
+    if (spec->total <= spec->frame_size) /* a libzstd without threads refuses this, and is merely slower */
         ZSTD_CCtx_setParameter(context, ZSTD_c_nbWorkers, (int)core_count());
-    if (!ZSTD_isError(ZSTD_CCtx_loadDictionary(context, workload->dictionary, workload->dictionary_size)))
+    if (!ZSTD_isError(ZSTD_CCtx_loadDictionary(context, spec->dictionary, spec->trained_size)))
         return context;
     zstd_close_encoder(context);
     return NULL;
@@ -57,10 +57,10 @@ static void zstd_close_decoder(void *state)
 }
 
 /* The context prepares the dictionary once, for all its frames. */
-static void *zstd_open_decoder(const struct workload *workload)
+static void *zstd_open_decoder(const struct workload_spec *spec)
 {
     ZSTD_DCtx *context = ZSTD_createDCtx();
-    if (!context || !ZSTD_isError(ZSTD_DCtx_loadDictionary(context, workload->dictionary, workload->dictionary_size)))
+    if (!context || !ZSTD_isError(ZSTD_DCtx_loadDictionary(context, spec->dictionary, spec->trained_size)))
         return context;
     zstd_close_decoder(context);
     return NULL;
@@ -79,7 +79,7 @@ static size_t lz4_block_encode(void *state, const struct coding *coding)
         return CODING_FAILED;
     const char *input = (const char *)coding->input;
     char *output = (char *)coding->output;
-    int level = coding->workload->spec.level, size = (int)coding->input_size, room = LZ4_compressBound(size);
+    int level = coding->spec->level, size = (int)coding->input_size, room = LZ4_compressBound(size);
     size = level < LZ4HC_CLEVEL_MIN ? LZ4_compress_default(input, output, size, room)
                                     : LZ4_compress_HC(input, output, size, room, level);
     return size > 0 ? (size_t)size : CODING_FAILED;
@@ -98,7 +98,7 @@ static size_t lz4_begin(const struct coding *coding)
 {
     LZ4F_preferences_t preferences = { .frameInfo = { .blockSizeID = LZ4F_max4MB,
                                                       .blockMode = LZ4F_blockIndependent,
-                                                      .contentChecksumFlag = coding->workload->spec.checksum } };
+                                                      .contentChecksumFlag = coding->spec->checksum } };
     LZ4F_cctx *context;
     if (LZ4F_isError(LZ4F_createCompressionContext(&context, LZ4F_VERSION)))
         return CODING_FAILED;
@@ -121,14 +121,14 @@ static size_t lz4_encode_piece(void *state, const struct coding *coding)
 static size_t lz4_end(const struct coding *coding)
 {
     size_t size = put_le(coding->output, 0, 4);
-    if (coding->workload->spec.checksum)
+    if (coding->spec->checksum)
         size += put_le(coding->output + size, XXH32(coding->input, coding->input_size, 0), 4);
     return size;
 }
 
-static void *lz4_open_decoder(const struct workload *workload)
+static void *lz4_open_decoder(const struct workload_spec *spec)
 {
-    (void)workload;
+    (void)spec;
     LZ4F_dctx *context;
     return LZ4F_isError(LZ4F_createDecompressionContext(&context, LZ4F_VERSION)) ? NULL : context;
 }
@@ -176,9 +176,9 @@ static const char *deflate_version(void)
     return LIBDEFLATE_VERSION_STRING;
 }
 
-static void *deflate_open_encoder(const struct workload *workload)
+static void *deflate_open_encoder(const struct workload_spec *spec)
 {
-    return libdeflate_alloc_compressor(workload->spec.level);
+    return libdeflate_alloc_compressor(spec->level);
 }
 
 static void deflate_close_encoder(void *state)
@@ -188,7 +188,7 @@ static void deflate_close_encoder(void *state)
 
 static size_t deflate_encode(void *state, const struct coding *coding)
 {
-    enum thaw_format id = coding->workload->spec.format->id;
+    enum thaw_format id = coding->spec->format->id;
     size_t size = (id == THAW_FORMAT_GZIP   ? libdeflate_gzip_compress
                    : id == THAW_FORMAT_ZLIB ? libdeflate_zlib_compress
                                             : libdeflate_deflate_compress)(state, coding->input, coding->input_size,
@@ -221,9 +221,9 @@ static size_t bgzf_end(const struct coding *coding)
     return sizeof bgzf_last_member;
 }
 
-static void *deflate_open_decoder(const struct workload *workload)
+static void *deflate_open_decoder(const struct workload_spec *spec)
 {
-    (void)workload;
+    (void)spec;
     return libdeflate_alloc_decompressor();
 }
 
@@ -234,7 +234,7 @@ static void deflate_close_decoder(void *state)
 
 static size_t deflate_decode(void *state, const struct coding *coding)
 {
-    enum thaw_format id = coding->workload->spec.format->id;
+    enum thaw_format id = coding->spec->format->id;
     size_t written = 0;
     for (size_t read = 0, taken, given; read < coding->input_size; read += taken, written += given)
         if ((id == THAW_FORMAT_GZIP   ? libdeflate_gzip_decompress_ex
@@ -282,9 +282,9 @@ const struct workload_format *workload_format_named(const char *name)
     return NULL;
 }
 
-bool coder_open(const struct coder *coder, const struct workload *workload, void **state)
+bool coder_open(const struct coder *coder, const struct workload_spec *spec, void **state)
 {
-    *state = coder->open ? coder->open(workload) : NULL;
+    *state = coder->open ? coder->open(spec) : NULL;
     return *state || !coder->open;
 }
 
@@ -292,4 +292,10 @@ void coder_close(const struct coder *coder, void *state)
 {
     if (state)
         coder->close(state);
+}
+
+unsigned core_count(void)
+{
+    cpu_set_t set;
+    return sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
 }

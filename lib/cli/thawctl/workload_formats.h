@@ -7,11 +7,19 @@
 #include <stdint.h>
 #include <thaw/constants.h>
 
-struct workload;
+struct workload_spec {
+    const struct workload_format *format;
+    uint64_t total, frame_size; /* not 0; the last frame may be shorter */
+    int level;
+    bool checksum;
+    uint64_t dictionary_size; /* to train, for zstd; 0: none */
+    void *dictionary;         /* this and the next are set by the training */
+    size_t trained_size;
+};
 
 /* Work for a library. Its calls give the size that they wrote, or CODING_FAILED. */
 struct coding {
-    const struct workload *workload;
+    const struct workload_spec *spec;
     const uint8_t *input;
     uint8_t *output;
     size_t input_size, room;
@@ -21,7 +29,7 @@ struct coding {
 
 /* One direction of a library. Where it needs no state, open and close are NULL. */
 struct coder {
-    void *(*open)(const struct workload *workload); /* NULL without memory */
+    void *(*open)(const struct workload_spec *spec); /* NULL without memory */
     void (*close)(void *state);
     size_t (*code)(void *state, const struct coding *coding);
 };
@@ -56,7 +64,10 @@ struct workload_format {
 const struct workload_format *workload_format_named(const char *name);
 
 /* False without memory. */
-bool coder_open(const struct coder *coder, const struct workload *workload, void **state);
+bool coder_open(const struct coder *coder, const struct workload_spec *spec, void **state);
 void coder_close(const struct coder *coder, void *state);
+
+/* The cores that this process may use. */
+unsigned core_count(void);
 
 #endif

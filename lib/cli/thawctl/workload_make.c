@@ -45,16 +45,16 @@ static const char *train_dictionary(struct workload *workload)
     size_t count = min_u64(available, divide_up(capacity * SAMPLE_BYTES_PER_DICTIONARY_BYTE, sample_size));
     uint8_t *samples = malloc(count * sample_size);
     size_t *sizes = malloc(count * sizeof(*sizes));
-    workload->dictionary = malloc(capacity);
+    workload->spec.dictionary = malloc(capacity);
 
     const char *error = no_memory;
-    if (samples && sizes && workload->dictionary) {
+    if (samples && sizes && workload->spec.dictionary) {
         for (size_t i = 0; i < count; i++) {
             memcpy(samples + i * sample_size, workload->plain + i * available / count * sample_size, sample_size);
             sizes[i] = sample_size;
         }
-        workload->dictionary_size = ZDICT_trainFromBuffer(workload->dictionary, capacity, samples, sizes, count);
-        error = ZDICT_isError(workload->dictionary_size) ? "too few frames to train such a dictionary on" : NULL;
+        workload->spec.trained_size = ZDICT_trainFromBuffer(workload->spec.dictionary, capacity, samples, sizes, count);
+        error = ZDICT_isError(workload->spec.trained_size) ? "too few frames to train such a dictionary on" : NULL;
     }
     free(samples);
     free(sizes);
@@ -74,7 +74,7 @@ static size_t compress_piece(const struct compression *compression, void *encode
     size_t start = piece % compression->pieces_per_slot * compression->piece_size;
     if (start >= frame->size)
         return 0;
-    struct coding coding = { workload, frame->plain + start, place_of_piece(compression, piece),
+    struct coding coding = { &workload->spec, frame->plain + start, place_of_piece(compression, piece),
                              min_u64(compression->piece_size, frame->size - start), compression->piece_room };
     return workload->spec.format->encoder.code(encoder, &coding);
 }
@@ -85,7 +85,7 @@ static void *compress_pieces(void *argument)
     const struct workload *workload = compression->workload;
     size_t count = workload->slot_count * compression->pieces_per_slot;
     void *encoder;
-    if (!coder_open(&workload->spec.format->encoder, workload, &encoder))
+    if (!coder_open(&workload->spec.format->encoder, &workload->spec, &encoder))
         compression->error = no_memory;
     for (size_t piece; !compression->error && (piece = compression->next_piece++) < count;) {
         compression->piece_sizes[piece] = compress_piece(compression, encoder, piece);
@@ -112,8 +112,8 @@ static bool join_pieces(const struct compression *compression, size_t slot)
     struct workload *workload = compression->workload;
     const struct workload_format *format = workload->spec.format;
     struct frame *frame = &workload->slots[slot];
-    struct coding whole = { workload, frame->plain, workload->compressed + slot * compression->slot_room, frame->size,
-                            FRAMING_ROOM };
+    struct coding whole = { &workload->spec, frame->plain, workload->compressed + slot * compression->slot_room,
+                            frame->size, FRAMING_ROOM };
     size_t header_size = format->begin ? format->begin(&whole) : 0;
     if (header_size == CODING_FAILED)
         return false;
@@ -133,7 +133,7 @@ static const char *compress_slots(struct workload *workload)
 {
     const struct workload_spec *spec = &workload->spec;
     size_t piece_size = spec->format->piece_size ? spec->format->piece_size : spec->frame_size;
-    struct compression compression = { workload, .piece_size = min_u64(piece_size, spec->frame_size) };
+    struct compression compression = { &workload->spec, .piece_size = min_u64(piece_size, spec->frame_size) };
     compression.piece_room = compression.piece_size + compression.piece_size / 5 + 128; /* Snappy asks for the most */
     compression.pieces_per_slot = divide_up(spec->frame_size, piece_size);
     compression.slot_room = FRAMING_ROOM + compression.pieces_per_slot * compression.piece_room + FRAMING_ROOM;

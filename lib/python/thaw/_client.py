@@ -109,7 +109,8 @@ class Client:
     ) -> list[Buffer | Error]:
         """`decode_many` for asyncio."""
         destination = Destination(str(device))
-        return await _in_thread(self._prepare("decode_many_async", buffers, format, sizes, max_size, destination, options))
+        return await _in_thread(self._prepare("decode_many_async", buffers, format, sizes, max_size, destination,
+                                              options))
 
     def _prepare(
         self,

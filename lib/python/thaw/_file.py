@@ -137,7 +137,7 @@ class _Text(io.TextIOWrapper):
 
     read = _guarded(io.TextIOWrapper.read)
     readline = _guarded(io.TextIOWrapper.readline)
-    readlines = _guarded(io.TextIOWrapper.readlines)
+    readlines = cast(Any, _guarded(io.TextIOWrapper.readlines))
 
     def _spoil(self) -> None:
         self.buffer._spoil()

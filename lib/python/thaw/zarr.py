@@ -65,7 +65,8 @@ class _ThroughThaw:
 
     async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
         data = chunk_bytes.as_numpy_array().data
-        result = await default_client().decode_async(data, format=self._format, size=_limit(chunk_spec), engine=_engine())
+        result = await default_client().decode_async(data, format=self._format, size=_limit(chunk_spec),
+                                                     engine=_engine())
         return chunk_spec.prototype.buffer.from_bytes(memoryview(result))
 
     def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
