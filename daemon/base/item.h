@@ -64,8 +64,7 @@ struct feed {
     uint64_t window; /* not 0: a frame began, whose history grows with its output up to this; final at the hand-over */
     struct boundary last_boundary; /* the last one, up to which all frames have been verified */
     int64_t good_input;            /* a fault lies at this offset or later; negative if it may be in an earlier feed */
-    uint64_t
-        padding; /* with THAW_E_TRAILING_DATA: zeros before it, which the boundary includes and `consumed` does not */
+    uint64_t padding;              /* with THAW_E_TRAILING_DATA: zeros before it, which `consumed` leaves out */
 
     /* The service's own. */
     atomic_bool is_handed_over;

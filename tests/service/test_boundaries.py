@@ -17,6 +17,7 @@ from wire import KIB, MIB, OPENCL, Client, Progress, Status, compress, memfd, sa
 
 JOINABLE = ("zstd", "openzl", "lz4", "snappy-framed", "gzip")
 SKIPPABLE = struct.pack("<II", 0x184D2A53, 11) + b"not content"
+PADDING = bytes(300)
 FOREIGN = b"\x02not any format's frame"
 TEXT = sample(600 * KIB)
 
@@ -40,7 +41,7 @@ def complete_inputs() -> Iterator[tuple[str, bytes, bytes]]:
     yield "zstd", SKIPPABLE, b""
     yield "lz4", SKIPPABLE + lz4(small) + SKIPPABLE, small
     yield "lz4", lz4(small, "-l"), small
-    yield "gzip", gzip.compress(small) * 2 + bytes(300), small * 2
+    yield "gzip", gzip.compress(small) * 2 + PADDING, small * 2
 
 
 class Boundaries(unittest.TestCase):
@@ -60,8 +61,9 @@ class Boundaries(unittest.TestCase):
             for piece in (MIB, 97, len(data), len(data) + 2, len(data) - 1):
                 with self.subTest(name, size=len(data), piece=piece):
                     output, last = self.decode(name, data + FOREIGN, piece)
+                    end = len(data.removesuffix(PADDING))  # a client may pass on all that follows the last member
                     self.assertEqual((Status(last.status), last.boundary_input, last.boundary_output, last.good_input),
-                                     (Status.TRAILING_DATA, len(data), len(content), len(data)))
+                                     (Status.TRAILING_DATA, end, len(content), len(data)))
                     self.assertTrue(output == content)
 
     def test_a_frame_that_is_cut_short_leaves_the_boundary_before_it(self) -> None:

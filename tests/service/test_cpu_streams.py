@@ -59,7 +59,7 @@ class Positions(unittest.TestCase):
                                     ("deflate", by_zlib(SHORT, wbits=-15), 1)):
             others = [b"plain text that is no frame", b"\x28\xb5 a start of zstd's", b"\x1f a start of gzip's",
                       b"\x04\x22\x4d a start of LZ4's", lz4 if name == "zstd" else zstd]
-            end = (len(frames), len(SHORT) * count)
+            end = (len(frames.removesuffix(bytes(15))), len(SHORT) * count)
             expected = Outcome(Status.TRAILING_DATA, SHORT * count, count, end, len(frames))
             for other in others:
                 for outcome in self.outcomes(name, frames + other, len(frames)):

@@ -79,6 +79,16 @@ class Recovery(ToolTest):
         rest, errors = process.communicate(frame)
         self.assertEqual((process.returncode, first + rest, errors), (0, PIECE[:5000] * 2, b""))
 
+    def test_padding_may_follow_the_member_at_which_it_goes_on(self):
+        self.start_daemon()
+        process = self.start_thaw(stdin=subprocess.PIPE, bufsize=0)
+        process.stdin.write(gzip.compress(PIECE[:5000]))
+        first = process.stdout.read(1)
+        self.daemon.kill()
+        self.start_daemon()
+        rest, errors = process.communicate(bytes(3 * MIB))
+        self.assertEqual((process.returncode, first + rest, errors), (0, PIECE[:5000], b""))
+
     def test_a_pipe_names_the_offset_reached(self):
         self.start_daemon()
         frame = compress(os.urandom(8 * MIB))

@@ -133,7 +133,7 @@ static const char *compress_slots(struct workload *workload)
 {
     const struct workload_spec *spec = &workload->spec;
     size_t piece_size = spec->format->piece_size ? spec->format->piece_size : spec->frame_size;
-    struct compression compression = { &workload->spec, .piece_size = min_u64(piece_size, spec->frame_size) };
+    struct compression compression = { workload, .piece_size = min_u64(piece_size, spec->frame_size) };
     compression.piece_room = compression.piece_size + compression.piece_size / 5 + 128; /* Snappy asks for the most */
     compression.pieces_per_slot = divide_up(spec->frame_size, piece_size);
     compression.slot_room = FRAMING_ROOM + compression.pieces_per_slot * compression.piece_room + FRAMING_ROOM;

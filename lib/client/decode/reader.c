@@ -214,6 +214,22 @@ static int read_head(struct pipeline *pipeline, uint64_t offset, struct head *he
     return status;
 }
 
+/* gzip's members may be padded with zeros. A stream knows that, unless it has started between a member and them. */
+static int pass_padding(struct pipeline *pipeline, uint64_t *offset)
+{
+    for (;;) {
+        int status = thawlib_pipeline_await_input(pipeline, *offset + 1);
+        const struct extent extent = thawlib_source_view(&pipeline->source, *offset);
+        size_t zeros = 0;
+        while (zeros < extent.size && extent.data[zeros] == 0)
+            zeros++;
+        *offset += zeros;
+        if (status != THAW_OK || zeros == 0)
+            return status;
+        thawlib_source_release(&pipeline->source, *offset);
+    }
+}
+
 static int fail_at(const struct pipeline *pipeline, int status, uint64_t offset, const char *remark)
 {
     return FAIL(status, "%s, at input offset %" PRIu64 "%s",
@@ -229,6 +245,11 @@ static int look_beyond(thaw_reader *reader, struct place place)
     int status = read_head(pipeline, place.input, &head);
     if (status != THAW_OK)
         return status;
+    if (head.size > 0 && head.bytes[0] == 0 && place.input == pipeline->start.input && place.input > 0 &&
+        !(flags & THAW_PASS_THROUGH)) {
+        status = pass_padding(pipeline, &place.input);
+        return status == THAW_OK ? restart(reader, place) : status;
+    }
     const struct identity identity = identify_head(head.bytes, head.size);
     const bool is_free = pipeline->params.format == THAW_FORMAT_AUTO;
     reader->has_ended = head.size == 0 && (place.input > 0 || flags & (THAW_ALLOW_EMPTY | THAW_PASS_THROUGH));
