@@ -45,7 +45,7 @@ bool byte_buffer_reserve(struct byte_buffer *buffer, uint64_t size)
 {
     if (buffer->bytes && size <= buffer->capacity)
         return true;
-    size = max_u64(size, buffer->capacity + buffer->capacity / 4);
+    size = max_u64(size, buffer->capacity + buffer->capacity / 4 + 1);
     wiped_free(buffer->bytes);
     buffer->bytes = wiped_alloc(size);
     buffer->capacity = buffer->bytes ? size : 0;

@@ -11,7 +11,7 @@
 
 struct split {
     uint64_t next_bound; /* of the piece after the last task, if it was left out for lack of room */
-    uint32_t task_count;
+    uint32_t task_count, joined;
     struct item tasks[];
 };
 
@@ -120,15 +120,15 @@ static bool take_result(struct decoder *decoder, const struct item *task)
     return true;
 }
 
-enum thaw_status split_join(struct decoder *decoder)
+enum thaw_status split_join_next(struct decoder *decoder)
 {
-    const struct split *split = decoder->split;
+    struct split *split = decoder->split;
     const struct item *item = decoder->cursor.item;
-    uint32_t taken = 0;
-    while (taken < split->task_count && take_result(decoder, &split->tasks[taken]))
-        taken++;
+    bool is_taken = take_result(decoder, &split->tasks[split->joined++]);
+    if (is_taken && split->joined < split->task_count)
+        return THAW_OK;
     /* One thread would decode the start of a piece that does not fit, and then its end in the next feed. */
-    bool is_full = item->feed && taken == split->task_count && split->next_bound > room_left(item);
+    bool is_full = is_taken && item->feed && split->next_bound > room_left(item);
     split_free(decoder);
     return is_full ? THAW_E_NO_ROOM : THAW_OK;
 }

@@ -11,8 +11,9 @@
 /* No tasks unless there is work for two. Otherwise the decoder must rest until they have all finished. */
 struct share split_begin(struct decoder *decoder);
 
-/* Moves the cursor past what the tasks decoded. THAW_E_NO_ROOM if the feed had better end there. */
-enum thaw_status split_join(struct decoder *decoder);
+/* Moves the cursor past what the next task decoded, or ends the split. THAW_E_NO_ROOM if the feed had better end too.
+ */
+enum thaw_status split_join_next(struct decoder *decoder);
 
 void split_free(struct decoder *decoder);
 

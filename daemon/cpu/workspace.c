@@ -148,8 +148,6 @@ static struct turn_result take_steps(const struct workspace *workspace, struct d
 {
     struct cursor *cursor = &decoder->cursor;
     const uint64_t end = work_so_far(decoder, item) + workspace->budget;
-    if (decoder->split)
-        item->status = split_join(decoder);
     for (decoder->stops = false;; decoder->effort += HEADER_EFFORT) {
         bool is_sound = item->status == THAW_OK || item->status == THAW_E_TRAILING_DATA ||
                         (item->status == THAW_E_NO_ROOM && item->feed);
@@ -161,8 +159,8 @@ static struct turn_result take_steps(const struct workspace *workspace, struct d
             return (struct turn_result){ .is_done = true };
         if (work_so_far(decoder, item) >= end)
             return (struct turn_result){ 0 };
-        if (decoder->undelivered.size > 0) {
-            item->status = deliver(decoder, item);
+        if (decoder->split || decoder->undelivered.size > 0) {
+            item->status = decoder->split ? split_join_next(decoder) : deliver(decoder, item);
             continue;
         }
         struct share tasks = workspace->may_split ? split_begin(decoder) : (struct share){ 0 };
