@@ -6,12 +6,13 @@
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
 
-_Static_assert(FORMAT_COUNT + 1 == FORMAT_NUMBERS, "FORMAT_LIST has every format, in the order of their numbers");
-
 /* zstd's for THAW_FORMAT_AUTO. */
 static size_t index_of(enum thaw_format id)
 {
-    return id == THAW_FORMAT_AUTO ? FORMAT_INDEX_zstd : id - 1;
+    for (size_t index = 0; index < FORMAT_COUNT; index++)
+        if (formats[index]->id == id)
+            return index;
+    return FORMAT_INDEX_zstd;
 }
 
 /* The first byte of a magic number is enough to tell the formats apart, unless it is that of a skippable frame. */

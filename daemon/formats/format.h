@@ -25,7 +25,7 @@ struct format {
     bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
-/* In the order of their numbers. Each is a NAME_format, and has a cpu_decode_NAME. */
+/* Each is a NAME_format. */
 #define FORMAT_LIST(X) X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;

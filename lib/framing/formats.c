@@ -49,6 +49,17 @@ static const struct framing {
                            { { ".gz", "" }, { ".bgz", "" }, { ".z", "" }, { ".tgz", ".tar" }, { ".taz", ".tar" } } },
     [THAW_FORMAT_ZLIB] = { "zlib", .suffixes = { { ".zz", "" }, { ".zlib", "" } } },
     [THAW_FORMAT_DEFLATE] = { "deflate", .suffixes = { { ".deflate", "" } } },
+    [THAW_FORMAT_BLOSC] = { .name = "blosc" },
+    [THAW_FORMAT_LZ4_SIZED] = { .name = "lz4-sized" },
+    [THAW_FORMAT_HDF5_LZ4] = { .name = "hdf5-lz4" },
+    [THAW_FORMAT_HDF5_BITSHUFFLE] = { .name = "hdf5-bitshuffle" },
+
+    [THAW_FORMAT_SNAPPY_JAVA] = { .name = "snappy-java" },
+    [THAW_FORMAT_HADOOP_SNAPPY] = { .name = "hadoop-snappy" },
+    [THAW_FORMAT_HADOOP_LZ4] = { .name = "hadoop-lz4" },
+    [THAW_FORMAT_LZ4_JAVA] = { .name = "lz4-java" },
+    [THAW_FORMAT_MOZLZ4] = { .name = "mozlz4" },
+    [THAW_FORMAT_ZIP] = { .name = "zip" },
     /* clang-format on */
 };
 

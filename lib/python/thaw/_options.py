@@ -12,7 +12,9 @@ __all__ = ["ENGINES", "BytesLike", "Engine", "Format", "Options", "engine_number
 
 # Both are in the order of their numbers in <thaw/constants.h>.
 Engine = Literal["auto", "opencl", "cpu"]
-Format = Literal["auto", "zstd", "openzl", "lz4", "lz4-block", "snappy", "snappy-framed", "gzip", "zlib", "deflate"]
+Format = Literal["auto", "zstd", "openzl", "lz4", "lz4-block", "snappy", "snappy-framed", "gzip", "zlib", "deflate",
+                 "blosc", "lz4-sized", "hdf5-lz4", "hdf5-bitshuffle",
+                 "snappy-java", "hadoop-snappy", "hadoop-lz4", "lz4-java", "mozlz4", "zip"]
 
 
 class Options(TypedDict, total=False):
