@@ -181,6 +181,7 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
 daemon_base_files = \
+	daemon/base/box.c daemon/base/box.h \
 	daemon/base/config_file.c daemon/base/config_file.h \
 	daemon/base/cursor.c daemon/base/cursor.h \
 	daemon/base/item.h \
@@ -192,6 +193,7 @@ daemon_base_files = \
 	daemon/base/options.c daemon/base/options.h \
 	daemon/base/process.c daemon/base/process.h \
 	daemon/base/settings.h \
+	daemon/base/stage.c daemon/base/stage.h \
 	daemon/base/vector.c daemon/base/vector.h
 
 daemon_queue_files = \
@@ -245,6 +247,7 @@ daemon_formats_files = \
 	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
 	daemon/formats/slice.c daemon/formats/slice.h \
 	daemon/formats/snappy.c daemon/formats/snappy.h \
+	daemon/formats/stage.c \
 	daemon/formats/token_planner.c daemon/formats/token_planner.h \
 	daemon/formats/token_reader.c daemon/formats/token_reader.h \
 	daemon/formats/zstd.c daemon/formats/zstd.h
@@ -253,8 +256,10 @@ daemon_cpu_files = \
 	daemon/cpu/decoder.c daemon/cpu/decoder.h \
 	daemon/cpu/deflate_decoder.c \
 	daemon/cpu/deflate_header.c daemon/cpu/deflate_header.h \
+	daemon/cpu/filters.c daemon/cpu/filters.h \
 	daemon/cpu/pool.c daemon/cpu/pool.h \
 	daemon/cpu/split.c daemon/cpu/split.h \
+	daemon/cpu/stage_decoder.c \
 	daemon/cpu/token_decoder.c \
 	daemon/cpu/workspace.c daemon/cpu/workspace.h \
 	daemon/cpu/zstd_decoder.c \
@@ -601,6 +606,7 @@ python_tests = \
 	tests/service/test_recovery.py \
 	tests/service/test_regions.py \
 	tests/service/test_replay_flag.py \
+	tests/service/test_stage.py \
 	tests/service/test_startup.py \
 	tests/service/test_thaw.py \
 	tests/service/test_thaw_beside_zstd.py \
@@ -636,6 +642,7 @@ EXTRA_DIST += \
 	tests/service/openzl_support.py \
 	tests/service/python_support.py \
 	tests/service/specimens.py \
+	tests/service/stage_support.py \
 	tests/service/sweep_faults.py \
 	tests/service/threads.supp \
 	tests/service/wire.py \

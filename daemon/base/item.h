@@ -87,12 +87,15 @@ struct item {
     uint8_t *output;
     uint64_t input_size, room;
     struct memory *input_memory, *output_memory, *dictionary;
-    struct feed *feed;   /* NULL for an item */
-    uint64_t max_window; /* 1 to MAX_WINDOW */
-    uint16_t flags;      /* enum thaw_decode_flag */
-    uint8_t format;      /* enum thaw_format: AUTO, or one in service_formats() */
-    uint8_t engine;      /* enum thaw_engine, as asked for */
-    bool more_input;     /* a feed that is not the last */
+    struct feed *feed;        /* NULL for an item */
+    struct item_stage *stage; /* or NULL */
+    uint64_t max_window;      /* 1 to MAX_WINDOW */
+    uint16_t flags;           /* enum thaw_decode_flag */
+    uint8_t format;           /* enum thaw_format: AUTO, or one in service_formats() */
+    uint8_t engine;           /* enum thaw_engine, as asked for */
+    bool more_input;          /* a feed that is not the last */
+    uint8_t element_size;     /* for a format that does not state it */
+    bool is_one_chunk;        /* of an array, so its room is its size */
 
     /* The result. An item that is submitted with a status other than THAW_OK keeps it and is not decoded. */
     uint8_t engine_used;

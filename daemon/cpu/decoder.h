@@ -25,6 +25,7 @@ struct decoder {
     uint64_t fault_passed;   /* with a fault: how much of the faulty block or field the cursor has passed */
     bool stops;              /* the item or feed ends here, without a fault */
     struct split *split;     /* while tasks decode some of the input */
+    struct item *inner;      /* work that has to be finished before the next step */
     uint64_t serial_until;   /* the cursor's position before which no split is tried */
 };
 
@@ -47,7 +48,8 @@ struct decoder_class {
     uint64_t (*memory)(const struct decoder *decoder, bool touched_only);
     void (*free)(struct decoder *decoder);
 
-    /* Whether a whole piece starts at these bytes, given that only pieces lie between the cursor and them. */
+    /* Whether a whole piece starts at these bytes, given that only pieces lie between the cursor and them. May be NULL.
+     */
     bool (*find_piece)(const struct decoder *decoder, struct view input, struct piece *piece);
 
     /* These two are for pieces that are blocks of one frame, and may be NULL. The first sets up a task's decoder. The
@@ -56,7 +58,7 @@ struct decoder_class {
     bool (*add_task_output)(struct decoder *whole, const uint8_t *bytes, uint64_t size);
 };
 
-extern const struct decoder_class zstd_decoder_class, token_decoder_class, deflate_decoder_class;
+extern const struct decoder_class zstd_decoder_class, token_decoder_class, deflate_decoder_class, stage_decoder_class;
 
 enum {
     HEADER_EFFORT = 64,           /* what any step costs, in bytes decoded */

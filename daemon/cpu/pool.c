@@ -23,7 +23,7 @@ struct worker {
 
 struct cpu_pool {
     struct queue *queue;
-    _Atomic double ns_per_cost[FORMAT_COUNT];
+    _Atomic double ns_per_cost[WORK_KINDS];
     struct workspace callers_workspace;
     unsigned worker_count;
     unsigned workers_counted_on; /* in forecasts */
@@ -34,7 +34,7 @@ static void decode_share(struct worker *worker, struct share share)
 {
     struct cpu_pool *pool = worker->pool;
     bool resumed = share.items->started;
-    size_t format = format_index_of(share.items);
+    size_t kind = work_kind(format_index_of(share.items), share.items);
     uint64_t start = clock_now(), cost = 0;
     uint32_t done = 0;
     struct share tasks = { 0 };
@@ -50,7 +50,7 @@ static void decode_share(struct worker *worker, struct share share)
         moved += item->consumed + min_u64(item->size, item->room);
     }
     if (done == share.count && !resumed && cost >= SHARE_COST / 4)
-        average_in(&pool->ns_per_cost[format], (double)(clock_now() - start) / (double)cost);
+        average_in(&pool->ns_per_cost[kind], (double)(clock_now() - start) / (double)cost);
     uint32_t rest = done + (tasks.count > 0);
     if (rest < share.count)
         queue_put_back(pool->queue, (struct share){ share.items + rest, share.count - rest });
@@ -88,7 +88,7 @@ struct cpu_pool *cpu_pool_start(struct queue *queue, unsigned threads)
     if (!pool)
         return NULL;
     pool->queue = queue;
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
+    for (size_t i = 0; i < WORK_KINDS; i++)
         pool->ns_per_cost[i] = FIRST_NS_PER_COST;
     for (; pool->worker_count < threads; pool->worker_count++) {
         struct worker *worker = &pool->workers[pool->worker_count];
@@ -130,10 +130,10 @@ void cpu_pool_forget_client(struct cpu_pool *pool, uint64_t client)
     workspace_free_spares(&pool->callers_workspace, client);
 }
 
-struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest)
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t kind, uint64_t cost, uint64_t largest)
 {
     uint64_t waiting = atomic_load(&pool->queue->outstanding) / pool->workers_counted_on;
-    double ns_per_cost = pool->ns_per_cost[format],
+    double ns_per_cost = pool->ns_per_cost[kind],
            ahead = (double)(waiting + max_u64(cost / pool->workers_counted_on, largest));
     return (struct forecast){ ahead * ns_per_cost, ns_per_cost / pool->workers_counted_on };
 }

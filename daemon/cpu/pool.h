@@ -20,6 +20,6 @@ bool cpu_pool_decode_here(struct cpu_pool *pool, struct item *item);
 void cpu_pool_forget_client(struct cpu_pool *pool, uint64_t client);
 
 /* For work in this format and of this cost, whose largest item costs `largest`. */
-struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t format, uint64_t cost, uint64_t largest);
+struct forecast cpu_pool_forecast(const struct cpu_pool *pool, size_t kind, uint64_t cost, uint64_t largest);
 
 #endif

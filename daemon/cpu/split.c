@@ -68,6 +68,7 @@ static void add_task(struct split *split, const struct decoder *decoder, struct 
         .max_window = item->max_window,
         .flags = item->flags,
         .format = item->format_used,
+        .element_size = item->element_size,
         .more_input = true, /* blocks end in the middle of a frame */
         .cost = group.input_size + group.likely_output,
     };
@@ -76,8 +77,9 @@ static void add_task(struct split *split, const struct decoder *decoder, struct 
 static bool may_split(const struct decoder *decoder)
 {
     const struct cursor *cursor = &decoder->cursor;
-    return room_left(cursor->item) > TASK_OUTPUT && cursor->position >= decoder->serial_until &&
-           cursor_is_clear(cursor) && !cursor->item->whole;
+    return decoder->class->find_piece && room_left(cursor->item) > TASK_OUTPUT &&
+           cursor->position >= decoder->serial_until && cursor_is_clear(cursor) && !cursor->item->whole &&
+           !cursor->item->is_one_chunk;
 }
 
 struct share split_begin(struct decoder *decoder)

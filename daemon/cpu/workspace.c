@@ -48,11 +48,19 @@ static uint64_t memory_of(const struct decoder *decoder, bool touched_only)
            decoder->class->memory(decoder, touched_only);
 }
 
+static void forget_item(struct decoder *decoder)
+{
+    split_free(decoder);
+    cursor_free(&decoder->cursor);
+    if (decoder->inner && decoder->inner->state)
+        state_release(decoder->inner->state);
+    decoder->inner = NULL;
+}
+
 static void free_decoder(struct decoder_state *state)
 {
     struct decoder *decoder = CONTAINER_OF(state, struct decoder, state);
-    split_free(decoder);
-    cursor_free(&decoder->cursor);
+    forget_item(decoder);
     decoder->class->free(decoder);
     wiped_free(decoder->input_copy.bytes);
     wiped_free(decoder);
@@ -78,8 +86,7 @@ void workspace_free_spares(struct workspace *workspace, uint64_t client)
  * newest that goes, whose memory is also still in the cache for the next new decoder. */
 static void keep_as_spare(struct workspace *workspace, struct decoder *decoder)
 {
-    split_free(decoder);
-    cursor_free(&decoder->cursor);
+    forget_item(decoder);
     uint64_t memory = memory_of(decoder, false);
     if (memory > SPARE_MEMORY) {
         free_decoder(&decoder->state);
@@ -103,7 +110,7 @@ static struct decoder *spare_or_new(struct workspace *workspace, const struct de
 
 static enum thaw_status begin_item(struct workspace *workspace, struct item *item, size_t format)
 {
-    const struct decoder_class *class = class_for(formats[format]->id);
+    const struct decoder_class *class = item->stage ? &stage_decoder_class : class_for(formats[format]->id);
     if (!class)
         return THAW_E_NO_CPU_ENGINE;
     struct decoder *decoder = spare_or_new(workspace, class, item->request->client);
@@ -144,7 +151,7 @@ static uint64_t work_so_far(const struct decoder *decoder, const struct item *it
 }
 
 /* Leaves the last step's status in the item. */
-static struct turn_result take_steps(const struct workspace *workspace, struct decoder *decoder, struct item *item)
+static struct turn_result take_steps(struct workspace *workspace, struct decoder *decoder, struct item *item)
 {
     struct cursor *cursor = &decoder->cursor;
     const uint64_t end = work_so_far(decoder, item) + workspace->budget;
@@ -163,6 +170,8 @@ static struct turn_result take_steps(const struct workspace *workspace, struct d
             item->status = decoder->split ? split_join_next(decoder) : deliver(decoder, item);
             continue;
         }
+        if (decoder->inner && !workspace_decode(workspace, decoder->inner).is_done)
+            return (struct turn_result){ 0 };
         struct share tasks = workspace->may_split ? split_begin(decoder) : (struct share){ 0 };
         if (tasks.count > 0)
             return (struct turn_result){ .tasks = tasks };

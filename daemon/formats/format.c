@@ -40,7 +40,9 @@ size_t format_index_of(const struct item *item)
 
 void format_report_room_needed(struct item *item)
 {
-    if (item_is_measured_later(item)) {
+    if (item->is_one_chunk)
+        item->status = THAW_E_CONTENT_SIZE;
+    if (item->is_one_chunk || item_is_measured_later(item)) {
         item->size = 0;
         item->size_kind = THAW_SIZE_UNKNOWN;
         return;

@@ -26,7 +26,8 @@ struct format {
 };
 
 /* Each is a NAME_format. */
-#define FORMAT_LIST(X) X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)
+#define FORMAT_LIST(X)                                                                                                 \
+    X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate) X(stored)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,
@@ -36,6 +37,16 @@ enum {
 };
 
 extern const struct format *const formats[FORMAT_COUNT];
+
+/* Work in a format, without or with an output stage. Each kind has its own rates, and its own programs to wait for. */
+enum {
+    WORK_KINDS = 2 * FORMAT_COUNT
+};
+
+static inline size_t work_kind(size_t format, const struct item *item)
+{
+    return item->stage ? FORMAT_COUNT + format : format;
+}
 
 /* The index of the item's format. Input that none recognises goes to the first, which says what is wrong with it.
  * A stream keeps the format of its first frame. */

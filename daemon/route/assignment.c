@@ -1,6 +1,7 @@
 #include "daemon/route/assignment.h"
 
 #include "daemon/base/process.h"
+#include "daemon/base/stage.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
@@ -54,6 +55,10 @@ static enum way way_of(const struct item *item)
 {
     if (item->status != THAW_OK)
         return TO_NOWHERE;
+    if (item->stage && (item->engine == THAW_ENGINE_OPENCL || is_imported(item)))
+        return TO_NOWHERE;
+    if (item->stage)
+        return TO_THE_CPU;
     if (item->state || is_imported(item))
         return TO_ITS_ENGINE;
     if (item->engine == THAW_ENGINE_CPU)
@@ -66,6 +71,8 @@ static enum way way_of(const struct item *item)
 static void weigh(struct assigner *assigner, struct item *item, struct first_frame frame)
 {
     uint64_t output = min_u64(item->room, max_u64(frame.content_size, item->input_size * USUAL_RATIO));
+    if (item->stage)
+        output = item->room + stage_cost(item);
     item->cost = ITEM_OVERHEAD + output + (item->feed ? min_u64(item->input_size, item->room) : item->input_size);
 
     /* A frame stays on its engine, so a large feed is counted together with those that are likely to follow. */
@@ -245,7 +252,7 @@ struct assignment assigner_next(struct assigner *assigner, struct share rest)
 
     struct assignment assignment = { .queue = CPU_QUEUE };
     if (way == TO_NOWHERE)
-        assignment.refusal = THAW_E_INVALID;
+        assignment.refusal = THAW_E_UNSUPPORTED;
     else if (way == TO_ITS_ENGINE)
         assignment = to_its_engine(assigner, first, cost);
     else if (way == TO_A_DEVICE)

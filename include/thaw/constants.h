@@ -93,7 +93,28 @@ enum thaw_format {
     THAW_FORMAT_HADOOP_LZ4 = 16,
     THAW_FORMAT_LZ4_JAVA = 17,
     THAW_FORMAT_MOZLZ4 = 18,
-    THAW_FORMAT_ZIP = 19
+    THAW_FORMAT_ZIP = 19,
+    THAW_FORMAT_STORED = 20 /* no codec; only for an item with an output stage */
+};
+
+/* The filters of an output stage. Bytes after the last whole element of a block, or with BIT_UNSHUFFLE after the last
+ * whole eight, stay as they are. */
+enum thaw_filter_kind {
+    THAW_FILTER_UNSHUFFLE = 1,     /* a block holds the first byte of each element, then the second, and so on */
+    THAW_FILTER_BIT_UNSHUFFLE = 2, /* the same with bits, the lowest first */
+    THAW_FILTER_DELTA = 3,         /* running sums of little-endian integers, which wrap round */
+    THAW_FILTER_BYTE_SWAP = 4,
+    THAW_FILTER_FLETCHER32 = 5, /* HDF5's. This and the next verify the last four bytes, and drop them. */
+    THAW_FILTER_CRC32C = 6
+};
+
+enum thaw_filter_flag {
+    THAW_FILTER_SIGNED = 1 << 0 /* DELTA's differences are signed, which matters if they are narrower than the sums */
+};
+
+enum {
+    THAW_MOST_FILTERS = 8,
+    THAW_MOST_AXES = 32
 };
 
 enum thaw_size_kind {

@@ -19,7 +19,7 @@ enum thaw_wire_type {
     THAW_WIRE_UNREGISTER_REGION = 3, /* id -> ACK, once no work touches the region */
     THAW_WIRE_LOAD_DICTIONARY = 4,   /* dictionary -> ACK, once it is copied */
     THAW_WIRE_UNLOAD_DICTIONARY = 5, /* id -> ACK */
-    THAW_WIRE_DECODE = 6,            /* decode, items, inline bytes -> RESULTS */
+    THAW_WIRE_DECODE = 6,            /* decode, items, stages, inline bytes -> RESULTS */
     THAW_WIRE_CANCEL = 7,            /* cancel -> ACK, after the reply to the cancelled request */
     THAW_WIRE_OPEN_STREAM = 8,       /* stream -> ACK */
     THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes -> PROGRESS */
@@ -38,7 +38,8 @@ enum thaw_wire_feature {
     THAW_WIRE_FEATURE_ALONE = 1 << 0,
     THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1, /* the kinds are known; whether a device takes them shows later */
     THAW_WIRE_FEATURE_QUEUED_FEEDS = 1 << 2,   /* a feed may have the flags that follow END */
-    THAW_WIRE_FEATURE_GPU = 1 << 3             /* one is ready now, so large feeds pay from the start */
+    THAW_WIRE_FEATURE_GPU = 1 << 3,            /* one is ready now, so large feeds pay from the start */
+    THAW_WIRE_FEATURE_STAGE = 1 << 4           /* a thaw_wire_placement may follow each item */
 };
 
 enum thaw_wire_header_flag {
@@ -120,6 +121,9 @@ struct thaw_wire_dictionary {
     struct thaw_wire_range bytes;
 };
 
+/* A params' flags have the element size of THAW_FORMAT_HDF5_BITSHUFFLE in their high byte. */
+#define THAW_WIRE_ELEMENT_SIZE_SHIFT 8
+
 struct thaw_wire_params {
     uint8_t format;
     uint8_t engine;
@@ -132,6 +136,33 @@ struct thaw_wire_item {
     struct thaw_wire_range input; /* one or more whole frames */
     struct thaw_wire_range output;
     struct thaw_wire_params params;
+};
+
+/* These three are struct thaw_filter, thaw_axis and thaw_stage of <thaw/thaw.h>. */
+struct thaw_wire_filter {
+    uint32_t kind, flags;
+    uint32_t width, stored_width, block_size;
+    uint32_t reserved;
+};
+
+struct thaw_wire_axis {
+    uint64_t count;
+    int64_t chunk_stride, array_stride;
+};
+
+struct thaw_wire_stage {
+    uint64_t chunk_size, element_size;
+    uint32_t filter_count, filters_before_codec, axis_count;
+    uint32_t reserved;
+    struct thaw_wire_filter filters[THAW_MOST_FILTERS];
+    struct thaw_wire_axis axes[THAW_MOST_AXES];
+};
+
+/* Follows an item, within its stride. With a stage, the item's output range is the array. */
+struct thaw_wire_placement {
+    uint32_t stage; /* counted from 1 among those that follow the items; 0: none, and the rest is zero too */
+    uint32_t reserved;
+    uint64_t chunk_offset, array_offset; /* of the box's first element */
 };
 
 struct thaw_wire_decode {

@@ -99,7 +99,9 @@ struct thaw_params {
     uint32_t engine; /* enum thaw_engine */
     uint32_t flags;  /* enum thaw_decode_flag */
     const thaw_dictionary *dictionary;
-    uint64_t max_window; /* 0: the daemon's limit */
+    uint64_t max_window;   /* 0: the daemon's limit */
+    uint32_t element_size; /* 1 to 255 for THAW_FORMAT_HDF5_BITSHUFFLE, whose chunks do not state it; else 0 */
+    uint32_t reserved;
 };
 
 /* The decoded size of one or more whole frames, from their headers, without a daemon.
@@ -121,6 +123,33 @@ struct thaw_result {
 int thaw_decode(thaw_client *client, const void *input, size_t input_size, const struct thaw_params *params,
                 size_t limit, struct thaw_result *result);
 
+/* It never grows. Fields that its kind does not have are zero. */
+struct thaw_filter {
+    uint32_t kind;         /* enum thaw_filter_kind */
+    uint32_t flags;        /* enum thaw_filter_flag */
+    uint32_t width;        /* of an element, in bytes; for DELTA 1, 2, 4 or 8 */
+    uint32_t stored_width; /* of DELTA's differences; 0: the same */
+    uint32_t block_size;   /* the two unshuffles take this many bytes at a time; 0: all */
+    uint32_t reserved;
+};
+
+/* One dimension of a box. Its strides are in bytes. It never grows. */
+struct thaw_axis {
+    uint64_t count;
+    int64_t chunk_stride, array_stride;
+};
+
+/* An output stage: an item's filters, and the box of the resulting chunk that is placed in an array. Items that have
+ * the same stage should point to the same struct, which is then sent and checked once. */
+struct thaw_stage {
+    uint32_t struct_size;
+    uint32_t filter_count, filters_before_codec, axis_count;
+    const struct thaw_filter *filters; /* in the order in which decoding applies them */
+    const struct thaw_axis *axes;
+    uint64_t chunk_size;   /* after the last filter */
+    uint64_t element_size; /* 0: the whole chunk, which with no axes is simply the item's output */
+};
+
 struct thaw_item {
     uint32_t struct_size;
     uint32_t reserved;
@@ -130,6 +159,8 @@ struct thaw_item {
     void *output; /* inside a region */
     size_t room;
     const struct thaw_params *params;
+    const struct thaw_stage *stage; /* or NULL. With one, output and room are the array, and only the box is written. */
+    uint64_t chunk_offset, array_offset; /* of the box's first element */
 };
 
 /* Submits all the items or none. Each then yields one result, and its ranges are the daemon's until that is

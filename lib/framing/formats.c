@@ -60,6 +60,8 @@ static const struct framing {
     [THAW_FORMAT_LZ4_JAVA] = { .name = "lz4-java" },
     [THAW_FORMAT_MOZLZ4] = { .name = "mozlz4" },
     [THAW_FORMAT_ZIP] = { .name = "zip" },
+
+    [THAW_FORMAT_STORED] = { .name = "stored" },
     /* clang-format on */
 };
 
@@ -103,7 +105,7 @@ bool format_named(const char *name, uint32_t *format)
 {
     for (*format = 0; *format < FORMAT_NUMBERS; ++*format)
         if (strcmp(framings[*format].name, name) == 0)
-            return true;
+            return *format != THAW_FORMAT_STORED; /* it needs an output stage */
     return false;
 }
 

@@ -16,8 +16,8 @@
 #define measure_frames thawlib_measure_frames
 
 enum {
-    FORMAT_NUMBERS = THAW_FORMAT_ZIP + 1, /* every enum thaw_format is below this */
-    HEAD_SIZE = 6                         /* the longest magic number, and shorter than any frame that has one */
+    FORMAT_NUMBERS = THAW_FORMAT_STORED + 1, /* every enum thaw_format is below this */
+    HEAD_SIZE = 6                            /* the longest magic number, and shorter than any frame that has one */
 };
 
 /* "unknown" for a number that is no enum thaw_format. */

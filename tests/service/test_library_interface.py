@@ -15,11 +15,12 @@ SIZES = {
     "wire_header": 16, "wire_hello": 16, "wire_welcome": 72, "wire_ack": 8, "wire_id": 8, "wire_region": 16,
     "wire_range": 24, "wire_dictionary": 32, "wire_params": 16, "wire_item": 64, "wire_decode": 8, "wire_results": 16,
     "wire_result": 24, "wire_output": 32, "wire_cancel": 8, "wire_stream": 24, "wire_feed": 56, "wire_progress": 48,
-    "wire_query": 48, "wire_device_region": 32,
+    "wire_query": 48, "wire_device_region": 32, "wire_filter": 24, "wire_axis": 24, "wire_stage": 992,
+    "wire_placement": 24, "filter": 24, "axis": 24,
 }
-SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 32, "result": 48, "item": 56, "progress": 48,
+SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 40, "result": 48, "item": 80, "progress": 48,
                               "device_memory": 40, "output": 48, "outputs": 16, "input": 40, "source": 56,
-                              "report": 40, "sink": 40}
+                              "report": 40, "sink": 40, "stage": 48}
 
 # Each run of names is numbered upwards from its start.
 NUMBERS = [
@@ -33,6 +34,8 @@ NUMBERS = [
                 "LONG_BITSTREAM HUFFMAN_CODE"),
     ("ENGINE_", 0, "AUTO OPENCL CPU"),
     ("FORMAT_", 0, "AUTO ZSTD OPENZL LZ4 LZ4_BLOCK SNAPPY SNAPPY_FRAMED GZIP ZLIB DEFLATE"),
+    ("FORMAT_", 20, "STORED"),
+    ("FILTER_", 1, "UNSHUFFLE BIT_UNSHUFFLE DELTA BYTE_SWAP FLETCHER32 CRC32C"),
     ("SIZE_", 0, "EXACT BOUND UNKNOWN"),
     ("TOPIC_", 1, "STATUS DEVICES EXPLAIN METRICS"),
     ("OUTPUT_", 0, "SERIAL STRUCT NUMERIC STRING"),

@@ -68,6 +68,73 @@ static void submit_and_reap(thaw_client *client, size_t count)
     frame_free(frames[1]);
 }
 
+/* Row n of the array is column n of a chunk, backwards if n is odd. The last item has no stage. */
+static void stages_are_sent_with_their_items(void **state)
+{
+    enum {
+        ROWS = 250,
+        SIDE = 16
+    };
+    thaw_client *client = ((struct fixture *)*state)->client;
+    struct frame frame = frame_make(SAMPLE_TEXT, (size_t)SIDE * SIDE * 2, (struct sample_format){ 0 });
+    const struct thaw_params params = { .struct_size = sizeof params, .format = THAW_FORMAT_ZSTD };
+    const struct thaw_filter swap = { .kind = THAW_FILTER_BYTE_SWAP, .width = 2 };
+    const struct thaw_axis axes[] = { { SIDE, 2 * SIDE, 2 }, { SIDE, 2 * SIDE, -2 } };
+    struct thaw_stage stages[2];
+    for (size_t i = 0; i < 2; i++)
+        stages[i] = (struct thaw_stage){ sizeof *stages, 1, 0, 1, &swap, &axes[i], frame.plain.size, 2 };
+    const size_t room = (size_t)ROWS * SIDE * 2;
+    uint8_t *array = must_alloc(client, room + frame.plain.size);
+    struct thaw_item items[ROWS + 1];
+    for (size_t i = 0; i < ROWS; i++)
+        items[i] = (struct thaw_item){ sizeof *items,
+                                       .input = frame.packed.data,
+                                       .input_size = frame.packed.size,
+                                       .output = array,
+                                       .room = room,
+                                       .params = &params,
+                                       .stage = &stages[i % 2],
+                                       .chunk_offset = i % SIDE * 2,
+                                       .array_offset = (i * SIDE + i % 2 * (SIDE - 1)) * 2 };
+    items[ROWS] = item_for(&frame, array + room, 0);
+    struct thaw_result results[ROWS + 1] = { { .struct_size = sizeof *results } };
+    uint64_t submission;
+    assert_ok(thaw_submit(client, items, COUNT_OF(items), &submission));
+    assert_ok(thaw_collect(client, submission, results, NULL, COUNT_OF(items), -1));
+    assert_true(result_matches(&results[ROWS], &frame));
+    for (size_t i = 0; i < room; i++) {
+        const size_t row = i / 2 / SIDE, place = row % 2 ? SIDE - 1 - i / 2 % SIDE : i / 2 % SIDE;
+        assert_ok(results[row].status);
+        assert_int_equal(array[i], frame.plain.data[(place * SIDE + row % SIDE) * 2 + 1 - i % 2]);
+    }
+    stages[1].axis_count = THAW_MOST_AXES + 1;
+    assert_status(thaw_submit(client, items, COUNT_OF(items), NULL), THAW_E_LIMIT);
+    assert_error_mentions("item 1:");
+    frame_free(frame);
+}
+
+static void structs_of_the_first_release_are_accepted(void **state)
+{
+    thaw_client *client = ((struct fixture *)*state)->client;
+    struct frame frame = frame_make(SAMPLE_TEXT, 200, (struct sample_format){ 0 });
+    const struct thaw_params params = { .struct_size = offsetof(struct thaw_params, element_size), .reserved = 1 };
+    const size_t size = offsetof(struct thaw_item, stage);
+    uint8_t *items = malloc(2 * size);
+    for (size_t i = 0; i < 2; i++) {
+        struct thaw_item item = item_for(&frame, must_alloc(client, 200), i);
+        item.struct_size = (uint32_t)size;
+        item.params = &params;
+        memcpy(items + i * size, &item, size);
+    }
+    assert_ok(thaw_submit(client, (const struct thaw_item *)items, 2, NULL));
+    for (size_t i = 0; i < 2; i++) {
+        struct thaw_result result = reap_one(client);
+        assert_true(result_matches(&result, &frame));
+    }
+    free(items);
+    frame_free(frame);
+}
+
 static void every_item_yields_its_own_result(void **state)
 {
     static const size_t counts[] = { 1, 20, 63, 64, 100, 101, 2000 };
@@ -121,7 +188,7 @@ static void struct_sizes_are_honoured(void **state)
         uint64_t future;
     } results[] = { { { .struct_size = sizeof results[0] }, 9 }, { { 0 }, 9 } };
 
-    items[0].item.struct_size = sizeof(struct thaw_item) - 8;
+    items[0].item.struct_size = offsetof(struct thaw_item, stage) - 8;
     assert_status(thaw_submit(client, &items[0].item, 1, NULL), THAW_E_INVALID);
     items[0].item.struct_size = sizeof items[0];
     assert_status(thaw_submit(client, &items[0].item, 2, NULL), THAW_E_UNSUPPORTED);
@@ -215,6 +282,9 @@ static void unreaped_items_are_bounded(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        CPU_TEST(stages_are_sent_with_their_items),
+        CPU_TEST_WITH(stages_are_sent_with_their_items, "max-items=100"),
+        CPU_TEST(structs_of_the_first_release_are_accepted),
         CPU_TEST(a_small_decode_is_one_send_and_one_receive),
         CPU_TEST(every_item_yields_its_own_result),
         CPU_TEST_WITH(every_item_yields_its_own_result, "max-items=100"),

@@ -63,7 +63,7 @@ class OnTheCpu(ServerTest):
                                              ("output_bytes", 3 * len(CONTENT), 2 * len(CONTENT))):
             self.assertEqual(not_zero(series(client, f"{name}_total")),
                              {"{format=zstd,engine=cpu}": zstd_value, "{format=gzip,engine=cpu}": gzip_value})
-        self.assertEqual(len(series(client, "frames_total")), 19 * 2)
+        self.assertEqual(len(series(client, "frames_total")), 20 * 2)
         self.assertEqual(series(client, "errors_total"), {})
 
     def test_a_streams_later_feeds_keep_its_format(self):

@@ -157,14 +157,60 @@ static bool all_zero(const uint8_t *bytes, size_t size)
     return true;
 }
 
-static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride)
+/* All zero if the stride has no room for one. */
+static struct thaw_wire_placement placement_of(const uint8_t *item, uint32_t stride)
+{
+    struct thaw_wire_placement placement = { 0 };
+    if (stride >= sizeof(struct thaw_wire_item) + sizeof placement)
+        memcpy(&placement, item + sizeof(struct thaw_wire_item), sizeof placement);
+    return placement;
+}
+
+/* The stages up to the last that an item names, as far as the message holds them. */
+static uint32_t count_stages(const struct call *call, uint32_t items_end)
+{
+    const uint32_t stride = call->body.decode.item_stride;
+    const uint64_t held = (call->message->header.size - items_end) / sizeof(struct thaw_wire_stage);
+    uint32_t count = 0;
+    for (uint32_t at = call->body_end; at < items_end && stride > sizeof(struct thaw_wire_item); at += stride) {
+        const uint32_t number = placement_of(call->message->bytes + at, stride).stage;
+        count = number > count && number <= held ? number : count;
+    }
+    return count;
+}
+
+/* A request's stages, and then each item's own part of them. They lie in the work's allocation. */
+struct stages {
+    struct stage *shared;
+    uint32_t count;
+};
+
+static void read_stages(struct stages stages, const uint8_t *bytes)
+{
+    for (uint32_t i = 0; i < stages.count; i++) {
+        struct thaw_wire_stage wire;
+        memcpy(&wire, bytes + i * sizeof wire, sizeof wire);
+        stage_read(&stages.shared[i], &wire);
+    }
+}
+
+static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride, struct stages stages)
 {
     const struct request *request = &admission->work->request;
+    struct item_stage *own = (struct item_stage *)(stages.shared + stages.count);
     for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
+        const struct thaw_wire_placement placement = placement_of(bytes, stride);
         struct thaw_wire_item wire;
         memcpy(&wire, bytes, sizeof wire);
-        admit(admission, &wire, &request->items[i]);
-        if (!all_zero(bytes + sizeof wire, stride - sizeof wire))
+        const size_t known = sizeof wire + (placement.stage ? sizeof placement : 0);
+        if (placement.stage == 0)
+            admit(admission, &wire, &request->items[i]);
+        else if (placement.stage > stages.count)
+            admit_with_stage(admission, &wire, &request->items[i], NULL, NULL, &placement);
+        else
+            admit_with_stage(admission, &wire, &request->items[i], own + i, &stages.shared[placement.stage - 1],
+                             &placement);
+        if (placement.reserved != 0 || !all_zero(bytes + known, stride - known))
             request->items[i].status = THAW_E_UNSUPPORTED;
     }
 }
@@ -174,6 +220,8 @@ static uint64_t largest_window(const struct request *request)
     uint64_t largest = 0;
     for (uint32_t i = 0, read = 0; i < request->item_count && read < MOST_HEADERS_READ; i++) {
         const struct item *item = &request->items[i];
+        if (item->status == THAW_OK && item->stage) /* its chunk lies in the daemon's memory, and is filtered there */
+            largest = max_u64(largest, item->stage->shared->largest_size);
         if (item->status != THAW_OK || item->room < LARGE_WINDOW)
             continue;
         const uint64_t claim = service_first_window(item, &(bool){ false });
@@ -205,11 +253,17 @@ static void begin_decode(const struct call *call, uint32_t items_end)
 {
     const bool alone = call->message->header.flags & THAW_WIRE_ALONE;
     struct admission admission;
-    struct work *work = work_begin(&admission, call, alone ? sizeof(struct replay) : sizeof(struct decode),
-                                   call->body.decode.item_count, items_end);
+    const uint32_t item_count = call->body.decode.item_count;
+    struct stages stages = { .count = count_stages(call, items_end) };
+    const size_t stages_at = alone ? sizeof(struct replay) : sizeof(struct decode);
+    const size_t stages_size =
+        stages.count > 0 ? stages.count * sizeof(struct stage) + item_count * sizeof(struct item_stage) : 0;
+    struct work *work = work_begin(&admission, call, stages_at + stages_size, item_count, items_end);
     if (!work)
         return;
-    admit_items(&admission, call->message->bytes + call->body_end, call->body.decode.item_stride);
+    stages.shared = (struct stage *)((uint8_t *)work + stages_at);
+    read_stages(stages, call->message->bytes + items_end);
+    admit_items(&admission, call->message->bytes + call->body_end, call->body.decode.item_stride, stages);
     if (!check_limit(call, 0, work->bytes, call->connection->limits->request_bytes, "max-request-bytes")) {
         work_end(work);
         work_free(work);

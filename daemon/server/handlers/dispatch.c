@@ -12,7 +12,8 @@
 #include <string.h>
 
 enum {
-    FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS | THAW_WIRE_FEATURE_QUEUED_FEEDS
+    FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS | THAW_WIRE_FEATURE_QUEUED_FEEDS |
+               THAW_WIRE_FEATURE_STAGE
 };
 
 static void welcome(struct connection *connection, uint64_t tag, uint64_t features)

@@ -144,7 +144,7 @@ void handle_open_stream(const struct call *call)
         !check_limit(call, connection->streams.count, 1, connection->limits->streams, "max-streams") ||
         !check_quota(call, QUOTA_STREAMS, 1))
         return;
-    if (!params_supported(&wanted->params, service_formats())) {
+    if (!params_supported(&wanted->params, service_formats(), false)) {
         refuse(connection, call->tag, THAW_E_UNSUPPORTED, "the format, the engine or a flag is not supported");
         return;
     }

@@ -13,11 +13,15 @@ enum {
     RESOURCES_PER_ITEM = 3
 };
 
-bool params_supported(const struct thaw_wire_params *params, uint64_t formats)
+bool params_supported(const struct thaw_wire_params *params, uint64_t formats, bool has_stage)
 {
     const bool format_known =
         params->format == THAW_FORMAT_AUTO || (params->format < 64 && ((formats >> params->format) & 1));
-    return format_known && params->engine <= THAW_ENGINE_CPU && !(params->flags & ~KNOWN_FLAGS);
+    if (params->format == THAW_FORMAT_STORED && !has_stage)
+        return false;
+    const unsigned element_size = params->flags >> THAW_WIRE_ELEMENT_SIZE_SHIFT;
+    return format_known && params->engine <= THAW_ENGINE_CPU && !((uint8_t)params->flags & ~KNOWN_FLAGS) &&
+           (element_size > 0) == (params->format == THAW_FORMAT_HDF5_BITSHUFFLE);
 }
 
 static bool fits(uint64_t offset, uint64_t size, uint64_t limit)
@@ -107,9 +111,11 @@ static bool overlaps(const struct admission *admission, const struct thaw_wire_r
            output->offset < input->offset + input->size;
 }
 
-static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, bool has_stage,
+                                struct item *item)
 {
-    if (wire->input.reserved != 0 || wire->output.reserved != 0 || !params_supported(&wire->params, admission->formats))
+    if (wire->input.reserved != 0 || wire->output.reserved != 0 ||
+        !params_supported(&wire->params, admission->formats, has_stage))
         return THAW_E_UNSUPPORTED;
     if (wire->output.region == THAW_WIRE_INLINE && wire->output.size > 0)
         return THAW_E_INVALID;
@@ -135,21 +141,44 @@ static enum thaw_status resolve(struct admission *admission, const struct thaw_w
     item->input = input;
     item->input_size = wire->input.size;
     item->room = wire->output.size;
-    item->flags = wire->params.flags;
+    item->flags = wire->params.flags & KNOWN_FLAGS;
+    item->element_size = wire->params.flags >> THAW_WIRE_ELEMENT_SIZE_SHIFT;
     item->format = wire->params.format;
     item->engine = wire->params.engine;
     return THAW_OK;
 }
 
-void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+static void begin_item(struct admission *admission, const struct thaw_wire_item *wire, bool has_stage,
+                       struct item *item)
 {
     const uint64_t limit = admission->connection->limits->window;
     *item = (struct item){ .request = &admission->work->request,
                            .max_window = wire->params.max_window ? min_u64(wire->params.max_window, limit) : limit };
-    item->status = (uint16_t)resolve(admission, wire, item);
-    const uint64_t bytes = min_u64(item->input_size + item->room, MOST_COUNTED);
+    item->status = (uint16_t)resolve(admission, wire, has_stage, item);
+}
+
+static void count_bytes(struct admission *admission, uint64_t bytes)
+{
+    bytes = min_u64(bytes, MOST_COUNTED);
     admission->work->bytes += bytes;
     quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
+}
+
+void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+{
+    begin_item(admission, wire, false, item);
+    count_bytes(admission, item->input_size + item->room);
+}
+
+/* Many items share one array, so it is their chunks that count. */
+void admit_with_stage(struct admission *admission, const struct thaw_wire_item *wire, struct item *item,
+                      struct item_stage *own, const struct stage *stage, const struct thaw_wire_placement *placement)
+{
+    begin_item(admission, wire, true, item);
+    if (item->status == THAW_OK)
+        item->status = (uint16_t)(stage ? stage_attach(item, own, stage, placement) : THAW_E_RANGE);
+    if (stage && item->stage)
+        count_bytes(admission, item->input_size + max_u64(stage->largest_size, stage->box_bytes));
 }
 
 static void on_finished(struct request *request)

@@ -2,6 +2,7 @@
 #ifndef THAW_WORK_H
 #define THAW_WORK_H
 
+#include "daemon/base/stage.h"
 #include "daemon/server/connection/resource.h"
 #include "daemon/server/connection/windows.h"
 #include "daemon/server/handlers/call.h"
@@ -50,6 +51,10 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 /* Sets the whole item. A bad item leaves its status there. */
 void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item);
 
+/* The same for an item that names a stage, which is NULL if the message does not hold it. */
+void admit_with_stage(struct admission *admission, const struct thaw_wire_item *wire, struct item *item,
+                      struct item_stage *own, const struct stage *stage, const struct thaw_wire_placement *placement);
+
 /* For items that the service has not got yet. Those that have a status keep it. */
 void work_cancel_items(struct work *work);
 
@@ -67,7 +72,7 @@ void work_end(struct work *work);
 void work_free(struct work *work);
 
 /* Whether the format, engine and flags are known. */
-bool params_supported(const struct thaw_wire_params *params, uint64_t formats);
+bool params_supported(const struct thaw_wire_params *params, uint64_t formats, bool has_stage);
 
 /* The bytes of an input range, with no reference taken. */
 enum thaw_status locate_bytes(const struct call *call, const struct thaw_wire_range *range, const uint8_t **bytes);

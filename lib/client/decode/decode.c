@@ -233,8 +233,9 @@ static void submit_group(void *context, size_t number)
         const struct thaw_input *input = &decoding->inputs[index];
         struct item *item = &decoding->items[index];
         item->input = item->input ? item->input : copy_input(decoding, input, &group->copy_offset);
-        submitted[i] = (struct thaw_item){ sizeof *submitted, 0,      index,           item->input,
-                                           input->size,       output, item->need.room, input->params };
+        submitted[i] = (struct thaw_item){ sizeof *submitted,         .tag = index,     .input = item->input,
+                                           .input_size = input->size, .output = output, .room = item->need.room,
+                                           .params = input->params };
         output += item->need.room;
     }
     thawlib_lock(decoding->client);

@@ -113,8 +113,9 @@ void thaw_dictionary_unload(thaw_dictionary *dictionary)
 int thawlib_read_params(const thaw_client *client, const struct thaw_params *params, struct thaw_wire_params *wire)
 {
     struct thaw_params known = { 0 };
-    int status =
-        params ? thawlib_read_struct(&known, sizeof known, params, params->struct_size, "thaw_params") : THAW_OK;
+    int status = params ? thawlib_read_grown_struct(&known, sizeof known, offsetof(struct thaw_params, element_size),
+                                                    params, params->struct_size, "thaw_params")
+                        : THAW_OK;
     if (status == THAW_OK)
         status = thawlib_check_flags(known.flags, THAW_NO_CHECK | THAW_TIMED, "decode");
     if (status != THAW_OK)
@@ -124,6 +125,12 @@ int thawlib_read_params(const thaw_client *client, const struct thaw_params *par
     /* Which formats exist is the daemon's to say: it may be newer than the library. */
     if (known.format > UINT8_MAX)
         return FAIL(THAW_E_UNSUPPORTED, "unknown format %u", known.format);
+    if (known.reserved != 0)
+        return FAIL(THAW_E_INVALID, "the reserved field is not zero");
+    if (known.format == THAW_FORMAT_HDF5_BITSHUFFLE && (known.element_size == 0 || known.element_size > UINT8_MAX))
+        return FAIL(THAW_E_INVALID, "hdf5-bitshuffle needs an element size of 1 to 255 bytes");
+    if (known.format == THAW_FORMAT_HDF5_BITSHUFFLE)
+        known.flags |= known.element_size << THAW_WIRE_ELEMENT_SIZE_SHIFT;
     if (known.dictionary && known.dictionary->client != client)
         return FAIL(THAW_E_INVALID, "the dictionary belongs to another client");
     *wire = (struct thaw_wire_params){ .format = (uint8_t)known.format,

@@ -16,7 +16,7 @@
 struct message {
     struct thaw_wire_header header;
     struct thaw_wire_decode decode;
-    struct thaw_wire_item items[];
+    uint8_t items[]; /* and then their stages */
 };
 
 struct draft {
@@ -27,6 +27,8 @@ struct draft {
     struct submission *submission;
     uint8_t *messages; /* one for each part, end to end; inline input follows a lone one */
     size_t messages_size;
+    size_t wire_stride;  /* of its items, which have placements only if any has a stage */
+    struct table stages; /* those in the last message, by the caller's pointers */
 
     size_t outside_bytes;
     bool has_outside_input;
@@ -37,10 +39,14 @@ struct draft {
     struct thaw_wire_params wire_params;
 };
 
-static struct message *message_of(const struct draft *draft, size_t part)
+static struct message *message_at(const struct draft *draft, size_t offset)
 {
-    size_t size = sizeof(struct message) + draft->items_per_part * sizeof(struct thaw_wire_item);
-    return (struct message *)(draft->messages + part * size);
+    return (struct message *)(draft->messages + offset);
+}
+
+static struct thaw_wire_item *wire_item(struct message *message, size_t index)
+{
+    return (struct thaw_wire_item *)(message->items + index * message->decode.item_stride);
 }
 
 static thaw_region *own_region(const thaw_client *client, thaw_region **last, const void *data, size_t size)
@@ -101,7 +107,56 @@ static int place_input(struct draft *draft, const struct thaw_item *item, struct
     return THAW_OK;
 }
 
-static int translate_item(struct draft *draft, size_t index, struct thaw_wire_item *wire, struct entry *entry)
+static int translate_stage(const struct thaw_stage *given, struct thaw_wire_stage *wire)
+{
+    _Static_assert(sizeof(struct thaw_filter) == sizeof(struct thaw_wire_filter) &&
+                       sizeof(struct thaw_axis) == sizeof(struct thaw_wire_axis),
+                   "filters and axes are sent as they are");
+    struct thaw_stage stage;
+    int status = thawlib_read_struct(&stage, sizeof stage, given, given->struct_size, "thaw_stage");
+    if (status != THAW_OK)
+        return status;
+    if (stage.filter_count > THAW_MOST_FILTERS || stage.axis_count > THAW_MOST_AXES)
+        return FAIL(THAW_E_LIMIT, "a stage may have %d filters and %d axes", THAW_MOST_FILTERS, THAW_MOST_AXES);
+    if ((stage.filter_count > 0 && !stage.filters) || (stage.axis_count > 0 && !stage.axes))
+        return FAIL(THAW_E_INVALID, "the stage's filters or axes are NULL");
+    *wire = (struct thaw_wire_stage){ .chunk_size = stage.chunk_size,
+                                      .element_size = stage.element_size,
+                                      .filter_count = stage.filter_count,
+                                      .filters_before_codec = stage.filters_before_codec,
+                                      .axis_count = stage.axis_count };
+    if (stage.filter_count > 0)
+        memcpy(wire->filters, stage.filters, stage.filter_count * sizeof *stage.filters);
+    if (stage.axis_count > 0)
+        memcpy(wire->axes, stage.axes, stage.axis_count * sizeof *stage.axes);
+    return THAW_OK;
+}
+
+/* A stage that the message does not have yet is added at its end. */
+static int translate_placement(struct draft *draft, const struct thaw_item *item, struct message *message,
+                               struct thaw_wire_placement *placement)
+{
+    *placement = (struct thaw_wire_placement){ 0 };
+    if (!item->stage)
+        return THAW_OK;
+    struct thaw_wire_stage *first = (struct thaw_wire_stage *)wire_item(message, message->decode.item_count);
+    struct thaw_wire_stage *stage = thawlib_table_get(&draft->stages, (uintptr_t)item->stage);
+    if (!stage) {
+        stage = first + draft->stages.count;
+        int status = translate_stage(item->stage, stage);
+        if (status != THAW_OK)
+            return status;
+        if (!thawlib_table_add(&draft->stages, (uintptr_t)item->stage, stage))
+            return FAIL_NO_MEMORY();
+        message->header.size += sizeof *stage;
+    }
+    *placement =
+        (struct thaw_wire_placement){ (uint32_t)(stage - first) + 1, 0, item->chunk_offset, item->array_offset };
+    return THAW_OK;
+}
+
+static int translate_item(struct draft *draft, size_t index, struct message *message, struct thaw_wire_item *wire,
+                          struct entry *entry)
 {
     struct thaw_item item;
     const uint8_t *given = draft->items + index * draft->stride;
@@ -109,7 +164,10 @@ static int translate_item(struct draft *draft, size_t index, struct thaw_wire_it
     if (draft->stride == sizeof item)
         memcpy(&item, given, sizeof item);
     else
-        status = thawlib_read_struct(&item, sizeof item, given, draft->stride, "thaw_item");
+        status = thawlib_read_grown_struct(&item, sizeof item, offsetof(struct thaw_item, stage), given, draft->stride,
+                                           "thaw_item");
+    if (status == THAW_OK && draft->wire_stride > sizeof *wire)
+        status = translate_placement(draft, &item, message, (struct thaw_wire_placement *)(wire + 1));
     if (status != THAW_OK)
         return status;
     if (item.reserved != 0)
@@ -134,19 +192,21 @@ static int translate(struct draft *draft)
 {
     for (size_t p = 0, index = 0; p < draft->submission->part_count; p++) {
         struct part *part = &draft->submission->parts[p];
-        struct message *message = message_of(draft, p);
+        struct message *message = message_at(draft, draft->messages_size);
         part->message = &message->header;
         message->header = (struct thaw_wire_header){
-            .size = (uint32_t)(sizeof *message + part->count * sizeof message->items[0]),
+            .size = (uint32_t)(sizeof *message + part->count * draft->wire_stride),
             .type = THAW_WIRE_DECODE,
             .tag = part->request.tag,
         };
-        message->decode = (struct thaw_wire_decode){ (uint32_t)part->count, sizeof message->items[0] };
-        for (size_t i = 0; i < part->count; i++, index++) {
-            int status = translate_item(draft, index, &message->items[i], &part->entries[i]);
-            if (status != THAW_OK)
-                return draft->is_private ? status : FAIL(status, "item %zu: %s", index, thaw_last_error());
-        }
+        message->decode = (struct thaw_wire_decode){ (uint32_t)part->count, (uint32_t)draft->wire_stride };
+        int status = THAW_OK;
+        for (size_t i = 0; i < part->count && status == THAW_OK; i++, index++)
+            status = translate_item(draft, index, message, wire_item(message, i), &part->entries[i]);
+        thawlib_table_clear(&draft->stages);
+        if (status != THAW_OK)
+            return draft->is_private ? status : FAIL(status, "item %zu: %s", index - 1, thaw_last_error());
+        draft->messages_size += message->header.size;
     }
     return THAW_OK;
 }
@@ -155,10 +215,11 @@ static int translate(struct draft *draft)
 static void copy_inputs(const struct draft *draft, uint8_t *memory, struct thaw_wire_range start)
 {
     size_t at = 0;
-    for (size_t p = 0, index = 0; p < draft->submission->part_count; p++) {
-        struct message *message = message_of(draft, p);
+    for (size_t offset = 0, index = 0; offset < draft->messages_size;
+         offset += message_at(draft, offset)->header.size) {
+        struct message *message = message_at(draft, offset);
         for (size_t i = 0; i < message->decode.item_count; i++, index++) {
-            struct thaw_wire_item *wire = &message->items[i];
+            struct thaw_wire_item *wire = wire_item(message, i);
             if (wire->input.region != 0)
                 continue;
             const void *input;
@@ -182,7 +243,7 @@ static int copy_inline(struct draft *draft)
     copy_inputs(draft, grown + draft->messages_size,
                 (struct thaw_wire_range){ .region = THAW_WIRE_INLINE, .offset = draft->messages_size });
     draft->messages_size += draft->outside_bytes;
-    struct thaw_wire_header *header = &message_of(draft, 0)->header;
+    struct thaw_wire_header *header = &message_at(draft, 0)->header;
     header->size = (uint32_t)draft->messages_size;
     draft->submission->parts[0].message = header;
     return THAW_OK;
@@ -216,18 +277,36 @@ static int place_outside_inputs(struct draft *draft)
     return fits ? copy_inline(draft) : copy_to_pool(draft);
 }
 
+/* How often an item's stage is not the last one seen. There are no more stages than that. */
+static size_t count_changes_of_stage(const struct draft *draft)
+{
+    size_t changes = 0;
+    const void *last = NULL, *stage;
+    for (size_t i = 0; i < draft->count && draft->stride >= sizeof(struct thaw_item); i++) {
+        memcpy((void *)&stage, draft->items + i * draft->stride + offsetof(struct thaw_item, stage), sizeof stage);
+        changes += stage && stage != last;
+        last = stage ? stage : last;
+    }
+    return changes;
+}
+
 static int compose(struct draft *draft)
 {
     const struct thaw_wire_welcome *limits = &draft->client->limits;
-    size_t fitting = (limits->max_message_size - sizeof(struct message)) / sizeof(struct thaw_wire_item);
+    size_t changes = count_changes_of_stage(draft), stage_size = changes > 0 ? sizeof(struct thaw_wire_stage) : 0;
+    if (changes > 0 && !(limits->features & THAW_WIRE_FEATURE_STAGE))
+        return FAIL(THAW_E_UNSUPPORTED, "this daemon has no output stage");
+    draft->wire_stride = sizeof(struct thaw_wire_item) + (changes > 0 ? sizeof(struct thaw_wire_placement) : 0);
+    size_t fitting = (limits->max_message_size - sizeof(struct message)) / (draft->wire_stride + stage_size);
+    if (fitting == 0)
+        return FAIL(THAW_E_LIMIT, "the daemon's max-message-size has no room for an output stage");
     draft->items_per_part = min_u64(limits->max_items, fitting);
     draft->submission = thawlib_submission_create(draft->client, draft->count, draft->items_per_part);
     if (!draft->submission)
         return FAIL_NO_MEMORY();
     draft->submission->is_private = draft->is_private;
-    draft->messages_size =
-        draft->submission->part_count * sizeof(struct message) + draft->count * sizeof(struct thaw_wire_item);
-    draft->messages = malloc(draft->messages_size);
+    draft->messages = malloc(draft->submission->part_count * (sizeof(struct message) + stage_size) +
+                             draft->count * draft->wire_stride + changes * stage_size);
     int status = draft->messages ? translate(draft) : FAIL_NO_MEMORY();
     if (status == THAW_OK)
         status = place_outside_inputs(draft);
@@ -285,7 +364,7 @@ int thaw_submit(thaw_client *client, const struct thaw_item *items, size_t count
         return FAIL_NULL_ARGUMENT();
     if (count == 0)
         return THAW_OK;
-    if (count > PTRDIFF_MAX / (sizeof(struct part) + sizeof(struct entry) + sizeof(struct thaw_wire_item)))
+    if (count > PTRDIFF_MAX / (sizeof(struct part) + sizeof(struct entry) + 2 * sizeof(struct thaw_wire_stage)))
         return FAIL(THAW_E_INVALID, "%zu items cannot fit in memory", count);
     struct draft draft = {
         .client = client, .items = (const uint8_t *)items, .stride = items->struct_size, .count = count

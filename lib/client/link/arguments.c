@@ -23,6 +23,14 @@ int thawlib_read_struct(void *known, size_t known_size, const void *given, size_
     return THAW_OK;
 }
 
+int thawlib_read_grown_struct(void *known, size_t known_size, size_t first_size, const void *given, size_t given_size,
+                              const char *name)
+{
+    size_t size = given_size < known_size ? first_size : known_size;
+    memset((uint8_t *)known + size, 0, known_size - size);
+    return thawlib_read_struct(known, size, given, given_size, name);
+}
+
 void thawlib_write_struct(void *given, size_t given_size, const void *known, size_t known_size)
 {
     memcpy(given, known, known_size);

@@ -7,11 +7,14 @@
 #include <stddef.h>
 #include <thaw/thaw.h>
 
-/* Every struct still has its first release's size. One that grows must go on accepting that size here. */
 int thawlib_check_struct_size(size_t given_size, size_t known_size, const char *name);
 
 /* Refuses a struct that sets fields which this release does not know. */
 int thawlib_read_struct(void *known, size_t known_size, const void *given, size_t given_size, const char *name);
+
+/* The same for a struct that has grown since it was released with `first_size`. Fields that it lacks become zero. */
+int thawlib_read_grown_struct(void *known, size_t known_size, size_t first_size, const void *given, size_t given_size,
+                              const char *name);
 
 /* Zeroes the fields that this release does not know. */
 void thawlib_write_struct(void *given, size_t given_size, const void *known, size_t known_size);
