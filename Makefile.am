@@ -45,6 +45,7 @@ lib_framing_files = \
 	lib/framing/snappy_headers.c lib/framing/snappy_headers.h \
 	lib/framing/token_frames.c lib/framing/token_frames.h \
 	lib/framing/token_units.h \
+	lib/framing/zlib_headers.c lib/framing/zlib_headers.h \
 	lib/framing/zstd_headers.c lib/framing/zstd_headers.h
 
 libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
@@ -574,6 +575,7 @@ python_tests = \
 	tests/service/test_canary.py \
 	tests/service/test_cpu_streams.py \
 	tests/service/test_cpu_verdicts.py \
+	tests/service/test_deflate_containers.py \
 	tests/service/test_device_memory.py \
 	tests/service/test_device_regions.py \
 	tests/service/test_drivers.py \
@@ -634,6 +636,7 @@ EXTRA_DIST += \
 	tests/kernel/portability \
 	tests/kernel/small_openzl_frames.py \
 	tests/service/cli_support.py \
+	tests/service/container_support.py \
 	tests/service/cpu_support.py \
 	tests/service/faults.py \
 	tests/service/floods.py \

@@ -2,6 +2,7 @@
 
 #include "cl/deflate/tables.h"
 #include "lib/base/bytes.h"
+#include "lib/framing/zlib_headers.h"
 
 #include <libdeflate.h>
 #include <stdlib.h>
@@ -10,11 +11,6 @@
 #define LONGEST_READ MIB /* names, comments and padding may be of any length */
 
 enum {
-    ZLIB_HEADER_BYTES = 2,
-    ZLIB_ID_BYTES = 4,
-    ZLIB_HEADER_DIVISOR = 31,
-    ZLIB_LARGEST_WINDOW_CODE = 7,
-    ZLIB_HAS_DICTIONARY = 1 << 5,
     EMPTY_ADLER = 1
 };
 
@@ -134,7 +130,7 @@ static void pass_gzip_field(struct wrapper *wrapper, struct cursor *cursor, stru
         enter_next_gzip_field(wrapper);
 }
 
-/* Nothing may follow the zeros. If something does, they belong to it, and the last boundary is before them. */
+/* Only another member may follow the zeros. They belong to anything else, and the last boundary is then before them. */
 static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cursor, struct view view)
 {
     uint64_t zeros = 0;
@@ -143,11 +139,21 @@ static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cur
     cursor_pass(cursor, zeros);
     if (cursor_left(cursor) == 0 && !cursor->item->more_input)
         wrapper->phase = BETWEEN_MEMBERS;
-    if (zeros < view.size && cursor->item->feed)
+    if (zeros == view.size)
+        return zeros > 0 || wrapper->phase == BETWEEN_MEMBERS ? THAW_OK : THAW_E_TRUNCATED;
+
+    uint8_t magic[GZIP_MAGIC_BYTES] = { 0 };
+    enum thaw_status status =
+        gzip_recognises(view.bytes + zeros, 1) ? copy_field(cursor, magic, sizeof magic) : THAW_OK;
+    if (status == THAW_E_NO_MEMORY || (status == THAW_E_TRUNCATED && cursor->item->more_input))
+        return status;
+    if (gzip_recognises(magic, sizeof magic)) {
+        wrapper->phase = BETWEEN_MEMBERS;
+        return THAW_OK;
+    }
+    if (cursor->item->feed)
         cursor->item->feed->padding = zeros;
-    if (zeros < view.size)
-        return THAW_E_TRAILING_DATA;
-    return zeros > 0 || wrapper->phase == BETWEEN_MEMBERS ? THAW_OK : THAW_E_TRUNCATED;
+    return THAW_E_TRAILING_DATA;
 }
 
 static enum thaw_status check_dictionary_id(struct item *item, uint32_t wanted)
@@ -167,14 +173,15 @@ static enum thaw_status check_dictionary_id(struct item *item, uint32_t wanted)
 static enum thaw_status read_zlib_header(struct wrapper *wrapper, struct cursor *cursor)
 {
     uint8_t header[ZLIB_HEADER_BYTES + ZLIB_ID_BYTES];
-    enum thaw_status status = copy_field(cursor, header, ZLIB_HEADER_BYTES);
+    uint32_t present = (uint32_t)min_u64(cursor_left(cursor), ZLIB_HEADER_BYTES);
+    enum thaw_status status = copy_field(cursor, header, present);
     if (status != THAW_OK)
         return status;
-    uint32_t method = header[0], flags = header[1];
-    if (method % 16 != DEFLATE_METHOD || method / 16 > ZLIB_LARGEST_WINDOW_CODE ||
-        (method << 8 | flags) % ZLIB_HEADER_DIVISOR != 0)
-        return THAW_E_FRAME_HEADER;
-    wrapper->uses_dictionary = flags & ZLIB_HAS_DICTIONARY;
+    if (!zlib_recognises(header, present))
+        return cursor->past_first_frame ? THAW_E_TRAILING_DATA : THAW_E_FRAME_HEADER;
+    if (present < ZLIB_HEADER_BYTES)
+        return cursor_need(cursor, ZLIB_HEADER_BYTES);
+    wrapper->uses_dictionary = header[1] & ZLIB_HAS_DICTIONARY;
     if (wrapper->uses_dictionary && ((status = copy_field(cursor, header, sizeof header)) != THAW_OK ||
                                      (status = check_dictionary_id(cursor->item, read_be32(header + 2))) != THAW_OK))
         return status;
@@ -183,15 +190,15 @@ static enum thaw_status read_zlib_header(struct wrapper *wrapper, struct cursor 
     return THAW_OK;
 }
 
-/* Only gzip has more than one member. */
+/* Nothing would tell a second raw stream from other data. */
 static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *cursor)
 {
     if (wrapper->format == THAW_FORMAT_GZIP)
         return read_gzip_header(wrapper, cursor);
-    if (cursor->past_first_frame)
-        return THAW_E_TRAILING_DATA;
     if (wrapper->format == THAW_FORMAT_ZLIB)
         return read_zlib_header(wrapper, cursor);
+    if (cursor->past_first_frame)
+        return THAW_E_TRAILING_DATA;
     wrapper->uses_dictionary = cursor->item->dictionary;
     wrapper->phase = IN_BODY;
     return THAW_OK;

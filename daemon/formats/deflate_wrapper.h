@@ -17,7 +17,7 @@ enum wrapper_phase {
     IN_HEADER_CRC,
     IN_BODY,
     IN_TRAILER,
-    IN_PADDING /* zeros after the last gzip member, as tape drives and tar leave them */
+    IN_PADDING /* zeros after a gzip member, as tape drives, tar and boot loaders leave them */
 };
 
 /* Set the format, and zero the rest. */

@@ -167,7 +167,7 @@ class Threads(unittest.TestCase):
         for stated in (size - 1, size + 1, size + len(members[41])):
             self.assertTrue(self.compare("gzip", with_member(members[40], stated))[:2] == (Status.OK, TEXT))
         padded = members[40] + bytes(8)
-        self.assertEqual(self.compare("gzip", with_member(padded, len(padded))).status, Status.TRAILING_DATA)
+        self.assertTrue(self.compare("gzip", with_member(padded, len(padded)))[:2] == (Status.OK, TEXT))
 
     def test_lz4_blocks_past_the_stated_size(self) -> None:
         with tempfile.NamedTemporaryFile() as file:

@@ -112,9 +112,12 @@ void gzip_wrap(struct sample *out, struct sample body, struct sample plain, unsi
     append_body_and_trailer(out, body, plain);
 }
 
-static bool only_zeros(const uint8_t *bytes, size_t size)
+/* Passes the zeros that may follow a gzip member. */
+static bool has_another_member(enum thaw_format format, z_stream *stream)
 {
-    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+    for (; format == THAW_FORMAT_GZIP && stream->avail_in > 0 && *stream->next_in == 0; stream->avail_in--)
+        stream->next_in++;
+    return format != THAW_FORMAT_DEFLATE && stream->avail_in > 0;
 }
 
 bool deflate_reference(enum thaw_format format, struct sample input, const struct sample *dictionary,
@@ -131,10 +134,10 @@ bool deflate_reference(enum thaw_format format, struct sample input, const struc
         if (result == Z_NEED_DICT && dictionary &&
             inflateSetDictionary(&stream, dictionary->data, (uInt)dictionary->size) == Z_OK)
             result = inflate(&stream, Z_FINISH);
-    } while (result == Z_STREAM_END && format == THAW_FORMAT_GZIP && !only_zeros(stream.next_in, stream.avail_in));
+    } while (result == Z_STREAM_END && has_another_member(format, &stream));
     plain->size -= stream.avail_out;
     inflateEnd(&stream);
-    return result == Z_STREAM_END && (format == THAW_FORMAT_GZIP || stream.avail_in == 0);
+    return result == Z_STREAM_END && stream.avail_in == 0;
 }
 
 /* Grows by doubling: under a sanitizer, every realloc copies. */
