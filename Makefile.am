@@ -26,6 +26,7 @@ pkginclude_HEADERS = \
 pkgconfig_DATA = lib/thaw.pc
 
 lib_base_files = \
+	lib/base/box.c lib/base/box.h \
 	lib/base/bytes.h \
 	lib/base/clock.h \
 	lib/base/descriptors.h \
@@ -182,7 +183,6 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
 daemon_base_files = \
-	daemon/base/box.c daemon/base/box.h \
 	daemon/base/config_file.c daemon/base/config_file.h \
 	daemon/base/cursor.c daemon/base/cursor.h \
 	daemon/base/item.h \

@@ -3,8 +3,8 @@
 #ifndef THAW_BASE_STAGE_H
 #define THAW_BASE_STAGE_H
 
-#include "daemon/base/box.h"
 #include "daemon/base/item.h"
+#include "lib/base/box.h"
 
 #define LARGEST_CHUNK ((uint64_t)INT32_MAX) /* and the largest box */
 

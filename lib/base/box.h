@@ -6,6 +6,12 @@
 #include <stdint.h>
 #include <thaw/constants.h>
 
+/* libthaw.a holds these, and may claim no name outside its prefix. */
+#define box_bytes(box) thawlib_box_bytes(box)
+#define box_simplify thawlib_box_simplify
+#define box_visit_rows thawlib_box_visit_rows
+#define box_copy thawlib_box_copy
+
 struct axis {
     uint32_t count; /* at least 2 */
     int32_t from;   /* the strides, in bytes */

@@ -1,4 +1,4 @@
-#include "daemon/base/box.h"
+#include "lib/base/box.h"
 
 #include "lib/base/bytes.h"
 
