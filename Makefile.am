@@ -720,8 +720,9 @@ requirements = $(srcdir)/lib/python/test-requirements.txt
 check_DATA = python-packages current-libraries
 
 python-packages:
-	cmp -s $(requirements) '$(VENV)/installed.txt' || { python3 -m venv '$(VENV)' && \
-	'$(VENV)/bin/pip' install --quiet --requirement $(requirements) && cat $(requirements) >'$(VENV)/installed.txt'; }
+	stamp='$(VENV)'/installed-$$(cksum <$(requirements) | tr ' ' -); test -e "$$stamp" || { \
+	mkdir -p '$(VENV)' && python3 -m venv "$$(realpath '$(VENV)')" && \
+	'$(VENV)/bin/pip' install --quiet --requirement $(requirements) && touch "$$stamp"; }
 
 # The CPU engine's tests also run with newer libraries than a distribution has, and are skipped without micromamba.
 library_versions = zstd=1.5.7 lz4-c=1.10.0 snappy=1.2.2 isa-l=2.32.1 libdeflate=1.26 zlib=1.3.2
