@@ -24,7 +24,7 @@ enum armed {
     ARMED_FOR_AN_ALLOCATION
 };
 
-/* Whose driver PoCL passes for. THAW_TEST_DRIVER names one for a daemon that no test steers. */
+/* Whose driver PoCL passes for. THAW_TEST_DRIVER names the one for tests that choose none. */
 enum profile {
     PROFILE_NONE,
     PROFILE_NVIDIA,

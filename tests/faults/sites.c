@@ -54,6 +54,8 @@ static enum profile profile_named(const char *name)
 
 __attribute__((constructor)) static void attach(void)
 {
+    if (strcmp(program_invocation_short_name, "thawd") != 0) /* a shell that starts it, or a driver's linker */
+        return;
     inert.profile = profile_named(getenv("THAW_TEST_DRIVER"));
     const char *path = getenv("THAW_FAULTS");
     int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
@@ -61,11 +63,12 @@ __attribute__((constructor)) static void attach(void)
         return;
     void *frame, *shared = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
-    unsetenv("THAW_FAULTS"); /* a driver's linker is spared */
-    backtrace(&frame, 1);    /* its first use allocates */
+    backtrace(&frame, 1); /* its first use allocates */
     dl_iterate_phdr(note_module, NULL);
     if (shared != MAP_FAILED)
         control = shared;
+    if (!control->profile)
+        control->profile = inert.profile;
 }
 
 /* The same in every run of the program; 0 for code outside those modules. */

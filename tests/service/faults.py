@@ -71,14 +71,11 @@ class Faults:
         self._file = tempfile.NamedTemporaryFile(prefix="thaw-faults-")  # noqa: SIM115
         self._file.truncate(ctypes.sizeof(Control))
         self.control = Control.from_buffer(mmap.mmap(self._file.fileno(), ctypes.sizeof(Control)))
-        self.control.profile = PROFILES.index(os.environ.get("THAW_TEST_DRIVER", ""))
         for name, value in settings.items():
             setattr(self.control, name, value)
         library = next(path for path in (program("faults.so"), program(".libs/faults.so")) if Path(path).exists())
         self.env = {"LD_PRELOAD": library, "THAW_FAULTS": self._file.name,
                     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
-        if "THAW_TEST_DRIVER" in os.environ:  # thawd is then a script that preloads the library itself
-            del self.env["LD_PRELOAD"]
 
     def __enter__(self) -> "Faults":
         return self

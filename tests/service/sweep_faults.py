@@ -15,6 +15,7 @@ from faults import (
     AN_ALLOCATION,
     FRUGAL,
     NOTHING,
+    PROFILES,
     Faults,
     Session,
     await_devices,
@@ -123,7 +124,7 @@ class Sweep(unittest.TestCase):
 
     def sweep(self, kind: int) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
-        with Faults(as_gpu=1, imports=1) as faults:
+        with Faults(profile=PROFILES.index("rocm"), imports=1) as faults:  # its pins take the most calls
             self.control = faults.control
             before = -1
             while before < self.control.site_count:  # what happens only once in a daemon's life needs a new one

@@ -130,6 +130,7 @@ class Hangs(FaultTest):
         self.assertLess(self.periods_until_silence(), 1)
         self.assert_recovers(stuck)
 
+    @unittest.skipIf("THAW_TEST_DRIVER" in os.environ, "the device passes for a GPU")
     def test_a_cpu_device_may_compile_in_a_batch_for_sixty_periods(self):
         self.start_watched(0.1, spins=1)
         slow = self.hang_a_batch()

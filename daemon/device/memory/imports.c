@@ -105,7 +105,7 @@ static enum thaw_status open_reader(struct import_readers *readers, struct impor
     if (!reader->queue)
         return context_check(context, CALL_ENQUEUES, error);
     readers->open_count++;
-    return staging_allocate(&reader->staging, context, reader->queue, 2 * READ_PIECE);
+    return staging_allocate(&reader->staging, context, reader->queue, 2 * READ_PIECE, 2 * READ_PIECE);
 }
 
 static void close_reader(struct import_readers *readers, struct import_reader *reader)

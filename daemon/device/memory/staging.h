@@ -11,9 +11,9 @@ struct staging {
     uint64_t size;
 };
 
-/* Replaces what it held. The queue must be empty. */
+/* Replaces what it held. If the driver lacks the memory, it asks once more for `least`. The queue must be empty. */
 enum thaw_status staging_allocate(struct staging *staging, struct context *context, cl_command_queue queue,
-                                  uint64_t size);
+                                  uint64_t wanted, uint64_t least);
 void staging_release(struct staging *staging, cl_command_queue queue);
 
 #endif

@@ -51,16 +51,14 @@ static void enqueue_copies(struct executor *executor)
 static void reserve_staging(struct executor *executor, uint64_t size, uint64_t most)
 {
     struct staging *staging = &executor->staging;
-    struct context *context = &executor->device->context;
     if (executor->status != THAW_OK || size <= staging->size - executor->staged)
         return;
     const uint64_t ample = min_u64(max_u64(2 * (executor->staged + size), SMALLEST_STAGING), max_u64(most, size));
     enqueue_copies(executor);
-    if ((executor->staged > 0 ? executor_wait(executor) : executor->status) != THAW_OK)
-        return;
-    executor->status = staging_allocate(staging, context, executor->queue, ample);
-    if (executor->status != THAW_OK && executor->status != THAW_E_DEVICE)
-        executor->status = staging_allocate(staging, context, executor->queue, size);
+    if (executor->staged > 0)
+        executor_wait(executor);
+    if (executor->status == THAW_OK)
+        executor->status = staging_allocate(staging, &executor->device->context, executor->queue, ample, size);
 }
 
 /* Room in staging that lasts until the next wait. NULL after an error. */
