@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-#define SPARE_MEMORY (16 * MIB)  /* of one thread */
-#define LIBRARY_STACK (16 * KIB) /* ISA-L's is the deepest, at about 10 KiB */
+#define SPARE_MEMORY (16 * MIB) /* of one thread */
+#define LIBRARY_STACK (4 * KIB) /* only the building of ISA-L's tables goes deeper, and that writes no output */
 #define EVICTIONS_PER_OLDEST 8
 #define LARGEST_DELIVERY MIB
 
