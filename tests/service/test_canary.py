@@ -22,6 +22,7 @@ from cpu_support import CURRENT_LIBRARIES, far_match_frame, match_block, needs_c
 from harness import PATIENCE, Daemon, wait_until
 from openzl_chains import by_openzl
 from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_zlib, openzl_specimens, snappy_framed, with_dictionary
+from stage_support import STORED
 from wire import (CPU, END, KIB, MIB, NO_CHECK, OPENCL, Client, Result, Status, Type, by_id, cancel, compress, decode,
                   feed, load, params, sample, span)
 
@@ -122,6 +123,7 @@ class Canary:
         clients = [self.enterContext(Client(self.daemon.socket)) for _ in range(2)]
         (known,) = struct.unpack_from("<Q", clients[0].welcome, 16)
         formats = [name for name, number in FORMAT_NUMBERS.items() if known >> number & 1]
+        known &= ~(1 << STORED)  # it has no codec, and serves only an output stage
         self.assertEqual(len(formats), known.bit_count(), "the daemon has a format that this test lacks")
         formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
         self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
