@@ -38,6 +38,7 @@ lib_base_files = \
 	lib/base/threads.h
 
 lib_framing_files = \
+	lib/framing/chunk_headers.c lib/framing/chunk_headers.h \
 	lib/framing/formats.c lib/framing/formats.h \
 	lib/framing/gzip_headers.c lib/framing/gzip_headers.h \
 	lib/framing/lz4_headers.c lib/framing/lz4_headers.h \
@@ -219,6 +220,8 @@ daemon_codecs_files = \
 
 daemon_formats_files = \
 	daemon/formats/batch.c daemon/formats/batch.h \
+	daemon/formats/chunk_planner.c \
+	daemon/formats/chunk_reader.c daemon/formats/chunk_reader.h \
 	daemon/formats/deflate.c \
 	daemon/formats/deflate_wrapper.c daemon/formats/deflate_wrapper.h \
 	daemon/formats/format.c daemon/formats/format.h \
@@ -254,6 +257,7 @@ daemon_formats_files = \
 	daemon/formats/zstd.c daemon/formats/zstd.h
 
 daemon_cpu_files = \
+	daemon/cpu/chunk_decoder.c \
 	daemon/cpu/decoder.c daemon/cpu/decoder.h \
 	daemon/cpu/deflate_decoder.c \
 	daemon/cpu/deflate_header.c daemon/cpu/deflate_header.h \
@@ -573,6 +577,7 @@ python_tests = \
 	tests/service/test_benchmark.py \
 	tests/service/test_boundaries.py \
 	tests/service/test_canary.py \
+	tests/service/test_chunks.py \
 	tests/service/test_cpu_streams.py \
 	tests/service/test_cpu_verdicts.py \
 	tests/service/test_deflate_containers.py \
@@ -635,6 +640,7 @@ EXTRA_DIST += \
 	tests/kernel/oclgrind \
 	tests/kernel/portability \
 	tests/kernel/small_openzl_frames.py \
+	tests/service/chunk_support.py \
 	tests/service/cli_support.py \
 	tests/service/container_support.py \
 	tests/service/cpu_support.py \

@@ -13,7 +13,7 @@ AC_SUBST([ARFLAGS])
 AM_PROG_AR
 LT_INIT
 
-PKG_CHECK_MODULES([DAEMON], [libuv >= 1.44 OpenCL inih libisal libsystemd])
+PKG_CHECK_MODULES([DAEMON], [libuv >= 1.44 OpenCL inih libisal blosc libsystemd])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
 PKG_CHECK_MODULES([CODEC], [libzstd >= 1.5.0 liblz4 >= 1.9.4 snappy libdeflate zlib libxxhash])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes],

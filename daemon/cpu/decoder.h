@@ -58,7 +58,8 @@ struct decoder_class {
     bool (*add_task_output)(struct decoder *whole, const uint8_t *bytes, uint64_t size);
 };
 
-extern const struct decoder_class zstd_decoder_class, token_decoder_class, deflate_decoder_class, stage_decoder_class;
+extern const struct decoder_class zstd_decoder_class, token_decoder_class, deflate_decoder_class, chunk_decoder_class,
+    stage_decoder_class;
 
 enum {
     HEADER_EFFORT = 64,           /* what any step costs, in bytes decoded */
@@ -68,6 +69,10 @@ enum {
 /* All memory that a library sees comes from here. It is zero, where malloc's may hold another connection's bytes. */
 void *wiped_alloc(size_t size);
 void wiped_free(void *bytes);
+
+/* Contexts of libzstd and libdeflate in such memory. NULL without memory. */
+struct ZSTD_DCtx_s *wiped_zstd_new(void);
+struct libdeflate_decompressor *wiped_libdeflate_new(void);
 
 /* Loses the contents. False without memory. */
 bool byte_buffer_reserve(struct byte_buffer *buffer, uint64_t size);

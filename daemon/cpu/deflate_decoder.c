@@ -218,13 +218,18 @@ static void make_libdeflate_wipe(void)
     libdeflate_set_memory_allocator(libdeflate_alloc, free);
 }
 
+struct libdeflate_decompressor *wiped_libdeflate_new(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_libdeflate_wipe);
+    return libdeflate_alloc_decompressor();
+}
+
 /* For a body of one block with complete codes. Elsewhere, libdeflate lets damage through. */
 static bool decode_at_once(struct deflate_decoder *decoder, struct view input)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct item *item = decoder->base.cursor.item;
-    pthread_once(&once, make_libdeflate_wipe);
-    if (!decoder->at_once && !(decoder->at_once = libdeflate_alloc_decompressor()))
+    if (!decoder->at_once && !(decoder->at_once = wiped_libdeflate_new()))
         return false;
     size_t consumed, produced;
     if (libdeflate_deflate_decompress_ex(decoder->at_once, input.bytes, input.size, item->output + item->size,

@@ -207,7 +207,8 @@ static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct i
     if (size == 0 ? is_lz4 || content_size > 0 : content_size > bound)
         return THAW_E_TRUNCATED;
 
-    struct block block = { cursor_view(cursor).bytes, size, is_lz4 ? bound : content_size, false, !is_lz4 };
+    bool is_sized = reader->framing.frame.has_content_size;
+    struct block block = { cursor_view(cursor).bytes, size, is_sized ? content_size : bound, false, is_sized };
     if ((status = decode_block(decoder, item, block, 0)) != THAW_OK)
         return status;
     cursor_pass(cursor, size);

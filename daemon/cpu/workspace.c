@@ -25,6 +25,7 @@ static const struct decoder_class *class_for(enum thaw_format format)
         return &zstd_decoder_class;
     case THAW_FORMAT_LZ4:
     case THAW_FORMAT_LZ4_BLOCK:
+    case THAW_FORMAT_LZ4_SIZED:
     case THAW_FORMAT_SNAPPY:
     case THAW_FORMAT_SNAPPY_FRAMED:
         return &token_decoder_class;
@@ -32,6 +33,10 @@ static const struct decoder_class *class_for(enum thaw_format format)
     case THAW_FORMAT_ZLIB:
     case THAW_FORMAT_DEFLATE:
         return &deflate_decoder_class;
+    case THAW_FORMAT_BLOSC:
+    case THAW_FORMAT_HDF5_LZ4:
+    case THAW_FORMAT_HDF5_BITSHUFFLE:
+        return &chunk_decoder_class;
     default:
         return NULL;
     }

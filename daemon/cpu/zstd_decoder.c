@@ -63,6 +63,11 @@ static void library_free(void *opaque, void *bytes)
 
 static const ZSTD_customMem wiped_memory = { library_alloc, library_free, NULL };
 
+ZSTD_DCtx *wiped_zstd_new(void)
+{
+    return ZSTD_createDCtx_advanced(wiped_memory);
+}
+
 static void release_dictionary(struct attachment *attachment)
 {
     struct prepared_dictionary *dictionary = CONTAINER_OF(attachment, struct prepared_dictionary, attachment);
@@ -169,7 +174,7 @@ static enum thaw_status use_dictionary(struct zstd_decoder *decoder, struct memo
 
 static enum thaw_status prepare_context(struct zstd_decoder *decoder, const struct item *item)
 {
-    if (!decoder->context && !(decoder->context = ZSTD_createDCtx_advanced(wiped_memory)))
+    if (!decoder->context && !(decoder->context = wiped_zstd_new()))
         return THAW_E_NO_MEMORY;
     ZSTD_DCtx_reset(decoder->context, ZSTD_reset_session_and_parameters);
     ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);

@@ -27,7 +27,12 @@ struct format {
 
 /* Each is a NAME_format. */
 #define FORMAT_LIST(X)                                                                                                 \
-    X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate) X(stored)
+    X(zstd)                                                                                                            \
+    X(openzl)                                                                                                          \
+    X(lz4)                                                                                                             \
+    X(lz4_block)                                                                                                       \
+    X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate) X(blosc) X(lz4_sized) X(hdf5_lz4) X(hdf5_bitshuffle)         \
+        X(stored)
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,

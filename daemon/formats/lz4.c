@@ -21,3 +21,4 @@ static size_t encode_block(const uint8_t *plain, size_t size, uint8_t *block, si
 const struct format lz4_format = { THAW_FORMAT_LZ4, &token_planner_class, token_peek, .encode = encode_frame };
 const struct format lz4_block_format = { THAW_FORMAT_LZ4_BLOCK, &token_planner_class, token_peek,
                                          .encode = encode_block };
+const struct format lz4_sized_format = { THAW_FORMAT_LZ4_SIZED, &token_planner_class, token_peek, .encode = NULL };

@@ -55,9 +55,11 @@ static enum way way_of(const struct item *item)
 {
     if (item->status != THAW_OK)
         return TO_NOWHERE;
-    if (item->stage && (item->engine == THAW_ENGINE_OPENCL || is_imported(item)))
+    bool lacks_kernels = item->stage || item->format == THAW_FORMAT_BLOSC || item->format == THAW_FORMAT_HDF5_LZ4 ||
+                         item->format == THAW_FORMAT_HDF5_BITSHUFFLE;
+    if (lacks_kernels && (item->engine == THAW_ENGINE_OPENCL || is_imported(item)))
         return TO_NOWHERE;
-    if (item->stage)
+    if (lacks_kernels)
         return TO_THE_CPU;
     if (item->state || is_imported(item))
         return TO_ITS_ENGINE;

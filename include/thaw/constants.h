@@ -58,7 +58,8 @@
     X(E_CODEC_HEADER, 123, "corrupt codec header")                                                                     \
     X(E_CODEC_DATA, 124, "corrupt data in a codec's stream")                                                           \
     X(E_LONG_BITSTREAM, 125, "an entropy-coded stream is too long")                                                    \
-    X(E_HUFFMAN_CODE, 126, "corrupt Huffman code")
+    X(E_HUFFMAN_CODE, 126, "corrupt Huffman code")                                                                     \
+    X(E_FEATURE, 127, "the frame uses a feature of its format that thaw does not decode")
 
 #define THAW_STATUS_ENUMERATOR(name, number, text) THAW_##name = (number),
 enum thaw_status {

@@ -44,4 +44,9 @@ static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
     return value;
 }
 
+static inline uint64_t read_be(const volatile uint8_t *bytes, unsigned size)
+{
+    return __builtin_bswap64(read_le(bytes, size)) >> 8 * (sizeof(uint64_t) - size);
+}
+
 #endif

@@ -1,6 +1,7 @@
 #include "lib/framing/formats.h"
 
 #include "lib/base/bytes.h"
+#include "lib/framing/chunk_headers.h"
 #include "lib/framing/gzip_headers.h"
 #include "lib/framing/lz4_headers.h"
 #include "lib/framing/openzl_headers.h"
@@ -23,6 +24,7 @@ enum {
 
 TOKEN_MEASURE(lz4_measure, THAW_FORMAT_LZ4)
 TOKEN_MEASURE(lz4_block_measure, THAW_FORMAT_LZ4_BLOCK)
+TOKEN_MEASURE(lz4_sized_measure, THAW_FORMAT_LZ4_SIZED)
 TOKEN_MEASURE(snappy_measure, THAW_FORMAT_SNAPPY)
 TOKEN_MEASURE(snappy_framed_measure, THAW_FORMAT_SNAPPY_FRAMED)
 
@@ -49,10 +51,10 @@ static const struct framing {
                            { { ".gz", "" }, { ".bgz", "" }, { ".z", "" }, { ".tgz", ".tar" }, { ".taz", ".tar" } } },
     [THAW_FORMAT_ZLIB] = { "zlib", .suffixes = { { ".zz", "" }, { ".zlib", "" } } },
     [THAW_FORMAT_DEFLATE] = { "deflate", .suffixes = { { ".deflate", "" } } },
-    [THAW_FORMAT_BLOSC] = { .name = "blosc" },
-    [THAW_FORMAT_LZ4_SIZED] = { .name = "lz4-sized" },
-    [THAW_FORMAT_HDF5_LZ4] = { .name = "hdf5-lz4" },
-    [THAW_FORMAT_HDF5_BITSHUFFLE] = { .name = "hdf5-bitshuffle" },
+    [THAW_FORMAT_BLOSC] = { "blosc", .measure = blosc_measure },
+    [THAW_FORMAT_LZ4_SIZED] = { "lz4-sized", .measure = lz4_sized_measure },
+    [THAW_FORMAT_HDF5_LZ4] = { "hdf5-lz4", .measure = hdf5_lz4_measure },
+    [THAW_FORMAT_HDF5_BITSHUFFLE] = { "hdf5-bitshuffle", .measure = hdf5_bitshuffle_measure },
 
     [THAW_FORMAT_SNAPPY_JAVA] = { .name = "snappy-java" },
     [THAW_FORMAT_HADOOP_SNAPPY] = { .name = "hadoop-snappy" },

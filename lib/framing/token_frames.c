@@ -1,7 +1,19 @@
 #include "lib/framing/token_frames.h"
 
+#include "lib/base/bytes.h"
 #include "lib/framing/lz4_headers.h"
 #include "lib/framing/snappy_headers.h"
+
+/* numcodecs and python-lz4 put a raw block's decoded size before it. */
+static enum thaw_status read_lz4_size(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
+                                      struct token_unit *unit)
+{
+    if (!token_unit_has(unit, sizeof(uint32_t), size))
+        return THAW_E_TRUNCATED;
+    struct token_frame frame = { .content_size = read_le(bytes, sizeof(uint32_t)), .has_content_size = true };
+    return frame.content_size <= INT32_MAX ? token_start_frame(cursor, unit, TOKEN_IN_RAW_BLOCK, frame)
+                                           : THAW_E_FRAME_HEADER;
+}
 
 static enum thaw_status read_frame_start(enum thaw_format format, struct token_cursor *cursor, const uint8_t *bytes,
                                          uint64_t size, struct token_unit *unit)
@@ -11,6 +23,8 @@ static enum thaw_status read_frame_start(enum thaw_format format, struct token_c
         return lz4_read_frame_header(cursor, bytes, size, unit);
     case THAW_FORMAT_LZ4_BLOCK:
         return token_start_frame(cursor, unit, TOKEN_IN_RAW_BLOCK, (struct token_frame){ 0 });
+    case THAW_FORMAT_LZ4_SIZED:
+        return read_lz4_size(cursor, bytes, size, unit);
     case THAW_FORMAT_SNAPPY:
         return snappy_read_preamble(cursor, bytes, size, unit);
     default:

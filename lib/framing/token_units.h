@@ -48,7 +48,7 @@ struct token_unit {
 
 static inline bool token_format_is_lz4(enum thaw_format format)
 {
-    return format == THAW_FORMAT_LZ4 || format == THAW_FORMAT_LZ4_BLOCK;
+    return format == THAW_FORMAT_LZ4 || format == THAW_FORMAT_LZ4_BLOCK || format == THAW_FORMAT_LZ4_SIZED;
 }
 
 /* What this many bytes of tokens can yield: 255 for each byte of an LZ4 length, and 64 for a Snappy copy of three. */

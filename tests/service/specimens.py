@@ -20,6 +20,7 @@ from openzl_graphs import random_case
 
 FORMAT_NUMBERS = {name: number for number, name in enumerate(
     ("zstd", "openzl", "lz4", "lz4-block", "snappy", "snappy-framed", "gzip", "zlib", "deflate"), 1)}
+FORMAT_NUMBERS |= {"blosc": 10, "lz4-sized": 11, "hdf5-lz4": 12, "hdf5-bitshuffle": 13}
 
 
 class Specimen(NamedTuple):

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import openzl.ext as zl
+from chunk_support import chunk_frames
 from cpu_support import CURRENT_LIBRARIES, far_match_frame, match_block, needs_current_libraries, zstd_frame
 from harness import PATIENCE, Daemon, wait_until
 from openzl_chains import by_openzl
@@ -59,7 +60,9 @@ def marked(size: int) -> bytes:
 
 
 def encode(content: bytes, formats: Sequence[str]) -> list[Specimen]:
-    plain = [Specimen(name, frame, content) for name in formats for frame in ENCODERS[name](content)]
+    plain = [Specimen(name, frame, content) for name in formats if name in ENCODERS
+             for frame in ENCODERS[name](content)]
+    plain += [Specimen(name, frame, content) for name, frame in chunk_frames(content) if name in formats]
     return plain + [each for each in with_dictionary(content, content[:SIZE // 2]) if each.format in formats]
 
 
@@ -126,6 +129,9 @@ class Canary:
         known &= ~(1 << STORED)  # it has no codec, and serves only an output stage
         self.assertEqual(len(formats), known.bit_count(), "the daemon has a format that this test lacks")
         formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
+        formats = [name for name in formats if self.engine == CPU or name not in ("blosc", "hdf5-lz4",
+                                                                                  "hdf5-bitshuffle")]
+        formats = [name for name in formats if self.engine == CPU or not name.startswith(("blosc", "hdf5"))]
         self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
         if "openzl" in formats:
             self.own += openzl_specimens(GRAPHS, SIZE, checksums=False)

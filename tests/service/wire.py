@@ -130,8 +130,10 @@ def span(number: int, offset: int, size: int, reserved: int = 0) -> bytes:
     return struct.pack("<IIQQ", number, reserved, offset, size)
 
 
-def params(form: int = 0, engine: int = AUTO, flags: int = 0, dictionary: int = 0, window: int = 0) -> bytes:
-    return struct.pack("<BBHIQ", form, engine, flags, dictionary, window)
+def params(form: int = 0, engine: int = AUTO, flags: int = 0, dictionary: int = 0, window: int = 0, *,
+           element_size: int = 1) -> bytes:
+    """Only hdf5-bitshuffle gets the element size."""
+    return struct.pack("<BBHIQ", form, engine, flags | (element_size << 8 if form == 13 else 0), dictionary, window)
 
 
 def decode(items: Sequence[bytes], inline: bytes = b"") -> bytes:

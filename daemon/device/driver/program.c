@@ -40,6 +40,7 @@ enum program_id program_of_format(size_t format)
         return PROGRAM_OPENZL;
     case THAW_FORMAT_LZ4:
     case THAW_FORMAT_LZ4_BLOCK:
+    case THAW_FORMAT_LZ4_SIZED:
         return PROGRAM_LZ4;
     case THAW_FORMAT_SNAPPY:
     case THAW_FORMAT_SNAPPY_FRAMED:

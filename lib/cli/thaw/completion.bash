@@ -18,10 +18,11 @@ _thaw_options() {
 _thaw_value() {
     case $1 in
     --engine) _thaw_offer -W 'auto opencl cpu' -- "$2" ;;
-    --format) _thaw_offer -W 'zstd openzl lz4 lz4-block snappy snappy-framed gzip zlib deflate' -- "$2" ;;
+    --format) _thaw_offer -W 'zstd openzl lz4 lz4-block snappy snappy-framed gzip zlib deflate
+        blosc lz4-sized hdf5-lz4 hdf5-bitshuffle' -- "$2" ;;
     --output-dir-flat | --output-dir-mirror) _thaw_offer_paths -d -- "$2" ;;
     -o | --output | -D | --dictionary | --patch-from | --filelist | --socket) _thaw_offer_paths -f -- "$2" ;;
-    -M | --memory | -S | --suffix | --size) ;;
+    -M | --memory | -S | --suffix | --size | --element-size) ;;
     *) return 1 ;;
     esac
 }

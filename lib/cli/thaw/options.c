@@ -22,6 +22,7 @@ enum {
     OPTION_LONG,
     OPTION_NO_CHECK,
     OPTION_FORMAT,
+    OPTION_ELEMENT_SIZE,
     OPTION_SIZE,
     OPTION_ENGINE,
     OPTION_SOCKET,
@@ -72,6 +73,7 @@ static const struct option long_options[] = {
     { "check", no_argument, NULL, 'C' },
     { "no-check", no_argument, NULL, OPTION_NO_CHECK },
     { "format", required_argument, NULL, OPTION_FORMAT },
+    { "element-size", required_argument, NULL, OPTION_ELEMENT_SIZE },
     { "size", required_argument, NULL, OPTION_SIZE },
     { "engine", required_argument, NULL, OPTION_ENGINE },
     { "socket", required_argument, NULL, OPTION_SOCKET },
@@ -157,6 +159,12 @@ static bool apply_decoding_option(int option, struct parser *parser)
         return true;
     case OPTION_FORMAT:
         return parse_format(optarg, &options->params.format);
+    case OPTION_ELEMENT_SIZE: {
+        uint64_t size = 0;
+        bool is_valid = parse_amount("element-size", optarg, 1, UINT8_MAX, &size);
+        options->params.element_size = (uint32_t)size;
+        return is_valid;
+    }
     case OPTION_SIZE:
         options->has_size = true;
         return parse_amount("size", optarg, 0, INT64_MAX, &options->size);

@@ -15,7 +15,7 @@ struct listing {
 struct estimate thawlib_estimate(const void *input, size_t size, uint32_t format)
 {
     struct estimate estimate = { .kind = THAW_SIZE_UNKNOWN };
-    if (format <= THAW_FORMAT_DEFLATE)
+    if (format < FORMAT_NUMBERS)
         estimate.status = (int)measure_frames(format, size > 0 ? input : "", size, &estimate.size, &estimate.kind);
     return estimate.status == THAW_OK ? estimate : (struct estimate){ estimate.status, 0, THAW_SIZE_UNKNOWN };
 }
@@ -80,7 +80,7 @@ static int list_openzl(const void *input, size_t size, struct listing *listing)
 
 static int check_format(uint32_t format)
 {
-    return format > THAW_FORMAT_DEFLATE ? FAIL(THAW_E_UNSUPPORTED, "unknown format %u", format) : THAW_OK;
+    return format >= FORMAT_NUMBERS ? FAIL(THAW_E_UNSUPPORTED, "unknown format %u", format) : THAW_OK;
 }
 
 int thaw_decoded_outputs(const void *input, size_t input_size, uint32_t format, struct thaw_output *list,
