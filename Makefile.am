@@ -58,6 +58,7 @@ lib_client_files = \
 	lib/client/decode/dictionary.c lib/client/decode/dictionary.h \
 	lib/client/decode/file.c lib/client/decode/file.h \
 	lib/client/decode/fork.c lib/client/decode/fork.h \
+	lib/client/decode/index.c lib/client/decode/index.h \
 	lib/client/decode/outputs.c lib/client/decode/outputs.h \
 	lib/client/decode/pacing.c lib/client/decode/pacing.h \
 	lib/client/decode/pipeline.c lib/client/decode/pipeline.h \
@@ -360,6 +361,7 @@ lib_cli_thaw_files = \
 	lib/cli/thaw/output.c lib/cli/thaw/output.h \
 	lib/cli/thaw/progress.c lib/cli/thaw/progress.h \
 	lib/cli/thaw/removal.c lib/cli/thaw/removal.h \
+	lib/cli/thaw/tools.c lib/cli/thaw/tools.h \
 	lib/cli/thaw/usage.c lib/cli/thaw/usage.h
 
 thaw_SOURCES = $(lib_cli_thaw_files)
@@ -614,10 +616,12 @@ python_tests = \
 	tests/service/test_regions.py \
 	tests/service/test_replay_flag.py \
 	tests/service/test_stage.py \
+	tests/service/test_seeking.py \
 	tests/service/test_startup.py \
 	tests/service/test_thaw.py \
 	tests/service/test_thaw_beside_zstd.py \
 	tests/service/test_thaw_formats.py \
+	tests/service/test_thaw_names.py \
 	tests/service/test_thaw_recovery.py \
 	tests/service/test_thaw_safety.py \
 	tests/service/test_thawctl.py \

@@ -243,6 +243,7 @@ struct thaw_source {
     uint32_t struct_size;
     uint32_t flags;
     const char *name; /* for error texts; may be NULL */
+    const char *path; /* whose suffix and neighbours may tell more of the file; may be NULL */
     int32_t fd;       /* used if read is NULL. It stays the caller's, and open until the reader is closed. */
     uint32_t reserved;
     /* These run inside the reader's calls, and return THAW_OK or the status to fail with. */
@@ -265,6 +266,10 @@ int thaw_reader_next(thaw_reader *reader, size_t most, const void **data, size_t
 /* Moves to an offset in the output, or to its end if that comes first. Going back needs a source that can seek. */
 int thaw_reader_seek(thaw_reader *reader, uint64_t offset);
 
+enum thaw_report_flag {
+    THAW_LACKS_END_MARKER = 1 << 0 /* it is BGZF, and may have been cut between members; known at the end */
+};
+
 struct thaw_report {
     uint32_t struct_size;
     uint32_t engines;  /* bit n: engine n decoded some of it */
@@ -272,7 +277,7 @@ struct thaw_report {
     uint64_t position; /* in the output */
     uint64_t frames;   /* that have ended, skippable ones apart */
     uint32_t format;   /* after a fault in the input: what that looks like, or THAW_FORMAT_AUTO */
-    uint32_t reserved;
+    uint32_t flags;
 };
 
 int thaw_reader_report(thaw_reader *reader, struct thaw_report *report);

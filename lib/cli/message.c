@@ -14,7 +14,8 @@
 #include <wctype.h>
 
 static const char *program_name;
-static bool silent;
+static int status_of_warnings;
+static bool hides_warnings, silent;
 static int status_width;
 
 void messages_start(const char *program)
@@ -64,17 +65,11 @@ void show_status_line(const char *text)
     funlockfile(stderr);
 }
 
-bool complain(const char *format, ...)
+__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
 {
-    if (silent)
-        return false;
     char *text;
-    va_list arguments;
-    va_start(arguments, format);
     if (vasprintf(&text, format, arguments) < 0)
         text = NULL;
-    va_end(arguments);
-
     flockfile(stderr);
     show_status_line("");
     fprintf(stderr, "%s: ", program_name);
@@ -82,7 +77,34 @@ bool complain(const char *format, ...)
     fputc('\n', stderr);
     funlockfile(stderr);
     free(text);
+}
+
+bool complain(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (!silent)
+        say(format, arguments);
+    va_end(arguments);
     return false;
+}
+
+bool object(int status, const char *format, ...)
+{
+    const bool is_warning = status != EXIT_FAILURE;
+    va_list arguments;
+    va_start(arguments, format);
+    if (is_warning ? !hides_warnings : !silent)
+        say(format, arguments);
+    va_end(arguments);
+    if (is_warning && status != EXIT_SUCCESS)
+        status_of_warnings = status;
+    return is_warning;
+}
+
+void silence_warnings(void)
+{
+    hides_warnings = true;
 }
 
 bool complain_of_option(int result, char *const *argv)
@@ -127,5 +149,5 @@ int exit_status(bool succeeded)
 {
     if (fflush(stdout) != 0 || ferror(stdout))
         succeeded = errno != EPIPE && complain("cannot write standard output: %s", strerror(errno));
-    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+    return succeeded ? status_of_warnings : EXIT_FAILURE;
 }

@@ -19,7 +19,12 @@ void print_escaped(FILE *stream, const char *text);
 /* One escaped line on standard error. It returns false, so that a failing function can end with it. */
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* From now on, complaints are not shown. */
+/* A complaint if the status is 1. Otherwise a warning: it returns true, and the status stands unless the program fails.
+ */
+bool object(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* From now on, they are not shown. */
+void silence_warnings(void);
 void silence_complaints(void);
 
 /* Rewrites the terminal's last line, from any thread. The text is plain ASCII. "" wipes the line, as a complaint does.

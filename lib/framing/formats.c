@@ -68,7 +68,7 @@ static const struct framing {
 };
 
 #define MAGIC(bytes) (bytes), sizeof(bytes) - 1
-#define NOT_DECODED(name) .remark = "; it is " name " data, which thaw does not decode"
+#define NOT_DECODED(name) .remark = "; it is " name " data, which thaw does not decode", .never_plain = true
 #define ZLIB .remark = "", .likely_format = THAW_FORMAT_ZLIB
 
 /* What else people may bring. */
@@ -77,21 +77,20 @@ static const struct {
     size_t size;
     struct identity identity;
 } others[] = {
-    { MAGIC("\xfd\x37zXZ\x00"), { NOT_DECODED("xz"), .never_plain = true } },
-    { MAGIC("\x5d\x00\x00"), { NOT_DECODED("lzma"), .never_plain = true } },
-    { MAGIC("BZh"), { NOT_DECODED("bzip2") } },
+    { MAGIC("\xfd\x37zXZ\x00"), { NOT_DECODED("xz") } },
+    { MAGIC("\x5d\x00\x00"), { NOT_DECODED("lzma") } },
     { MAGIC("PK\x03\x04"), { NOT_DECODED("zip") } },
     { MAGIC("PK\x05\x06"), { NOT_DECODED("zip") } },
     { MAGIC("PK\x07\x08"), { NOT_DECODED("zip") } },
     { MAGIC("7z\xbc\xaf\x27\x1c"), { NOT_DECODED("7z") } },
     { MAGIC("Rar!\x1a\x07"), { NOT_DECODED("rar") } },
-    { MAGIC("LZIP"), { NOT_DECODED("lzip") } },
+    { MAGIC("LZIP\x01"), { NOT_DECODED("lzip") } },
     { MAGIC("\x89LZO\x00"), { NOT_DECODED("lzop") } },
     { MAGIC("\x1f\x9d"), { NOT_DECODED("compress (.Z)") } },
     { MAGIC("\x82SNAPP"), { NOT_DECODED("snappy-java") } },
-    { MAGIC("\x25\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.5"), .never_plain = true } },
-    { MAGIC("\x26\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.6"), .never_plain = true } },
-    { MAGIC("\x27\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.7"), .never_plain = true } },
+    { MAGIC("\x25\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.5") } },
+    { MAGIC("\x26\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.6") } },
+    { MAGIC("\x27\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.7") } },
     { MAGIC("\x78\x01"), { ZLIB } },
     { MAGIC("\x78\x5e"), { ZLIB } },
     { MAGIC("\x78\x9c"), { ZLIB } },
@@ -119,8 +118,18 @@ enum thaw_format format_by_magic(const uint8_t *bytes, uint64_t size)
     return THAW_FORMAT_AUTO;
 }
 
+/* A digit for the size of its blocks, then the start of a block's magic number or of the end's. Text may begin "BZh".
+ */
+static bool is_bzip2(const uint8_t *bytes, size_t size)
+{
+    return size >= HEAD_SIZE && memcmp(bytes, "BZh", 3) == 0 && bytes[3] >= '1' && bytes[3] <= '9' &&
+           (memcmp(bytes + 4, "1A", 2) == 0 || memcmp(bytes + 4, "\x17r", 2) == 0);
+}
+
 struct identity identify_head(const uint8_t *bytes, size_t size)
 {
+    if (is_bzip2(bytes, size))
+        return (struct identity){ NOT_DECODED("bzip2") };
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (size >= others[i].size && memcmp(bytes, others[i].magic, others[i].size) == 0)
             return others[i].identity;

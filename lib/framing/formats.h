@@ -33,7 +33,7 @@ struct identity {
     enum thaw_format format;        /* THAW_FORMAT_AUTO: none that is found by its magic number */
     const char *remark;             /* to end a message about such a file; "" if nothing is known of it */
     enum thaw_format likely_format; /* one without a magic number that it may be, or THAW_FORMAT_AUTO */
-    bool never_plain;               /* scripts expect it decoded, so it must not pass through */
+    bool never_plain;               /* it is compressed, so it must not pass through */
 };
 
 struct identity identify_head(const uint8_t *bytes, size_t size);

@@ -44,6 +44,13 @@ static uint64_t size_in_trailer(const uint8_t *member, uint64_t size)
     return read_le(member + size - GZIP_SIZE_BYTES, GZIP_SIZE_BYTES);
 }
 
+bool bgzf_lacks_end_marker(const uint8_t head[BGZF_HEADER_BYTES], const uint8_t tail[BGZF_END_MARKER_BYTES])
+{
+    return gzip_stated_member_size(head, BGZF_HEADER_BYTES) != 0 &&
+           (gzip_stated_member_size(tail, BGZF_END_MARKER_BYTES) != BGZF_END_MARKER_BYTES ||
+            size_in_trailer(tail, BGZF_END_MARKER_BYTES) != 0);
+}
+
 enum thaw_status gzip_measure(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind)
 {
     *decoded = 0;

@@ -11,6 +11,7 @@
 #define gzip_recognises thawlib_gzip_recognises
 #define gzip_starts_member thawlib_gzip_starts_member
 #define gzip_stated_member_size thawlib_gzip_stated_member_size
+#define bgzf_lacks_end_marker thawlib_bgzf_lacks_end_marker
 #define gzip_measure thawlib_gzip_measure
 
 enum {
@@ -21,6 +22,8 @@ enum {
     GZIP_FIXED_HEADER_BYTES = 10,
     GZIP_TRAILER_BYTES = 8, /* the CRC-32, then the size modulo 2^32 */
     GZIP_SIZE_BYTES = 4,
+    BGZF_HEADER_BYTES = 18,
+    BGZF_END_MARKER_BYTES = 28,
     DEFLATE_METHOD = 8,
     DEFLATE_GREATEST_RATIO = 1032 /* 258 bytes from two bits */
 };
@@ -42,6 +45,9 @@ bool gzip_starts_member(const uint8_t *bytes, uint64_t size);
 /* The member's whole size if its header states one, as BGZF's do, or else 0. To gzip that is a mere extra field, so
  * it may be false. It may also be more than `size`. */
 uint32_t gzip_stated_member_size(const uint8_t *bytes, uint64_t size);
+
+/* By a file's first and last bytes. BGZF ends in an empty member, since a file that is cut between members is valid. */
+bool bgzf_lacks_end_marker(const uint8_t head[BGZF_HEADER_BYTES], const uint8_t tail[BGZF_END_MARKER_BYTES]);
 
 /* Exact for BGZF. Otherwise only decoding finds the members, so the kind is unknown, and *decoded is a guess. */
 enum thaw_status gzip_measure(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind);

@@ -19,7 +19,7 @@ SIZES = {
     "wire_placement": 24, "filter": 24, "axis": 24,
 }
 SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 40, "result": 48, "item": 80, "progress": 48,
-                              "device_memory": 40, "output": 48, "outputs": 16, "input": 40, "source": 56,
+                              "device_memory": 40, "output": 48, "outputs": 16, "input": 40, "source": 64,
                               "report": 40, "sink": 40, "stage": 48}
 
 # Each run of names is numbered upwards from its start.

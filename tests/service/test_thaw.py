@@ -161,7 +161,7 @@ class BadInput(SharedDaemonTest):
         self.write("good.zst", FRAME)
         lines = [f"^thaw: {name}: .*{cause}" for name, (_, cause) in causes.items()]
         self.assert_fails(self.thaw(*causes, "absent.zst", "good.zst"), *lines, "absent.zst: No such file")
-        self.assertEqual(self.listing(), sorted([*causes, "good", "good.zst"]))
+        self.assertEqual(self.listing(), sorted([*causes, "good", "good.zst", "tail"]))
         self.assert_same(self.read("good"), DATA)
 
     def test_a_failure_spares_the_file_that_force_would_replace(self) -> None:

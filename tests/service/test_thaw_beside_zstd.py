@@ -139,8 +139,8 @@ class BesideZstd(SideBySide):
     def test_pass_through(self):
         self.given("two", b"\x28\xb5")
         self.given("noise", b"\0" + random.Random(1).randbytes(6 * MIB))
-        self.given("b.bz2", through("bzip2", OTHER))
-        for line in ("$Z -dcf plain.zst b.zst two noise b.bz2", "$Z -df <plain.zst", "cat noise | $Z -dcf",
+        self.given("bz", b"BZh9 is how bzip2 begins")
+        for line in ("$Z -dcf plain.zst b.zst two noise bz", "$Z -df <plain.zst", "cat noise | $Z -dcf",
                      "cat b.zst plain.zst | $Z -dcf", "cat g.gz noise | $Z -dcf", "$Z -dc --pass-through plain.zst",
                      "$Z -d --pass-through plain.zst", "$ZCAT plain.zst a.zst g.gz", "$ZCAT <b.zst",
                      "ln -s b.zst link; $ZCAT link"):

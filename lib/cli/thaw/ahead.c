@@ -2,6 +2,7 @@
 
 #include "lib/base/bytes.h"
 #include "lib/base/threads.h"
+#include "lib/framing/gzip_headers.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -36,6 +37,7 @@ struct batch {
 struct ahead {
     const struct decoder *decoder;
     const struct inputs *inputs;
+    struct thaw_params params; /* of the batches */
     struct batch batches[2], *present, *next;
     struct input large[READERS]; /* by index, modulo; those in use have a name */
     size_t examined;             /* the inputs before this have had their chance of a reader */
@@ -71,6 +73,11 @@ static uint64_t limit_for(const uint8_t *bytes, size_t size, uint32_t format)
     return min_u64(size * RATIO_ALLOWED_FOR + OUTPUT_OF_ANY_INPUT, LARGEST_SMALL_OUTPUT);
 }
 
+static bool needs_warning(const uint8_t *bytes, size_t size)
+{
+    return size >= BGZF_END_MARKER_BYTES && bgzf_lacks_end_marker(bytes, bytes + size - BGZF_END_MARKER_BYTES);
+}
+
 static void *decode_batch(void *argument)
 {
     struct batch *batch = argument;
@@ -83,12 +90,12 @@ static void *decode_batch(void *argument)
         uint8_t *bytes = batch->bytes + input_size;
         if (!read_small_file(inputs->names[batch->end], file, bytes))
             continue;
-        const size_t size = file->status.st_size, limit = limit_for(bytes, size, decoder->params.format);
-        if (limit > LARGEST_SMALL_OUTPUT)
+        const size_t size = file->status.st_size, limit = limit_for(bytes, size, batch->ahead->params.format);
+        if (limit > LARGEST_SMALL_OUTPUT || needs_warning(bytes, size))
             continue;
         batch->indices[batch->count] = batch->end;
         batch->inputs[batch->count++] =
-            (struct thaw_input){ sizeof *batch->inputs, THAW_LIMIT_IS_SIZE, bytes, size, limit, &decoder->params };
+            (struct thaw_input){ sizeof *batch->inputs, THAW_LIMIT_IS_SIZE, bytes, size, limit, &batch->ahead->params };
         input_size += size;
         output_size += limit;
     }
@@ -167,6 +174,8 @@ struct ahead *ahead_create(const struct decoder *decoder, const struct inputs *i
     if (ahead) {
         ahead->decoder = decoder;
         ahead->inputs = inputs;
+        ahead->params = decoder->params;
+        ahead->params.format = format_for(decoder->options, &(struct input){ 0 }, false);
         ahead->present = &ahead->batches[0];
         ahead->next = &ahead->batches[1];
         ahead->present->ahead = ahead->next->ahead = ahead;

@@ -22,7 +22,7 @@ _thaw_value() {
         blosc lz4-sized hdf5-lz4 hdf5-bitshuffle' -- "$2" ;;
     --output-dir-flat | --output-dir-mirror) _thaw_offer_paths -d -- "$2" ;;
     -o | --output | -D | --dictionary | --patch-from | --filelist | --socket) _thaw_offer_paths -f -- "$2" ;;
-    -M | --memory | -S | --suffix | --size | --element-size) ;;
+    -M | --memory | -S | --suffix | --size | --element-size | --offset | --length) ;;
     *) return 1 ;;
     esac
 }

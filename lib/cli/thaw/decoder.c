@@ -22,7 +22,8 @@ static const char *advice_on(const struct options *options, const struct input *
         return "; --size decodes it in one piece";
     if (outcome->status == THAW_E_WINDOW)
         return options->params.max_window ? "; raise --memory" : "; raise the daemon's max-window";
-    if (outcome->report.format == THAW_FORMAT_ZLIB && options->params.format != THAW_FORMAT_ZLIB)
+    if (outcome->report.format == THAW_FORMAT_ZLIB && !*options->tool->formats &&
+        options->params.format != THAW_FORMAT_ZLIB)
         return "; if it is zlib data, give --format zlib";
     const bool is_taken_for_compressor = !options->decompress && !options->test;
     const bool is_named = strchr(outcome->cause, ';') != NULL;
@@ -45,8 +46,12 @@ static bool may_pass_through(const struct options *options, bool has_output, boo
 
 static int open_reader(const struct decoder *decoder, struct input *input, uint32_t flags)
 {
-    struct thaw_source source = { .struct_size = sizeof source, .flags = THAW_READ_TO_END | flags, .fd = input->fd };
-    return thaw_reader_open(decoder->client, &source, &decoder->params, &input->reader);
+    struct thaw_source source = { .struct_size = sizeof source, .flags = flags, .fd = input->fd };
+    struct thaw_params params = decoder->params;
+    source.path = input->fd == STDIN_FILENO ? NULL : input->name;
+    source.flags |= decoder->options->length == UINT64_MAX ? THAW_READ_TO_END : 0;
+    params.format = format_for(decoder->options, input, flags & THAW_PASS_THROUGH);
+    return thaw_reader_open(decoder->client, &source, &params, &input->reader);
 }
 
 void decoder_start_early(const struct decoder *decoder, struct input *input)
@@ -64,10 +69,14 @@ static void decode_stream(struct decoder *decoder, struct input *input, const st
     const bool passes = may_pass_through(decoder->options, output, output && output->fd == STDOUT_FILENO);
     if (!input->reader)
         outcome->status = open_reader(decoder, input, passes ? THAW_PASS_THROUGH : 0);
+    if (outcome->status == THAW_OK && decoder->options->offset > 0)
+        outcome->status = thaw_reader_seek(input->reader, decoder->options->offset);
     progress_update(&decoder->progress, input_size, 0, 0);
-    for (size_t size = 1; outcome->status == THAW_OK && !outcome->write_error && size > 0;) {
+    uint64_t left = decoder->options->length;
+    for (size_t size = 1; outcome->status == THAW_OK && !outcome->write_error && size > 0 && left > 0; left -= size) {
         const void *data;
-        outcome->status = thaw_reader_next(input->reader, output ? LARGEST_WRITE : SIZE_MAX, &data, &size);
+        outcome->status =
+            thaw_reader_next(input->reader, min_u64(left, output ? LARGEST_WRITE : SIZE_MAX), &data, &size);
         if (output && size > 0)
             outcome->write_error = output_write(output, data, size);
         thaw_reader_report(input->reader, &outcome->report);
@@ -124,6 +133,8 @@ bool decode_input(struct decoder *decoder, struct input *input, const struct out
         decode_whole(decoder, input, output, outcome);
     else
         decode_stream(decoder, input, output, outcome);
+    if (outcome->report.flags & THAW_LACKS_END_MARKER)
+        object(EXIT_SUCCESS, "%s: BGZF's end marker is missing, so the file may have been cut short", input->name);
     append(outcome->cause, advice_on(decoder->options, input, outcome));
     return outcome->status == THAW_OK && !outcome->write_error;
 }

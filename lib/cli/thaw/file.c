@@ -45,20 +45,32 @@ static bool complain_of_overwriting(const struct input *input)
     return complain("%s: the output would overwrite this input", input->name);
 }
 
-static bool decode_into(const struct task *task, const struct output *output)
+enum result {
+    FAILED,
+    WHOLE,
+    FOLLOWED /* the output is whole, but other bytes follow in the source, which therefore stays */
+};
+
+/* Clears *succeeded unless it has at most a warning to give. */
+static enum result decode_into(const struct task *task, const struct output *output, bool *succeeded)
 {
     const struct input *input = task->input;
-    if (output && output_is(output, &input->status))
-        return complain_of_overwriting(input);
-    struct outcome outcome;
-    bool decoded = decode_input(task->work->decoder, task->input, output, &outcome);
-    if (output && outcome.write_error)
-        return complain_of_output(input->name, output, outcome.write_error);
-    if (!decoded)
-        return complain("%s: %s", input->name, outcome.cause);
-    if (task->options->verbose)
-        print_report(input, &outcome.report);
-    return true;
+    struct outcome outcome = { 0 };
+    if (output && output_is(output, &input->status)) {
+        *succeeded = complain_of_overwriting(input);
+    } else if (decode_input(task->work->decoder, task->input, output, &outcome)) {
+        if (task->options->verbose)
+            print_report(input, &outcome.report);
+        return WHOLE;
+    } else if (output && outcome.write_error) {
+        *succeeded = complain_of_output(input->name, output, outcome.write_error);
+    } else if (outcome.status == THAW_E_TRAILING_DATA && !task->options->has_size) {
+        *succeeded = object(task->options->tool->status_of_trailing_data, "%s: %s", input->name, outcome.cause);
+        return FOLLOWED;
+    } else {
+        *succeeded = complain("%s: %s", input->name, outcome.cause);
+    }
+    return FAILED;
 }
 
 static bool decode_to_path(const struct task *task, const char *path)
@@ -69,12 +81,16 @@ static bool decode_to_path(const struct task *task, const char *path)
     int error = output_open(&output, path, task->options);
     if (error == EEXIST && output_is(&output, &input->status))
         return complain_of_overwriting(input);
+
+    if (error == EEXIST)
+        return object(task->options->tool->status_of_skipping, "%s: %s already exists; -f replaces it", input->name,
+                      path);
     if (error)
         return complain_of_output(input->name, &output, error);
-    bool decoded = is_sole_copy(&task->work->removals, &output.existing)
-                       ? complain("%s: %s holds another input, which --rm has removed", input->name, path)
-                       : decode_into(task, &output);
-    if (!decoded) {
+    bool succeeded = !is_sole_copy(&task->work->removals, &output.existing) ||
+                     complain("%s: %s holds another input, which --rm has removed", input->name, path);
+    const enum result result = succeeded ? decode_into(task, &output, &succeeded) : FAILED;
+    if (result == FAILED) {
         output_discard(&output);
         return false;
     }
@@ -83,21 +99,39 @@ static bool decode_to_path(const struct task *task, const char *path)
     error = output_commit(&output, is_named_file ? &input->status : NULL);
     if (error)
         return complain_of_output(input->name, &output, error);
-    if (task->options->remove_source && is_named_file && output.is_new_file)
+    if (task->options->remove_source && is_named_file && output.is_new_file && result == WHOLE)
         removals_add(&task->work->removals, task->options, input, path);
-    return true;
+    return succeeded;
+}
+
+static bool decode_beside(const struct task *task)
+{
+    const struct options *options = task->options;
+    const struct input *input = task->input;
+    struct stat name;
+    char path[PATH_MAX];
+    if (options->tool->spares_symbolic_links && !options->force && lstat(input->name, &name) == 0 &&
+        S_ISLNK(name.st_mode))
+        return complain("%s: is a symbolic link; -f follows it", input->name);
+    if (options->tool->spares_hard_links && !options->force && input->status.st_nlink > 1)
+        return object(options->tool->status_of_skipping, "%s: has other links; -f decodes it", input->name);
+    if (!has_known_suffix(options, input->name))
+        return object_to_suffix(options, input);
+    return name_output(options, task->input, path) && decode_to_path(task, path);
 }
 
 static bool run(struct work *work, struct input *input)
 {
     const struct options *options = work->decoder->options;
     struct task task = { work, options, input };
-    if (options->test || work->joint_output)
-        return decode_into(&task, work->joint_output);
+    if (options->test || work->joint_output) {
+        bool succeeded = true;
+        work->whole_outputs += decode_into(&task, work->joint_output, &succeeded) != FAILED;
+        return succeeded;
+    }
     if (options->output || input->fd == STDIN_FILENO)
         return decode_to_path(&task, options->output ? options->output : "-");
-    char path[PATH_MAX];
-    return name_output(options, input, path) && decode_to_path(&task, path);
+    return decode_beside(&task);
 }
 
 bool decode_file(struct work *work, const char *path, struct input *early)
@@ -114,6 +148,9 @@ bool decode_file(struct work *work, const char *path, struct input *early)
         input = *early;
     else if (!open_input(options, path, &input))
         return false;
+    else if (input.fd < 0)
+        return true;
+
     bool decoded = run(work, &input);
     close_input(&input);
     return decoded;

@@ -8,6 +8,7 @@
 struct work {
     struct decoder *decoder;
     const struct output *joint_output; /* that all inputs share, if they do */
+    size_t whole_outputs;              /* that have gone into it */
     struct removals removals;          /* the owner finishes them */
 };
 

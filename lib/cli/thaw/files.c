@@ -28,8 +28,9 @@ static bool wants_progress(const struct options *options, const struct inputs *i
 static bool decode_each(struct work *work, const struct inputs *inputs)
 {
     const struct options *options = work->decoder->options;
-    struct ahead *ahead =
-        inputs->count > 1 && !options->has_size && !options->stored_name ? ahead_create(work->decoder, inputs) : NULL;
+    struct ahead *ahead = inputs->count > 1 && !options->has_size && !options->has_range && !options->stored_name
+                              ? ahead_create(work->decoder, inputs)
+                              : NULL;
     bool all_decoded = true;
     if (wants_progress(options, inputs))
         progress_start(&work->decoder->progress, inputs->count, options->progress == CHOICE_YES);
@@ -56,10 +57,11 @@ bool decode_files(struct decoder *decoder, const struct inputs *inputs, bool all
     if (error)
         return complain_of_output(NULL, &output, error);
     work.joint_output = &output;
-    if (!decode_each(&work, inputs) || !all_found) {
+    const bool succeeded = decode_each(&work, inputs) && all_found;
+    if (work.whole_outputs < inputs->count || !all_found) {
         output_discard(&output);
-        return false;
+        return succeeded;
     }
     error = output_commit(&output, NULL);
-    return !error || complain_of_output(NULL, &output, error);
+    return error ? complain_of_output(NULL, &output, error) : succeeded;
 }

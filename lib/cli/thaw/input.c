@@ -24,8 +24,11 @@ static bool examine(const struct options *options, struct input *input)
 {
     if (fstat(input->fd, &input->status) != 0)
         return complain("%s: %s", input->name, strerror(errno));
-    if (S_ISDIR(input->status.st_mode))
-        return complain("%s: is a directory; -r takes the files under it", input->name);
+    if (S_ISDIR(input->status.st_mode)) {
+        close_input(input);
+        return object(options->tool->status_of_skipping, "%s: is a directory; -r takes the files under it",
+                      input->name);
+    }
     if (!options->force && isatty(input->fd))
         return complain("%s: is a terminal; name a file, or see thaw --help", input->name);
     if (S_ISREG(input->status.st_mode))
@@ -44,6 +47,32 @@ bool open_input(const struct options *options, const char *path, struct input *i
         return true;
     close_input(input);
     return false;
+}
+
+static void peek_into_pipe(int fd, struct head *head)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return;
+    ssize_t size = tee(fd, ends[1], HEAD_SIZE, 0) > 0 ? read(ends[0], head->bytes, HEAD_SIZE) : 0;
+    head->size = size > 0 ? (size_t)size : 0;
+    close(ends[0]);
+    close(ends[1]);
+}
+
+uint32_t format_for(const struct options *options, const struct input *input, bool passes_through)
+{
+    const uint32_t *formats = options->tool->formats;
+    if (!*formats || passes_through)
+        return options->params.format;
+    struct head head = input->head;
+    if (S_ISFIFO(input->status.st_mode) && formats[1])
+        peek_into_pipe(input->fd, &head);
+    const struct identity kind = kind_of(&head);
+    for (const uint32_t *format = formats; *format; format++)
+        if (*format == kind.format || *format == kind.likely_format)
+            return *format;
+    return *formats;
 }
 
 bool open_input_early(const char *path, struct input *input)

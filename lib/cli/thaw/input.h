@@ -23,8 +23,11 @@ struct input {
     const struct thaw_result *decoded;
 };
 
-/* Complains when it fails. */
+/* Complains when it fails. Where the tool only warns, it succeeds with no descriptor. */
 bool open_input(const struct options *options, const char *path, struct input *input);
+
+/* The format to ask for, since another tool takes only its own. It may wait for a pipe's first byte. */
+uint32_t format_for(const struct options *options, const struct input *input, bool passes_through);
 
 /* Opens only a regular file, and says nothing: whatever is wrong will be found again in its turn. */
 bool open_input_early(const char *path, struct input *input);

@@ -2,11 +2,16 @@
 
 #include "lib/base/bytes.h"
 #include "lib/cli/message.h"
+#include "lib/cli/thaw/names.h"
 
 #include <errno.h>
 #include <fts.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+/* Some editors begin a file with it, as they end its lines with CR LF. */
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 static bool add_name(struct inputs *inputs, const char *name)
 {
@@ -31,9 +36,9 @@ static int compare_names(const FTSENT **a, const FTSENT **b)
 }
 
 /* Devices and pipes below the root are passed over, and so are links unless they are followed. */
-static bool add_tree(struct inputs *inputs, char *root, bool follow_links)
+static bool add_tree(const struct options *options, struct inputs *inputs, char *root)
 {
-    int flags = FTS_COMFOLLOW | FTS_NOCHDIR | (follow_links ? FTS_LOGICAL : FTS_PHYSICAL);
+    int flags = FTS_COMFOLLOW | FTS_NOCHDIR | (options->force ? FTS_LOGICAL : FTS_PHYSICAL);
     FTS *tree = fts_open((char *[]){ root, NULL }, flags, compare_names);
     if (!tree)
         return complain("%s: %s", root, strerror(errno));
@@ -42,7 +47,8 @@ static bool add_tree(struct inputs *inputs, char *root, bool follow_links)
     for (FTSENT *entry; (errno = 0, entry = fts_read(tree));) {
         if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS)
             all_found = complain("%s: %s", entry->fts_path, strerror(entry->fts_errno));
-        else if (entry->fts_info == FTS_F)
+        else if (entry->fts_info == FTS_F &&
+                 (!options->tool->skips_other_suffixes || has_known_suffix(options, entry->fts_name)))
             all_found &= add_name(inputs, entry->fts_path);
     }
     if (errno)
@@ -56,22 +62,31 @@ static bool add_path(const struct options *options, struct inputs *inputs, char 
     struct stat status;
     bool is_tree =
         options->recursive && !is_standard_stream(path) && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    return is_tree ? add_tree(inputs, path, options->force) : add_name(inputs, path);
+    if (is_tree)
+        return add_tree(options, inputs, path);
+    char completed[PATH_MAX];
+    return add_name(inputs, complete_name(options, path, completed) ? completed : path);
 }
 
 static bool add_lines(const struct options *options, struct inputs *inputs, const char *path, FILE *list)
 {
-    bool all_found = true, any = false;
+    bool all_found = true, any = false, is_first = true;
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, list)) > 0;) {
         if (line[length - 1] == '\n')
             line[--length] = '\0';
+        if (length > 0 && line[length - 1] == '\r' && access(line, F_OK) != 0)
+            line[--length] = '\0';
         any |= length > 0;
         if (strlen(line) != (size_t)length)
             all_found = complain("list %s: a line holds a NUL byte", path);
         else if (length > 0)
-            all_found &= add_path(options, inputs, line);
+            all_found &= add_path(options, inputs,
+                                  line + (is_first && strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0
+                                              ? strlen(BYTE_ORDER_MARK)
+                                              : 0));
+        is_first = false;
     }
     if (!feof(list))
         all_found = complain("list %s: %s", path, strerror(errno));

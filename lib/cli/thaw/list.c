@@ -3,8 +3,10 @@
 #include "lib/base/bytes.h"
 #include "lib/cli/arguments.h"
 #include "lib/cli/thaw/frames.h"
+#include "lib/cli/thaw/names.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #define NO_CHECK "None"
 
@@ -191,8 +193,51 @@ static bool list_file(struct decoder *decoder, const char *path, struct summary 
     return true;
 }
 
+/* gzip's ratio leaves out the header and the trailer. */
+static void print_gzip_row(const struct summary *summary, uint64_t overhead, const char *name)
+{
+    const double saved = (double)summary->decoded - (double)summary->compressed + (double)overhead;
+    printf("%19" PRIu64 " %19" PRIu64 " %5.1f%% ", summary->compressed, summary->decoded,
+           summary->decoded > 0 ? 100 * saved / (double)summary->decoded : 0);
+    print_escaped(stdout, name);
+    putchar('\n');
+}
+
+static bool list_as_gzip(struct decoder *decoder, const struct inputs *inputs)
+{
+    const struct options *options = decoder->options;
+    struct summary total = { 0 };
+    size_t listed = 0;
+    uint64_t overhead = 0;
+    bool succeeded = true;
+    for (size_t i = 0; i < inputs->count; i++) {
+        struct input input;
+        struct summary summary;
+        char path[PATH_MAX];
+        const bool is_open = open_input(options, inputs->names[i], &input);
+        const bool is_decoded =
+            is_open && input.fd >= 0 &&
+            summarise_by_decoding(decoder, &input, THAW_FORMAT_GZIP, &input.head, memset(&summary, 0, sizeof summary));
+        succeeded &= is_decoded || (is_open && input.fd < 0);
+        if (is_decoded) {
+            if (listed++ == 0 && !options->quiet)
+                printf("%19s %19s  ratio uncompressed_name\n", "compressed", "uncompressed");
+            overhead = gzip_overhead(&input);
+            const bool is_named = has_known_suffix(options, input.name) && name_output(options, &input, path);
+            print_gzip_row(&summary, overhead, is_named ? path : input.fd == STDIN_FILENO ? "stdout" : input.name);
+            add_to_total(&total, &summary);
+        }
+        close_input(&input);
+    }
+    if (listed > 1 && !options->quiet)
+        print_gzip_row(&total, overhead, "(totals)");
+    return succeeded;
+}
+
 bool list_files(struct decoder *decoder, const struct inputs *inputs)
 {
+    if (decoder->options->tool->lists_as_gzip)
+        return list_as_gzip(decoder, inputs);
     bool as_table = !decoder->options->verbose;
     if (as_table)
         puts("Frames  Skips  Compressed  Uncompressed  Ratio  Check  Filename");

@@ -3,6 +3,7 @@
 #include "lib/cli/thaw/files.h"
 #include "lib/cli/thaw/list.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 static bool run(const struct options *options)
@@ -20,7 +21,11 @@ static bool run(const struct options *options)
 
 int main(int argc, char **argv)
 {
-    messages_start("thaw");
+    enum preset preset;
+    tool_named(program_invocation_short_name, &preset);
+    messages_start(preset == PRESET_NONE || strcmp(program_invocation_short_name, "thawcat") == 0
+                       ? "thaw"
+                       : program_invocation_short_name);
     struct options options;
     bool succeeded = parse_options(argc, argv, &options) && occupy_standard_descriptors() && run(&options);
     free((void *)options.file_lists);

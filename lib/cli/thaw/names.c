@@ -5,6 +5,7 @@
 #include "lib/framing/gzip_headers.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -25,26 +26,84 @@ static bool name_by_suffix(const struct options *options, const char *name, char
 {
     if (options->suffix && replace_suffix(name, (struct suffix){ options->suffix, "" }, base))
         return true;
-    const struct suffix *suffix = find_suffix(name);
-    return suffix && replace_suffix(name, *suffix, base);
+    const struct suffix *known = find_suffix(name);
+    const char *const *own = options->tool->suffixes;
+    if (!*own)
+        return known && replace_suffix(name, *known, base);
+    while (*own && !replace_suffix(name, (struct suffix){ *own, known ? known->decoded : "" }, base))
+        own++;
+    return *own;
+}
+
+bool has_known_suffix(const struct options *options, const char *name)
+{
+    char base[NAME_MAX + 1];
+    return name_by_suffix(options, basename(name), base);
+}
+
+bool complete_name(const struct options *options, const char *name, char completed[PATH_MAX])
+{
+    if (!options->tool->finds_suffix || is_standard_stream(name) || access(name, F_OK) == 0)
+        return false;
+    const char *const *next = options->tool->suffixes;
+    for (const char *suffix = options->suffix ? options->suffix : *next++; suffix; suffix = *next++)
+        if (snprintf(completed, PATH_MAX, "%s%s", name, suffix) < PATH_MAX && access(completed, F_OK) == 0)
+            return true;
+    return false;
+}
+
+bool object_to_suffix(const struct options *options, const struct input *input)
+{
+    const char *remark = kind_of(&input->head).remark;
+    if (!*remark)
+        remark = *options->tool->suffixes
+                     ? " -- ignored"
+                     : " (not .zst, .tzst, .zl, .lz4, .sz, .gz or .tgz); name the output with -o, or use -c";
+    /* gzip -q does not even count it. */
+    const int status = options->tool->status_of_skipping;
+    return object(options->quiet && status != EXIT_FAILURE ? EXIT_SUCCESS : status, "%s: unknown suffix%s", input->name,
+                  remark);
+}
+
+struct gzip_label {
+    uint64_t time, end;
+    char name[PATH_MAX];
+};
+
+/* What the first header does not hold is empty. */
+static void read_label(const struct input *input, struct gzip_label *label)
+{
+    uint8_t header[GZIP_FIXED_HEADER_BYTES + sizeof(uint16_t)];
+    label->time = label->name[0] = 0;
+    label->end = GZIP_FIXED_HEADER_BYTES;
+    if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
+        return;
+    label->time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t));
+    if (header[GZIP_FLAGS_AT] & GZIP_HAS_EXTRA)
+        label->end += sizeof(uint16_t) + read_le(header + GZIP_FIXED_HEADER_BYTES, sizeof(uint16_t));
+    ssize_t size =
+        header[GZIP_FLAGS_AT] & GZIP_HAS_NAME ? pread(input->fd, label->name, PATH_MAX, (off_t)label->end) : 0;
+    if (size > 0 && memchr(label->name, '\0', size))
+        label->end += strlen(label->name) + 1;
+    else
+        label->name[0] = '\0';
+}
+
+uint64_t gzip_overhead(const struct input *input)
+{
+    struct gzip_label label;
+    read_label(input, &label);
+    return label.end + GZIP_TRAILER_BYTES;
 }
 
 /* The stored name is a stranger's, so only its last part counts. */
 static void take_stored_name(struct input *input, char base[NAME_MAX + 1])
 {
-    uint8_t header[GZIP_FIXED_HEADER_BYTES + sizeof(uint16_t)];
-    if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
-        return;
-    uint64_t time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t)), name_at = GZIP_FIXED_HEADER_BYTES;
-    if (time != 0)
-        input->status.st_mtim = (struct timespec){ .tv_sec = (time_t)time };
-    if (header[GZIP_FLAGS_AT] & GZIP_HAS_EXTRA)
-        name_at += sizeof(uint16_t) + read_le(header + GZIP_FIXED_HEADER_BYTES, sizeof(uint16_t));
-    char stored[PATH_MAX];
-    ssize_t size = header[GZIP_FLAGS_AT] & GZIP_HAS_NAME ? pread(input->fd, stored, sizeof stored, (off_t)name_at) : 0;
-    if (size <= 0 || !memchr(stored, '\0', size))
-        return;
-    const char *name = basename(stored);
+    struct gzip_label label;
+    read_label(input, &label);
+    if (label.time != 0)
+        input->status.st_mtim = (struct timespec){ .tv_sec = (time_t)label.time };
+    const char *name = basename(label.name);
     if (*name && strlen(name) <= NAME_MAX && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
         memcpy(base, name, strlen(name) + 1);
 }
@@ -100,12 +159,7 @@ static bool place(const struct options *options, const char *name, const char *b
 bool name_output(const struct options *options, struct input *input, char path[PATH_MAX])
 {
     char base[NAME_MAX + 1];
-    if (!name_by_suffix(options, basename(input->name), base)) {
-        const char *remark = kind_of(&input->head).remark;
-        return complain(
-            "%s: unknown suffix%s", input->name,
-            *remark ? remark : " (not .zst, .tzst, .zl, .lz4, .sz, .gz or .tgz); name the output with -o, or use -c");
-    }
+    name_by_suffix(options, basename(input->name), base);
     if (options->stored_name)
         take_stored_name(input, base);
     return place(options, input->name, base, path);

@@ -5,112 +5,13 @@
 #include "lib/cli/thaw/usage.h"
 
 #include <errno.h>
-#include <getopt.h>
-#include <stdlib.h>
 
-enum {
-    OPTION_RM = 256,
-    OPTION_FILELIST,
-    OPTION_FLAT,
-    OPTION_MIRROR,
-    OPTION_PASS_THROUGH,
-    OPTION_NO_PASS_THROUGH,
-    OPTION_SPARSE,
-    OPTION_NO_SPARSE,
-    OPTION_SYNCHRONOUS,
-    OPTION_PATCH_FROM,
-    OPTION_LONG,
-    OPTION_NO_CHECK,
-    OPTION_FORMAT,
-    OPTION_ELEMENT_SIZE,
-    OPTION_SIZE,
-    OPTION_ENGINE,
-    OPTION_SOCKET,
-    OPTION_PROGRESS,
-    OPTION_NO_PROGRESS,
-    OPTION_IGNORED
-};
+#include <stdlib.h>
 
 enum {
     SMALLEST_WINDOW_LOG = 10,
     USUAL_WINDOW_LOG = 27,
     LARGEST_WINDOW_LOG = 31
-};
-
-/* Each digit is an option, as is T, so that -19 and -T0 may stand anywhere in a cluster. */
-static const char short_options[] = ":dztlrkS:co:fNnD:M:CvqhHVTB::0123456789";
-
-static const struct option long_options[] = {
-    { "decompress", no_argument, NULL, 'd' },
-    { "uncompress", no_argument, NULL, 'd' },
-    { "compress", no_argument, NULL, 'z' },
-    { "test", no_argument, NULL, 't' },
-    { "list", no_argument, NULL, 'l' },
-    { "recursive", no_argument, NULL, 'r' },
-    { "filelist", required_argument, NULL, OPTION_FILELIST },
-    { "keep", no_argument, NULL, 'k' },
-    { "rm", no_argument, NULL, OPTION_RM },
-    { "suffix", required_argument, NULL, 'S' },
-    { "stdout", no_argument, NULL, 'c' },
-    { "to-stdout", no_argument, NULL, 'c' },
-    { "output", required_argument, NULL, 'o' },
-    { "output-dir-flat", required_argument, NULL, OPTION_FLAT },
-    { "output-dir-mirror", required_argument, NULL, OPTION_MIRROR },
-    { "force", no_argument, NULL, 'f' },
-    { "pass-through", no_argument, NULL, OPTION_PASS_THROUGH },
-    { "no-pass-through", no_argument, NULL, OPTION_NO_PASS_THROUGH },
-    { "sparse", no_argument, NULL, OPTION_SPARSE },
-    { "no-sparse", no_argument, NULL, OPTION_NO_SPARSE },
-    { "name", no_argument, NULL, 'N' },
-    { "no-name", no_argument, NULL, 'n' },
-    { "synchronous", no_argument, NULL, OPTION_SYNCHRONOUS },
-    { "dictionary", required_argument, NULL, 'D' },
-    { "patch-from", required_argument, NULL, OPTION_PATCH_FROM },
-    { "memory", required_argument, NULL, 'M' },
-    { "memlimit", required_argument, NULL, 'M' },
-    { "memlimit-decompress", required_argument, NULL, 'M' },
-    { "long", optional_argument, NULL, OPTION_LONG },
-    { "check", no_argument, NULL, 'C' },
-    { "no-check", no_argument, NULL, OPTION_NO_CHECK },
-    { "format", required_argument, NULL, OPTION_FORMAT },
-    { "element-size", required_argument, NULL, OPTION_ELEMENT_SIZE },
-    { "size", required_argument, NULL, OPTION_SIZE },
-    { "engine", required_argument, NULL, OPTION_ENGINE },
-    { "socket", required_argument, NULL, OPTION_SOCKET },
-    { "verbose", no_argument, NULL, 'v' },
-    { "quiet", no_argument, NULL, 'q' },
-    { "silent", no_argument, NULL, 'q' },
-    { "progress", no_argument, NULL, OPTION_PROGRESS },
-    { "no-progress", no_argument, NULL, OPTION_NO_PROGRESS },
-    { "help", no_argument, NULL, 'h' },
-    { "version", no_argument, NULL, 'V' },
-    { "asyncio", no_argument, NULL, OPTION_IGNORED },
-    { "no-asyncio", no_argument, NULL, OPTION_IGNORED },
-    { "best", no_argument, NULL, OPTION_IGNORED },
-    { "compress-literals", no_argument, NULL, OPTION_IGNORED },
-    { "no-compress-literals", no_argument, NULL, OPTION_IGNORED },
-    { "content-size", no_argument, NULL, OPTION_IGNORED },
-    { "no-content-size", no_argument, NULL, OPTION_IGNORED },
-    { "exclude-compressed", no_argument, NULL, OPTION_IGNORED },
-    { "max", no_argument, NULL, OPTION_IGNORED },
-    { "mmap-dict", no_argument, NULL, OPTION_IGNORED },
-    { "no-mmap-dict", no_argument, NULL, OPTION_IGNORED },
-    { "no-dictID", no_argument, NULL, OPTION_IGNORED },
-    { "row-match-finder", no_argument, NULL, OPTION_IGNORED },
-    { "no-row-match-finder", no_argument, NULL, OPTION_IGNORED },
-    { "rsyncable", no_argument, NULL, OPTION_IGNORED },
-    { "single-thread", no_argument, NULL, OPTION_IGNORED },
-    { "ultra", no_argument, NULL, OPTION_IGNORED },
-    { "adapt", optional_argument, NULL, OPTION_IGNORED },
-    { "fast", optional_argument, NULL, OPTION_IGNORED },
-    { "auto-threads", required_argument, NULL, OPTION_IGNORED },
-    { "block-size", required_argument, NULL, OPTION_IGNORED },
-    { "size-hint", required_argument, NULL, OPTION_IGNORED },
-    { "stream-size", required_argument, NULL, OPTION_IGNORED },
-    { "target-compressed-block-size", required_argument, NULL, OPTION_IGNORED },
-    { "threads", required_argument, NULL, OPTION_IGNORED },
-    { "zstd", required_argument, NULL, OPTION_IGNORED },
-    { 0 },
 };
 
 /* What counts only once all the options are known. */
@@ -119,7 +20,7 @@ struct parser {
     struct options *options;
     uint64_t window_log;
     int quiet_count;
-    bool compress;
+    bool compress, takes_several;
 };
 
 /* zstd allows -o=FILE. */
@@ -168,6 +69,12 @@ static bool apply_decoding_option(int option, struct parser *parser)
     case OPTION_SIZE:
         options->has_size = true;
         return parse_amount("size", optarg, 0, INT64_MAX, &options->size);
+    case OPTION_OFFSET:
+        options->has_range = true;
+        return parse_amount("offset", optarg, 0, INT64_MAX, &options->offset);
+    case OPTION_LENGTH:
+        options->has_range = true;
+        return parse_amount("length", optarg, 0, INT64_MAX, &options->length);
     case OPTION_ENGINE:
         return parse_engine(optarg, &options->params.engine);
     case OPTION_SOCKET:
@@ -187,6 +94,9 @@ static bool apply_file_option(int option, struct parser *parser)
     switch (option) {
     case 'r':
         options->recursive = true;
+        return true;
+    case OPTION_MULTIPLE:
+        parser->takes_several = true;
         return true;
     case OPTION_FILELIST:
         options->file_lists[options->file_list_count++] = optarg;
@@ -254,7 +164,10 @@ static bool apply_option(int option, struct parser *parser)
         options->progress = option == OPTION_PROGRESS ? CHOICE_YES : CHOICE_NO;
         return true;
     case 'h':
-    case 'H':
+
+        if (strncmp(program_invocation_short_name, "thaw", strlen("thaw")) != 0)
+            printf("This is thaw, which takes the options for decoding of %s. Its own are these.\n\n",
+                   program_invocation_short_name);
         fputs(usage, stdout);
         exit(exit_status(true));
     case 'V':
@@ -265,16 +178,51 @@ static bool apply_option(int option, struct parser *parser)
     }
 }
 
-static bool conclude(const struct parser *parser)
+static void apply_preset(enum preset preset, struct parser *parser)
 {
     struct options *options = parser->options;
-    if (parser->compress)
-        return complain("cannot compress: thaw only decompresses");
+    options->remove_source = options->tool->removes_source;
+    options->decompress = preset >= PRESET_D;
+    if (preset >= PRESET_DC)
+        options->output = "-";
+    if (preset == PRESET_CAT) {
+        options->force = options->quiet = parser->takes_several = true;
+        options->pass_through = CHOICE_YES;
+    }
+}
+
+static bool take_names(const struct parser *parser, int argc)
+{
+    struct options *options = parser->options;
+    options->files = parser->argv + optind;
+    options->file_count = argc - optind;
+    if (!options->tool->second_name_is_output || parser->takes_several || options->recursive || options->list ||
+        options->file_count < 2)
+        return true;
+    options->output = options->files[--options->file_count];
+    return options->file_count == 1 || complain("-m takes several files; without it, the second name is the output");
+}
+
+static bool conclude(const struct parser *parser, enum preset preset)
+{
+    struct options *options = parser->options;
+    const bool asks_to_decode = options->decompress || options->test || options->list || options->has_range;
+    if (parser->compress || (preset == PRESET_NEEDS_D && !asks_to_decode))
+        return complain("cannot compress: %s only decompresses",
+                        preset == PRESET_NONE ? "thaw" : "this is thaw, which");
+    if (options->has_range && (options->has_size || options->list))
+        return complain("--offset and --length go with neither --size nor --list");
+    if (options->has_range) { /* a part must not pass for the whole */
+        options->output = options->output ? options->output : "-";
+        options->remove_source = false;
+    }
     if (options->dictionary && options->reference)
         return complain("-D and --patch-from exclude each other");
     if (options->params.max_window == 0 && parser->window_log != 0)
         options->params.max_window = (uint64_t)1 << parser->window_log;
-    if (parser->quiet_count > 1)
+    if (parser->quiet_count > 0)
+        silence_warnings();
+    if (parser->quiet_count > 1 && !options->tool->lists_as_gzip)
         silence_complaints();
     return true;
 }
@@ -282,19 +230,17 @@ static bool conclude(const struct parser *parser)
 bool parse_options(int argc, char **argv, struct options *options)
 {
     *options = (struct options){ .params.struct_size = sizeof(options->params),
+                                 .length = UINT64_MAX,
                                  .file_lists = (const char **)calloc(argc + 1, sizeof(char *)) };
     if (!options->file_lists)
         return complain("%s", strerror(ENOMEM));
-    if (strcmp(program_invocation_short_name, "thawcat") == 0) {
-        options->output = "-";
-        options->decompress = options->force = options->quiet = true;
-        options->pass_through = CHOICE_YES;
-    }
     struct parser parser = { .argv = argv, .options = options };
-    for (int option; (option = getopt_long(argc, argv, short_options, long_options, NULL)) != -1;)
-        if (!apply_option(option, &parser))
+    enum preset preset;
+    const struct tool *tool = options->tool = tool_named(program_invocation_short_name, &preset);
+    apply_preset(preset, &parser);
+    for (int option, index = -1;
+         (option = getopt_long(argc, argv, tool->short_options, tool->long_options, &index)) != -1; index = -1)
+        if (!apply_option(tool_meaning(tool, option, index >= 0), &parser))
             return false;
-    options->files = argv + optind;
-    options->file_count = argc - optind;
-    return conclude(&parser);
+    return take_names(&parser, argc) && conclude(&parser, preset);
 }

@@ -2,6 +2,8 @@
 #ifndef THAW_CLI_THAW_OPTIONS_H
 #define THAW_CLI_THAW_OPTIONS_H
 
+#include "lib/cli/thaw/tools.h"
+
 #include <stdbool.h>
 #include <string.h>
 #include <thaw/thaw.h>
@@ -14,6 +16,7 @@ enum choice {
 
 /* The strings are those of argv. "-" is standard input, or standard output. */
 struct options {
+    const struct tool *tool;
     char **files;
     int file_count;
     const char **file_lists; /* the caller frees the array */
@@ -26,7 +29,8 @@ struct options {
     const char *socket;
     struct thaw_params params;
     uint64_t size;
-    bool has_size;
+    uint64_t offset, length; /* of the part of each output that is wanted */
+    bool has_size, has_range;
     enum choice pass_through, sparse, progress;
     bool decompress; /* -d was given, so the caller does not take us for a compressor */
     bool force, recursive, test, list, remove_source, stored_name, synchronous, verbose, quiet;

@@ -38,6 +38,7 @@ const char usage[] =
     "                               by default the input's magic number decides\n"
     "      --element-size BYTES     for hdf5-bitshuffle, whose chunks do not state it\n"
     "      --size BYTES             decode each input in one piece, into this much room\n"
+    "      --offset N, --length N   decode only this part of each output, to standard output\n"
     "      --engine NAME            auto (the default), opencl or cpu\n"
     "      --socket PATH            use the daemon at PATH, and start none\n"
     "\n"

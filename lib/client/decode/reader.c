@@ -1,6 +1,7 @@
 #include "lib/client/decode/reader.h"
 
 #include "lib/client/decode/dictionary.h"
+#include "lib/client/decode/index.h"
 #include "lib/client/link/arguments.h"
 #include "lib/client/link/call.h"
 #include "lib/framing/formats.h"
@@ -8,6 +9,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Less than this is decoded sooner than a new stream starts. */
+#define SHORTEST_JUMP (128 * KIB)
 
 enum {
     KNOWN_FLAGS = THAW_READ_TO_END | THAW_PASS_THROUGH | THAW_ALLOW_EMPTY | THAW_START_EARLY,
@@ -27,8 +31,11 @@ struct thaw_reader {
     struct fault fault;
     uint32_t likely_format; /* of the input at the fault */
 
+    struct index index;
+
     uint64_t position_at_loss;
     unsigned losses_here;
+    const char *path; /* behind the name */
     char name[];
 };
 
@@ -68,18 +75,15 @@ static void free_reader(struct pipeline *pipeline)
     if (reader->dictionary)
         thawlib_dictionary_end_use(reader->dictionary);
     list_remove(&reader->link);
+    thawlib_index_free(&reader->index);
     free(reader);
     prod_those_ahead(client);
 }
 
 static int fail_with_name(const char *name, int status, const char *text)
 {
-    return FAIL(status, "%s%s%s", name, *name ? ": " : "", text);
-}
-
-static const char *tail_of(const char *name)
-{
-    return !name ? "" : strlen(name) > LONGEST_NAME ? name + strlen(name) - LONGEST_NAME : name;
+    const size_t length = strlen(name);
+    return FAIL(status, "%s%s%s", name + (length - min_u64(length, LONGEST_NAME)), *name ? ": " : "", text);
 }
 
 static void enlist(thaw_client *client, thaw_reader *reader)
@@ -105,11 +109,11 @@ int thawlib_reader_open(thaw_client *client, const struct thaw_source *source, c
         status = thawlib_ensure_connected(client);
     if (status != THAW_OK)
         return status;
-    const char *name = tail_of(known.name);
-    thaw_reader *made = calloc(1, sizeof *made + strlen(name) + 1);
+    const char *name = known.name ? known.name : "", *path = known.path ? known.path : "";
+    thaw_reader *made = calloc(1, sizeof *made + strlen(name) + 1 + strlen(path) + 1);
     if (!made)
         return FAIL_NO_MEMORY();
-    memcpy(made->name, name, strlen(name) + 1);
+    made->path = memcpy(stpcpy(made->name, name) + 1, path, strlen(path) + 1);
     status = thawlib_pipeline_open(&made->pipeline, client, &known, wire);
     if (status != THAW_OK) {
         free(made);
@@ -329,6 +333,9 @@ static int advance(thaw_reader *reader)
     int status = thawlib_pipeline_next(&reader->pipeline, &output);
     if (status == THAW_OK && output.size > 0)
         reader->lent = output;
+    if (source_can_seek(&reader->pipeline.source) && !reads_to_end(reader))
+        thawlib_index_note(&reader->index, reader->pipeline.boundary);
+
     return status == THAW_E_AGAIN ? take_halt(reader) : status;
 }
 
@@ -369,12 +376,9 @@ static int drain(thaw_reader *reader)
     return status == THAW_E_AGAIN ? THAW_OK : status;
 }
 
-static int go_back(thaw_reader *reader, uint64_t offset)
+static int jump(thaw_reader *reader, struct place place)
 {
     struct pipeline *pipeline = &reader->pipeline;
-    if (!source_can_seek(&pipeline->source))
-        return fail_with_name(reader->name, THAW_E_INVALID, "cannot go back, since the source cannot seek");
-    const struct place place = pipeline->boundary.output <= offset ? pipeline->boundary : (struct place){ 0 };
     reader->lent = (struct decoded){ .start = place.output };
     reader->is_passing = reader->has_ended = false;
     reader->fault.status = THAW_OK;
@@ -385,9 +389,23 @@ static int go_back(thaw_reader *reader, uint64_t offset)
     return reader->fault.status;
 }
 
+/* Starts again wherever that leaves the least to decode. */
+static int approach(thaw_reader *reader, uint64_t offset)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    const bool is_behind = offset < reader->lent.start;
+    if (!source_can_seek(&pipeline->source))
+        return is_behind ? fail_with_name(reader->name, THAW_E_INVALID, "cannot go back, since the source cannot seek")
+                         : THAW_OK;
+    if (!is_behind && (offset <= pipeline->reached.output + SHORTEST_JUMP || reader->has_ended || reader->is_passing))
+        return THAW_OK;
+    const struct place place = thawlib_index_find(&reader->index, &pipeline->source, reader->path, offset);
+    return is_behind || place.output > pipeline->reached.output ? jump(reader, place) : THAW_OK;
+}
+
 int thawlib_reader_seek(thaw_reader *reader, uint64_t offset)
 {
-    int status = offset < reader->lent.start && !reader->is_inherited ? go_back(reader, offset) : THAW_OK;
+    int status = reader->is_inherited ? THAW_OK : approach(reader, offset);
     if (status != THAW_OK)
         return status;
     status = decode_up_to(reader, offset);
@@ -402,7 +420,10 @@ struct thaw_report thawlib_reader_report(const thaw_reader *reader)
                                  .consumed = pipeline->reached.input,
                                  .position = reader->position,
                                  .frames = pipeline->reached.frames,
-                                 .format = reader->likely_format };
+                                 .format = reader->likely_format,
+                                 .flags = reader->has_ended && thawlib_source_lacks_end_marker(&pipeline->source)
+                                              ? THAW_LACKS_END_MARKER
+                                              : 0 };
 }
 
 void thawlib_reader_blame(const thaw_reader *reader, struct thaw_wire_result *verdict)
@@ -446,6 +467,7 @@ void thawlib_readers_destroy(thaw_client *client)
 {
     EACH_IN_LIST (thaw_reader, reader, &client->readers, link) {
         thawlib_pipeline_free(&reader->pipeline);
+        thawlib_index_free(&reader->index);
         free(reader);
     }
 }
@@ -466,6 +488,7 @@ void thawlib_readers_disown(thaw_client *client)
         thawlib_pipeline_free(&reader->pipeline);
         reader->pipeline.halt = HALT_ASKED;
         reader->is_inherited = true;
+        reader->index = (struct index){ 0 }; /* another thread may have been changing it */
         reader->has_ended = false;
         reader->lent = (struct decoded){ 0 };
         reader->fault = (struct fault){ THAW_E_DISCONNECTED, "it was opened before a fork; open it again" };

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
@@ -203,10 +204,29 @@ static int fill(struct source *source, struct piece *piece)
     return status;
 }
 
+static void keep_ends(struct source *source, const uint8_t *fresh, size_t size)
+{
+    if (source->filled < sizeof source->head)
+        memcpy(source->head + source->filled, fresh, min_u64(size, sizeof source->head - source->filled));
+    const size_t added = min_u64(size, sizeof source->tail), kept = sizeof source->tail - added;
+    memmove(source->tail, source->tail + added, kept);
+    memcpy(source->tail + kept, fresh + size - added, added);
+    source->tail_size = min_u64(source->tail_size + added, sizeof source->tail);
+}
+
+bool thawlib_source_lacks_end_marker(const struct source *source)
+{
+    return source->has_ended && source->tail_size == sizeof source->tail &&
+           bgzf_lacks_end_marker(source->head, source->tail);
+}
+
 static void advance(struct source *source)
 {
     for (const struct piece *piece;
          !source->has_ended && source->fault.status == THAW_OK && (piece = piece_at(source, source->filled));) {
+        const size_t known = source->filled - piece->start;
+        if (piece->size > known)
+            keep_ends(source, piece->block->data + known, piece->size - known);
         source->filled = piece->start + piece->size;
         source->has_ended = piece->is_last;
         if (piece->fault.status != THAW_OK) {
@@ -291,6 +311,36 @@ struct extent thawlib_source_view(const struct source *source, uint64_t offset)
                             piece->start + piece->size - offset };
 }
 
+size_t thawlib_source_peek(struct source *source, uint64_t offset, uint8_t *bytes, size_t size)
+{
+    const struct thaw_source *given = &source->given;
+    struct reading reading = { .source = source, .start = offset, .capacity = size };
+    reading.data = bytes;
+    if (offset > INT64_MAX / 2)
+        return 0;
+    if (source->origin >= 0) {
+        reading.size = size;
+        read_step(&reading, 0);
+    } else if (given->seek(given->context, offset) == THAW_OK) {
+        call_to_read(&reading);
+    }
+    return reading.size;
+}
+
+void thawlib_source_begin_peeking(struct source *source)
+{
+    thawlib_unlock(source->client);
+}
+
+void thawlib_source_end_peeking(struct source *source)
+{
+    const struct thaw_source *given = &source->given;
+    int status = given->seek ? given->seek(given->context, source->filled) : THAW_OK;
+    thawlib_lock(source->client);
+    if (status != THAW_OK)
+        thawlib_keep_fault(&source->fault, FAIL(status, "cannot seek: %s", status_text(status)));
+}
+
 void thawlib_source_release(struct source *source, uint64_t offset)
 {
     EACH_IN_LIST (struct piece, piece, &source->pieces, link) {
@@ -336,6 +386,7 @@ int thawlib_source_move(struct source *source, uint64_t offset)
         return THAW_OK;
     cut_back(source, 0);
     source->filled = source->assigned = offset;
+    source->tail_size = 0;
     if (!source->given.seek)
         return THAW_OK;
     thawlib_unlock(source->client);

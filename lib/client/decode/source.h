@@ -7,6 +7,7 @@
 
 #include "lib/client/link/crew.h"
 #include "lib/client/memory/pool.h"
+#include "lib/framing/gzip_headers.h"
 
 struct source {
     thaw_client *client;
@@ -21,6 +22,10 @@ struct source {
     bool has_ended;     /* at `filled` */
     struct fault fault; /* or has failed there */
     bool lacks_memory;  /* and that is the cause */
+
+    /* Its first bytes, and those just before `filled`. */
+    uint8_t head[BGZF_HEADER_BYTES], tail[BGZF_END_MARKER_BYTES];
+    size_t tail_size;
 
     /* A pipe is read until this much has come, or its first byte has waited this long. */
     size_t gathered_size;
@@ -64,6 +69,15 @@ struct extent {
 };
 
 struct extent thawlib_source_view(const struct source *source, uint64_t offset);
+
+/* Reads a few bytes anywhere in a source that can seek, on the caller's thread. It gives fewer at the end, and after a
+ * failure, which is left for the pieces to meet. The other two bracket it, and let go of the lock meanwhile. */
+void thawlib_source_begin_peeking(struct source *source);
+size_t thawlib_source_peek(struct source *source, uint64_t offset, uint8_t *bytes, size_t size);
+void thawlib_source_end_peeking(struct source *source);
+
+/* Whether it has ended, and is BGZF without the empty member that should come last. */
+bool thawlib_source_lacks_end_marker(const struct source *source);
 
 /* Frees the pieces that end at or before the offset. */
 void thawlib_source_release(struct source *source, uint64_t offset);

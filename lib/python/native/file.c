@@ -18,7 +18,7 @@ struct reader {
     PyObject *source;
     struct origin origin;
     thaw_reader *reader; /* NULL: it is closed */
-    bool is_busy;
+    bool is_busy, has_warned;
     bool has_lost_bytes; /* an exception has ended a read, whose caller may have had some already */
 };
 
@@ -65,6 +65,7 @@ static bool parse_origin(PyObject *tuple, struct origin *origin)
     *source = (struct thaw_source){ .struct_size = sizeof *source, .flags = THAW_ALLOW_EMPTY, .context = origin };
     if (!PyArg_ParseTuple(tuple, "yiOO", &source->name, &source->fd, &origin->read, &origin->seek))
         return false;
+    source->path = source->name;
     source->read = origin->read != Py_None ? call_read : NULL;
     source->seek = origin->seek != Py_None ? call_seek : NULL;
     return true;
@@ -115,12 +116,29 @@ static bool begin_use(struct reader *self)
     return true;
 }
 
+static bool warn_of(const struct thaw_report *report, const char *name)
+{
+    return !(report->flags & THAW_LACKS_END_MARKER) ||
+           PyErr_WarnFormat(PyExc_UserWarning, 2,
+                            "%s%sBGZF's end marker is missing, so the file may have been cut short", name,
+                            *name ? ": " : "") == 0;
+}
+
 /* Signals come last, so that one which arrived during the call is raised here and not over its result. */
 static bool end_use(struct reader *self, int status)
 {
     self->has_lost_bytes = PyErr_Occurred() || PyErr_CheckSignals() != 0;
     self->is_busy = false;
     return file_succeeded(status);
+}
+
+static void warn_at_end(struct reader *self)
+{
+    struct thaw_report report = { .struct_size = sizeof report };
+    if (!self->has_warned)
+        thaw_reader_report(self->reader, &report);
+    self->has_warned |= report.flags != 0;
+    warn_of(&report, self->origin.source.name);
 }
 
 static PyObject *reader_readinto(PyObject *object, PyObject *argument)
@@ -136,6 +154,8 @@ static PyObject *reader_readinto(PyObject *object, PyObject *argument)
         if (room.len > 0)
             WITHOUT_GIL(status = thaw_reader_next(self->reader, (size_t)room.len, &data, &size));
         pool_copy(self->pool, (uintptr_t)room.buf, (uintptr_t)data, size);
+        if (status == THAW_OK && size == 0 && !PyErr_Occurred())
+            warn_at_end(self);
         end_use(self, status);
     }
     PyBuffer_Release(&room);
@@ -154,6 +174,8 @@ static PyObject *reader_readall(PyObject *object, PyObject *Py_UNUSED(arguments)
     PyObject *bytes = status == THAW_OK && !PyErr_Occurred() ? bytes_from(self->pool, whole.mapping, whole.size) : NULL;
     if (whole.mapping)
         munmap(whole.mapping, whole.mapped_size);
+    if (bytes)
+        warn_at_end(self);
     if (!end_use(self, status))
         Py_CLEAR(bytes);
     self->has_lost_bytes |= status == THAW_E_NO_MEMORY;
@@ -252,7 +274,8 @@ PyObject *file_read(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (block && (out == Py_None || PyObject_GetBuffer(out, &block->borrowed, PyBUF_WRITABLE) == 0))
         WITHOUT_GIL(status = read_whole(block, &origin.source, &params, limit, &report, &address));
     const uint32_t engine = report.engines & 1u << THAW_ENGINE_OPENCL ? THAW_ENGINE_OPENCL : THAW_ENGINE_CPU;
-    struct view *view = file_succeeded(status) ? view_create(view_type, block, address, report.position, engine) : NULL;
+    const bool is_read = file_succeeded(status) && warn_of(&report, origin.source.name);
+    struct view *view = is_read ? view_create(view_type, block, address, report.position, engine) : NULL;
     Py_XDECREF((PyObject *)block);
     return (PyObject *)view;
 }
