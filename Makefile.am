@@ -415,6 +415,9 @@ thawctl_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS
 
 python_package = \
 	lib/python/LICENSE \
+	lib/python/bundle \
+	lib/python/bundle-requirements.txt \
+	lib/python/launcher.py \
 	lib/python/native/batch.c lib/python/native/batch.h \
 	lib/python/native/connection.c lib/python/native/connection.h \
 	lib/python/native/dlpack.c lib/python/native/dlpack.h \
@@ -439,7 +442,12 @@ python_package = \
 	lib/python/thaw/py.typed \
 	lib/python/thaw/zarr.py
 
-EXTRA_DIST += $(python_package)
+EXTRA_DIST += $(python_package) tests/system/wheel
+
+wheel: all
+	test -e wheel-tools/bin/pip || python3 -m venv wheel-tools
+	wheel-tools/bin/pip install --quiet --requirement $(srcdir)/lib/python/bundle-requirements.txt
+	PATH='$(abs_builddir)/wheel-tools/bin':"$$PATH" $(srcdir)/lib/python/bundle .
 
 # ---- The manual
 
@@ -755,7 +763,7 @@ missing-cmocka:
 	@echo "The tests need cmocka: install it, and run configure again." >&2; exit 1
 
 distclean-local:
-	rm -rf fuzz-work python python-build python.lock tarball-build test-cache tools tsan venv vm
+	rm -rf fuzz-work python python-build python.lock tarball-build test-cache thaw-*.whl tools tsan venv vm wheel-tools
 
 # ---- Tests that take long or need more, and are not part of `make check`
 
@@ -858,4 +866,5 @@ tidy:
 		-isystem "$$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" -fno-caret-diagnostics
 
 .PHONY: check-boot check-drivers check-faults check-fuzz check-install check-oclgrind check-portability check-soak check-threads check-current-zarr
+.PHONY: wheel
 .PHONY: check-tarball copy-tree deb deb-from-tree unpack python-packages current-libraries missing-cmocka tidy

@@ -73,7 +73,7 @@ static void an_unregistered_icd_is_named_with_its_fix(void **state)
     write_file(*state, "/dev/nvidia3", "");
     write_file(*state, "/etc/OpenCL/vendors/pocl.icd", "libpocl.so.2\n");
     assert_problem(*state, NULL, &processor, "an NVIDIA GPU is present, but its ICD is not registered",
-                   "echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd");
+                   "install the driver's OpenCL part");
     write_file(*state, "/etc/OpenCL/vendors/any-name.icd", "libnvidia-opencl.so.1\n");
     assert_problem(*state, NULL, &processor, "its ICD is registered, but OpenCL does not list it", "may open the GPU");
     assert_problem(*state, NULL, &(struct device_info){ .type = CL_DEVICE_TYPE_GPU, .vendor_id = PCI_NVIDIA }, NULL,

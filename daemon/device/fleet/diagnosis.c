@@ -15,9 +15,9 @@ static const struct gpu_vendor {
     const char *install;
 } gpu_vendors[] = {
     { PCI_NVIDIA, "NVIDIA", "0x10de", "/dev/nvidia[0-9]*", "libnvidia-opencl",
-      "install the driver's OpenCL part (nvidia-opencl-icd on Debian, libnvidia-compute-* on Ubuntu), or, if "
-      "libnvidia-opencl.so.1 is there already, as in most containers, run: mkdir -p " DEFAULT_VENDORS
-      " && echo libnvidia-opencl.so.1 > " DEFAULT_VENDORS "/nvidia.icd" },
+      "install the driver's OpenCL part (nvidia-opencl-icd on Debian, libnvidia-compute-* on Ubuntu); a container "
+      "needs "
+      "NVIDIA_DRIVER_CAPABILITIES=compute,utility" },
     { PCI_AMD, "AMD", "0x1002", "/dev/kfd", "amdocl",
       "install ROCm's OpenCL runtime (rocm-opencl-icd), or mesa-opencl-icd and set RUSTICL_ENABLE=radeonsi" },
     { PCI_INTEL, "Intel", "0x8086", NULL, "igdrcl", "install intel-opencl-icd" },

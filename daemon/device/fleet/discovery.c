@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NVIDIA_LIBRARY "libnvidia-opencl.so.1"
+
 enum {
     MAX_PLATFORMS = 16
 };
@@ -63,11 +65,6 @@ static unsigned add_loaded_devices(struct device_info *found, unsigned kept)
     return count;
 }
 
-unsigned discover_devices(struct device_info found[MAX_FOUND])
-{
-    return add_loaded_devices(found, 0);
-}
-
 static void *open_library(const char *icd_file)
 {
     char name[PATH_MAX] = "";
@@ -82,9 +79,9 @@ static void *open_library(const char *icd_file)
 
 /* A driver that has nothing to offer is unloaded, so that it starts afresh next time. One that follows version 2 of
  * the extension relies on a table that the loader makes, and is left alone. */
-static unsigned load_driver(const char *icd_file, cl_platform_id *platforms, unsigned room)
+static unsigned load_driver(void *library, cl_platform_id *platforms, unsigned room)
 {
-    void *library = open_library(icd_file);
+
     if (!library)
         return 0;
     call_finder find = (call_finder)dlsym(library, "clGetExtensionFunctionAddress");
@@ -108,9 +105,32 @@ static unsigned load_late_drivers(cl_platform_id platforms[MAX_PLATFORMS])
     snprintf(pattern, sizeof pattern, "%s/*.icd", folder && *folder ? folder : DEFAULT_VENDORS);
     if (glob(pattern, 0, NULL, &files) == 0) /* NOLINT(concurrency-mt-unsafe): only its tilde expansion is not */
         for (size_t i = 0; i < files.gl_pathc && count < MAX_PLATFORMS; i++)
-            count += load_driver(files.gl_pathv[i], platforms + count, MAX_PLATFORMS - count);
+            count += load_driver(open_library(files.gl_pathv[i]), platforms + count, MAX_PLATFORMS - count);
     globfree(&files);
     return count;
+}
+
+/* Most GPU containers have NVIDIA's library and no ICD file that names it. An operator who chooses vendors means it. */
+static unsigned add_unregistered_nvidia(struct device_info found[MAX_FOUND], unsigned kept, unsigned count)
+{
+    static const char *const choices[] = { "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH" };
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if (secure_getenv(choices[i]) && *secure_getenv(choices[i]))
+            return count;
+    for (unsigned i = 0; i < count; i++)
+        if (found[i].vendor_id == PCI_NVIDIA)
+            return count;
+    cl_platform_id platforms[MAX_PLATFORMS];
+    const unsigned platform_count =
+        load_driver(dlopen(NVIDIA_LIBRARY, RTLD_LAZY | RTLD_LOCAL), platforms, MAX_PLATFORMS);
+    for (unsigned i = 0; i < platform_count; i++)
+        count = add_devices(found, kept, count, platforms[i]);
+    return count;
+}
+
+unsigned discover_devices(struct device_info found[MAX_FOUND])
+{
+    return add_unregistered_nvidia(found, 0, add_loaded_devices(found, 0));
 }
 
 unsigned discover_late_devices(struct device_info found[MAX_FOUND], unsigned count)
@@ -120,5 +140,5 @@ unsigned discover_late_devices(struct device_info found[MAX_FOUND], unsigned cou
     count = add_loaded_devices(found, kept);
     for (unsigned i = 0; i < platform_count; i++)
         count = add_devices(found, kept, count, platforms[i]);
-    return count;
+    return add_unregistered_nvidia(found, kept, count);
 }

@@ -5,9 +5,11 @@
 #include "lib/client/link/dial.h"
 #include "lib/client/link/interruption.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <linux/ioprio.h>
 #include <poll.h>
 #include <sched.h>
@@ -55,13 +57,25 @@ struct launch {
     int error;
 };
 
-static void find_program(char program[PATH_MAX])
+/* Turns the path of a file into that of the daemon beside it. False if there is none. */
+static bool find_beside(char program[PATH_MAX], size_t length)
 {
-    ssize_t length = readlink("/proc/self/exe", program, PATH_MAX - sizeof DAEMON_NAME);
-    char *slash = length > 0 ? memrchr(program, '/', (size_t)length) : NULL;
+    char *slash = memrchr(program, '/', length);
     if (slash)
         memcpy(slash + 1, DAEMON_NAME, sizeof DAEMON_NAME);
-    if (!slash || access(program, X_OK) != 0)
+    return slash && program[0] == '/' && access(program, X_OK) == 0;
+}
+
+/* A wheel has it beside the module that holds this code. */
+static void find_program(char program[PATH_MAX])
+{
+    const size_t room = PATH_MAX - sizeof DAEMON_NAME;
+    struct link_map *holder = NULL;
+    dladdr1(limits, &(Dl_info){ 0 }, (void **)&holder, RTLD_DL_LINKMAP);
+    if (holder && find_beside(program, (size_t)(stpncpy(program, holder->l_name, room) - program)))
+        return;
+    const ssize_t length = readlink("/proc/self/exe", program, room);
+    if (length <= 0 || !find_beside(program, (size_t)length))
         memcpy(program, DAEMON_NAME, sizeof DAEMON_NAME);
 }
 

@@ -2,13 +2,12 @@
 
 import gzip
 import os
-import shutil
 
 _INPUT_STATUSES = range(100, 200)
 
 _HOW_TO_GET_THAWD = (
-    "This package is only the client. To get thawd, run `./bootstrap && sudo make -C build install` in thaw's source, "
-    "or install the Debian package that `make -C build deb` builds there. "
+    "This package was built without the daemon. To get thawd, run `./bootstrap wheel` in thaw's source and install "
+    "the wheel that it builds, or install the Debian package from `./bootstrap deb`. "
     "To use a daemon that runs elsewhere on this machine, such as outside a container, set THAW_SOCKET."
 )
 
@@ -52,8 +51,10 @@ def _kind_of(status: int, name: str, is_of_file: bool) -> type[Error]:
 
 def make_error(status: int, constant: str, text: bytes, is_of_file: bool) -> Error:
     """`constant` is the status's name in C, less THAW_."""
+    import shutil  # only here, since it is slow to import
+
     name = constant.removeprefix("E_")
     message = os.fsdecode(text)
-    if name == "NO_DAEMON" and not shutil.which("thawd"):
+    if name == "NO_DAEMON" and not shutil.which("thawd", path=os.pathsep.join([os.path.dirname(__file__), *os.get_exec_path()])):
         message += ". " + _HOW_TO_GET_THAWD
     return _kind_of(status, name, is_of_file)(message, status, name)
