@@ -121,7 +121,7 @@ class Files(ClientTest):
         source = Trickle(FRAMES)
         source.seek = source.rest.seek
         with thaw.open(source) as file:
-            self.assertEqual((file.seek(900_000), file.seek(1), file.read(5)), (900_000, 1, TEXT[1:6]))
+            self.assertEqual((file.seek(900_000), file.seek(-899_999, whence=1), file.read(5)), (900_000, 1, TEXT[1:6]))
         for data, kind in ((self.read("a.gz")[:-1], EOFError), (b"plain text", gzip.BadGzipFile)):
             with self.assertRaisesRegex(kind, "/bad: .* at input offset") as caught:
                 thaw.open(self.write("bad", data)).read()

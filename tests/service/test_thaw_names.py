@@ -4,13 +4,15 @@
 import bz2
 import gzip
 import os
+import re
 import shutil
 import subprocess
+import tomllib
 import unittest
 import zlib
 
 from cli_support import SharedDaemonTest, compress, run, sample
-from harness import program
+from harness import SOURCE, program
 
 TEXT = sample(20_000)
 MEMBER = gzip.compress(TEXT)
@@ -79,6 +81,18 @@ class Names(SharedDaemonTest):
         for line, keeps in (("unpigz a.gz", False), ("igzip -d a.gz", True), ("bgzip -d a.gz", False)):
             status, _, left = self.play(line)
             self.assertEqual((status, left["a"], "a.gz" in left), (0, TEXT, keeps), line)
+
+    def test_the_calls_that_containerd_makes(self):
+        """It pipes a layer in, reads the tar as it comes, and takes any status but 0 for a failure."""
+        page = (SOURCE / "man/thaw-deploy.7.md").read_text()
+        (processor,) = tomllib.loads(re.findall("```toml(.*?)```", page, re.DOTALL)[0])["stream_processors"].values()
+        commands = [[self.folder / "bin" / name, "-d", "-c"] for name in ("igzip", "unpigz")]
+        tar, env = sample(3 << 20), {"THAW_SOCKET": self.daemon.socket}
+        for command in (*commands, [program(processor["path"]), *processor["args"]]):
+            layer = gzip.compress(tar[:1000]) + gzip.compress(tar[1000:], 1)
+            self.assert_same(self.assert_quiet(run(command, input=layer, env={**os.environ, **env})), tar)
+            self.assert_fails(run(command, input=layer[:-5], env={**os.environ, **env}), "truncated")
+        self.assert_same(self.assert_quiet(run(command, input=compress(tar), env={**os.environ, **env})), tar)
 
     def test_no_name_stands_in_for_compressing(self):
         untouched = self.play("true")[2]

@@ -262,6 +262,20 @@ class WithOpenCL(JsonTest):
 
 
 class WithoutAnIcd(ToolTest):
+    def test_nvidias_library_is_asked_without_an_icd_file_unless_the_vendors_are_chosen(self) -> None:
+        stand_in = b"""#include <stdio.h>
+            #include <string.h>
+            static int list(void) { return fclose(fopen(ASKED, "w")) - 1; }
+            void *clGetExtensionFunctionAddress(const char *name) { return strstr(name, "IDs") ? (void *)list : 0; }"""
+        asked, library = self.folder / "asked", self.folder / "libnvidia-opencl.so.1"
+        self.assert_quiet(run(["cc", "-shared", "-fPIC", f'-DASKED="{asked}"', "-xc", "-", "-o", library],
+                              input=stand_in))
+        for vendors in (str(self.folder), ""):
+            env = {"LD_LIBRARY_PATH": str(self.folder), "OCL_ICD_VENDORS": vendors}
+            with Daemon("--device", "no such device", env=env) as daemon:
+                run([program("thawctl"), "--socket", daemon.socket, "devices"])
+            self.assertEqual(asked.exists(), not vendors)
+
     def test_opencl_fails_with_the_cause_and_auto_works(self) -> None:
         with Daemon(env={"OCL_ICD_VENDORS": str(self.folder)}) as daemon:
             thaw, thawctl = ([program(name), "--socket", daemon.socket] for name in ("thaw", "thawctl"))

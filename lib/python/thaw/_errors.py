@@ -55,6 +55,7 @@ def make_error(status: int, constant: str, text: bytes, is_of_file: bool) -> Err
 
     name = constant.removeprefix("E_")
     message = os.fsdecode(text)
-    if name == "NO_DAEMON" and not shutil.which("thawd", path=os.pathsep.join([os.path.dirname(__file__), *os.get_exec_path()])):
+    if name == "NO_DAEMON" and not shutil.which("thawd",
+                                                path=os.pathsep.join([os.path.dirname(__file__), *os.get_exec_path()])):
         message += ". " + _HOW_TO_GET_THAWD
     return _kind_of(status, name, is_of_file)(message, status, name)

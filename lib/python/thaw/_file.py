@@ -125,6 +125,12 @@ class _Binary(io.BufferedReader):
     def seekable(self) -> bool:
         return self.raw.can_go_back
 
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return super().seek(offset, whence)  # gzip's takes keywords
+
+    def rewind(self) -> None:
+        self.seek(0)
+
     def _spoil(self) -> None:
         """Drops what is buffered too, since that follows the gap."""
         self.raw.reader.spoil()
