@@ -5,7 +5,6 @@
 #include "lib/cli/thaw/usage.h"
 
 #include <errno.h>
-
 #include <stdlib.h>
 
 enum {
