@@ -453,9 +453,11 @@ wheel: all
 
 manuals = \
 	man/libthaw.3.md \
+	man/thaw-changes.7.md \
 	man/thaw-deploy.7.md \
 	man/thaw-design.7.md \
 	man/thaw-formats.7.md \
+	man/thaw-kernels.7.md \
 	man/thaw-performance.7.md \
 	man/thaw-protocol.7.md \
 	man/thaw-python.7.md \
