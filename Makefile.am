@@ -41,7 +41,10 @@ lib_framing_files = \
 	lib/framing/chunk_headers.c lib/framing/chunk_headers.h \
 	lib/framing/formats.c lib/framing/formats.h \
 	lib/framing/gzip_headers.c lib/framing/gzip_headers.h \
+	lib/framing/jvm_headers.c lib/framing/jvm_headers.h \
 	lib/framing/lz4_headers.c lib/framing/lz4_headers.h \
+	lib/framing/lz4_scan.c lib/framing/lz4_scan.h \
+	lib/framing/mozlz4_headers.c lib/framing/mozlz4_headers.h \
 	lib/framing/openzl_headers.c lib/framing/openzl_headers.h \
 	lib/framing/openzl_reader.h \
 	lib/framing/snappy_headers.c lib/framing/snappy_headers.h \
@@ -143,6 +146,7 @@ kernels = $(kernel_programs) \
 	cl/lz/tile.h \
 	cl/lz/walk.cl \
 	cl/lz4/kernels.h \
+	cl/lz4/rules.h \
 	cl/lz4/tokens.h \
 	cl/lz4/xxh32.h \
 	cl/openzl/bits.cl \
@@ -636,6 +640,7 @@ python_tests = \
 	tests/service/test_thaw_safety.py \
 	tests/service/test_thawctl.py \
 	tests/service/test_thawctl_graphs.py \
+	tests/service/test_token_containers.py \
 	tests/service/test_tools_on_demand.py \
 	tests/service/test_typed_limits.py \
 	tests/service/test_units.py \
@@ -657,6 +662,7 @@ EXTRA_DIST += \
 	tests/service/chunk_support.py \
 	tests/service/cli_support.py \
 	tests/service/container_support.py \
+	tests/service/containers.py \
 	tests/service/cpu_support.py \
 	tests/service/faults.py \
 	tests/service/floods.py \

@@ -1,4 +1,4 @@
-/* XXH32 with seed 0. Its four accumulators are independent, so four lanes share one hash. */
+/* XXH32. Its four accumulators are independent, so four lanes share one hash. */
 #ifndef THAW_CL_LZ4_XXH32_H
 #define THAW_CL_LZ4_XXH32_H
 
@@ -21,9 +21,12 @@ INLINE uint xxh32_round(uint accumulator, uint input)
     return rotate(accumulator + input * XXH32_PRIME_2, 13u) * XXH32_PRIME_1;
 }
 
-INLINE uint xxh32_accumulate(global const uchar *arena, uint at, uint size, uint lane)
+INLINE uint xxh32_accumulate(global const uchar *arena, uint at, uint size, uint seed, uint lane)
 {
-    uint accumulator = (lane < 2 ? XXH32_PRIME_2 : 0) + (lane == 0 ? XXH32_PRIME_1 : lane == 3 ? -XXH32_PRIME_1 : 0);
+    uint accumulator = seed + (lane < 2 ? XXH32_PRIME_2 : 0) +
+                       (lane == 0   ? XXH32_PRIME_1
+                        : lane == 3 ? -XXH32_PRIME_1
+                                    : 0);
     uint left = size / XXH32_STRIPE;
     for (at += lane * 4; left >= XXH32_BURST; left -= XXH32_BURST, at += XXH32_BURST * XXH32_STRIPE) {
         uint words[XXH32_BURST];
@@ -39,9 +42,9 @@ INLINE uint xxh32_accumulate(global const uchar *arena, uint at, uint size, uint
     return accumulator;
 }
 
-INLINE uint xxh32_digest(global const uchar *arena, uint at, uint size, local const uint *accumulators)
+INLINE uint xxh32_digest(global const uchar *arena, uint at, uint size, uint seed, local const uint *accumulators)
 {
-    uint hash = size + (size < XXH32_STRIPE ? XXH32_PRIME_5
+    uint hash = size + (size < XXH32_STRIPE ? seed + XXH32_PRIME_5
                                             : rotate(accumulators[0], 1u) + rotate(accumulators[1], 7u) +
                                                   rotate(accumulators[2], 12u) + rotate(accumulators[3], 18u));
     uint end = at + size;

@@ -49,7 +49,7 @@ struct token_result {
 
 /* A checksum of the input from `first` to `end`, or of the output of the lz_frames from `first` to `end`. */
 struct token_check {
-    uint32_t of_input;
+    uint16_t of_input, is_lz4_java;
     uint32_t first, end;
     uint32_t expected;
 };

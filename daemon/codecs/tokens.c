@@ -101,12 +101,17 @@ static bool add_check(struct token_codec *codec, struct token_check check)
 bool token_check_block(struct token_codec *codec, uint32_t expected)
 {
     const struct token_block *block = &VECTOR_LAST(codec->blocks);
-    return add_check(codec, (struct token_check){ true, block->at, block->at + block->size, expected });
+    return add_check(codec, (struct token_check){ true, false, block->at, block->at + block->size, expected });
 }
 
 bool token_check_output(struct token_codec *codec, uint32_t first, uint32_t expected)
 {
-    return add_check(codec, (struct token_check){ false, first, codec->lz.frames.count, expected });
+    return add_check(codec, (struct token_check){ false, false, first, codec->lz.frames.count, expected });
+}
+
+bool token_check_as_lz4_java(struct token_codec *codec, uint32_t first, uint32_t expected)
+{
+    return add_check(codec, (struct token_check){ false, true, first, codec->lz.frames.count, expected });
 }
 
 uint32_t token_ask_for_result(struct token_codec *codec)

@@ -43,6 +43,7 @@ bool token_add_block(struct token_codec *codec, struct token_block block);
  * frames from `first` on. */
 bool token_check_block(struct token_codec *codec, uint32_t expected);
 bool token_check_output(struct token_codec *codec, uint32_t first, uint32_t expected);
+bool token_check_as_lz4_java(struct token_codec *codec, uint32_t first, uint32_t expected);
 
 /* Has the device report how far it got in the last block, which may be a piece of a longer one. Returns the index that
  * token_block_result takes. */

@@ -1,5 +1,6 @@
 /* LZ4 and Snappy through liblz4 and libsnappy, a block at a time. Neither can stop inside a block, so a stream gathers
  * each one, and holds its content until there is room for it. */
+#include "cl/lz4/rules.h"
 #include "daemon/cpu/decoder.h"
 #include "daemon/formats/snappy.h"
 #include "daemon/formats/token_reader.h"
@@ -15,11 +16,11 @@
 #include <xxhash.h>
 
 #define HISTORY_BYTES (2 * (size_t)LZ4_WINDOW) /* so that small blocks seldom move it */
+#define MOST_UNITS_OF_A_PIECE 12
 
 struct token_decoder {
     struct decoder base;
     struct token_reader reader;
-    uint64_t frame_size; /* so far */
     XXH32_state_t hash;
     struct byte_buffer history; /* of linked blocks */
     size_t history_size;
@@ -53,7 +54,7 @@ static void remember(struct token_decoder *decoder, const uint8_t *bytes, size_t
 static enum thaw_status start_frame(struct token_decoder *decoder, const struct item *item)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    decoder->frame_size = decoder->history_size = 0;
+    decoder->history_size = 0;
     XXH32_reset(&decoder->hash, 0);
     if (!item->feed && frame->content_size > room_left(item))
         return THAW_E_NO_ROOM;
@@ -73,7 +74,7 @@ static bool checks(const struct item *item, bool has_checksum)
 static enum thaw_status end_frame(struct token_decoder *decoder, struct item *item, const struct token_unit *end)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    if (frame->has_content_size && decoder->frame_size != frame->content_size) {
+    if (frame->has_content_size && decoder->reader.framing.yield != frame->content_size) {
         decoder->base.fault_passed = end->size;
         return THAW_E_CONTENT_SIZE;
     }
@@ -89,17 +90,18 @@ static enum thaw_status end_frame(struct token_decoder *decoder, struct item *it
 static enum thaw_status decompress_lz4(const struct token_decoder *decoder, const struct item *item, struct block block,
                                        struct target *out)
 {
+    const struct memory *dictionary = token_dictionary_of(&decoder->reader, item);
     struct view before = { 0 };
     if (decoder->reader.framing.frame.linked)
         before = (struct view){ .bytes = decoder->history.bytes, .size = decoder->history_size };
-    else if (item->dictionary)
-        before = (struct view){ .bytes = item->dictionary->base, .size = item->dictionary->size };
+    else if (dictionary)
+        before = (struct view){ .bytes = dictionary->base, .size = dictionary->size };
     const char *from = (const char *)block.bytes, *reach = (const char *)before.bytes;
     int size = (int)block.size, room = (int)min_u64(out->capacity, INT_MAX), reach_size = (int)before.size;
     int result = LZ4_decompress_safe_usingDict(from, (char *)out->bytes, size, room, reach, reach_size);
     out->size = result < 0 ? 0 : (size_t)result;
     if (result >= 0)
-        return THAW_OK;
+        return block.exact && out->size != block.bound ? THAW_E_CONTENT_SIZE : THAW_OK;
     if (out->capacity == block.bound ||
         LZ4_decompress_safe_partial_usingDict(from, (char *)out->bytes, size, room, room, reach, reach_size) != room)
         return THAW_E_CORRUPT;
@@ -141,9 +143,9 @@ static bool add_output(struct decoder *base, const uint8_t *bytes, uint64_t size
 {
     struct token_decoder *decoder = CONTAINER_OF(base, struct token_decoder, base);
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    if (frame->has_content_size && decoder->frame_size + size > frame->content_size)
+    if (frame->has_content_size && decoder->reader.framing.yield + size > frame->content_size)
         return false;
-    decoder->frame_size += size;
+    decoder->reader.framing.yield += size;
     if (checks(base->cursor.item, frame->has_checksum))
         XXH32_update(&decoder->hash, bytes, size);
     if (frame->linked)
@@ -151,25 +153,32 @@ static bool add_output(struct decoder *base, const uint8_t *bytes, uint64_t size
     return true;
 }
 
-static uint32_t lz4_block_checksum(struct block block)
+static uint32_t xxh32_of(const uint8_t *bytes, uint64_t size, uint32_t seed)
 {
     XXH32_state_t hash;
-    XXH32_reset(&hash, 0);
-    XXH32_update(&hash, block.bytes, block.size);
+    XXH32_reset(&hash, seed);
+    XXH32_update(&hash, bytes, size);
     return XXH32_digest(&hash);
+}
+
+static uint32_t checksum_of_output(enum thaw_format format, struct target out)
+{
+    return format == THAW_FORMAT_LZ4_JAVA ? xxh32_of(out.bytes, out.size, LZ4_JAVA_SEED) & LZ4_JAVA_CHECKSUM_MASK
+                                          : snappy_checksum(out.bytes, out.size);
 }
 
 static enum thaw_status decode_block(struct token_decoder *decoder, struct item *item, struct block block,
                                      uint32_t checksum)
 {
     const struct token_frame *frame = &decoder->reader.framing.frame;
-    bool is_lz4 = token_format_is_lz4(decoder->reader.format), checked = checks(item, frame->has_block_checksums);
-    if (checked && is_lz4 && lz4_block_checksum(block) != checksum)
+    bool checked = checks(item, frame->has_block_checksums), of_input = decoder->reader.format == THAW_FORMAT_LZ4;
+    if (checked && of_input && xxh32_of(block.bytes, block.size, 0) != checksum)
         return THAW_E_CHECKSUM;
     struct target out = { .bytes = item->output + item->size, .capacity = min_u64(block.bound, room_left(item)) };
     bool is_held = out.capacity == 0 || (item->feed && out.capacity < block.bound);
     if (is_held) {
-        out.capacity = item->feed ? min_u64(block.bound, max_u64(item->max_window, frame->largest_block)) : 0;
+        bool is_raw = decoder->reader.framing.phase == TOKEN_IN_RAW_BLOCK; /* the reader has admitted any other */
+        out.capacity = item->feed ? min_u64(block.bound, is_raw ? item->max_window : UINT64_MAX) : 0;
         if (!byte_buffer_reserve(&decoder->held, out.capacity))
             return THAW_E_NO_MEMORY;
         out.bytes = decoder->held.bytes;
@@ -177,7 +186,7 @@ static enum thaw_status decode_block(struct token_decoder *decoder, struct item 
     enum thaw_status status = decompress(decoder, item, block, &out);
     if (status != THAW_OK)
         return status;
-    if (checked && !is_lz4 && snappy_checksum(out.bytes, out.size) != checksum)
+    if (checked && !of_input && checksum_of_output(decoder->reader.format, out) != checksum)
         return THAW_E_CHECKSUM;
     if (!add_output(&decoder->base, out.bytes, out.size))
         return THAW_E_CONTENT_SIZE;
@@ -197,7 +206,7 @@ static enum thaw_status decode_raw_block(struct token_decoder *decoder, struct i
     uint64_t size = cursor_left(cursor);
     uint64_t content_size = reader->framing.frame.content_size, bound = token_output_bound(reader->format, size);
     uint64_t limit = item->feed ? item->max_window : item->room;
-    if (is_lz4 ? size > limit + limit / 255 + 16 : size > SNAPPY_MOST_BYTES_PER_BYTE * content_size)
+    if (is_lz4 ? size > LZ4_LONGEST_BLOCK(limit) : size > SNAPPY_MOST_BYTES_PER_BYTE * content_size)
         return is_lz4 ? THAW_E_NO_ROOM : THAW_E_CONTENT_SIZE;
     if (size > INT_MAX && (is_lz4 || item->feed))
         return THAW_E_LIMIT;
@@ -247,7 +256,9 @@ static enum thaw_status step(struct decoder *base)
         return end_frame(decoder, item, &unit);
     default:
         base->stops = unit.kind == TOKEN_INPUT_END;
-        return THAW_OK;
+        /* A task that has whole frames has to end them. */
+        return base->stops && item->whole && decoder->reader.framing.frame.has_content_size ? THAW_E_TRUNCATED
+                                                                                            : THAW_OK;
     }
 }
 
@@ -275,12 +286,34 @@ static void free_buffers(struct decoder *base)
     wiped_free(decoder->held.bytes);
 }
 
-static bool find_piece(const struct decoder *base, struct view input, struct piece *piece)
+/* Hadoop's frames are mostly one block each. A long one is split into its blocks instead. */
+static bool find_frame(struct token_reader reader, struct token_input input, struct piece *piece)
+{
+    for (struct token_unit unit = { 0 }; unit.kind != TOKEN_FRAME_END; piece->input_size += unit.size) {
+        if (++piece->headers > MOST_UNITS_OF_A_PIECE ||
+            token_read_unit(reader.format, &reader.framing, input, &unit) != THAW_OK || unit.kind == TOKEN_INPUT_END)
+            return false;
+        if (unit.kind == TOKEN_BLOCK)
+            token_pass_block(&reader.framing, &unit);
+        input.bytes += unit.size;
+        input.size -= unit.size;
+    }
+    piece->output_bound = reader.framing.frame.content_size;
+    piece->is_exact = true;
+    return true;
+}
+
+static bool find_piece(const struct decoder *base, struct view view, struct piece *piece)
 {
     struct token_reader reader = CONTAINER_OF(base, struct token_decoder, base)->reader;
+    struct token_input input = { view.bytes, view.size, !base->cursor.item->more_input };
     struct token_unit unit;
-    if (is_between_frames(base) || reader.framing.frame.linked ||
-        token_read_unit(reader.format, &reader.framing, input.bytes, input.size, false, &unit) != THAW_OK)
+    if (is_between_frames(base))
+        return (reader.format == THAW_FORMAT_HADOOP_SNAPPY || reader.format == THAW_FORMAT_HADOOP_LZ4) &&
+               find_frame(reader, input, piece);
+    if (reader.framing.frame.linked || reader.format == THAW_FORMAT_MOZLZ4 ||
+        token_read_unit(reader.format, &reader.framing, input, &unit) != THAW_OK ||
+        reader.framing.phase == TOKEN_IN_LEGACY_PADDING)
         return false;
     piece->input_size = (uint64_t)unit.size + unit.skipped;
     piece->output_bound = unit.bound;
@@ -288,12 +321,17 @@ static bool find_piece(const struct decoder *base, struct view input, struct pie
     return (unit.kind == TOKEN_BLOCK || unit.kind == TOKEN_SKIPPABLE) && piece->input_size <= input.size;
 }
 
-/* The frame's size and checksum are left to the whole. */
+/* The size and checksum of a frame that has begun are left to the whole. */
 static void begin_task(struct decoder *task, const struct decoder *whole)
 {
     struct token_reader *reader = &CONTAINER_OF(task, struct token_decoder, base)->reader;
     *reader = CONTAINER_OF(whole, struct token_decoder, base)->reader;
     reader->framing.frame.has_content_size = reader->framing.frame.has_checksum = false;
+}
+
+static bool add_task_output(struct decoder *whole, const uint8_t *bytes, uint64_t size)
+{
+    return is_between_frames(whole) || add_output(whole, bytes, size);
 }
 
 const struct decoder_class token_decoder_class = {
@@ -305,5 +343,5 @@ const struct decoder_class token_decoder_class = {
     .free = free_buffers,
     .find_piece = find_piece,
     .begin_task = begin_task,
-    .add_task_output = add_output,
+    .add_task_output = add_task_output,
 };

@@ -28,6 +28,11 @@ static const struct decoder_class *class_for(enum thaw_format format)
     case THAW_FORMAT_LZ4_SIZED:
     case THAW_FORMAT_SNAPPY:
     case THAW_FORMAT_SNAPPY_FRAMED:
+    case THAW_FORMAT_SNAPPY_JAVA:
+    case THAW_FORMAT_HADOOP_SNAPPY:
+    case THAW_FORMAT_HADOOP_LZ4:
+    case THAW_FORMAT_LZ4_JAVA:
+    case THAW_FORMAT_MOZLZ4:
         return &token_decoder_class;
     case THAW_FORMAT_GZIP:
     case THAW_FORMAT_ZLIB:

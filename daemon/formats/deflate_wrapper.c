@@ -40,11 +40,6 @@ uint32_t dictionary_window_at(const struct memory *dictionary)
     return (uint32_t)(dictionary->size - min_u64(dictionary->size, DEFLATE_WINDOW));
 }
 
-static uint32_t read_be32(const uint8_t *bytes)
-{
-    return __builtin_bswap32((uint32_t)read_le(bytes, sizeof(uint32_t)));
-}
-
 /* Copies the next bytes, so that the client cannot change them between two looks. It does not pass them. */
 static enum thaw_status copy_field(struct cursor *cursor, uint8_t *field, uint32_t size)
 {

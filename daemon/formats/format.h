@@ -26,13 +26,13 @@ struct format {
 };
 
 /* Each is a NAME_format. */
+/* clang-format off */
 #define FORMAT_LIST(X)                                                                                                 \
-    X(zstd)                                                                                                            \
-    X(openzl)                                                                                                          \
-    X(lz4)                                                                                                             \
-    X(lz4_block)                                                                                                       \
-    X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate) X(blosc) X(lz4_sized) X(hdf5_lz4) X(hdf5_bitshuffle)         \
-        X(stored)
+    X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)                        \
+    X(blosc) X(lz4_sized) X(hdf5_lz4) X(hdf5_bitshuffle)                                                               \
+    X(snappy_java) X(hadoop_snappy) X(hadoop_lz4) X(lz4_java) X(mozlz4)                                                \
+    X(stored)
+/* clang-format on */
 
 #define DECLARE_FORMAT(name) extern const struct format name##_format;
 #define FORMAT_ENUMERATOR(name) FORMAT_INDEX_##name,

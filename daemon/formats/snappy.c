@@ -1,4 +1,4 @@
-/* Raw Snappy, and its framing format. */
+/* Raw Snappy, its framing format, and what others put around its blocks. */
 #include "daemon/formats/snappy.h"
 
 #include "cl/snappy/rules.h"
@@ -45,3 +45,5 @@ static size_t encode_framed(const uint8_t *plain, size_t size, uint8_t *frame, s
 const struct format snappy_format = { THAW_FORMAT_SNAPPY, &token_planner_class, token_peek, .encode = encode_raw };
 const struct format snappy_framed_format = { THAW_FORMAT_SNAPPY_FRAMED, &token_planner_class, token_peek,
                                              .encode = encode_framed };
+const struct format snappy_java_format = { THAW_FORMAT_SNAPPY_JAVA, &token_planner_class, .peek = token_peek };
+const struct format hadoop_snappy_format = { THAW_FORMAT_HADOOP_SNAPPY, &token_planner_class, .peek = token_peek };

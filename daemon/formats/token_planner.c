@@ -2,6 +2,7 @@
  * got, so each needs the results of the one before. */
 #include "daemon/formats/token_planner.h"
 
+#include "cl/lz4/rules.h"
 #include "daemon/codecs/tokens.h"
 #include "daemon/formats/token_reader.h"
 #include "lib/framing/lz4_headers.h"
@@ -34,6 +35,7 @@ struct token_carry {
     struct carry carry;
     struct token_reader reader;
     struct cut_block cut;
+    bool awaits_yield;          /* of the frame so far */
     uint64_t item_size;         /* an item's output, as of its last piece */
     struct token_result result; /* of that piece, from settling */
     XXH32_state_t hash;
@@ -118,14 +120,15 @@ static struct token_block block_of(const struct token_unit *unit, struct remaind
     };
 }
 
-/* A raw Snappy block may copy from anywhere in itself. Only a history takes memory, so only the window of a block in
- * pieces is held to the item's limit. */
-static uint32_t window_of(const struct walk *walk)
+/* A Snappy block may copy from anywhere in itself. Only a history takes memory, so only the window of a block in pieces
+ * is held to the item's limit. */
+static uint32_t window_of(const struct walk *walk, const struct token_unit *unit)
 {
-    if (walk->planner->format != THAW_FORMAT_SNAPPY)
+    if (token_format_is_lz4(walk->planner->format))
         return LZ4_WINDOW;
+    uint64_t size = unit->kind == TOKEN_BLOCK ? unit->bound : frame_of(walk)->content_size;
     uint64_t most = own(walk->carry)->cut.is_open ? walk->item->max_window : MAX_WINDOW;
-    return (uint32_t)max_u64(min_u64(frame_of(walk)->content_size, most), LZ4_WINDOW);
+    return (uint32_t)max_u64(min_u64(size, most), LZ4_WINDOW);
 }
 
 static bool open_part(struct walk *walk)
@@ -136,14 +139,15 @@ static bool open_part(struct walk *walk)
     return true;
 }
 
-static bool give_to_codec(struct walk *walk, struct token_block block, struct remainder rest)
+static bool give_to_codec(struct walk *walk, const struct token_unit *unit, struct token_block block,
+                          struct remainder rest)
 {
     struct lz_tables *lz = walk->planner->lz;
     struct memory *dictionary = token_dictionary_of(&own(walk->carry)->reader, walk->item);
     struct payload payload = { rest.bytes, 0, block.size };
     if ((!walk->part && !open_part(walk)) || !walk_reserve_block(walk) ||
         !lz_upload(lz, &payload, walk->item->input_memory, rest.is_kept) ||
-        (!lz->frame_is_open && !lz_open_frame(lz, window_of(walk), dictionary, 0)))
+        (!lz->frame_is_open && !lz_open_frame(lz, window_of(walk, unit), dictionary, 0)))
         return false;
     block.at = payload.at;
     if (!token_add_block(codec_of(walk->planner), block))
@@ -158,6 +162,7 @@ static struct step end_block(struct walk *walk, const struct token_unit *unit, u
     cursor_pass(walk->cursor, unit->kind == TOKEN_BLOCK ? unit->size : raw_size);
     if (unit->kind == TOKEN_RAW_BLOCK)
         own(walk->carry)->reader.framing.phase = TOKEN_AFTER_RAW_BLOCK;
+    token_pass_block(&own(walk->carry)->reader.framing, unit);
     bool ended = frame_of(walk)->linked || lz_close_frame(walk->planner->lz, &walk->carry->history, false);
     return step_with(ended ? THAW_OK : THAW_E_NO_MEMORY);
 }
@@ -167,19 +172,22 @@ static bool checks_blocks(const struct walk *walk)
     return frame_of(walk)->has_block_checksums && !(walk->item->flags & THAW_NO_CHECK);
 }
 
-/* LZ4's block checksum is of the block's bytes, and Snappy's of its output. */
-static bool check_block(struct token_codec *codec, uint32_t checksum)
+/* LZ4's block checksum is of the block's bytes, and the others' of its output. */
+static bool check_block(struct planner *planner, uint32_t checksum)
 {
-    return codec->kind == LZ4_TOKENS ? token_check_block(codec, checksum)
-                                     : token_check_output(codec, codec->lz.frames.count - 1, checksum);
+    struct token_codec *codec = codec_of(planner);
+    if (planner->format == THAW_FORMAT_LZ4)
+        return token_check_block(codec, checksum);
+    return planner->format == THAW_FORMAT_LZ4_JAVA
+               ? token_check_as_lz4_java(codec, codec->lz.frames.count - 1, checksum)
+               : token_check_output(codec, codec->lz.frames.count - 1, checksum);
 }
 
 static struct step add_whole(struct walk *walk, const struct token_unit *unit, struct token_block block,
                              struct remainder rest)
 {
     block.flags |= unit->exact ? TOKEN_EXACT : 0;
-    if (!give_to_codec(walk, block, rest) ||
-        (checks_blocks(walk) && !check_block(codec_of(walk->planner), unit->checksum)))
+    if (!give_to_codec(walk, unit, block, rest) || (checks_blocks(walk) && !check_block(walk->planner, unit->checksum)))
         return step_with(THAW_E_NO_MEMORY);
     return end_block(walk, unit, rest.size);
 }
@@ -199,7 +207,13 @@ static struct remainder piece_of(const struct walk *walk, const struct token_uni
     return rest;
 }
 
-/* No batch holds all of a cut block, so the host hashes it. Only LZ4 has such blocks with checksums. */
+/* No batch holds all of a cut block, so the host hashes it: LZ4's before its first piece, and lz4-java's as each
+ * piece is delivered. Snappy's checked blocks are never cut. */
+static bool hashes_pieces(const struct walk *walk)
+{
+    return checks_blocks(walk) && walk->planner->format == THAW_FORMAT_LZ4_JAVA;
+}
+
 static uint32_t checksum_of(struct remainder block)
 {
     XXH32_state_t state;
@@ -212,14 +226,19 @@ static struct step add_piece(struct walk *walk, const struct token_unit *unit, s
 {
     struct cut_block *cut = &own(walk->carry)->cut;
     struct token_block block = block_of(unit, piece_of(walk, unit, rest));
+    if (hashes_pieces(walk) && walk->part) /* a part is hashed whole */
+        return step_of(STEP_BATCH_FULL, 0);
     if (cut->is_open)
         block.state = cut->state;
+    else if (hashes_pieces(walk))
+        XXH32_reset(&own(walk->carry)->hash, LZ4_JAVA_SEED);
     else if (checks_blocks(walk) && checksum_of(rest) != unit->checksum)
         return step_with(THAW_E_CHECKSUM);
     cut->is_open = cut->awaits_result = true;
     cut->left = rest.ends ? rest.size : NO_END;
-    if (!give_to_codec(walk, block, rest))
+    if (!give_to_codec(walk, unit, block, rest))
         return step_with(THAW_E_NO_MEMORY);
+    walk->part->host_verifies = hashes_pieces(walk);
     cut->piece = token_ask_for_result(codec_of(walk->planner));
     return step_of(STEP_NEEDS_RESULTS, 0);
 }
@@ -246,19 +265,28 @@ static bool has_more_to_give(const struct cut_block *cut, uint64_t input)
     return cut->state.match > 0 || (cut->state.literals > 0 && input > 0);
 }
 
+static struct step end_cut_block(struct walk *walk, const struct token_unit *unit)
+{
+    struct token_carry *carry = own(walk->carry);
+    if (unit->exact && carry->cut.produced != unit->bound)
+        return step_with(THAW_E_CONTENT_SIZE);
+    if (hashes_pieces(walk) && (XXH32_digest(&carry->hash) & LZ4_JAVA_CHECKSUM_MASK) != unit->checksum)
+        return step_with(THAW_E_CHECKSUM);
+    carry->cut = (struct cut_block){ 0 };
+    return end_block(walk, unit, 0);
+}
+
 static struct step add_block(struct walk *walk, const struct token_unit *unit)
 {
     struct cut_block *cut = &own(walk->carry)->cut;
-    if (cut->is_done) {
-        *cut = (struct cut_block){ 0 };
-        return end_block(walk, unit, 0);
-    }
+    if (cut->is_done)
+        return end_cut_block(walk, unit);
     struct remainder rest = remainder_of(walk, unit);
     __builtin_prefetch(rest.bytes + rest.size);
     if (unit->exact && !cut->is_open && rest.bound < unit->bound)
         return step_with(rest.if_full);
     bool lacks_room = walk_lacks_room(walk, rest.bound);
-    if (lacks_room && unit->kind == TOKEN_BLOCK && !cut->is_open)
+    if (lacks_room && unit->kind == TOKEN_BLOCK && !cut->is_open && rest.bound <= LARGEST_OUTPUT)
         return step_of(STEP_NEEDS_ROOM, rest.bound);
     if (lacks_room && walk_room(walk) == 0 && has_more_to_give(cut, rest.size))
         return step_of(STEP_NEEDS_ROOM, 1);
@@ -273,6 +301,13 @@ static struct step add_block(struct walk *walk, const struct token_unit *unit)
     return walk->planner->lz->slice.block_count > 0 ? step_of(STEP_BATCH_FULL, 0) : add_piece(walk, unit, rest);
 }
 
+static void take_yield(struct walk *walk)
+{
+    struct token_carry *carry = own(walk->carry);
+    carry->reader.framing.yield = walk->carry->frame_size;
+    carry->reader.framing.yield_is_bound = carry->awaits_yield = false;
+}
+
 static struct step step(struct walk *walk)
 {
     struct token_carry *carry = own(walk->carry);
@@ -280,6 +315,8 @@ static struct step step(struct walk *walk)
     struct token_unit unit;
     if (carry->cut.awaits_result)
         take_result(walk);
+    if (carry->awaits_yield)
+        take_yield(walk);
     carry->reader.format = walk->planner->format;
     enum thaw_status status = token_reader_next(&carry->reader, walk->cursor, &unit);
     if (status != THAW_OK)
@@ -292,8 +329,11 @@ static struct step step(struct walk *walk)
         return step_with((walk->part || open_part(walk)) && walk_end_frame(walk, unit.checksum) ? THAW_OK
                                                                                                 : THAW_E_NO_MEMORY);
     case TOKEN_SKIPPABLE:
-        walk->budget->used.blocks++;
+        walk->budget->used.blocks += 1 + unit.size / KIB; /* zeros have to be read */
         return step_with(THAW_OK);
+    case TOKEN_POSSIBLE_SIZE:
+        carry->awaits_yield = true;
+        return step_of(STEP_NEEDS_RESULTS, 0);
     case TOKEN_INPUT_END:
         return step_of(STEP_DONE, 0);
     default:
@@ -322,7 +362,7 @@ static struct outcome settle(struct planner *planner, struct slice *slice, const
     struct token_range range = { part->first_frame, part->frame_count, part->first_block, part->own[FIRST_CHECK],
                                  part->own[CHECK_COUNT] };
     struct outcome outcome = token_outcome(codec, range, generation);
-    if (outcome.status == THAW_OK && slice->pauses && !part->ends &&
+    if (outcome.status == THAW_OK && slice->pauses && !part->ends && own(slice->carry)->cut.awaits_result &&
         !token_block_result(codec, own(slice->carry)->cut.piece, &own(slice->carry)->result))
         return (struct outcome){ THAW_E_DEVICE, .faulty_block = NO_BLOCK };
     return outcome;
@@ -331,7 +371,7 @@ static struct outcome settle(struct planner *planner, struct slice *slice, const
 static bool hash(struct carry *carry, const struct host_check *check, const uint8_t *bytes)
 {
     XXH32_state_t *state = &own(carry)->hash;
-    if (check->begins)
+    if (check->begins && own(carry)->reader.format != THAW_FORMAT_LZ4_JAVA)
         XXH32_reset(state, 0);
     for (uint64_t at = 0, size; at < check->size; at += size)
         XXH32_update(state, bytes + at, size = prefetch_for_hashing(bytes, check->size, at));

@@ -4,6 +4,8 @@
 #include "lib/framing/lz4_headers.h"
 
 #define PARSING_NS_PER_BYTE 2 /* of one block, which one work-group takes */
+#define ALWAYS_HELD (8 * MIB) /* the largest block of LZ4's own frames */
+#define PEEKED_BYTES 64       /* more than any header, and too few for a block to be scanned */
 
 /* A raw Snappy block may copy from anywhere in itself, so a stream has to keep it all. An item's output does that. */
 static enum thaw_status admit_frame(const struct token_reader *reader, struct item *item)
@@ -18,6 +20,16 @@ static enum thaw_status admit_frame(const struct token_reader *reader, struct it
         return THAW_E_DICTIONARY_NEEDED;
     }
     return THAW_OK;
+}
+
+/* A stream holds a block whole, and may have to hold its content. */
+static bool is_too_large_to_hold(struct item *item, const struct token_unit *unit)
+{
+    const uint64_t limit = max_u64(item->max_window, ALWAYS_HELD);
+    const uint64_t size = max_u64(unit->size / 2, unit->kind == TOKEN_BLOCK ? unit->bound : 0);
+    if (item->feed && size > limit)
+        item->detail = size;
+    return item->feed && size > limit;
 }
 
 /* A stream that was handed to LZ4 only because it had shown nothing but skippable frames ends its feed after them.
@@ -42,8 +54,14 @@ enum thaw_status token_reader_next(struct token_reader *reader, struct cursor *c
     enum thaw_status status;
     for (;;) {
         struct view view = cursor_view(cursor);
-        status = token_read_unit(reader->format, &reader->framing, view.bytes, view.size, !item->more_input, unit);
-        if (status != THAW_E_TRUNCATED || (status = cursor_need(cursor, unit->size)) != THAW_OK)
+        struct token_input input = { view.bytes, view.size, !item->more_input && view.size == cursor_left(cursor) };
+        status = token_read_unit(reader->format, &reader->framing, input, unit);
+        if ((status == THAW_OK || status == THAW_E_TRUNCATED) && is_too_large_to_hold(item, unit))
+            status = THAW_E_WINDOW;
+        if (status != THAW_E_TRUNCATED || input.ends)
+            break;
+        status = cursor_need(cursor, item->more_input ? unit->size : min_u64(unit->size, cursor_left(cursor)));
+        if (status != THAW_OK)
             break;
     }
     if (status != THAW_OK) {
@@ -63,12 +81,20 @@ struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uin
 {
     struct token_cursor framing = { 0 };
     struct token_unit unit;
-    if (token_read_unit(format, &framing, bytes, size, false, &unit) != THAW_OK || unit.kind != TOKEN_FRAME_START)
-        return (struct first_frame){ 0 };
-    bool is_raw = framing.phase == TOKEN_IN_RAW_BLOCK;
+    struct token_input input = { bytes, min_u64(size, PEEKED_BYTES), false };
+    enum thaw_status status = token_read_unit(format, &framing, input, &unit);
+    if (status != THAW_OK || unit.kind != TOKEN_FRAME_START)
+        return (struct first_frame){ .serial_ns =
+                                         status == THAW_E_TRUNCATED ? (uint64_t)unit.size * PARSING_NS_PER_BYTE : 0 };
+    uint64_t longest_block = framing.phase == TOKEN_IN_RAW_BLOCK ? size : framing.frame.largest_block / 2;
+    if (longest_block == 0) { /* the first is likely to be typical */
+        input = (struct token_input){ bytes + unit.size, input.size - unit.size, false };
+        token_read_unit(format, &framing, input, &unit);
+        longest_block = unit.size;
+    }
     return (struct first_frame){
         .content_size = framing.frame.content_size,
         .history = format == THAW_FORMAT_SNAPPY ? min_u64(framing.frame.content_size, MAX_WINDOW) : LZ4_WINDOW,
-        .serial_ns = (is_raw ? size : min_u64(size, framing.frame.largest_block / 2)) * PARSING_NS_PER_BYTE,
+        .serial_ns = min_u64(size, longest_block) * PARSING_NS_PER_BYTE,
     };
 }

@@ -21,10 +21,13 @@ static inline bool token_reader_is_between_frames(const struct token_reader *rea
     return reader->framing.phase == TOKEN_BETWEEN_FRAMES;
 }
 
-/* Snappy has none. */
+/* The others have none. */
 static inline struct memory *token_dictionary_of(const struct token_reader *reader, const struct item *item)
 {
-    return token_format_is_lz4(reader->format) ? item->dictionary : NULL;
+    return reader->format == THAW_FORMAT_LZ4 || reader->format == THAW_FORMAT_LZ4_BLOCK ||
+                   reader->format == THAW_FORMAT_LZ4_SIZED
+               ? item->dictionary
+               : NULL;
 }
 
 struct first_frame token_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size);

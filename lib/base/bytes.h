@@ -1,10 +1,12 @@
-/* Small helpers for sizes and little-endian fields, shared by the library, the tools and the daemon. */
+/* Small helpers for sizes and fields, shared by the library, the tools and the daemon. */
 #ifndef THAW_BYTES_H
 #define THAW_BYTES_H
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -47,6 +49,17 @@ static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
 static inline uint64_t read_be(const volatile uint8_t *bytes, unsigned size)
 {
     return __builtin_bswap64(read_le(bytes, size)) >> 8 * (sizeof(uint64_t) - size);
+}
+
+static inline uint32_t read_be32(const volatile uint8_t *bytes)
+{
+    return (uint32_t)read_be(bytes, sizeof(uint32_t));
+}
+
+/* Whether the bytes begin with the magic number, or with as much of it as they hold. */
+static inline bool may_begin_with(const uint8_t *bytes, uint64_t size, const void *magic, size_t magic_size)
+{
+    return size == 0 || memcmp(bytes, magic, min_u64(size, magic_size)) == 0;
 }
 
 #endif

@@ -3,7 +3,9 @@
 #include "lib/base/bytes.h"
 #include "lib/framing/chunk_headers.h"
 #include "lib/framing/gzip_headers.h"
+#include "lib/framing/jvm_headers.h"
 #include "lib/framing/lz4_headers.h"
+#include "lib/framing/mozlz4_headers.h"
 #include "lib/framing/openzl_headers.h"
 #include "lib/framing/snappy_headers.h"
 #include "lib/framing/token_frames.h"
@@ -27,6 +29,11 @@ TOKEN_MEASURE(lz4_block_measure, THAW_FORMAT_LZ4_BLOCK)
 TOKEN_MEASURE(lz4_sized_measure, THAW_FORMAT_LZ4_SIZED)
 TOKEN_MEASURE(snappy_measure, THAW_FORMAT_SNAPPY)
 TOKEN_MEASURE(snappy_framed_measure, THAW_FORMAT_SNAPPY_FRAMED)
+TOKEN_MEASURE(snappy_java_measure, THAW_FORMAT_SNAPPY_JAVA)
+TOKEN_MEASURE(hadoop_snappy_measure, THAW_FORMAT_HADOOP_SNAPPY)
+TOKEN_MEASURE(hadoop_lz4_measure, THAW_FORMAT_HADOOP_LZ4)
+TOKEN_MEASURE(lz4_java_measure, THAW_FORMAT_LZ4_JAVA)
+TOKEN_MEASURE(mozlz4_measure, THAW_FORMAT_MOZLZ4)
 
 static const struct framing {
     const char *name;
@@ -56,11 +63,13 @@ static const struct framing {
     [THAW_FORMAT_HDF5_LZ4] = { "hdf5-lz4", .measure = hdf5_lz4_measure },
     [THAW_FORMAT_HDF5_BITSHUFFLE] = { "hdf5-bitshuffle", .measure = hdf5_bitshuffle_measure },
 
-    [THAW_FORMAT_SNAPPY_JAVA] = { .name = "snappy-java" },
-    [THAW_FORMAT_HADOOP_SNAPPY] = { .name = "hadoop-snappy" },
-    [THAW_FORMAT_HADOOP_LZ4] = { .name = "hadoop-lz4" },
-    [THAW_FORMAT_LZ4_JAVA] = { .name = "lz4-java" },
-    [THAW_FORMAT_MOZLZ4] = { .name = "mozlz4" },
+    [THAW_FORMAT_SNAPPY_JAVA] = { "snappy-java", snappy_java_recognises, 4, snappy_java_measure,
+                                  { { ".snappy", "" } } },
+    [THAW_FORMAT_HADOOP_SNAPPY] = { "hadoop-snappy", .measure = hadoop_snappy_measure, { { ".snappy", "" } } },
+    [THAW_FORMAT_HADOOP_LZ4] = { "hadoop-lz4", .measure = hadoop_lz4_measure, { { ".lz4", "" } } },
+    [THAW_FORMAT_LZ4_JAVA] = { "lz4-java", lz4_java_recognises, 8, lz4_java_measure, { { ".lz4", "" } } },
+    [THAW_FORMAT_MOZLZ4] = { "mozlz4", mozlz4_recognises, 8, mozlz4_measure,
+                             { { ".mozlz4", "" }, { ".jsonlz4", ".json" }, { ".baklz4", ".bak" } } },
     [THAW_FORMAT_ZIP] = { .name = "zip" },
 
     [THAW_FORMAT_STORED] = { .name = "stored" },
@@ -87,7 +96,6 @@ static const struct {
     { MAGIC("LZIP\x01"), { NOT_DECODED("lzip") } },
     { MAGIC("\x89LZO\x00"), { NOT_DECODED("lzop") } },
     { MAGIC("\x1f\x9d"), { NOT_DECODED("compress (.Z)") } },
-    { MAGIC("\x82SNAPP"), { NOT_DECODED("snappy-java") } },
     { MAGIC("\x25\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.5") } },
     { MAGIC("\x26\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.6") } },
     { MAGIC("\x27\xb5\x2f\xfd"), { NOT_DECODED("zstd 0.7") } },

@@ -17,7 +17,7 @@
 
 enum {
     FORMAT_NUMBERS = THAW_FORMAT_STORED + 1, /* every enum thaw_format is below this */
-    HEAD_SIZE = 6                            /* the longest magic number, and shorter than any frame that has one */
+    HEAD_SIZE = 8                            /* enough of any magic number, and less than any frame with content */
 };
 
 /* "unknown" for a number that is no enum thaw_format. */

@@ -20,7 +20,8 @@ enum {
     LONGEST_DESCRIPTOR = 14,
     SMALLEST_BLOCK_CODE = 4,
     LEGACY_BLOCK = 8 << 20,
-    LARGEST_LEGACY_PAYLOAD = LEGACY_BLOCK + LEGACY_BLOCK / 255 + 16
+    LARGEST_LEGACY_PAYLOAD = LZ4_LONGEST_BLOCK(LEGACY_BLOCK),
+    MOST_ZEROS_AT_ONCE = 64 << 10
 };
 
 /* The descriptor's first two bytes. */
@@ -73,21 +74,20 @@ uint64_t pass_skippable_frames(const uint8_t *bytes, uint64_t size)
     return min_u64(at, size);
 }
 
-static enum thaw_status read_descriptor(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                        struct token_unit *unit)
+static enum thaw_status read_descriptor(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
 {
-    if (!token_unit_has(unit, SHORTEST_HEADER, size))
+    if (!token_unit_has(unit, SHORTEST_HEADER, input.size))
         return THAW_E_TRUNCATED;
-    uint32_t flags = (uint32_t)read_le(bytes + WORD_BYTES, 2), block_code = flags >> BLOCK_CODE_SHIFT;
+    uint32_t flags = (uint32_t)read_le(input.bytes + WORD_BYTES, 2), block_code = flags >> BLOCK_CODE_SHIFT;
     if ((flags & FIXED_BITS) != VERSION_1 || block_code < SMALLEST_BLOCK_CODE)
         return THAW_E_FRAME_HEADER;
     unsigned size_bytes = flags & HAS_CONTENT_SIZE ? 8 : 0, id_bytes = flags & HAS_DICTIONARY_ID ? WORD_BYTES : 0;
-    if (!token_unit_has(unit, SHORTEST_HEADER + size_bytes + id_bytes, size))
+    if (!token_unit_has(unit, SHORTEST_HEADER + size_bytes + id_bytes, input.size))
         return THAW_E_TRUNCATED;
 
     uint8_t descriptor[LONGEST_DESCRIPTOR] = { (uint8_t)flags, (uint8_t)(flags >> 8) };
-    memcpy(descriptor + 2, bytes + WORD_BYTES + 2, size_bytes + id_bytes);
-    if ((uint8_t)(XXH32(descriptor, 2 + size_bytes + id_bytes, 0) >> 8) != read_le(bytes + unit->size - 1, 1))
+    memcpy(descriptor + 2, input.bytes + WORD_BYTES + 2, size_bytes + id_bytes);
+    if ((uint8_t)(XXH32(descriptor, 2 + size_bytes + id_bytes, 0) >> 8) != read_le(input.bytes + unit->size - 1, 1))
         return THAW_E_FRAME_HEADER;
     uint64_t content_size = read_le(descriptor + 2, size_bytes);
     struct token_frame frame = {
@@ -102,61 +102,122 @@ static enum thaw_status read_descriptor(struct token_cursor *cursor, const uint8
     return token_start_frame(cursor, unit, TOKEN_IN_FRAME, frame);
 }
 
-enum thaw_status lz4_read_frame_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                       struct token_unit *unit)
+enum thaw_status lz4_read_frame_header(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
 {
-    struct magic magic = read_magic(bytes, size);
+    struct magic magic = read_magic(input.bytes, input.size);
     if (!may_be(magic, FRAME_MAGIC) && !may_be(magic, LEGACY_MAGIC) && !may_be_skippable(magic))
         return THAW_E_UNKNOWN_FORMAT;
-    if (!token_unit_has(unit, WORD_BYTES, size))
+    if (!token_unit_has(unit, WORD_BYTES, input.size))
         return THAW_E_TRUNCATED;
     if (magic.value == FRAME_MAGIC)
-        return read_descriptor(cursor, bytes, size, unit);
+        return read_descriptor(cursor, input, unit);
     if (magic.value == LEGACY_MAGIC)
         return token_start_frame(cursor, unit, TOKEN_IN_LEGACY_FRAME,
                                  (struct token_frame){ .largest_block = LEGACY_BLOCK });
-    if (!token_unit_has(unit, SKIPPABLE_HEADER_BYTES, size))
+    if (!token_unit_has(unit, SKIPPABLE_HEADER_BYTES, input.size))
         return THAW_E_TRUNCATED;
     unit->kind = TOKEN_SKIPPABLE;
-    unit->skipped = (uint32_t)read_le(bytes + WORD_BYTES, WORD_BYTES);
+    unit->skipped = (uint32_t)read_le(input.bytes + WORD_BYTES, WORD_BYTES);
     cursor->past_first_frame = true;
     return THAW_OK;
 }
 
-static enum thaw_status read_end_mark(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                      struct token_unit *unit)
+static enum thaw_status read_end_mark(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
 {
     unsigned checksum_bytes = cursor->frame.has_checksum ? WORD_BYTES : 0;
-    if (!token_unit_has(unit, WORD_BYTES + checksum_bytes, size))
+    if (!token_unit_has(unit, WORD_BYTES + checksum_bytes, input.size))
         return THAW_E_TRUNCATED;
-    unit->checksum = (uint32_t)read_le(bytes + WORD_BYTES, checksum_bytes);
+    unit->checksum = (uint32_t)read_le(input.bytes + WORD_BYTES, checksum_bytes);
     return token_end_frame(cursor, unit, unit->size);
 }
 
-enum thaw_status lz4_read_block_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                       struct token_unit *unit)
+static uint32_t count_zeros(const uint8_t *bytes, uint64_t size)
 {
-    if (!token_unit_has(unit, WORD_BYTES, size))
-        return THAW_E_TRUNCATED;
-    const struct token_frame *frame = &cursor->frame;
-    uint32_t word = (uint32_t)read_le(bytes, WORD_BYTES), checksum_bytes = frame->has_block_checksums ? WORD_BYTES : 0;
-    bool is_legacy = cursor->phase == TOKEN_IN_LEGACY_FRAME;
-    if (is_legacy && word > LARGEST_LEGACY_PAYLOAD) /* then it has to be the next frame's magic number */
-        return token_end_frame(cursor, unit, 0);
-    if (!is_legacy && word == 0)
-        return read_end_mark(cursor, bytes, size, unit);
+    uint32_t zeros = 0;
+    while (zeros < min_u64(size, MOST_ZEROS_AT_ONCE) && bytes[zeros] == 0)
+        zeros++;
+    return zeros;
+}
 
+static enum thaw_status pass_as_padding(struct token_cursor *cursor, struct token_unit *unit, uint32_t size)
+{
+    cursor->phase = TOKEN_IN_LEGACY_PADDING;
+    unit->kind = TOKEN_SKIPPABLE;
+    unit->size = size;
+    return THAW_OK;
+}
+
+static enum thaw_status read_padding(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
+{
+    if (!token_unit_has(unit, 1, input.size) && !input.ends)
+        return THAW_E_TRUNCATED;
+    const uint32_t zeros = count_zeros(input.bytes, input.size);
+    return zeros > 0 ? pass_as_padding(cursor, unit, zeros) : token_end_frame(cursor, unit, 0);
+}
+
+/* Whether the input ends at this offset, or has another frame there. */
+static bool is_frame_boundary(struct token_input input, uint32_t at)
+{
+    return at == input.size || (input.size - at >= WORD_BYTES && lz4_recognises(input.bytes + at, WORD_BYTES));
+}
+
+static enum thaw_status read_block(const struct token_frame *frame, struct token_input input, uint32_t word,
+                                   struct token_unit *unit)
+{
+    const uint32_t checksum_bytes = frame->has_block_checksums ? WORD_BYTES : 0;
     unit->kind = TOKEN_BLOCK;
     unit->stored = unit->exact = word & STORED_BIT;
     unit->payload_at = WORD_BYTES;
     unit->payload_size = word & ~STORED_BIT;
-    if (is_legacy ? word == 0 : unit->payload_size > frame->largest_block)
-        return THAW_E_BLOCK;
-    if (!token_unit_has(unit, WORD_BYTES + unit->payload_size + checksum_bytes, size))
+    if (!token_unit_has(unit, WORD_BYTES + unit->payload_size + checksum_bytes, input.size))
         return THAW_E_TRUNCATED;
     unit->bound =
         unit->stored ? unit->payload_size
                      : (uint32_t)min_u64(frame->largest_block, token_output_bound(THAW_FORMAT_LZ4, unit->payload_size));
-    unit->checksum = (uint32_t)read_le(bytes + WORD_BYTES + unit->payload_size, checksum_bytes);
+    unit->checksum = (uint32_t)read_le(input.bytes + WORD_BYTES + unit->payload_size, checksum_bytes);
     return THAW_OK;
+}
+
+/* A legacy frame has no end mark. Linux appends the content's size to a kernel's, and boot loaders pad with zeros. */
+static enum thaw_status read_legacy_block(struct token_cursor *cursor, struct token_input input,
+                                          struct token_unit *unit)
+{
+    if (input.size >= WORD_BYTES ? lz4_recognises(input.bytes, WORD_BYTES) : input.size == 0 && input.ends)
+        return token_end_frame(cursor, unit, 0);
+    if (!token_unit_has(unit, 2 * WORD_BYTES, input.size) && !input.ends)
+        return THAW_E_TRUNCATED;
+    const uint32_t present = (uint32_t)min_u64(input.size, unit->size), zeros = count_zeros(input.bytes, present);
+    if (zeros >= WORD_BYTES || is_frame_boundary(input, zeros))
+        return pass_as_padding(cursor, unit, zeros);
+    if (present < WORD_BYTES)
+        return THAW_E_TRUNCATED;
+
+    /* Only the content shows that it is the size, and not the start of a block that is cut short. */
+    const uint32_t word = (uint32_t)read_le(input.bytes, WORD_BYTES);
+    const bool may_be_size = is_frame_boundary(input, WORD_BYTES) ||
+                             WORD_BYTES + count_zeros(input.bytes + WORD_BYTES, present - WORD_BYTES) == present;
+    if (may_be_size && cursor->yield_is_bound) {
+        *unit = (struct token_unit){ TOKEN_POSSIBLE_SIZE, .bound = word };
+        return THAW_OK;
+    }
+    if (may_be_size && word == (uint32_t)cursor->yield)
+        return pass_as_padding(cursor, unit, WORD_BYTES);
+    if (word > LARGEST_LEGACY_PAYLOAD) /* then it has to be the next frame's magic number */
+        return token_end_frame(cursor, unit, 0);
+    return read_block(&cursor->frame, input, word, unit);
+}
+
+enum thaw_status lz4_read_block_header(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
+{
+    if (cursor->phase == TOKEN_IN_LEGACY_FRAME)
+        return read_legacy_block(cursor, input, unit);
+    if (cursor->phase == TOKEN_IN_LEGACY_PADDING)
+        return read_padding(cursor, input, unit);
+    if (!token_unit_has(unit, WORD_BYTES, input.size))
+        return THAW_E_TRUNCATED;
+    const uint32_t word = (uint32_t)read_le(input.bytes, WORD_BYTES);
+    if (word == 0)
+        return read_end_mark(cursor, input, unit);
+    return (word & ~STORED_BIT) <= cursor->frame.largest_block ? read_block(&cursor->frame, input, word, unit)
+                                                               : THAW_E_BLOCK;
 }

@@ -10,6 +10,9 @@
 #define lz4_read_block_header thawlib_lz4_read_block_header
 #define pass_skippable_frames thawlib_pass_skippable_frames
 
+/* No valid block with this much content is longer. */
+#define LZ4_LONGEST_BLOCK(size) ((size) + (size) / 255 + 16)
+
 enum {
     LZ4_WINDOW = 64 << 10
 };
@@ -21,10 +24,6 @@ bool lz4_recognises(const uint8_t *bytes, uint64_t size);
  * `size` if it is not there, or lies past more such frames than are worth the search. */
 uint64_t pass_skippable_frames(const uint8_t *bytes, uint64_t size);
 
-/* The parts of token_read_unit. */
-enum thaw_status lz4_read_frame_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                       struct token_unit *unit);
-enum thaw_status lz4_read_block_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                       struct token_unit *unit);
+token_unit_reader lz4_read_frame_header, lz4_read_block_header;
 
 #endif

@@ -2,8 +2,6 @@
 
 #include "lib/base/bytes.h"
 
-#include <string.h>
-
 enum chunk_type {
     COMPRESSED = 0x00,
     STORED = 0x01,
@@ -18,11 +16,10 @@ enum {
 
 bool snappy_recognises(const uint8_t *bytes, uint64_t size)
 {
-    return size == 0 || memcmp(bytes, SNAPPY_IDENTIFIER, min_u64(size, SNAPPY_IDENTIFIER_BYTES)) == 0;
+    return may_begin_with(bytes, size, SNAPPY_IDENTIFIER, SNAPPY_IDENTIFIER_BYTES);
 }
 
-/* With THAW_E_TRUNCATED, *length is the bytes needed to read on. */
-static enum thaw_status read_varint(const uint8_t *bytes, uint64_t size, uint32_t *value, uint32_t *length)
+enum thaw_status snappy_read_varint(const uint8_t *bytes, uint64_t size, uint32_t *value, uint32_t *length)
 {
     uint64_t sum = 0;
     for (*length = 1; *length <= SNAPPY_LONGEST_PREAMBLE; ++*length) {
@@ -37,23 +34,21 @@ static enum thaw_status read_varint(const uint8_t *bytes, uint64_t size, uint32_
     return THAW_E_FRAME_HEADER;
 }
 
-enum thaw_status snappy_read_preamble(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                      struct token_unit *unit)
+enum thaw_status snappy_read_preamble(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
 {
     uint32_t content_size;
-    enum thaw_status status = read_varint(bytes, size, &content_size, &unit->size);
+    enum thaw_status status = snappy_read_varint(input.bytes, input.size, &content_size, &unit->size);
     if (status != THAW_OK)
         return status;
     return token_start_frame(cursor, unit, TOKEN_IN_RAW_BLOCK,
                              (struct token_frame){ .content_size = content_size, .has_content_size = true });
 }
 
-enum thaw_status snappy_read_identifier(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                        struct token_unit *unit)
+enum thaw_status snappy_read_identifier(struct token_cursor *cursor, struct token_input input, struct token_unit *unit)
 {
-    if (!snappy_recognises(bytes, size))
+    if (!snappy_recognises(input.bytes, input.size))
         return THAW_E_UNKNOWN_FORMAT;
-    if (!token_unit_has(unit, SNAPPY_IDENTIFIER_BYTES, size))
+    if (!token_unit_has(unit, SNAPPY_IDENTIFIER_BYTES, input.size))
         return THAW_E_TRUNCATED;
     return token_start_frame(
         cursor, unit, TOKEN_IN_FRAME,
@@ -68,7 +63,7 @@ static enum thaw_status read_data_chunk(const uint8_t *bytes, struct token_unit 
     unit->payload_at = SNAPPY_CHUNK_HEADER_BYTES + SNAPPY_CHECKSUM_BYTES;
     unit->bound = unit->size - unit->payload_at;
     uint32_t preamble = 0;
-    if (!unit->stored && read_varint(bytes + unit->payload_at, unit->bound, &unit->bound, &preamble) != THAW_OK)
+    if (!unit->stored && snappy_read_varint(bytes + unit->payload_at, unit->bound, &unit->bound, &preamble) != THAW_OK)
         return THAW_E_BLOCK;
     unit->payload_at += preamble;
     unit->payload_size = unit->size - unit->payload_at;
@@ -78,14 +73,14 @@ static enum thaw_status read_data_chunk(const uint8_t *bytes, struct token_unit 
 }
 
 /* A reserved type that may not be skipped cannot be told from data after the frame, so it ends the frame too. */
-enum thaw_status snappy_read_chunk_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
+enum thaw_status snappy_read_chunk_header(struct token_cursor *cursor, struct token_input input,
                                           struct token_unit *unit)
 {
-    uint32_t header = (uint32_t)read_le(bytes, (unsigned)min_u64(size, SNAPPY_CHUNK_HEADER_BYTES));
+    uint32_t header = (uint32_t)read_le(input.bytes, (unsigned)min_u64(input.size, SNAPPY_CHUNK_HEADER_BYTES));
     uint32_t type = header & 0xFF, body = header >> 8;
-    if (type == IDENTIFIER || (type > STORED && type < FIRST_SKIPPABLE))
+    if ((input.size == 0 && input.ends) || type == IDENTIFIER || (type > STORED && type < FIRST_SKIPPABLE))
         return token_end_frame(cursor, unit, 0);
-    if (!token_unit_has(unit, SNAPPY_CHUNK_HEADER_BYTES, size))
+    if (!token_unit_has(unit, SNAPPY_CHUNK_HEADER_BYTES, input.size))
         return THAW_E_TRUNCATED;
     if (type >= FIRST_SKIPPABLE) {
         unit->kind = TOKEN_SKIPPABLE;
@@ -95,6 +90,6 @@ enum thaw_status snappy_read_chunk_header(struct token_cursor *cursor, const uin
     if (body < SNAPPY_CHECKSUM_BYTES || body > LARGEST_CHUNK_BODY)
         return THAW_E_BLOCK;
     unit->stored = type != COMPRESSED;
-    return token_unit_has(unit, SNAPPY_CHUNK_HEADER_BYTES + body, size) ? read_data_chunk(bytes, unit)
-                                                                        : THAW_E_TRUNCATED;
+    return token_unit_has(unit, SNAPPY_CHUNK_HEADER_BYTES + body, input.size) ? read_data_chunk(input.bytes, unit)
+                                                                              : THAW_E_TRUNCATED;
 }

@@ -6,6 +6,7 @@
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define snappy_recognises thawlib_snappy_recognises
+#define snappy_read_varint thawlib_snappy_read_varint
 #define snappy_read_preamble thawlib_snappy_read_preamble
 #define snappy_read_identifier thawlib_snappy_read_identifier
 #define snappy_read_chunk_header thawlib_snappy_read_chunk_header
@@ -24,12 +25,10 @@ enum {
 /* Whether the bytes begin with the identifier, or with as much of it as they hold. */
 bool snappy_recognises(const uint8_t *bytes, uint64_t size);
 
-/* The parts of token_read_unit. A block's payload starts after its preamble. */
-enum thaw_status snappy_read_preamble(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                      struct token_unit *unit);
-enum thaw_status snappy_read_identifier(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                        struct token_unit *unit);
-enum thaw_status snappy_read_chunk_header(struct token_cursor *cursor, const uint8_t *bytes, uint64_t size,
-                                          struct token_unit *unit);
+/* The size before a block. With THAW_E_TRUNCATED, *length is the bytes needed to read on. */
+enum thaw_status snappy_read_varint(const uint8_t *bytes, uint64_t size, uint32_t *value, uint32_t *length);
+
+/* A block's payload starts after its preamble. */
+token_unit_reader snappy_read_preamble, snappy_read_identifier, snappy_read_chunk_header;
 
 #endif

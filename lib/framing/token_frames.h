@@ -8,10 +8,9 @@
 #define token_read_unit thawlib_token_read_unit
 #define token_measure thawlib_token_measure
 
-/* THAW_E_TRUNCATED unless all of the unit is there. Only success moves the cursor, and a block never does.
- * Some frames have no end mark, and end if no bytes are left and the input ends. */
-enum thaw_status token_read_unit(enum thaw_format format, struct token_cursor *cursor, const uint8_t *bytes,
-                                 uint64_t size, bool input_ends, struct token_unit *unit);
+/* THAW_E_TRUNCATED unless all of the unit is there. Only success moves the cursor, and a block never does. */
+enum thaw_status token_read_unit(enum thaw_format format, struct token_cursor *cursor, struct token_input input,
+                                 struct token_unit *unit);
 
 /* The decoded size of whole frames, exact or as a bound. */
 enum thaw_status token_measure(enum thaw_format format, const uint8_t *bytes, uint64_t size, uint64_t *decoded,

@@ -2,6 +2,8 @@
 #ifndef THAW_TOKEN_UNITS_H
 #define THAW_TOKEN_UNITS_H
 
+#include "lib/framing/lz4_scan.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <thaw/constants.h>
@@ -17,6 +19,7 @@ enum token_phase {
     TOKEN_BETWEEN_FRAMES,
     TOKEN_IN_FRAME,
     TOKEN_IN_LEGACY_FRAME,
+    TOKEN_IN_LEGACY_PADDING,
     TOKEN_IN_RAW_BLOCK,
     TOKEN_AFTER_RAW_BLOCK /* set by whoever has taken all of it */
 };
@@ -26,13 +29,26 @@ struct token_cursor {
     enum token_phase phase;
     bool past_first_frame;
     struct token_frame frame;
+
+    /* What the frame's blocks have yielded so far. Whoever passes a block adds its size, or calls token_pass_block. */
+    uint64_t yield;
+    bool yield_is_bound;
+
+    struct lz4_scan scan; /* of a block whose length is not stated */
+};
+
+struct token_input {
+    const uint8_t *bytes;
+    uint64_t size;
+    bool ends; /* no more will follow these */
 };
 
 enum token_unit_kind {
     TOKEN_SKIPPABLE,
     TOKEN_FRAME_START,
     TOKEN_BLOCK,
-    TOKEN_RAW_BLOCK, /* all the rest of the input, which counts as a frame of one block */
+    TOKEN_RAW_BLOCK,     /* all the rest of the input, which counts as a frame of one block */
+    TOKEN_POSSIBLE_SIZE, /* it may state the frame's size, `bound`: read it again with an exact yield */
     TOKEN_FRAME_END,
     TOKEN_INPUT_END
 };
@@ -46,9 +62,20 @@ struct token_unit {
     uint32_t checksum; /* of a block, or at a frame's end of its content */
 };
 
+/* A format has two of these parts of token_read_unit: for the start of a frame, and for all that follows. */
+typedef enum thaw_status token_unit_reader(struct token_cursor *cursor, struct token_input input,
+                                           struct token_unit *unit);
+
 static inline bool token_format_is_lz4(enum thaw_format format)
 {
-    return format == THAW_FORMAT_LZ4 || format == THAW_FORMAT_LZ4_BLOCK || format == THAW_FORMAT_LZ4_SIZED;
+    return format != THAW_FORMAT_SNAPPY && format != THAW_FORMAT_SNAPPY_FRAMED && format != THAW_FORMAT_SNAPPY_JAVA &&
+           format != THAW_FORMAT_HADOOP_SNAPPY;
+}
+
+static inline void token_pass_block(struct token_cursor *cursor, const struct token_unit *block)
+{
+    cursor->yield += block->bound;
+    cursor->yield_is_bound |= !block->exact;
 }
 
 /* What this many bytes of tokens can yield: 255 for each byte of an LZ4 length, and 64 for a Snappy copy of three. */
@@ -68,7 +95,7 @@ static inline enum thaw_status token_start_frame(struct token_cursor *cursor, st
                                                  enum token_phase phase, struct token_frame frame)
 {
     unit->kind = TOKEN_FRAME_START;
-    *cursor = (struct token_cursor){ phase, true, frame };
+    *cursor = (struct token_cursor){ .phase = phase, .past_first_frame = true, .frame = frame };
     return THAW_OK;
 }
 

@@ -15,10 +15,10 @@ from specimens import FORMAT_NUMBERS, snappy_framed, specimens
 from test_queued_feeds import decode_queued
 from wire import KIB, MIB, OPENCL, Client, Progress, Status, compress, memfd, sample
 
-JOINABLE = ("zstd", "openzl", "lz4", "snappy-framed", "gzip")
+JOINABLE = ("zstd", "openzl", "lz4", "snappy-framed", "gzip", "snappy-java", "lz4-java", "mozlz4")
 SKIPPABLE = struct.pack("<II", 0x184D2A53, 11) + b"not content"
 PADDING = bytes(300)
-FOREIGN = b"\x02not any format's frame"
+FOREIGN = b"2: not any format's frame"
 TEXT = sample(600 * KIB)
 
 

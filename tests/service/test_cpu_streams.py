@@ -11,6 +11,7 @@ import threading
 import unittest
 from collections.abc import Iterator
 
+from containers import hadoop_frame, lz4_java, snappy_java
 from cpu_support import SNAPPY_IDENTIFIER, Outcome, Session, bgzf_member, cut, skippable, snappy_chunk
 from harness import Daemon
 from specimens import by_zlib
@@ -122,7 +123,11 @@ def divisible_inputs() -> list[tuple[str, bytes]]:
             ("gzip", b"".join(map(bgzf_member, [*cut(TEXT, 65280), b""]))),
             ("lz4", by_lz4(TEXT, "-B4")), ("lz4", by_lz4(TEXT, "-B5", "-BX") + skippable(3)),
             ("lz4", by_lz4(TEXT, "-B4", "--no-frame-crc")[:7] + short_blocks + bytes(4)),
-            ("snappy-framed", snappy(TEXT[:MIB]) + b"\xfe\x03\0\0abc" + snappy(TEXT[MIB:]))]
+            ("snappy-framed", snappy(TEXT[:MIB]) + b"\xfe\x03\0\0abc" + snappy(TEXT[MIB:])),
+            ("snappy-java", snappy_java(cut(TEXT, 32 * KIB))), ("lz4-java", lz4_java(cut(TEXT, 32 * KIB))),
+            ("hadoop-lz4", b"".join(hadoop_frame("lz4", *cut(part, 50 * KIB)) for part in cut(TEXT, 140 * KIB))),
+            ("hadoop-lz4", hadoop_frame("lz4", *cut(TEXT, 200 * KIB)) + hadoop_frame("lz4")),
+            ("hadoop-snappy", b"".join(hadoop_frame("snappy", *cut(part, 60 * KIB)) for part in cut(TEXT, 1400 * KIB)))]
 
 
 class Threads(unittest.TestCase):

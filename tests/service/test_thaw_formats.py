@@ -237,7 +237,7 @@ class Terminal(SharedDaemonTest):
         self.assertEqual(self.complete("thaw", "--no-p"), ["--no-pass-through", "--no-progress"])
         self.assertEqual(self.complete("thaw", "--output-dir-flat", "a"), ["all"])
         self.assertEqual(self.complete("thaw", "--engine", "="), ["auto", "cpu", "opencl"])
-        self.assertEqual(self.complete("thaw", "--format", "=", "zs"), ["zstd"])
+        self.assertEqual(self.complete("thaw", "--format", "=", "lz"), ["lz4", "lz4-block", "lz4-java", "lz4-sized"])
         self.assertEqual(self.complete("thawctl", "e"), ["explain"])
         self.assertEqual(self.complete("thawctl", "explain", "o"), ["other"])
 

@@ -11,6 +11,7 @@
 static struct {
     struct sample plain, input;
     uint8_t output[PLAIN_SIZE];
+    enum thaw_format format;
     struct request request;
     struct feed feed;
     struct item item;
@@ -61,6 +62,7 @@ static void decode(struct feed *feed, uint64_t room)
                                 .output = world.output,
                                 .room = room,
                                 .feed = feed,
+                                .format = world.format,
                                 .max_window = MAX_WINDOW };
     for (struct turn_result result = { 0 }; !result.is_done; run_backwards(result.tasks))
         result = workspace_decode(world.workspaces, &world.item);
@@ -128,6 +130,52 @@ static void snappy_chunks_are_tasks(void **state)
     expect_tasks();
 }
 
+static void put_big_endian(uint64_t value)
+{
+    put_number(&world.input, __builtin_bswap32((uint32_t)value), sizeof(uint32_t));
+}
+
+/* Each block has its length before it, and perhaps its content's size before that. */
+static void put_blocks(enum thaw_format codec, bool with_sizes)
+{
+    for (size_t at = 0; at < PLAIN_SIZE; at += PIECE) {
+        struct sample block =
+            token_compress((struct sample){ world.plain.data + at, PIECE }, (struct token_coding){ .format = codec });
+        if (with_sizes)
+            put_big_endian(PIECE);
+        put_big_endian(block.size);
+        sample_append(&world.input, block.data, block.size);
+        free(block.data);
+    }
+}
+
+static void snappy_java_blocks_are_tasks(void **state)
+{
+    (void)state;
+    sample_append(&world.input, "\x82SNAPPY\0\0\0\0\1\0\0\0\1", 16);
+    put_blocks(THAW_FORMAT_SNAPPY, false);
+    expect_tasks();
+}
+
+static void hadoop_frames_are_tasks(void **state)
+{
+    (void)state;
+    world.format = THAW_FORMAT_HADOOP_LZ4;
+    put_blocks(THAW_FORMAT_LZ4_BLOCK, true);
+    expect_tasks();
+}
+
+static void the_blocks_of_a_long_hadoop_frame_are_tasks(void **state)
+{
+    (void)state;
+    world.format = THAW_FORMAT_HADOOP_LZ4;
+    put_big_endian(PLAIN_SIZE);
+    put_blocks(THAW_FORMAT_LZ4_BLOCK, false);
+    decode(NULL, PLAIN_SIZE);
+    assert_int_equal(world.item.size, PLAIN_SIZE);
+    assert_in_range(world.task_output, PLAIN_SIZE / 4 * 3, PLAIN_SIZE);
+}
+
 static void linked_lz4_blocks_are_not(void **state)
 {
     (void)state;
@@ -181,6 +229,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(bgzf_members_are_tasks, set_up, tear_down),
         cmocka_unit_test_setup_teardown(independent_lz4_blocks_are_tasks, set_up, tear_down),
         cmocka_unit_test_setup_teardown(snappy_chunks_are_tasks, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(snappy_java_blocks_are_tasks, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(hadoop_frames_are_tasks, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_blocks_of_a_long_hadoop_frame_are_tasks, set_up, tear_down),
         cmocka_unit_test_setup_teardown(linked_lz4_blocks_are_not, set_up, tear_down),
         cmocka_unit_test_setup_teardown(one_zstd_frame_is_not, set_up, tear_down),
         cmocka_unit_test_setup_teardown(false_sizes_cost_at_most_one_more_decoding, set_up, tear_down),

@@ -41,9 +41,14 @@ enum program_id program_of_format(size_t format)
     case THAW_FORMAT_LZ4:
     case THAW_FORMAT_LZ4_BLOCK:
     case THAW_FORMAT_LZ4_SIZED:
+    case THAW_FORMAT_HADOOP_LZ4:
+    case THAW_FORMAT_LZ4_JAVA:
+    case THAW_FORMAT_MOZLZ4:
         return PROGRAM_LZ4;
     case THAW_FORMAT_SNAPPY:
     case THAW_FORMAT_SNAPPY_FRAMED:
+    case THAW_FORMAT_SNAPPY_JAVA:
+    case THAW_FORMAT_HADOOP_SNAPPY:
         return PROGRAM_SNAPPY;
     case THAW_FORMAT_GZIP:
     case THAW_FORMAT_ZLIB:

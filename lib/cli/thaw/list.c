@@ -64,6 +64,8 @@ static const char *check_of(enum thaw_format format, const struct head *head)
         return "CRC32";
     case THAW_FORMAT_SNAPPY_FRAMED:
         return "CRC32C";
+    case THAW_FORMAT_LZ4_JAVA:
+        return "XXH32";
     case THAW_FORMAT_ZLIB:
         return "Adler";
     case THAW_FORMAT_LZ4:

@@ -270,6 +270,11 @@ static const struct workload_format known_formats[] = {
     { "bgzf", &libdeflate, THAW_FORMAT_GZIP, CHECKSUMS_ALWAYS, DEFLATE_CODERS(bgzf_encode_piece),
       .piece_size = BGZF_PIECE_SIZE, .piece_format = "deflate", .end = bgzf_end },
     { "snappy-framed", .id = THAW_FORMAT_SNAPPY_FRAMED },
+    { "snappy-java", .id = THAW_FORMAT_SNAPPY_JAVA },
+    { "hadoop-snappy", .id = THAW_FORMAT_HADOOP_SNAPPY },
+    { "hadoop-lz4", .id = THAW_FORMAT_HADOOP_LZ4 },
+    { "lz4-java", .id = THAW_FORMAT_LZ4_JAVA },
+    { "mozlz4", .id = THAW_FORMAT_MOZLZ4 },
     { "openzl", .id = THAW_FORMAT_OPENZL },
     { "auto", .id = THAW_FORMAT_AUTO },
 };
