@@ -56,6 +56,7 @@ lib_framing_files = \
 libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
 
 lib_client_files = \
+	lib/client/decode/carried.c lib/client/decode/carried.h \
 	lib/client/decode/client.c \
 	lib/client/decode/decode.c lib/client/decode/decode.h \
 	lib/client/decode/dictionary.c lib/client/decode/dictionary.h \
@@ -259,6 +260,7 @@ daemon_formats_files = \
 	daemon/formats/stage.c \
 	daemon/formats/token_planner.c daemon/formats/token_planner.h \
 	daemon/formats/token_reader.c daemon/formats/token_reader.h \
+	daemon/formats/warc.c daemon/formats/warc.h \
 	daemon/formats/zstd.c daemon/formats/zstd.h
 
 daemon_cpu_files = \
@@ -632,6 +634,7 @@ python_tests = \
 	tests/service/test_stage.py \
 	tests/service/test_seeking.py \
 	tests/service/test_startup.py \
+	tests/service/test_suffixes.py \
 	tests/service/test_thaw.py \
 	tests/service/test_thaw_beside_zstd.py \
 	tests/service/test_thaw_formats.py \
@@ -644,6 +647,7 @@ python_tests = \
 	tests/service/test_tools_on_demand.py \
 	tests/service/test_typed_limits.py \
 	tests/service/test_units.py \
+	tests/service/test_warc.py \
 	tests/service/test_windows.py \
 	tests/service/test_wire_streams.py
 

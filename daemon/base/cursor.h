@@ -13,6 +13,7 @@ struct cursor {
     uint64_t position;     /* bytes passed since the cursor was zeroed */
     uint64_t left_to_skip; /* of feeds that have not come yet */
     bool past_first_frame;
+    bool outlasts_frames; /* its decoder keeps something of the input that later frames need */
 
     uint8_t *kept;
     uint64_t kept_at, kept_size, kept_capacity;
@@ -70,10 +71,17 @@ static inline int64_t cursor_offset(const struct cursor *cursor)
     return (int64_t)(cursor->item->consumed - cursor->kept_size);
 }
 
-/* Whether it keeps nothing and has nothing to skip, so that between two frames a stream can do without it. */
+/* Whether it keeps nothing and has nothing to skip. */
 static inline bool cursor_is_clear(const struct cursor *cursor)
 {
     return cursor->kept_size == 0 && cursor->left_to_skip == 0;
+}
+
+/* Between two frames: whether a stream can do without it and its decoder. */
+static inline bool cursor_is_dispensable(const struct cursor *cursor)
+{
+    return cursor_is_clear(cursor) &&
+           !(cursor->outlasts_frames && (cursor->item->more_input || cursor_left(cursor) > 0));
 }
 
 /* Between two frames: whether the input may end here, and has nothing more for now. */

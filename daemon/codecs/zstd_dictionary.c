@@ -3,10 +3,9 @@
 #include "cl/entropy/fse_counts.h"
 #include "cl/zstd/rules.h"
 #include "lib/base/bytes.h"
+#include "lib/framing/zstd_headers.h"
 
 #include <stdlib.h>
-
-#define DICTIONARY_MAGIC 0xEC30A437u
 
 enum {
     MAGIC_AND_ID_BYTES = 8,
@@ -59,7 +58,7 @@ static struct attachment *parse(const struct memory *memory, void *context)
     if (!dictionary)
         return NULL;
     *dictionary = (struct zstd_dictionary){ .attachment.release = release, .repeats = ZSTD_INITIAL_REPEATS };
-    dictionary->trained = memory->size >= MAGIC_AND_ID_BYTES && read_le(memory->base, 4) == DICTIONARY_MAGIC;
+    dictionary->trained = memory->size >= MAGIC_AND_ID_BYTES && zstd_is_trained_dictionary(memory->base, memory->size);
     dictionary->valid = !dictionary->trained || parse_trained(memory, dictionary);
     return &dictionary->attachment;
 }

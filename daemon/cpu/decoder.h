@@ -52,8 +52,8 @@ struct decoder_class {
      */
     bool (*find_piece)(const struct decoder *decoder, struct view input, struct piece *piece);
 
-    /* These two are for pieces that are blocks of one frame, and may be NULL. The first sets up a task's decoder. The
-     * second counts a task's output towards the frame, unless the frame cannot have that much. */
+    /* These two may be NULL. The first sets up a task's decoder. The second is for pieces that are blocks of one frame:
+     * it counts a task's output towards the frame, unless the frame cannot have that much. */
     void (*begin_task)(struct decoder *task, const struct decoder *whole);
     bool (*add_task_output)(struct decoder *whole, const uint8_t *bytes, uint64_t size);
 };

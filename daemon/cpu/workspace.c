@@ -215,8 +215,8 @@ static struct turn_result take_turn(struct workspace *workspace, struct decoder 
         result = take_steps(workspace, decoder, item);
     if (result.is_done)
         settle_status(decoder, item);
-    bool next_feed_needs_it =
-        item->feed && item->status == THAW_OK && !(is_between_frames(decoder) && cursor_is_clear(&decoder->cursor));
+    bool next_feed_needs_it = item->feed && item->status == THAW_OK &&
+                              !(is_between_frames(decoder) && cursor_is_dispensable(&decoder->cursor));
     if (!result.is_done || next_feed_needs_it) {
         decoder->state.held = memory_of(decoder, true);
     } else {

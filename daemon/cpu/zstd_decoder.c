@@ -2,6 +2,7 @@
  * cut that lets more damage through than the zstd command does. */
 #include "daemon/cpu/decoder.h"
 #include "daemon/cpu/zstd_offsets.h"
+#include "daemon/formats/warc.h"
 #include "daemon/formats/zstd.h"
 #include "lib/base/bytes.h"
 
@@ -29,6 +30,9 @@ struct zstd_decoder {
     ZSTD_DCtx *context;
     enum phase phase;
     struct zstd_frame_header frame;
+    struct memory *dictionary;     /* the frame's, or NULL */
+    struct memory *own_dictionary; /* that the input carries, or NULL. A task borrows it. */
+    bool is_task;
     uint64_t frame_size; /* so far */
     uint64_t touched;    /* the bytes that have passed through the library's window since it was allocated */
     size_t context_size; /* which changes when it is */
@@ -134,7 +138,7 @@ static enum thaw_status run_library(struct zstd_decoder *decoder, const uint8_t 
 static bool find_frame(struct view input, struct piece *piece)
 {
     struct zstd_frame_header frame;
-    if (zstd_read_frame_header(input.bytes, input.size, &frame) != THAW_OK)
+    if (zstd_read_frame_header(input.bytes, input.size, &frame) != THAW_OK || frame.may_hold_dictionary)
         return false;
     piece->input_size = frame.size + (frame.skippable ? frame.content_size : 0);
     piece->is_exact = frame.has_content_size;
@@ -180,7 +184,7 @@ static enum thaw_status prepare_context(struct zstd_decoder *decoder, const stru
     ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_windowLogMax, ZSTD_WINDOWLOG_MAX);
     ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_forceIgnoreChecksum, (item->flags & THAW_NO_CHECK) != 0);
     ZSTD_DCtx_setParameter(decoder->context, ZSTD_d_stableOutBuffer, decoder->is_direct);
-    return item->dictionary ? use_dictionary(decoder, item->dictionary) : THAW_OK;
+    return decoder->dictionary ? use_dictionary(decoder, decoder->dictionary) : THAW_OK;
 }
 
 /* Returns how far back a match may reach. The zstd command decodes a short frame of stated size in one buffer, whatever
@@ -200,7 +204,7 @@ static uint64_t settle_reach(const struct zstd_frame_header *frame, uint8_t *hea
 static bool needs_first_block_read(struct zstd_decoder *decoder)
 {
     const struct cursor *cursor = &decoder->base.cursor;
-    if (!cursor->item->dictionary || ZSTD_versionNumber() >= STRICT_LIBRARY)
+    if (!decoder->dictionary || ZSTD_versionNumber() >= STRICT_LIBRARY)
         return false;
     if (!cursor->past_first_frame)
         ZSTD_decompressBegin(decoder->context);
@@ -220,9 +224,20 @@ static enum thaw_status start_library(struct zstd_decoder *decoder, uint8_t *hea
     enum thaw_status status = prepare_context(decoder, item);
     if (status != THAW_OK)
         return status;
-    offset_check_begin(&decoder->offsets, frame, settle_reach(frame, header), item->dictionary,
+    offset_check_begin(&decoder->offsets, frame, settle_reach(frame, header), decoder->dictionary,
                        needs_first_block_read(decoder));
     return run_library(decoder, header, frame->size);
+}
+
+static enum thaw_status read_own_dictionary(struct zstd_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    if (decoder->is_task) /* the client has rewritten its input */
+        return THAW_E_CORRUPT;
+    enum thaw_status status = cursor_need(cursor, decoder->frame.size + decoder->frame.content_size);
+    if (status != THAW_OK)
+        return status;
+    return warc_read_dictionary(cursor, &decoder->frame, &decoder->own_dictionary, &decoder->base.effort);
 }
 
 static enum thaw_status begin_frame(struct zstd_decoder *decoder)
@@ -232,6 +247,9 @@ static enum thaw_status begin_frame(struct zstd_decoder *decoder)
     struct view view = cursor_view(cursor);
     if (view.size == 0)
         return THAW_E_TRUNCATED;
+    decoder->base.stops = format_has_to_be_found(cursor);
+    if (decoder->base.stops)
+        return THAW_OK;
     uint8_t header[ZSTD_LONGEST_FRAME_HEADER];
     memcpy(header, view.bytes, min_u64(view.size, sizeof header));
     enum thaw_status status = zstd_read_frame_header(header, min_u64(view.size, sizeof header), frame);
@@ -239,8 +257,11 @@ static enum thaw_status begin_frame(struct zstd_decoder *decoder)
         return cursor_need(cursor, min_u64(frame->size, max_u64(cursor_left(cursor), view.size + 1)));
     if (status == THAW_E_UNKNOWN_FORMAT)
         return cursor_refuse_format(cursor);
+    if (status == THAW_OK && frame->may_hold_dictionary)
+        return read_own_dictionary(decoder);
+    decoder->dictionary = warc_choose_dictionary(frame, cursor->item->dictionary, decoder->own_dictionary);
     if (status == THAW_OK && !frame->skippable)
-        status = zstd_admit_frame(cursor->item, frame);
+        status = zstd_admit_frame(cursor->item, frame, decoder->dictionary);
     if (status == THAW_OK && !frame->skippable) {
         decoder->phase = BEFORE_BLOCK;
         status = start_library(decoder, header);
@@ -351,10 +372,27 @@ static enum thaw_status step(struct decoder *base)
     return status == THAW_E_TRUNCATED && decoder->is_direct && base->cursor.item->feed ? THAW_E_CORRUPT : status;
 }
 
+static void drop_own_dictionary(struct zstd_decoder *decoder)
+{
+    if (!decoder->is_task)
+        warc_free_dictionary(decoder->own_dictionary);
+    decoder->own_dictionary = NULL;
+    decoder->is_task = false;
+}
+
 static void begin(struct decoder *base, enum thaw_format format)
 {
     (void)format;
-    CONTAINER_OF(base, struct zstd_decoder, base)->phase = BEFORE_FRAME;
+    struct zstd_decoder *decoder = CONTAINER_OF(base, struct zstd_decoder, base);
+    decoder->phase = BEFORE_FRAME;
+    drop_own_dictionary(decoder);
+}
+
+static void begin_task(struct decoder *task, const struct decoder *whole)
+{
+    struct zstd_decoder *decoder = CONTAINER_OF(task, struct zstd_decoder, base);
+    decoder->own_dictionary = CONTAINER_OF(whole, struct zstd_decoder, base)->own_dictionary;
+    decoder->is_task = true;
 }
 
 static bool is_between_frames(const struct decoder *base)
@@ -367,12 +405,15 @@ static uint64_t memory(const struct decoder *base, bool touched_only)
 {
     const struct zstd_decoder *decoder = CONTAINER_OF(base, struct zstd_decoder, base);
     uint64_t all = ZSTD_sizeof_DCtx(decoder->context);
-    return touched_only ? min_u64(all, ZSTD_estimateDCtxSize() + decoder->touched) : all;
+    uint64_t dictionary = decoder->own_dictionary && !decoder->is_task ? decoder->own_dictionary->size : 0;
+    return 2 * dictionary + /* the library has a copy */
+           (touched_only ? min_u64(all, ZSTD_estimateDCtxSize() + decoder->touched) : all);
 }
 
 static void free_context(struct decoder *base)
 {
     ZSTD_freeDCtx(CONTAINER_OF(base, struct zstd_decoder, base)->context);
+    drop_own_dictionary(CONTAINER_OF(base, struct zstd_decoder, base));
 }
 
 static bool find_piece(const struct decoder *base, struct view input, struct piece *piece)
@@ -388,4 +429,5 @@ const struct decoder_class zstd_decoder_class = {
     .memory = memory,
     .free = free_context,
     .find_piece = find_piece,
+    .begin_task = begin_task,
 };

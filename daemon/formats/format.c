@@ -1,5 +1,6 @@
 #include "daemon/formats/format.h"
 
+#include "lib/base/bytes.h"
 #include "lib/framing/formats.h"
 #include "lib/framing/lz4_headers.h"
 
@@ -20,7 +21,7 @@ static size_t detect(const struct item *item)
 {
     uint64_t at = pass_skippable_frames(item->input, item->input_size);
     if (at == item->input_size)
-        return item->feed && at > 0 ? FORMAT_INDEX_lz4 : FORMAT_INDEX_zstd;
+        return FORMAT_INDEX_zstd;
     size_t index = index_of(format_by_magic(item->input + at, item->input_size - at));
     bool follows_skippable = at > 0 || (item->feed && item->feed->past_first_frame);
     if (follows_skippable && index != FORMAT_INDEX_lz4)
@@ -36,6 +37,14 @@ size_t format_index_of(const struct item *item)
         return item->state->format;
     enum thaw_format id = item->format == THAW_FORMAT_AUTO && item->feed ? item->feed->format : item->format;
     return id == THAW_FORMAT_AUTO ? detect(item) : index_of(id);
+}
+
+bool format_has_to_be_found(const struct cursor *cursor)
+{
+    const struct item *item = cursor->item;
+    return item->feed && item->format == THAW_FORMAT_AUTO && item->feed->format == THAW_FORMAT_AUTO &&
+           item->consumed > 0 && cursor_is_clear(cursor) &&
+           pass_skippable_frames(item->input + item->consumed, min_u64(cursor_left(cursor), 1)) == 0;
 }
 
 void format_report_room_needed(struct item *item)

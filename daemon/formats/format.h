@@ -2,7 +2,7 @@
 #ifndef THAW_FORMAT_H
 #define THAW_FORMAT_H
 
-#include "daemon/base/item.h"
+#include "daemon/base/cursor.h"
 
 #include <stddef.h>
 
@@ -56,6 +56,10 @@ static inline size_t work_kind(size_t format, const struct item *item)
 /* The index of the item's format. Input that none recognises goes to the first, which says what is wrong with it.
  * A stream keeps the format of its first frame. */
 size_t format_index_of(const struct item *item);
+
+/* Between two frames. A stream that has shown nothing but skippable frames goes to zstd, which ends its feed after
+ * them. The next feed then shows its format. */
+bool format_has_to_be_found(const struct cursor *cursor);
 
 /* Gives an item that ran out of room the size that it needs, or the fault that hides that size. */
 void format_report_room_needed(struct item *item);

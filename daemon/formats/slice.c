@@ -172,7 +172,7 @@ static void take_answer(struct slice *slice, const struct carry *carry, struct s
     slice->pauses = step.answer == STEP_NEEDS_RESULTS;
     slice->last = !slice->pauses && step.answer != STEP_BATCH_FULL;
     slice->hands_over = slice->last && step.answer != STEP_FAULT;
-    slice->between_frames = !carry->in_frame && cursor_is_clear(&carry->cursor);
+    slice->between_frames = !carry->in_frame && cursor_is_dispensable(&carry->cursor);
 }
 
 static void close_slice(struct walk *walk, struct step step)

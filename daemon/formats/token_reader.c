@@ -32,24 +32,12 @@ static bool is_too_large_to_hold(struct item *item, const struct token_unit *uni
     return item->feed && size > limit;
 }
 
-/* A stream that was handed to LZ4 only because it had shown nothing but skippable frames ends its feed after them.
- * The next feed then shows its format. */
-static bool meets_the_first_real_frame(const struct token_reader *reader, const struct cursor *cursor)
-{
-    const struct item *item = cursor->item;
-    return item->feed && item->format == THAW_FORMAT_AUTO && item->feed->format == THAW_FORMAT_AUTO &&
-           item->consumed > 0 && token_reader_is_between_frames(reader) && cursor_is_clear(cursor) &&
-           pass_skippable_frames(item->input + item->consumed, min_u64(cursor_left(cursor), 1)) == 0;
-}
-
 enum thaw_status token_reader_next(struct token_reader *reader, struct cursor *cursor, struct token_unit *unit)
 {
     struct item *item = cursor->item;
     *unit = (struct token_unit){ .kind = TOKEN_INPUT_END };
     if (cursor->left_to_skip > 0)
         return item->more_input ? THAW_OK : THAW_E_TRUNCATED;
-    if (meets_the_first_real_frame(reader, cursor))
-        return THAW_OK;
     reader->framing.past_first_frame = cursor->past_first_frame;
     enum thaw_status status;
     for (;;) {

@@ -1,6 +1,7 @@
 #include "daemon/formats/zstd.h"
 
 #include "daemon/formats/slice.h"
+#include "daemon/formats/warc.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -8,6 +9,8 @@
 
 struct zstd_carry {
     struct carry carry;
+    struct memory *own_dictionary; /* that the input carries, or NULL */
+    bool has_paused;               /* so that no batch uses that any more */
     struct zstd_frame_header header;
     struct zstd_carried carried;
     XXH64_state_t hash;
@@ -28,29 +31,56 @@ static struct zstd_carry *own(struct carry *carry)
     return CONTAINER_OF(carry, struct zstd_carry, carry);
 }
 
-enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame)
+enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_header *frame, struct memory *dictionary)
 {
     if (item->feed)
         item->feed->window = frame->has_content_size ? min_u64(frame->window, frame->content_size) : frame->window;
     if (frame->window <= item->max_window)
-        return zstd_check_dictionary(frame, item->dictionary, &item->detail);
+        return zstd_check_dictionary(frame, dictionary, &item->detail);
     item->detail = frame->window;
     return THAW_E_WINDOW;
+}
+
+static struct memory *dictionary_of(const struct walk *walk)
+{
+    const struct zstd_carry *carry = own(walk->carry);
+    return warc_choose_dictionary(&carry->header, walk->item->dictionary, carry->own_dictionary);
+}
+
+static struct step read_own_dictionary(struct walk *walk, struct view view)
+{
+    struct zstd_carry *carry = own(walk->carry);
+    const uint64_t size = carry->header.size + carry->header.content_size;
+    if (view.size < size)
+        return step_of(STEP_NEEDS_INPUT, size);
+    carry->has_paused = carry->own_dictionary && !carry->has_paused;
+    if (carry->has_paused)
+        return step_of(STEP_NEEDS_RESULTS, 0);
+    enum thaw_status status =
+        warc_read_dictionary(walk->cursor, &carry->header, &carry->own_dictionary, &walk->budget->used.output);
+    walk->needs_carry = true;
+    walk->carry->own_bytes = carry->own_dictionary ? 2 * carry->own_dictionary->size : 0; /* on host and device */
+    walk->budget->used.blocks++;
+    return step_with(status);
 }
 
 static struct step read_frame_header(struct walk *walk, struct view view)
 {
     struct zstd_frame_header *header = &own(walk->carry)->header;
+    if (format_has_to_be_found(walk->cursor))
+        return step_of(STEP_DONE, 0);
     enum thaw_status status = zstd_read_frame_header(view.bytes, view.size, header);
     if (status == THAW_E_TRUNCATED)
         return step_of(STEP_NEEDS_INPUT, header->size);
+    if (status == THAW_OK && header->may_hold_dictionary)
+        return read_own_dictionary(walk, view);
     if (status == THAW_OK && header->skippable) {
         cursor_begin_frame(walk->cursor);
         cursor_skip(walk->cursor, header->size + header->content_size);
         walk->budget->used.blocks++;
         return step_with(THAW_OK);
     }
-    if (status != THAW_OK || (status = zstd_admit_frame(walk->item, header)) != THAW_OK)
+    if (status != THAW_OK || (status = zstd_admit_frame(walk->item, header, dictionary_of(walk))) != THAW_OK)
         return step_with(status == THAW_E_UNKNOWN_FORMAT ? cursor_refuse_format(walk->cursor) : status);
     cursor_pass(walk->cursor, header->size);
     return step_with(
@@ -60,7 +90,7 @@ static struct step read_frame_header(struct walk *walk, struct view view)
 static bool open_part(struct walk *walk)
 {
     struct zstd_carry *carry = own(walk->carry);
-    return walk_open_part(walk) && zstd_open_frame(codec_of(walk->planner), &carry->header, walk->item->dictionary,
+    return walk_open_part(walk) && zstd_open_frame(codec_of(walk->planner), &carry->header, dictionary_of(walk),
                                                    walk->carry->history.is_open ? &carry->carried : NULL);
 }
 
@@ -144,13 +174,19 @@ static void free_codec(struct planner *planner)
     zstd_free(codec_of(planner));
 }
 
+static void release(struct carry *carry)
+{
+    warc_free_dictionary(own(carry)->own_dictionary);
+}
+
 static const struct planner_class planner_class = {
     .planner_size = sizeof(struct zstd_planner),
     .lz_offset = offsetof(struct zstd_planner, codec.lz),
     .carry_size = sizeof(struct zstd_carry),
-    .carry_zeroed_size = sizeof(struct carry),
+    .carry_zeroed_size = offsetof(struct zstd_carry, header),
     .clear = clear,
     .free = free_codec,
+    .release = release,
     .prefetch = zstd_prefetch_frame,
     .step = step,
     .close_part = close_part,

@@ -120,7 +120,6 @@ static const char *hint_for(int status)
 {
     switch (status) {
     case THAW_E_DICTIONARY_NEEDED:
-    case THAW_E_DICTIONARY_WRONG:
         return "; name it with -D";
     case THAW_E_NO_DEVICE:
         return "; `thawctl devices` says why";

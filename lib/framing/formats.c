@@ -9,6 +9,7 @@
 #include "lib/framing/openzl_headers.h"
 #include "lib/framing/snappy_headers.h"
 #include "lib/framing/token_frames.h"
+#include "lib/framing/zlib_headers.h"
 #include "lib/framing/zstd_headers.h"
 
 #include <string.h>
@@ -43,6 +44,8 @@ static const struct framing {
     /* NULL if its headers say nothing of the size. */
     enum thaw_status (*measure)(const uint8_t *bytes, uint64_t size, uint64_t *decoded, enum thaw_size_kind *kind);
     struct suffix suffixes[MOST_SUFFIXES];
+    /* For a format that is found by its suffix: whether a file can begin, and perhaps end, with these bytes. */
+    bool (*may_begin)(const uint8_t *bytes, uint64_t size, bool ends);
 } framings[FORMAT_NUMBERS] = {
     /* clang-format off */
     [THAW_FORMAT_AUTO] = { .name = "auto" },
@@ -56,8 +59,9 @@ static const struct framing {
                                     { { ".sz", "" }, { ".snappy", "" } } },
     [THAW_FORMAT_GZIP] = { "gzip", gzip_recognises, GZIP_MAGIC_BYTES, gzip_measure,
                            { { ".gz", "" }, { ".bgz", "" }, { ".z", "" }, { ".tgz", ".tar" }, { ".taz", ".tar" } } },
-    [THAW_FORMAT_ZLIB] = { "zlib", .suffixes = { { ".zz", "" }, { ".zlib", "" } } },
-    [THAW_FORMAT_DEFLATE] = { "deflate", .suffixes = { { ".deflate", "" } } },
+    [THAW_FORMAT_ZLIB] = { "zlib", .suffixes = { { ".zz", "" }, { ".zlib", "" }, { ".deflate", "" } },
+                           zlib_may_begin }, /* Hadoop's .deflate is zlib */
+    [THAW_FORMAT_DEFLATE] = { "deflate", .suffixes = { { ".deflate", "" } }, deflate_may_begin },
     [THAW_FORMAT_BLOSC] = { "blosc", .measure = blosc_measure },
     [THAW_FORMAT_LZ4_SIZED] = { "lz4-sized", .measure = lz4_sized_measure },
     [THAW_FORMAT_HDF5_LZ4] = { "hdf5-lz4", .measure = hdf5_lz4_measure },
@@ -65,8 +69,10 @@ static const struct framing {
 
     [THAW_FORMAT_SNAPPY_JAVA] = { "snappy-java", snappy_java_recognises, 4, snappy_java_measure,
                                   { { ".snappy", "" } } },
-    [THAW_FORMAT_HADOOP_SNAPPY] = { "hadoop-snappy", .measure = hadoop_snappy_measure, { { ".snappy", "" } } },
-    [THAW_FORMAT_HADOOP_LZ4] = { "hadoop-lz4", .measure = hadoop_lz4_measure, { { ".lz4", "" } } },
+    [THAW_FORMAT_HADOOP_SNAPPY] = { "hadoop-snappy", .measure = hadoop_snappy_measure, { { ".snappy", "" } },
+                                    hadoop_snappy_may_begin },
+    [THAW_FORMAT_HADOOP_LZ4] = { "hadoop-lz4", .measure = hadoop_lz4_measure, { { ".lz4", "" } },
+                                 hadoop_lz4_may_begin },
     [THAW_FORMAT_LZ4_JAVA] = { "lz4-java", lz4_java_recognises, 8, lz4_java_measure, { { ".lz4", "" } } },
     [THAW_FORMAT_MOZLZ4] = { "mozlz4", mozlz4_recognises, 8, mozlz4_measure,
                              { { ".mozlz4", "" }, { ".jsonlz4", ".json" }, { ".baklz4", ".bak" } } },
@@ -145,17 +151,36 @@ struct identity identify_head(const uint8_t *bytes, size_t size)
     return (struct identity){ size >= framings[format].shortest_magic ? format : THAW_FORMAT_AUTO, .remark = "" };
 }
 
-const struct suffix *find_suffix(const char *name)
+static const struct suffix *suffix_of(const struct framing *framing, const char *name)
 {
     size_t length = strlen(name);
-    for (const struct framing *framing = framings; framing < framings + FORMAT_NUMBERS; framing++) {
-        for (size_t i = 0; i < MOST_SUFFIXES && framing->suffixes[i].compressed; i++) {
-            const char *suffix = framing->suffixes[i].compressed;
-            if (length > strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0)
-                return &framing->suffixes[i];
-        }
+    for (size_t i = 0; i < MOST_SUFFIXES && framing->suffixes[i].compressed; i++) {
+        const char *suffix = framing->suffixes[i].compressed;
+        if (length > strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0)
+            return &framing->suffixes[i];
     }
     return NULL;
+}
+
+const struct suffix *find_suffix(const char *name)
+{
+    const struct suffix *suffix = NULL;
+    for (size_t format = 0; format < FORMAT_NUMBERS && !suffix; format++)
+        suffix = suffix_of(&framings[format], name);
+    return suffix;
+}
+
+enum thaw_format format_by_suffix(const char *name, const uint8_t *bytes, uint64_t size)
+{
+    if (identify_head(bytes, size).format != THAW_FORMAT_AUTO)
+        return THAW_FORMAT_AUTO;
+    for (enum thaw_format format = 0; (int)format < FORMAT_NUMBERS; format++) {
+        const struct framing *framing = &framings[format];
+        if (framing->may_begin && suffix_of(framing, name) &&
+            framing->may_begin(bytes, min_u64(size, LONG_HEAD_SIZE), size < LONG_HEAD_SIZE))
+            return format;
+    }
+    return THAW_FORMAT_AUTO;
 }
 
 /* Only zstd and LZ4 have skippable frames. Input in no format goes to zstd, which says what is wrong with it. */

@@ -13,10 +13,12 @@
 #define format_by_magic thawlib_format_by_magic
 #define identify_head thawlib_identify_head
 #define find_suffix thawlib_find_suffix
+#define format_by_suffix thawlib_format_by_suffix
 #define measure_frames thawlib_measure_frames
 
 enum {
     FORMAT_NUMBERS = THAW_FORMAT_STORED + 1, /* every enum thaw_format is below this */
+    LONG_HEAD_SIZE = 64,                     /* enough to tell a format without a magic number from plain data */
     HEAD_SIZE = 8                            /* enough of any magic number, and less than any frame with content */
 };
 
@@ -45,6 +47,10 @@ struct suffix {
 
 /* The suffix that the name ends in, in any letter case, or NULL. A name is more than its suffix. */
 const struct suffix *find_suffix(const char *name);
+
+/* The format without a magic number that a file's name says it has, if its first LONG_HEAD_SIZE bytes, or all that it
+ * has, can be in that format and have no magic number. Else THAW_FORMAT_AUTO. */
+enum thaw_format format_by_suffix(const char *name, const uint8_t *bytes, uint64_t size);
 
 /* The decoded size of whole frames, from their headers. THAW_FORMAT_AUTO goes by the magic number. */
 enum thaw_status measure_frames(enum thaw_format format, const uint8_t *bytes, uint64_t size, uint64_t *decoded,

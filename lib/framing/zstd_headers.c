@@ -5,6 +5,8 @@
 #define FRAME_MAGIC 0xFD2FB528u
 #define SKIPPABLE_MAGIC 0x184D2A50u
 #define SKIPPABLE_MASK 0xFFFFFFF0u
+#define DICTIONARY_MAGIC 0xEC30A437u
+#define DICTIONARY_FRAME_MAGIC 0x184D2A5Du
 
 enum {
     SKIPPABLE_HEADER_BYTES = 8,
@@ -26,6 +28,11 @@ bool zstd_recognises(const uint8_t *bytes, uint64_t size)
     return read_magic(bytes, size, &(bool){ false }) == THAW_OK;
 }
 
+bool zstd_is_trained_dictionary(const uint8_t *bytes, uint64_t size)
+{
+    return size >= ZSTD_MAGIC_BYTES && read_le(bytes, ZSTD_MAGIC_BYTES) == DICTIONARY_MAGIC;
+}
+
 static uint64_t window_size(unsigned descriptor)
 {
     uint64_t base = (uint64_t)1 << (10 + (descriptor >> 3));
@@ -45,6 +52,8 @@ enum thaw_status zstd_read_frame_header(const uint8_t *bytes, uint64_t size, str
         if (size < header->size)
             return THAW_E_TRUNCATED;
         header->content_size = read_le(field, 4);
+        header->may_hold_dictionary = read_le(bytes, ZSTD_MAGIC_BYTES) == DICTIONARY_FRAME_MAGIC &&
+                                      header->content_size <= ZSTD_LARGEST_CARRIED_DICTIONARY;
         return THAW_OK;
     }
 

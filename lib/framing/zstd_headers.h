@@ -11,6 +11,7 @@
 #define zstd_read_frame_header thawlib_zstd_read_frame_header
 #define zstd_read_block_header thawlib_zstd_read_block_header
 #define zstd_recognises thawlib_zstd_recognises
+#define zstd_is_trained_dictionary thawlib_zstd_is_trained_dictionary
 #define zstd_measure thawlib_zstd_measure
 
 enum {
@@ -18,13 +19,15 @@ enum {
     ZSTD_LONGEST_FRAME_HEADER = 18,
     ZSTD_BLOCK_HEADER_BYTES = 3,
     ZSTD_CHECKSUM_BYTES = 4,
-    ZSTD_LARGEST_BLOCK = 128 << 10
+    ZSTD_LARGEST_BLOCK = 128 << 10,
+    ZSTD_LARGEST_CARRIED_DICTIONARY = 32 << 20 /* four times what the format of .warc.zst asks of a decoder */
 };
 
 struct zstd_frame_header {
     uint32_t size; /* of the header; with THAW_E_TRUNCATED, the bytes needed to read on */
     bool skippable, has_content_size, has_checksum;
-    uint64_t content_size; /* of a skippable frame: its payload's */
+    bool may_hold_dictionary; /* it is the skippable frame in which a .warc.zst carries its own */
+    uint64_t content_size;    /* of a skippable frame: its payload's */
     uint64_t window;
     uint32_t largest_block;
     uint32_t dictionary_id;
@@ -46,6 +49,9 @@ struct zstd_block_header {
 
 /* Whether the bytes begin with the magic number of a frame, skippable or not, or with as much of one as they hold. */
 bool zstd_recognises(const uint8_t *bytes, uint64_t size);
+
+/* Whether they begin with the magic number of a dictionary. Any other is raw content. */
+bool zstd_is_trained_dictionary(const uint8_t *bytes, uint64_t size);
 
 /* A prefix of a magic number is THAW_E_TRUNCATED; anything else that is none is THAW_E_UNKNOWN_FORMAT. */
 enum thaw_status zstd_read_frame_header(const uint8_t *bytes, uint64_t size, struct zstd_frame_header *header);

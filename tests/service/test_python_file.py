@@ -12,6 +12,7 @@ import unittest
 
 import numpy
 from cli_support import compress, sample
+from containers import hadoop
 from harness import Daemon
 from python_support import ClientTest, python, spoil, thaw, zstd
 
@@ -42,6 +43,14 @@ class Failing(io.BytesIO):
 
 
 class Files(ClientTest):
+    def test_a_suffix_gives_the_format_that_has_no_magic_number(self):
+        path = self.write("a.snappy", hadoop("snappy", [TEXT[:300_000], TEXT[300_000:]]))
+        self.assert_same(bytes(thaw.read(path)), TEXT)
+        with open(path, "rb") as file, thaw.open(file) as opened:
+            for offset in (900_000, 400_000, 5):
+                opened.seek(offset)
+                self.assertEqual(opened.read(9), TEXT[offset:offset + 9])
+
     def test_paths_and_file_objects_are_read_whole(self):
         path = self.write("a.zst", FRAMES)
         source = io.BytesIO(FRAMES)

@@ -7,8 +7,10 @@ import subprocess
 import unittest
 
 from cli_support import ToolTest, compress, sample
+from containers import hadoop
 from faults import FRUGAL, Faults, await_devices
 from harness import PATIENCE, Daemon, program, wait_until
+from test_warc import frames, warc
 
 MIB = 1 << 20
 PIECE = sample(4 * MIB)
@@ -61,6 +63,25 @@ class Recovery(ToolTest):
         self.write("a.zst", compress(PIECE) + gzip.compress(PIECE, 1) * (PIECES // 2) + compress(PIECE) * 2)
         self.assert_survives_kills(self.start_thaw("-c", "a.zst"), PIECE * (PIECES // 2 + 3), [2 * len(PIECE)])
         self.assertIn(self.daemon.status()["frames"]["cpu"], range(3, PIECES // 2 + 3))
+
+    def test_it_goes_on_with_a_file_s_own_dictionary_and_the_format_of_its_suffix(self):
+        self.start_daemon()
+        for name, start, frame in (("a.warc.zst", warc(2, [b""]), frames(2, [PIECE])),
+                                   ("a.snappy", b"", hadoop("snappy", [PIECE]))):
+            self.write(name, start + frame * PIECES)
+            self.assert_survives_kills(self.start_thaw("-c", name), PIECE * PIECES, [15 * len(PIECE) + 1])
+            self.assertIn(self.daemon.status()["frames"]["cpu"], range(1, PIECES - 15 + 2))
+
+    def test_a_member_after_zeros_is_not_passed_through(self):
+        self.start_daemon()
+        member = gzip.compress(PIECE[:5000])
+        process = self.start_thaw("-dcf", stdin=subprocess.PIPE, bufsize=0)
+        process.stdin.write(member)
+        first = process.stdout.read(1)
+        self.daemon.kill()
+        self.start_daemon()
+        rest, errors = process.communicate(bytes(3) + member + b"\0plain")
+        self.assertEqual((process.returncode, first + rest, errors), (0, PIECE[:5000] * 2 + b"\0plain", b""))
 
     def test_a_batch_of_files_is_sent_again(self):
         self.start_daemon()

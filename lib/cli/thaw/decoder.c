@@ -23,7 +23,7 @@ static const char *advice_on(const struct options *options, const struct input *
     if (outcome->status == THAW_E_WINDOW)
         return options->params.max_window ? "; raise --memory" : "; raise the daemon's max-window";
     if (outcome->report.format == THAW_FORMAT_ZLIB && !*options->tool->formats &&
-        options->params.format != THAW_FORMAT_ZLIB)
+        options->params.format == THAW_FORMAT_AUTO)
         return "; if it is zlib data, give --format zlib";
     const bool is_taken_for_compressor = !options->decompress && !options->test;
     const bool is_named = strchr(outcome->cause, ';') != NULL;
@@ -108,7 +108,10 @@ static void decode_whole(struct decoder *decoder, const struct input *input, con
     }
     const uint64_t room = decoder->options->size;
     struct thaw_result result = { .struct_size = sizeof result };
-    outcome->status = thaw_decode(decoder->client, contents.data, contents.size, &decoder->params, room, &result);
+    struct thaw_params params = decoder->params;
+    if (params.format == THAW_FORMAT_AUTO && input->fd != STDIN_FILENO)
+        params.format = format_by_suffix(input->name, contents.data, contents.size);
+    outcome->status = thaw_decode(decoder->client, contents.data, contents.size, &params, room, &result);
     const struct identity identity = identify_head(contents.data, contents.size);
     free(contents.data);
     if (outcome->status == THAW_OK)

@@ -106,6 +106,7 @@ static bool summarise(struct decoder *decoder, struct input *input, struct summa
         return complain("%s: %s", input->name, strerror(error));
     struct head head = { 0 };
     uint64_t detail = 0;
+    const enum thaw_format named = format_by_suffix(input->name, file.bytes, file.size);
     int status = walk(file, summary, &head, &detail);
     unmap_file(file);
     if (status == THAW_OK)
@@ -113,6 +114,7 @@ static bool summarise(struct decoder *decoder, struct input *input, struct summa
 
     struct identity kind = kind_of(&head);
     enum thaw_format given = decoder->options->params.format, format = given != THAW_FORMAT_AUTO ? given : kind.format;
+    format = format != THAW_FORMAT_AUTO ? format : named;
     if (status == THAW_E_UNKNOWN_FORMAT && format != THAW_FORMAT_AUTO)
         return summarise_by_decoding(decoder, input, format, &head, summary);
     char cause[CAUSE_SIZE];

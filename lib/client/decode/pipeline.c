@@ -158,9 +158,9 @@ static void take_progress(struct feed *feed, const struct thaw_wire_queued_progr
         take_refusal(pipeline, progress->status == THAW_E_CANCELLED ? THAW_E_SHUTDOWN : progress->status, NULL, 0);
         return;
     }
-    /* The start of another format's magic number may have been consumed before it is refused. */
-    const bool is_at_head = reached->input - pipeline->boundary.input < HEAD_SIZE;
-    thawlib_source_release(&pipeline->source, is_at_head ? pipeline->boundary.input : reached->input);
+    /* The start of another format may have been consumed before it is refused, and a pipe cannot give it again. */
+    const uint64_t held = source_can_seek(&pipeline->source) ? 0 : LONG_HEAD_SIZE;
+    thawlib_source_release(&pipeline->source, reached->input - min_u64(reached->input, held));
     if (progress->flags & THAW_WIRE_FINISHED) {
         halt(pipeline, HALT_FINISHED);
         drop_unsent(pipeline);

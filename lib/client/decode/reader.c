@@ -1,5 +1,6 @@
 #include "lib/client/decode/reader.h"
 
+#include "lib/client/decode/carried.h"
 #include "lib/client/decode/dictionary.h"
 #include "lib/client/decode/index.h"
 #include "lib/client/link/arguments.h"
@@ -30,6 +31,10 @@ struct thaw_reader {
     bool has_ended, is_inherited;
     struct fault fault;
     uint32_t likely_format; /* of the input at the fault */
+    uint8_t given_format;
+    bool goes_by_suffix;
+    bool has_sought_dictionary;
+    uint64_t lacked_dictionary_at; /* one more than the offset of the last frame that did */
 
     struct index index;
 
@@ -40,7 +45,7 @@ struct thaw_reader {
 };
 
 struct head {
-    uint8_t bytes[HEAD_SIZE];
+    uint8_t bytes[LONG_HEAD_SIZE];
     size_t size;
 };
 
@@ -119,6 +124,7 @@ int thawlib_reader_open(thaw_client *client, const struct thaw_source *source, c
         free(made);
         return fail_with_name(name, status, thaw_last_error());
     }
+    made->given_format = wire.format;
     made->pipeline.ended = free_reader;
     made->pipeline.make_way = prod_those_ahead;
     made->dictionary = params ? (thaw_dictionary *)params->dictionary : NULL;
@@ -146,12 +152,25 @@ void thawlib_reader_room_needed(const thaw_reader *reader, uint64_t *least, uint
     *likely = max_u64(*least, thawlib_pacing_expected_output(&reader->pipeline.pacing));
 }
 
+static int restart_as(thaw_reader *reader, struct place place, enum thaw_format format)
+{
+    struct pipeline *pipeline = &reader->pipeline;
+    if (place.input > 0 && !reader->dictionary && !reader->has_sought_dictionary &&
+        source_can_seek(&pipeline->source)) {
+        reader->has_sought_dictionary = true;
+        reader->dictionary = thawlib_load_carried_dictionary(&pipeline->source);
+    }
+    pipeline->params.format = (uint8_t)format;
+    pipeline->params.dictionary = reader->dictionary ? reader->dictionary->id : 0;
+    int status = thawlib_source_move(&pipeline->source, place.input);
+    if (status == THAW_OK)
+        thawlib_pipeline_start(pipeline, place);
+    return status;
+}
+
 static int restart(thaw_reader *reader, struct place place)
 {
-    int status = thawlib_source_move(&reader->pipeline.source, place.input);
-    if (status == THAW_OK)
-        thawlib_pipeline_start(&reader->pipeline, place);
-    return status;
+    return restart_as(reader, place, reader->given_format);
 }
 
 static bool is_loss(int status)
@@ -203,15 +222,15 @@ static int resume(thaw_reader *reader)
     return status == THAW_OK ? restart(reader, pipeline->boundary) : status;
 }
 
-static int read_head(struct pipeline *pipeline, uint64_t offset, struct head *head)
+static int read_head(struct pipeline *pipeline, uint64_t offset, size_t wanted, struct head *head)
 {
     *head = (struct head){ 0 };
     int status = thawlib_source_move(&pipeline->source, offset);
     if (status == THAW_OK)
-        status = thawlib_pipeline_await_input(pipeline, offset + HEAD_SIZE);
-    for (struct extent extent; status == THAW_OK && head->size < HEAD_SIZE &&
+        status = thawlib_pipeline_await_input(pipeline, offset + wanted);
+    for (struct extent extent; status == THAW_OK && head->size < wanted &&
                                (extent = thawlib_source_view(&pipeline->source, offset + head->size)).size > 0;) {
-        const size_t size = min_u64(extent.size, HEAD_SIZE - head->size);
+        const size_t size = min_u64(extent.size, wanted - head->size);
         memcpy(head->bytes + head->size, extent.data, size);
         head->size += size;
     }
@@ -219,7 +238,7 @@ static int read_head(struct pipeline *pipeline, uint64_t offset, struct head *he
 }
 
 /* gzip's members may be padded with zeros. A stream knows that, unless it has started between a member and them. */
-static int pass_padding(struct pipeline *pipeline, uint64_t *offset)
+static int pass_padding(struct pipeline *pipeline, uint64_t *offset, struct head *next)
 {
     for (;;) {
         int status = thawlib_pipeline_await_input(pipeline, *offset + 1);
@@ -229,7 +248,7 @@ static int pass_padding(struct pipeline *pipeline, uint64_t *offset)
             zeros++;
         *offset += zeros;
         if (status != THAW_OK || zeros == 0)
-            return status;
+            return status == THAW_OK ? read_head(pipeline, *offset, HEAD_SIZE, next) : status;
         thawlib_source_release(&pipeline->source, *offset);
     }
 }
@@ -246,24 +265,36 @@ static int look_beyond(thaw_reader *reader, struct place place)
     struct pipeline *pipeline = &reader->pipeline;
     const uint32_t flags = pipeline->source.given.flags;
     struct head head;
-    int status = read_head(pipeline, place.input, &head);
+    const bool is_free = reader->given_format == THAW_FORMAT_AUTO, is_at_start = place.input == pipeline->start.input;
+    const bool is_by_suffix = is_free && pipeline->params.format != THAW_FORMAT_AUTO;
+    const bool tries_suffix = is_free && is_at_start && !is_by_suffix && find_suffix(reader->path) &&
+                              (place.input == 0 || reader->goes_by_suffix);
+    int status = read_head(pipeline, place.input, tries_suffix ? LONG_HEAD_SIZE : HEAD_SIZE, &head);
     if (status != THAW_OK)
         return status;
-    if (head.size > 0 && head.bytes[0] == 0 && place.input == pipeline->start.input && place.input > 0 &&
-        !(flags & THAW_PASS_THROUGH)) {
-        status = pass_padding(pipeline, &place.input);
-        return status == THAW_OK ? restart(reader, place) : status;
+    const enum thaw_format named =
+        tries_suffix ? format_by_suffix(reader->path, head.bytes, head.size) : THAW_FORMAT_AUTO;
+    reader->goes_by_suffix |= named != THAW_FORMAT_AUTO;
+    if (named != THAW_FORMAT_AUTO)
+        return restart_as(reader, place, named);
+    if (head.size > 0 && head.bytes[0] == 0 && is_at_start && place.input > 0) {
+        struct place beyond = place;
+        status = pass_padding(pipeline, &beyond.input, &head);
+        const bool is_padding = head.size == 0 || identify_head(head.bytes, head.size).format == THAW_FORMAT_GZIP;
+        if (status == THAW_OK && (is_padding || !thawlib_source_can_return(&pipeline->source, place.input)))
+            return restart(reader, beyond);
+        if (status != THAW_OK || (status = read_head(pipeline, place.input, HEAD_SIZE, &head)) != THAW_OK)
+            return status;
     }
     const struct identity identity = identify_head(head.bytes, head.size);
-    const bool is_free = pipeline->params.format == THAW_FORMAT_AUTO;
     reader->has_ended = head.size == 0 && (place.input > 0 || flags & (THAW_ALLOW_EMPTY | THAW_PASS_THROUGH));
     if (reader->has_ended)
         return THAW_OK;
-    if (is_free && identity.format != THAW_FORMAT_AUTO && place.input > pipeline->start.input &&
+    if (is_free && identity.format != THAW_FORMAT_AUTO && !is_at_start &&
         pipeline->fault.status == THAW_E_TRAILING_DATA)
         return restart(reader, place);
     reader->is_passing = is_free && identity.format == THAW_FORMAT_AUTO && flags & THAW_PASS_THROUGH &&
-                         !identity.never_plain && !pipeline->target.region;
+                         !identity.never_plain && !pipeline->target.region && !(is_by_suffix && is_at_start);
     if (reader->is_passing) {
         pipeline->reached = pipeline->boundary = place;
         return THAW_OK;
@@ -275,6 +306,15 @@ static int look_beyond(thaw_reader *reader, struct place place)
     return fail_at(pipeline, place.input > 0 ? THAW_E_TRAILING_DATA : status, place.input, identity.remark);
 }
 
+/* Joined files may each carry a dictionary, and only a stream from the start meets them all. */
+static bool has_missed_dictionary(thaw_reader *reader)
+{
+    const struct pipeline *pipeline = &reader->pipeline;
+    const bool is_new = reader->lacked_dictionary_at != pipeline->boundary.input + 1;
+    reader->lacked_dictionary_at = pipeline->boundary.input + 1;
+    return is_new && pipeline->start.input > 0 && thawlib_source_can_return(&pipeline->source, 0);
+}
+
 static int take_fault(thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
@@ -284,6 +324,8 @@ static int take_fault(thaw_reader *reader)
         return resume(reader);
     if (status < THAW_E_CORRUPT)
         return FAIL_AGAIN(&pipeline->fault);
+    if ((status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG) && has_missed_dictionary(reader))
+        return restart(reader, (struct place){ 0 });
     const bool is_at_head = status == THAW_E_TRAILING_DATA || status == THAW_E_UNKNOWN_FORMAT ||
                             (status == THAW_E_TRUNCATED && pipeline->source.filled < place.input + HEAD_SIZE);
     if (is_at_head && place.output == pipeline->reached.output &&
@@ -384,7 +426,7 @@ static int jump(thaw_reader *reader, struct place place)
     reader->fault.status = THAW_OK;
     int status = drain(reader);
     thawlib_pacing_restart(&pipeline->pacing, place.output);
-    pipeline->moved_at = 0;
+    pipeline->moved_at = reader->lacked_dictionary_at = 0;
     thawlib_keep_fault(&reader->fault, status == THAW_OK ? restart(reader, place) : status);
     return reader->fault.status;
 }
