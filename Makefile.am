@@ -104,13 +104,17 @@ EXTRA_libthaw_la_DEPENDENCIES = lib/libthaw.map Makefile
 # ---- thawd
 
 kernel_programs = \
+	cl/blosclz/program.cl \
 	cl/core/program.cl \
 	cl/deflate/program.cl \
 	cl/lz4/program.cl \
 	cl/openzl/program.cl \
-	cl/snappy/program.cl
+	cl/snappy/program.cl \
+	cl/stage/program.cl
 
 kernels = $(kernel_programs) \
+	cl/blosclz/kernels.h \
+	cl/blosclz/tokens.h \
 	cl/common/binding.h \
 	cl/common/copy.cl \
 	cl/common/copy.h \
@@ -170,8 +174,17 @@ kernels = $(kernel_programs) \
 	cl/snappy/kernels.h \
 	cl/snappy/rules.h \
 	cl/snappy/tokens.h \
+	cl/stage/boxes.cl \
+	cl/stage/checks.cl \
+	cl/stage/delta.cl \
+	cl/stage/kernels.h \
+	cl/stage/reorder.cl \
+	cl/stage/run.h \
+	cl/stage/sources.cl \
+	cl/stage/tables.h \
 	cl/tokens/check.h \
 	cl/tokens/lanes.h \
+	cl/tokens/long_lengths.h \
 	cl/tokens/parse.h \
 	cl/tokens/place.h \
 	cl/tokens/serial.h \
@@ -208,6 +221,7 @@ daemon_queue_files = \
 	daemon/queue/queue.c daemon/queue/queue.h
 
 daemon_plan_files = \
+	daemon/plan/assembly.c daemon/plan/assembly.h \
 	daemon/plan/bind.c daemon/plan/bind.h \
 	daemon/plan/budget.h \
 	daemon/plan/kernels.c daemon/plan/kernels.h \
@@ -219,6 +233,7 @@ daemon_plan_files = \
 
 daemon_codecs_files = \
 	daemon/codecs/deflate.c daemon/codecs/deflate.h \
+	daemon/codecs/filter_runs.c daemon/codecs/filter_runs.h \
 	daemon/codecs/lz.c daemon/codecs/lz.h \
 	daemon/codecs/tokens.c daemon/codecs/tokens.h \
 	daemon/codecs/zstd.c daemon/codecs/zstd.h \
@@ -255,9 +270,10 @@ daemon_formats_files = \
 	daemon/formats/openzl/outputs.c daemon/formats/openzl/outputs.h \
 	daemon/formats/openzl/planner.c daemon/formats/openzl/planner.h \
 	daemon/formats/openzl/sums.c daemon/formats/openzl/sums.h \
+	daemon/formats/passes.c daemon/formats/passes.h \
 	daemon/formats/slice.c daemon/formats/slice.h \
 	daemon/formats/snappy.c daemon/formats/snappy.h \
-	daemon/formats/stage.c \
+	daemon/formats/stage_planner.c daemon/formats/stage_planner.h \
 	daemon/formats/token_planner.c daemon/formats/token_planner.h \
 	daemon/formats/token_reader.c daemon/formats/token_reader.h \
 	daemon/formats/warc.c daemon/formats/warc.h \

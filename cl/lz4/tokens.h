@@ -3,16 +3,13 @@
 #ifndef THAW_CL_LZ4_TOKENS_H
 #define THAW_CL_LZ4_TOKENS_H
 
+#include "cl/tokens/long_lengths.h"
 #include "cl/tokens/token.h"
 
 enum {
     LONG_LENGTH = 15,
-    LENGTH_GOES_ON = 255,
     SHORTEST_MATCH = 4,
-    LAST_LITERALS = 5,      /* at least, in a block that has a match */
-    MOST_LENGTH_BYTES = 40, /* in a tile */
-    LINE_BYTES = 4 * sizeof(uint4),
-    LONGEST_LENGTH = 0x7FFFFFFF
+    LAST_LITERALS = 5 /* at least, in a block that has a match */
 };
 
 enum lz4_phase {
@@ -23,29 +20,16 @@ enum lz4_phase {
     IN_MATCH_LENGTH
 };
 
-/* Lanes also read where no token starts, so a long run of 255 has to cost them little: it counts as leaving the tile.
- */
-INLINE uint read_length(local const uchar *tile, uint *at, uint length, uint value)
-{
-    if (value < LONG_LENGTH)
-        return value;
-    uint more = LENGTH_GOES_ON;
-    for (uint end = min(*at + MOST_LENGTH_BYTES, length); more == LENGTH_GOES_ON && *at < end; value += more)
-        more = tile[(*at)++];
-    *at = more == LENGTH_GOES_ON ? length : *at;
-    return value;
-}
-
 INLINE struct token read_token(local const uchar *tile, uint at, uint chunk_end, uint length)
 {
     struct token token;
     uint tag = tile[at++];
-    token.literal_count = read_length(tile, &at, length, tag >> 4);
+    token.literal_count = read_length(tile, &at, length, tag >> 4, LONG_LENGTH);
     token.literals_at = at;
     at = min(at + token.literal_count, length);
     token.offset = tile[at] | tile[at + 1] << 8;
     token.next = at + 2;
-    token.match = SHORTEST_MATCH + read_length(tile, &token.next, length, tag & 15);
+    token.match = SHORTEST_MATCH + read_length(tile, &token.next, length, tag & 15, LONG_LENGTH);
     return token;
 }
 
@@ -58,17 +42,9 @@ INLINE uint guess_next(local const uchar *chunk, uint at, uint tag, uint followi
     return next;
 }
 
-INLINE bool is_all_ones(global const uint4 *line)
-{
-    uint4 all_of = line[0] & line[1] & line[2] & line[3];
-    return (all_of.x & all_of.y & all_of.z & all_of.w) == ~0u;
-}
-
-/* A length can take megabytes, so it is passed a line at a time where that is possible. */
 INLINE uint take_length(struct token_state *state, global const uchar *arena, uint at, uint end)
 {
-    bool is_line = at % LINE_BYTES == 0 && end - at >= LINE_BYTES && is_all_ones(IN_ARENA(const uint4, at));
-    uint count = is_line ? LINE_BYTES : 1, byte = arena[at];
+    uint count = length_bytes_at_once(arena, at, end), byte = arena[at];
     state->field += count * byte;
     if (state->field > LONGEST_LENGTH) {
         state->phase = TOKEN_BROKEN;

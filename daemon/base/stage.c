@@ -86,17 +86,6 @@ static enum thaw_status add_axis(struct stage *stage, struct thaw_wire_axis wire
     return THAW_OK;
 }
 
-static bool axes_nest(const struct box *box)
-{
-    uint64_t extent = box->row;
-    for (const struct axis *axis = box->axes; axis < box->axes + box->rank; axis++) {
-        if (axis->to < extent)
-            return false;
-        extent += axis->to * (axis->count - 1);
-    }
-    return true;
-}
-
 static enum thaw_status read_box(struct stage *stage, const struct thaw_wire_stage *wire)
 {
     uint64_t element_size = wire->element_size ? wire->element_size : stage->chunk_size;
@@ -111,7 +100,7 @@ static enum thaw_status read_box(struct stage *stage, const struct thaw_wire_sta
         if (status != THAW_OK)
             return status;
     }
-    if (!axes_nest(&stage->box))
+    if (!box_axes_nest(&stage->box))
         return THAW_E_INVALID;
     box_simplify(&stage->box);
     return THAW_OK;

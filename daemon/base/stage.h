@@ -43,6 +43,10 @@ struct item_stage {
     uint8_t *to;   /* the box's first row, in the item's output_memory */
     uint32_t from; /* and in the chunk */
     uint64_t input_size;
+
+    /* A device's own. */
+    bool is_placed_alone;
+    struct passes *passes;
 };
 
 static inline bool filter_is_check(enum thaw_filter_kind kind)
@@ -56,12 +60,6 @@ static inline uint64_t filter_output_size(const struct filter *filter, uint64_t 
     if (filter->kind == THAW_FILTER_DELTA)
         return size / filter->stored_width * filter->width;
     return filter_is_check(filter->kind) ? size - CHECK_BYTES : size;
-}
-
-/* HDF5 keeps both sums from 1 to 65535, unless they are 0. */
-static inline uint32_t fletcher_fold(uint64_t sum)
-{
-    return sum == 0 ? 0 : (uint32_t)((sum - 1) % UINT16_MAX + 1);
 }
 
 /* Whether a check's stored word, read as little-endian, goes with the checksum that was computed. */

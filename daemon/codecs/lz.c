@@ -224,12 +224,12 @@ bool lz_resume(struct lz_tables *lz, uint32_t first, uint32_t end, struct lz_his
     return residency;
 }
 
-void lz_add_buffers(const struct lz_tables *lz, struct plan *plan, struct lz_buffers *buffers)
+void lz_add_buffers(struct lz_tables *lz, struct plan *plan, struct lz_buffers *buffers)
 {
     buffers->slices = PLAN_ADD_TABLE(plan, "slices", lz->slices, true);
     buffers->frames = PLAN_ADD_TABLE(plan, "lz frames", lz->frames, true);
     buffers->spans = plan_add_scratch(plan, "spans", shape_of_table(sizeof(struct lz_span), lz->span_count));
-    buffers->progress =
+    lz->progress = buffers->progress =
         plan_add_scratch(plan, "progress", shape_of_table(sizeof(struct lz_progress), lz->frames.count));
 }
 

@@ -56,6 +56,7 @@ struct lz_tables {
     VECTOR(struct lz_need) needs;
     VECTOR(uint32_t) pages;
     uint32_t span_count, chase_tiles, chased_spans, history_tiles;
+    buffer_index progress; /* from lz_add_buffers, for runs that follow the codec's */
 
     /* The slice, part and frame that are being added. */
     struct budget *budget;
@@ -152,7 +153,7 @@ struct lz_buffers {
     buffer_index literals, sequences;
 };
 
-void lz_add_buffers(const struct lz_tables *lz, struct plan *plan, struct lz_buffers *buffers);
+void lz_add_buffers(struct lz_tables *lz, struct plan *plan, struct lz_buffers *buffers);
 void lz_add_runs(const struct lz_tables *lz, struct plan *plan, const struct lz_buffers *buffers);
 
 /* How much work there is for each of the execution kernels, and the tables that they read. */

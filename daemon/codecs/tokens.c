@@ -18,6 +18,9 @@ static const struct {
                         { "place", KERNEL_SNAPPY_PLACE, NULL },
                         { "check", KERNEL_SNAPPY_CHECK, NULL },
                         2 },
+    [BLOSCLZ_TOKENS] = { { "parse", KERNEL_BLOSCLZ_PARSE, NULL },
+                         { "place", KERNEL_BLOSCLZ_PLACE, NULL },
+                         .shortest_token = 2 },
 };
 
 void token_rewind(struct token_codec *codec, const struct token_codec *mark)

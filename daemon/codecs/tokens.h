@@ -1,4 +1,5 @@
-/* The blocks of LZ4 and Snappy, which are both strings of byte-aligned tokens. The host reads none of their bytes. */
+/* The blocks of LZ4, Snappy and BloscLZ, which are all strings of byte-aligned tokens. The host reads none of their
+ * bytes. */
 #ifndef THAW_CODECS_TOKENS_H
 #define THAW_CODECS_TOKENS_H
 
@@ -7,7 +8,8 @@
 
 enum token_kind {
     LZ4_TOKENS,
-    SNAPPY_TOKENS
+    SNAPPY_TOKENS,
+    BLOSCLZ_TOKENS /* it has no checksum */
 };
 
 /* Zero one to start, and set its kind. Its frames are opened and closed with lz_open_frame and lz_close_frame. */

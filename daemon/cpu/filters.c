@@ -1,6 +1,7 @@
 /* The loops take 16 bytes at a time, in the compiler's own vectors, which every processor has in some form. */
 #include "daemon/cpu/filters.h"
 
+#include "cl/stage/tables.h"
 #include "lib/base/bytes.h"
 
 #include <isa-l/crc.h>

@@ -21,7 +21,8 @@ struct batch *batch_new(void)
     struct batch *batch = calloc(1, sizeof *batch);
     bool complete = batch && VECTOR_RESERVE(batch->slices, FIRST_SLICES);
     for (size_t i = 0; complete && i < FORMAT_COUNT; i++)
-        complete = (batch->planners[i] = planner_new(formats[i]->planner, formats[i]->id, &batch->plan));
+        complete = !formats[i]->planner ||
+                   (batch->planners[i] = planner_new(formats[i]->planner, formats[i]->id, &batch->plan));
     if (complete)
         return batch;
     batch_free(batch);
@@ -34,6 +35,7 @@ void batch_free(struct batch *batch)
         return;
     for (size_t i = 0; i < FORMAT_COUNT; i++)
         planner_free(batch->planners[i]);
+    stage_planner_free(&batch->stages);
     plan_free(&batch->plan);
     binding_free(&batch->binding);
     free(batch->slices.at);
@@ -51,11 +53,13 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     };
     batch->slices.count = 0;
     batch->timed = false;
-    batch->missing_formats = 0;
+    batch->missing_kinds = 0;
     batch->binding.dispatches.count = 0;
     plan_clear(&batch->plan);
     for (size_t i = 0; i < FORMAT_COUNT; i++)
-        planner_clear(batch->planners[i]);
+        if (batch->planners[i])
+            planner_clear(batch->planners[i]);
+    stage_planner_clear(&batch->stages);
     batch_allow_up_to(batch, arena_limit);
 }
 
@@ -79,7 +83,7 @@ void batch_prefetch(const struct item *items, uint32_t count)
     if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
         const struct item *item = &items[PREFETCH_DISTANCE];
         const struct planner_class *class = formats[format_index_of(item)]->planner;
-        if (class->prefetch)
+        if (class && class->prefetch)
             class->prefetch(item->input, item->input_size);
     }
 }
@@ -87,6 +91,8 @@ void batch_prefetch(const struct item *items, uint32_t count)
 struct slice *batch_add(struct batch *batch, struct item *item)
 {
     if (budget_is_spent(&batch->budget, false) || !VECTOR_RESERVE(batch->slices, 1))
+        return NULL;
+    if (item->stage && batch->slices.count > 0 && !stage_is_likely_to_fit(&batch->budget, item))
         return NULL;
     struct slice *slice = &VECTOR_NEXT(batch->slices);
     struct carry *carry = item->state ? CONTAINER_OF(item->state, struct carry, state) : NULL;
@@ -99,9 +105,11 @@ struct slice *batch_add(struct batch *batch, struct item *item)
     if (atomic_load(&item->request->cancelled) || (carry && atomic_load(&carry->failed))) {
         slice->status = THAW_E_CANCELLED; /* an earlier slice's fault completes first, and stands */
         slice->last = true;
-    } else if (batch->missing_formats >> format & 1) {
+    } else if (batch->missing_kinds >> work_kind(format, item) & 1) {
         slice->status = THAW_E_AGAIN;
         slice->last = true;
+    } else if (item->stage) {
+        stage_plan(&batch->stages, batch->planners[format], &batch->budget, slice, batch->slices.count - 1);
     } else {
         slice_plan(batch->planners[format], &batch->budget, slice);
     }
@@ -114,7 +122,9 @@ struct slice *batch_add(struct batch *batch, struct item *item)
 enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes)
 {
     for (size_t i = 0; i < FORMAT_COUNT; i++)
-        formats[i]->planner->seal(batch->planners[i]);
+        if (batch->planners[i])
+            formats[i]->planner->seal(batch->planners[i]);
+    stage_seal(&batch->stages, &batch->plan);
     enum thaw_status status = shape_plan(&batch->plan);
     if (status != THAW_OK)
         return status;

@@ -4,6 +4,7 @@
 
 #include "daemon/formats/format.h"
 #include "daemon/formats/slice.h"
+#include "daemon/formats/stage_planner.h"
 #include "daemon/plan/bind.h"
 
 #define DEFAULT_BATCH_SIZE ((uint64_t)128 << 20)
@@ -13,8 +14,9 @@ struct batch {
     struct budget budget;
     VECTOR(struct slice) slices;
     struct planner *planners[FORMAT_COUNT];
-    uint32_t missing_formats; /* bit n: items in formats[n] are not planned, and get THAW_E_AGAIN */
-    bool timed;               /* some item has THAW_TIMED */
+    struct stage_planner stages;
+    uint64_t missing_kinds; /* bit n: work of kind n is not planned, and gets THAW_E_AGAIN */
+    bool timed;             /* some item has THAW_TIMED */
     struct plan plan;
     struct binding binding;
 };

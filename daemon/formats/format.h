@@ -16,7 +16,7 @@ struct first_frame {
 /* Its name, magic number and sizes are in lib/framing/formats.h. */
 struct format {
     enum thaw_format id;
-    const struct planner_class *planner;
+    const struct planner_class *planner; /* NULL if it has no codec */
     struct first_frame (*peek)(enum thaw_format format, const uint8_t *bytes, uint64_t size);
 
     /* Compresses a sample for a device's known-answer test. Returns the size, or 0 on failure. */
@@ -47,6 +47,8 @@ extern const struct format *const formats[FORMAT_COUNT];
 enum {
     WORK_KINDS = 2 * FORMAT_COUNT
 };
+
+_Static_assert(WORK_KINDS <= 64, "a set of kinds is 64 bits");
 
 static inline size_t work_kind(size_t format, const struct item *item)
 {

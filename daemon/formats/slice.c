@@ -334,6 +334,8 @@ bool slice_add_deliveries(const struct planner *planner, const struct slice *sli
                           struct ranges *deliveries)
 {
     const struct item *item = slice->item;
+    if (item->stage && (slice->stage || slice->produced == 0))
+        return true;
     if (!planner->class->delivers_pieces)
         return slice->produced == 0 ||
                ranges_add(deliveries,

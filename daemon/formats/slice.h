@@ -72,6 +72,7 @@ struct slice {
     uint32_t first_part, part_count, first_need, need_count;
     uint32_t out, capacity;            /* in the planner's output */
     uint32_t first_piece, piece_count; /* for a class that delivers pieces */
+    uint32_t stage; /* among the batch's planned stages, from 1; 0 if its codec's output is what is delivered */
     int64_t last_frame_start;
 
     /* From planning, a fault that comes after all the slice's parts. From settling, the first fault. */

@@ -5,22 +5,28 @@
 #ifndef THAW_KERNELS_H
 #define THAW_KERNELS_H
 
+#include "cl/blosclz/kernels.h"
 #include "cl/core/kernels.h"
 #include "cl/deflate/kernels.h"
 #include "cl/lz4/kernels.h"
 #include "cl/openzl/kernels.h"
 #include "cl/snappy/kernels.h"
+#include "cl/stage/kernels.h"
 
 #include <stdint.h>
 
-#define PROGRAM_LIST(X) X(CORE, core) X(OPENZL, openzl) X(LZ4, lz4) X(SNAPPY, snappy) X(DEFLATE, deflate)
+#define PROGRAM_LIST(X)                                                                                                \
+    X(CORE, core)                                                                                                      \
+    X(OPENZL, openzl) X(BLOSCLZ, blosclz) X(STAGE, stage) X(LZ4, lz4) X(SNAPPY, snappy) X(DEFLATE, deflate)
 
 #define PROGRAM_ENUMERATOR(id, name) PROGRAM_##id,
 enum program_id {
     PROGRAM_LIST(PROGRAM_ENUMERATOR) PROGRAM_COUNT
 };
 
-#define KERNEL_LIST(X) CORE_KERNELS(X) OPENZL_KERNELS(X) LZ4_KERNELS(X) SNAPPY_KERNELS(X) DEFLATE_KERNELS(X)
+#define KERNEL_LIST(X)                                                                                                 \
+    CORE_KERNELS(X)                                                                                                    \
+    OPENZL_KERNELS(X) BLOSCLZ_KERNELS(X) STAGE_KERNELS(X) LZ4_KERNELS(X) SNAPPY_KERNELS(X) DEFLATE_KERNELS(X)
 
 #define KERNEL_ENUMERATOR(id, ...) KERNEL_##id,
 enum kernel_id {

@@ -51,6 +51,15 @@ buffer_index plan_add_scratch(struct plan *plan, const char *name, struct shape 
     return plan_add_buffer(plan, (struct buffer){ .name = name, .kind = BUFFER_SCRATCH, .shape = shape });
 }
 
+buffer_index plan_add_alias(struct plan *plan, const char *name, buffer_index parent, uint64_t offset, uint64_t size)
+{
+    return plan_add_buffer(plan, (struct buffer){ .name = name,
+                                                  .kind = BUFFER_ALIAS,
+                                                  .shape = shape_of_bytes(size),
+                                                  .parent = parent,
+                                                  .offset_in_parent = offset });
+}
+
 buffer_index plan_report(struct plan *plan, buffer_index buffer, void *vector_at, uint32_t *vector_capacity)
 {
     if (plan->incomplete)

@@ -122,6 +122,7 @@ buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer);
 run_index plan_add_run(struct plan *plan, struct run run, struct buffer_list inputs, struct buffer_list outputs);
 
 buffer_index plan_add_scratch(struct plan *plan, const char *name, struct shape shape);
+buffer_index plan_add_alias(struct plan *plan, const char *name, buffer_index parent, uint64_t offset, uint64_t size);
 
 /* The vector must stay as it is, or with `is_late` where it is, until the batch has run. */
 #define PLAN_ADD_TABLE(plan, table_name, vector, is_late)                                                              \

@@ -148,6 +148,12 @@ void queue_put(struct queue *queue, struct share share)
     insert(queue, share, cost, false);
 }
 
+void queue_put_first(struct queue *queue, struct share share)
+{
+    atomic_fetch_add(&queue->outstanding, share_cost(share));
+    queue_put_back(queue, share);
+}
+
 void queue_put_back(struct queue *queue, struct share share)
 {
     insert(queue, share, share_cost(share), true);

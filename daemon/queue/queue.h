@@ -74,6 +74,9 @@ void queue_close(struct queue *queue);
 
 void queue_put(struct queue *queue, struct share share);
 
+/* For items that have finished and begin again. They go before the rest of their client's. */
+void queue_put_first(struct queue *queue, struct share share);
+
 /* Returns taken items that need another turn; they go before the rest of their client's. */
 void queue_put_back(struct queue *queue, struct share share);
 

@@ -46,6 +46,11 @@ static size_t format_of(const struct item *item)
     return item->routed_format & ~SERIAL;
 }
 
+static size_t kind_of(const struct item *item)
+{
+    return work_kind(format_of(item), item);
+}
+
 bool cpu_can_take(const struct item *item)
 {
     return item->engine == THAW_ENGINE_AUTO && !is_imported(item) && !formats[format_index_of(item)]->device_only;
@@ -55,18 +60,14 @@ static enum way way_of(const struct item *item)
 {
     if (item->status != THAW_OK)
         return TO_NOWHERE;
-    bool lacks_kernels = item->stage || item->format == THAW_FORMAT_BLOSC || item->format == THAW_FORMAT_HDF5_LZ4 ||
-                         item->format == THAW_FORMAT_HDF5_BITSHUFFLE;
-    if (lacks_kernels && (item->engine == THAW_ENGINE_OPENCL || is_imported(item)))
-        return TO_NOWHERE;
-    if (lacks_kernels)
-        return TO_THE_CPU;
     if (item->state || is_imported(item))
         return TO_ITS_ENGINE;
     if (item->engine == THAW_ENGINE_CPU)
         return TO_THE_CPU;
     if (item->engine == THAW_ENGINE_OPENCL || formats[format_of(item)]->device_only)
         return TO_A_DEVICE;
+    if (item->format == THAW_FORMAT_STORED) /* crossing the link twice would cost more than its filters */
+        return TO_THE_CPU;
     return item->replays > 0 || item->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
 }
 
@@ -88,7 +89,7 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
         item->feed->gpu_history = way_of(item) == TO_THE_SOONER ? max_u64(history, 1) : 0;
     if (way_of(item) != TO_THE_SOONER)
         return;
-    struct demand *demand = &assigner->demands[format_of(item)];
+    struct demand *demand = &assigner->demands[kind_of(item)];
     demand->cost += times * item->cost;
     demand->largest = max_u64(demand->largest, times * item->cost);
     demand->serial_ns = max_u64(demand->serial_ns, times * frame.serial_ns);
@@ -132,22 +133,22 @@ static bool suits(const struct device_outlook *device, const struct demand *dema
     return !device->is_cpu && demand->history <= device->largest_history;
 }
 
-static bool a_gpu_is_sooner(const struct assigner *assigner, size_t format)
+static bool a_gpu_is_sooner(const struct assigner *assigner, size_t kind)
 {
-    const struct demand *demand = &assigner->demands[format];
-    struct forecast cpu = cpu_pool_forecast(assigner->cpu, format, demand->cost, demand->largest);
+    const struct demand *demand = &assigner->demands[kind];
+    struct forecast cpu = cpu_pool_forecast(assigner->cpu, kind, demand->cost, demand->largest);
     bool is_sooner = false;
     if (demand->cost >= WORTH_A_DEVICE && process_can_afford_drivers())
         devices_start(assigner->devices);
     for (unsigned i = 0; i < devices_count(assigner->devices); i++) {
-        struct device_outlook device = devices_outlook(assigner->devices, i, format, demand->cost);
+        struct device_outlook device = devices_outlook(assigner->devices, i, kind, demand->cost);
         if (!suits(&device, demand))
             continue;
         if (device.readiness == READY)
             is_sooner |= device.forecast.finish_time_ns + (double)demand->serial_ns < cpu.finish_time_ns ||
                          takes_the_load(&assigner->queues[i], device.forecast, cpu, demand->cost);
         else if (demand->cost >= WORTH_A_DEVICE)
-            devices_want(assigner->devices, i, format);
+            devices_want(assigner->devices, i, kind);
     }
     return is_sooner;
 }
@@ -155,18 +156,18 @@ static bool a_gpu_is_sooner(const struct assigner *assigner, size_t format)
 struct gpu_prospect gpu_prospect_of(struct devices *devices, const struct item *item)
 {
     const struct feed *feed = item->feed;
-    size_t format = format_of(item);
+    size_t kind = kind_of(item);
     if (item->engine_used == THAW_ENGINE_OPENCL)
-        return (struct gpu_prospect){ .has_it = !devices_outlook(devices, feed->queue, format, 0).is_cpu };
+        return (struct gpu_prospect){ .has_it = !devices_outlook(devices, feed->queue, kind, 0).is_cpu };
 
     struct gpu_prospect prospect = { 0 };
     for (unsigned i = 0; feed->gpu_history > 0 && i < devices_count(devices); i++) {
-        struct device_outlook device = devices_outlook(devices, i, format, 0);
+        struct device_outlook device = devices_outlook(devices, i, kind, 0);
         if (!suits(&device, &(struct demand){ .history = feed->gpu_history }))
             continue;
         prospect.is_ready |= device.readiness == READY;
         if (device.readiness != READY && feed->is_long)
-            devices_want(devices, i, format);
+            devices_want(devices, i, kind);
     }
     if (feed->gpu_history > 0 && feed->is_long && process_can_afford_drivers())
         devices_start(devices);
@@ -184,17 +185,17 @@ bool gpu_is_ready(struct devices *devices)
 }
 
 /* Chooses among the devices from `first` up to `end`. With a demand, only those that suit it count. */
-static struct assignment soonest_device(const struct assigner *assigner, size_t format, uint64_t cost, unsigned first,
+static struct assignment soonest_device(const struct assigner *assigner, size_t kind, uint64_t cost, unsigned first,
                                         unsigned end, const struct demand *demand)
 {
     struct assignment assignment = { .refusal = THAW_E_NO_DEVICE };
     double soonest = INFINITY;
     for (unsigned i = first; i < end; i++) {
-        struct device_outlook device = devices_outlook(assigner->devices, i, format, cost);
+        struct device_outlook device = devices_outlook(assigner->devices, i, kind, cost);
         if (demand && !suits(&device, demand))
             continue;
         if (device.readiness != READY)
-            devices_want(assigner->devices, i, format);
+            devices_want(assigner->devices, i, kind);
         if (device.readiness == READY && device.forecast.finish_time_ns < soonest) {
             soonest = device.forecast.finish_time_ns;
             assignment = (struct assignment){ .queue = i };
@@ -213,33 +214,33 @@ static struct assignment to_its_engine(const struct assigner *assigner, const st
         return (struct assignment){ .refusal = THAW_E_UNSUPPORTED };
     if (index == CPU_QUEUE)
         return (struct assignment){ .queue = CPU_QUEUE };
-    struct assignment assignment = soonest_device(assigner, format_of(item), cost, index, index + 1, NULL);
+    struct assignment assignment = soonest_device(assigner, kind_of(item), cost, index, index + 1, NULL);
     return assignment.refusal && item->state ? (struct assignment){ .refusal = THAW_E_DEVICE } : assignment;
 }
 
-static struct assignment to_a_device(const struct assigner *assigner, size_t format, uint64_t cost)
+static struct assignment to_a_device(const struct assigner *assigner, size_t kind, uint64_t cost)
 {
     bool is_starting = devices_start(assigner->devices) && devices_state(assigner->devices) == DEVICES_STARTING;
-    struct assignment assignment = soonest_device(assigner, format, cost, 0, devices_count(assigner->devices), NULL);
+    struct assignment assignment = soonest_device(assigner, kind, cost, 0, devices_count(assigner->devices), NULL);
     return assignment.refusal && is_starting ? (struct assignment){ .queue = WAITING_QUEUE } : assignment;
 }
 
-static struct assignment to_the_sooner(struct assigner *assigner, size_t format, uint64_t cost)
+static struct assignment to_the_sooner(struct assigner *assigner, size_t kind, uint64_t cost)
 {
-    struct demand *demand = &assigner->demands[format];
+    struct demand *demand = &assigner->demands[kind];
     if (!demand->is_decided)
-        demand->goes_to_a_gpu = a_gpu_is_sooner(assigner, format);
+        demand->goes_to_a_gpu = a_gpu_is_sooner(assigner, kind);
     demand->is_decided = true;
     struct assignment assignment = { .queue = CPU_QUEUE };
     if (demand->goes_to_a_gpu)
-        assignment = soonest_device(assigner, format, cost, 0, devices_count(assigner->devices), demand);
+        assignment = soonest_device(assigner, kind, cost, 0, devices_count(assigner->devices), demand);
     return assignment.refusal || assignment.queue == WAITING_QUEUE ? (struct assignment){ .queue = CPU_QUEUE }
                                                                    : assignment;
 }
 
 static bool goes_with(const struct item *item, const struct item *first, enum way way)
 {
-    return way_of(item) == way && (way == TO_NOWHERE || way == TO_THE_CPU || format_of(item) == format_of(first)) &&
+    return way_of(item) == way && (way == TO_NOWHERE || way == TO_THE_CPU || kind_of(item) == kind_of(first)) &&
            (way != TO_ITS_ENGINE || (item->output_memory == first->output_memory && item->engine == first->engine));
 }
 
@@ -254,13 +255,13 @@ struct assignment assigner_next(struct assigner *assigner, struct share rest)
 
     struct assignment assignment = { .queue = CPU_QUEUE };
     if (way == TO_NOWHERE)
-        assignment.refusal = THAW_E_UNSUPPORTED;
+        assignment.refusal = THAW_E_INVALID;
     else if (way == TO_ITS_ENGINE)
         assignment = to_its_engine(assigner, first, cost);
     else if (way == TO_A_DEVICE)
-        assignment = to_a_device(assigner, format_of(first), cost);
+        assignment = to_a_device(assigner, kind_of(first), cost);
     else if (way == TO_THE_SOONER)
-        assignment = to_the_sooner(assigner, format_of(first), cost);
+        assignment = to_the_sooner(assigner, kind_of(first), cost);
     assignment.count = count;
     return assignment;
 }

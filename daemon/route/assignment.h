@@ -6,7 +6,7 @@
 #include "daemon/device/fleet/devices.h"
 #include "daemon/formats/format.h"
 
-/* The sum of the items of one format that may go to either engine. */
+/* The sum of the items of one kind of work that may go to either engine. */
 struct demand {
     uint64_t cost, largest, history, serial_ns;
     bool is_decided, goes_to_a_gpu;
@@ -17,7 +17,7 @@ struct assigner {
     struct cpu_pool *cpu;
     struct devices *devices;
     const struct queue *queues;
-    struct demand demands[FORMAT_COUNT];
+    struct demand demands[WORK_KINDS];
 };
 
 /* Consecutive items and their queue. With a refusal they go to none, and those that have no status yet get that. */

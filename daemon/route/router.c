@@ -1,5 +1,6 @@
 #include "daemon/route/router.h"
 
+#include "daemon/formats/passes.h"
 #include "daemon/route/assignment.h"
 #include "lib/base/bytes.h"
 
@@ -46,8 +47,9 @@ static enum fate fate_of(const struct item *item)
         return SENT_BACK;
     if (item->engine_used != THAW_ENGINE_OPENCL || item->replays >= MOST_REPLAYS)
         return COMPLETED;
-    bool may_succeed = item->status == THAW_E_DEVICE || item->status == THAW_E_NO_MEMORY ||
-                       (item->status == THAW_E_DEVICE_MEMORY && cpu_can_take(item));
+    bool may_succeed =
+        item->status == THAW_E_DEVICE || item->status == THAW_E_NO_MEMORY ||
+        ((item->status == THAW_E_DEVICE_MEMORY || item->status == THAW_E_LONG_BITSTREAM) && cpu_can_take(item));
     return may_succeed ? REPLAYED : COMPLETED;
 }
 
@@ -68,9 +70,15 @@ static void engine_finished(struct queue *queue, struct share share)
         return;
     }
     while (share.count > 0) {
+        if (pass_end(share.items)) { /* it holds memory now, so it goes before those that do not */
+            queue_put_first(queue, (struct share){ share.items++, 1 });
+            share.count--;
+            continue;
+        }
         enum fate fate = fate_of(share.items);
         struct share alike = { share.items, 1 };
-        while (alike.count < share.count && fate_of(share.items + alike.count) == fate)
+        while (alike.count < share.count && !item_has_passes(share.items + alike.count) &&
+               fate_of(share.items + alike.count) == fate)
             alike.count++;
         share = (struct share){ share.items + alike.count, share.count - alike.count };
         for (uint32_t i = 0; i < alike.count && fate != COMPLETED; i++)

@@ -17,6 +17,17 @@ uint64_t box_bytes(const struct box *box)
     return bytes;
 }
 
+bool box_axes_nest(const struct box *box)
+{
+    uint64_t extent = box->row;
+    for (const struct axis *axis = box->axes; axis < box->axes + box->rank; axis++) {
+        if (axis->to < extent)
+            return false;
+        extent += axis->to * (axis->count - 1);
+    }
+    return true;
+}
+
 void box_simplify(struct box *box)
 {
     uint32_t rank = 0;

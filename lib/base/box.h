@@ -8,6 +8,7 @@
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define box_bytes(box) thawlib_box_bytes(box)
+#define box_axes_nest thawlib_box_axes_nest
 #define box_simplify thawlib_box_simplify
 #define box_visit_rows thawlib_box_visit_rows
 #define box_copy thawlib_box_copy
@@ -27,6 +28,9 @@ struct box {
 };
 
 uint64_t box_bytes(const struct box *box);
+
+/* Whether each axis does step over all that lies inside it. */
+bool box_axes_nest(const struct box *box);
 
 /* Joins the axes that only continue the row, or the axis inside them, on both sides. */
 void box_simplify(struct box *box);

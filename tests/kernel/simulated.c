@@ -4,11 +4,13 @@
  *
  * THAW_TEST_MUTATIONS is the number of damaged copies of each, THAW_TEST_SEED picks others, and THAW_TEST_FORMAT keeps
  * to one format. */
+#include "daemon/cpu/filters.h"
 #include "tests/kernel/simulator.h"
 #include "tests/support/check.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/mutants.h"
 
+#include <blosc.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -269,6 +271,81 @@ static void run_subject(struct simulation *simulation, const struct subject *sub
     run_feeds(simulation, subject);
 }
 
+static struct sample blosc_original(const struct subject *subject, unsigned index, const struct sample *dictionary)
+{
+    static const char *const codecs[] = { "lz4", "blosclz", "zstd", "blosclz" };
+    (void)subject;
+    (void)dictionary;
+    struct sample plain = sample_make(SAMPLE_TEXT, 900 + 70 * index, index), chunk = { zeroed(MUTANT_ROOM, 1), 0 };
+    blosc_set_splitmode(BLOSC_NEVER_SPLIT);
+    chunk.size = (size_t)blosc_compress_ctx(9, (int)index % 3, index == 21 ? 1 : 2, plain.size, plain.data, chunk.data,
+                                            MUTANT_ROOM, codecs[index % COUNT_OF(codecs)], 2048, 1);
+    free(plain.data);
+    return chunk;
+}
+
+static bool blosc_reference(enum thaw_format format, struct sample input, const struct sample *dictionary,
+                            struct sample *plain)
+{
+    (void)format;
+    (void)dictionary;
+    int size = blosc_decompress_ctx(input.data, plain->data, plain->size, 1);
+    plain->size = (size_t)size;
+    return size >= 0;
+}
+
+static void append_checksum(struct sample *bytes, enum thaw_filter_kind kind)
+{
+    uint32_t checksum = filter_checksum(kind, bytes->data, bytes->size);
+    sample_append(bytes, (const uint8_t *)&checksum, sizeof checksum);
+}
+
+/* Every filter, and rows of each unit's size, after a codec that is damaged in all but the first item. */
+static void run_stages(struct simulation *simulation)
+{
+    enum {
+        CHUNK = 2203,
+        ROOM = 2 * KIB
+    };
+    static const int64_t rows[] = { 16, 1, 2, 4, 8 };
+    struct thaw_wire_stage wire = { .chunk_size = CHUNK,
+                                    .filter_count = 6,
+                                    .filters_before_codec = 1,
+                                    .axis_count = 2,
+                                    .filters = { { .kind = THAW_FILTER_CRC32C },
+                                                 { .kind = THAW_FILTER_FLETCHER32 },
+                                                 { THAW_FILTER_UNSHUFFLE, .width = 3, .block_size = 1000 },
+                                                 { THAW_FILTER_BIT_UNSHUFFLE, .width = 2 },
+                                                 { THAW_FILTER_BYTE_SWAP, .width = 4 },
+                                                 { THAW_FILTER_DELTA, .width = 1 } } };
+    struct stage stages[COUNT_OF(rows)];
+    struct item_stage own[COUNT_OF(rows)];
+    uint8_t *arrays[COUNT_OF(rows)];
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct sample plain = sample_make(SAMPLE_TEXT, CHUNK, i);
+        append_checksum(&plain, THAW_FILTER_FLETCHER32);
+        struct sample frame = sample_compress(plain, (struct sample_format){ 0 });
+        if (simulation->mutants > 0 && i > 0)
+            frame.data[frame.size - 1 - sample_random(&simulation->seed) % (frame.size / 2)] ^= 0x55;
+        append_checksum(&frame, THAW_FILTER_CRC32C);
+        wire.element_size = (uint64_t)rows[i];
+        wire.axes[0] = (struct thaw_wire_axis){ 9, -101, 2 * rows[i] };
+        wire.axes[1] = (struct thaw_wire_axis){ 3, -17, 320 };
+        stage_read(&stages[i], &wire);
+        struct item *item = add_item(simulation, frame, (struct item){ .room = ROOM, .format = THAW_FORMAT_ZSTD });
+        arrays[i] = item->output;
+        assert_int_equal(stage_attach(item, &own[i], &stages[i],
+                                      &(struct thaw_wire_placement){ .chunk_offset = CHUNK - (uint64_t)rows[i] }),
+                         THAW_OK);
+        free(plain.data);
+    }
+    choose_way(simulation, EXECUTION_WALK, false);
+    run_and_report(simulation, "stage");
+    drop_items(simulation->rig);
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        free(arrays[i]);
+}
+
 static bool is_wanted(const char *format)
 {
     const char *only = getenv("THAW_TEST_FORMAT");
@@ -285,6 +362,11 @@ static void simulate(struct rig *rig, uint32_t mutants)
     for (const struct subject *subject = subjects; subject->name; subject++)
         if (is_wanted(subject->name))
             run_subject(&simulation, subject);
+    if (is_wanted("blosc"))
+        run_subject(&simulation, &(struct subject){ "blosc", THAW_FORMAT_BLOSC, .original = blosc_original,
+                                                    .reference = blosc_reference });
+    if (is_wanted("stage"))
+        run_stages(&simulation);
     unsigned idle = getenv("THAW_TEST_FORMAT") ? 0 : simulator_idle_kernels();
     simulator_detach();
     pipeline_destroy(&simulation.pipeline);

@@ -150,12 +150,32 @@ static void scatter_deliveries(const struct ranges *deliveries, size_t offset, s
     free(ranges);
 }
 
+/* Likewise for the assemblies that start in this range. */
+static void scatter_boxes(const struct batch *batch, size_t offset, size_t size)
+{
+    struct executor *executor = simulator.pipeline->executor;
+    for (uint32_t i = 0; i < batch->stages.assemblies.count && executor->assemblies.count > 0; i++) {
+        struct assembly assembly = batch->stages.assemblies.at[i];
+        arena_offset base = plan_buffer(&batch->plan, batch->stages.output)->offset;
+        if (base.bytes + assembly.offset - offset >= size)
+            continue;
+        const struct axis *outermost = &assembly.box.axes[assembly.box.rank - 1];
+        cl_mem target = new_undefined_buffer(outermost->count * outermost->to);
+        assembly.memory = &(struct memory){ .base = assembly.to };
+        scatter_assemblies(executor, target, base, &assembly, 1);
+        assert_int_equal(clFinish(executor->queue), CL_SUCCESS);
+        clReleaseMemObject(target);
+    }
+}
+
 cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read, size_t offset,
                            size_t size, void *ptr, cl_uint num_events_in_wait_list, const cl_event *event_wait_list,
                            cl_event *event)
 {
     for (size_t i = 0; i < FORMAT_COUNT && buffer == simulator.pipeline->executor->arena; i++)
         scatter_deliveries(&simulator.pipeline->deliveries[i], offset, size);
+    if (buffer == simulator.pipeline->executor->arena)
+        scatter_boxes(simulator.pipeline->batch, offset, size);
     return REAL(clEnqueueReadBuffer)(command_queue, buffer, blocking_read, offset, size, ptr, num_events_in_wait_list,
                                      event_wait_list, event);
 }

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numcodecs
 import numpy as np
+from chunk_support import by_blosc, by_hdf5
 from numcodecs.fletcher32 import Fletcher32
 from specimens import FORMAT_NUMBERS, by_arrow
 from wire import Client, Result, Type, decode, params, span
@@ -27,6 +28,9 @@ ENCODERS: dict[str, Callable[[bytes], bytes]] = {
     "gzip": numcodecs.GZip(1).encode,
     "lz4": lambda content: by_arrow("lz4", content),
     "snappy": lambda content: by_arrow("snappy", content),
+    "blosc": lambda content: by_blosc(content, block_size=32768),
+    "lz4-sized": numcodecs.LZ4().encode,
+    "hdf5-bitshuffle": lambda content: by_hdf5(content, 1, "Bitshuffle"),
 }
 
 

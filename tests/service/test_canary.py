@@ -133,7 +133,6 @@ class Canary:
         formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
         formats = [name for name in formats if self.engine == CPU or name not in ("blosc", "hdf5-lz4",
                                                                                   "hdf5-bitshuffle")]
-        formats = [name for name in formats if self.engine == CPU or not name.startswith(("blosc", "hdf5"))]
         self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
         if "openzl" in formats:
             self.own += openzl_specimens(GRAPHS, SIZE, checksums=False)

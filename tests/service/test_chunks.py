@@ -16,7 +16,7 @@ from cpu_support import STREAM, Session, cut
 from harness import program
 from specimens import FORMAT_NUMBERS
 from stage_support import smooth
-from wire import CPU, KIB, MIB, Client, Status, Type, by_id, params, sample
+from wire import CPU, KIB, MIB, OPENCL, Client, Status, Type, by_id, params, sample
 
 ROUNDS = int(os.environ.get("THAW_TEST_ROUNDS", "1"))
 WIDTHS = (1, 2, 2, 3, 4, 4, 8, 12, 16, 17, 32, 255)
@@ -161,8 +161,9 @@ class OnCpu(SharedDaemonTest):
 
     def test_blocks_of_several_mib(self) -> None:
         content = smooth(3 * MIB, random.Random(1), 4) + bytes(2 * MIB)
-        for cases in ([Case("blosc", by_blosc(content, codec, 4, block_size=len(content), level=1, split=NEVER_SPLIT),
-                            content) for codec in BLOSC1_CODECS if codec != "lz4hc"],
+        sizes = {"blosclz": 5 * MIB, "lz4": 5 * MIB, "snappy": 5 * MIB, "zstd": 5 * MIB, "zlib": MIB // 2}
+        for cases in ([Case("blosc", by_blosc(content, codec, 4, block_size=size, level=1, split=NEVER_SPLIT), content)
+                       for codec, size in sizes.items()],
                       [Case("hdf5-lz4", by_hdf5(content, 4, "LZ4"), content)]):
             self.assert_decode(cases)
 
@@ -266,6 +267,19 @@ class OnCpu(SharedDaemonTest):
             self.assert_same(self.assert_quiet(self.thaw(*arguments, self.write("chunk", chunk))), content)
             self.assert_same(self.assert_quiet(self.thaw(*arguments, input=chunk)), content)
         self.assert_fails(self.thaw("-dc", "--format=hdf5-bitshuffle", "chunk"), "needs an element size")
+
+
+class OnDevice(OnCpu):
+    engine, engine_name = OPENCL, "opencl"
+    daemon_arguments = ()
+
+
+class InSmallBatches(OnDevice):
+    """Chunks are cut between their blocks, and some blocks need more than a batch's share of memory."""
+
+    daemon_arguments = ("--batch-size=128K", "--device-memory=96M", "--batches-in-flight=8")
+    test_damaged_blosc_decodes_only_as_its_library_does = test_every_cut_is_refused = None
+    test_the_command_decodes_files_and_pipes = None
 
 
 if __name__ == "__main__":

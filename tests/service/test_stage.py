@@ -1,5 +1,6 @@
 """The output stage on both engines, beside numcodecs and NumPy. No byte outside the boxes may ever change."""
 
+import mmap
 import os
 import random
 import struct
@@ -8,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from faults import FRUGAL, Faults, device_region
 from harness import Daemon
-from stage_support import (ENCODERS, GUARD, STORED, Chunk, Filter, Kind, Placer, Stage, chunk_of, chunks_of_selection,
+from stage_support import (DEVICE, ENCODERS, GUARD, STORED, Chunk, Filter, Kind, Placer, Stage, chunk_of,
+                           chunks_of_selection,
                            place, smooth)
-from wire import CPU, KIB, MIB, NO_CHECK, Client, Status, Type, by_id, decode_inline, params, span
+from wire import (AUTO, CPU, KIB, MIB, NO_CHECK, OPENCL, TIMED, Client, Status, Type, by_id, decode_inline, memfd,
+                  params, span)
 
 ROUNDS = int(os.environ.get("THAW_TEST_ROUNDS", "1"))
 CHECKS = (Filter(Kind.FLETCHER32), Filter(Kind.CRC32C))
@@ -34,9 +38,9 @@ def end_to_end(chunks: Sequence[Chunk], gap: int = 0) -> int:
     return at
 
 
-class OnCpu(unittest.TestCase):
-    engine = CPU
-    arguments: tuple[str, ...] = ("--device=none",)
+class StageTest(unittest.TestCase):
+    engine = OPENCL
+    arguments: tuple[str, ...] = ()
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -59,6 +63,68 @@ class OnCpu(unittest.TestCase):
             self.fail(f"{len(wrong)} wrong bytes from {wrong[0]} on, near {nearest.array_offset}: {nearest.format}, "
                       f"{nearest.stage}")
 
+
+class Layouts(StageTest):
+    """What depends on where the output goes, and on how much a batch holds."""
+
+    def test_random_selections_of_random_arrays(self) -> None:
+        for seed in range(60 * ROUNDS):
+            chooser = random.Random(seed)
+            rank = chooser.choice((1, 2, 2, 3, 3, 4, 9))
+            longest = int(30000 ** (1 / rank))
+            shape = [chooser.randint(1 + longest // 2, longest) for _ in range(rank)]
+            dtype = np.dtype(f"V{chooser.choice((1, 2, 2, 3, 4, 8, 16, 24))}")
+            array = np.frombuffer(smooth(int(np.prod(shape)) * dtype.itemsize, chooser), dtype).reshape(shape)
+            chunk_shape = [chooser.randint(max(length // 4, 1 + (rank > 4)), length + 2) for length in shape]
+            selection = [chooser.choice((slice(None), slice(None), slice(None, None, -1),
+                                         slice(chooser.randrange(n), n),
+                                         slice(chooser.randrange(n), None, chooser.choice((2, 3, -2, 7)))))
+                         for n in shape]
+            wanted = array[tuple(selection)]
+            result = np.empty(wanted.shape, dtype, chooser.choice("CCF"))
+            order = chooser.choice((None, None, range(rank)[::-1], chooser.sample(range(rank), rank)))
+            start = chooser.choice((0, 0, 16, 5))
+            filters = chooser.choice(((), (Filter(Kind.UNSHUFFLE, dtype.itemsize),)))
+            chunks = chunks_of_selection(array, chunk_shape, selection, result,
+                                         chooser.choice(("stored", "zstd", "blosc")),
+                                         filters, order=order, start=start)
+            if seed % 3 == 0:
+                chunks = chooser.sample(chunks, max(1, len(chunks) - seed % 4))
+            with self.subTest(seed=seed):
+                self.check(chunks, start + result.nbytes)
+                if seed % 3:
+                    self.assertTrue(self.placer.array[start:start + result.nbytes] ==
+                                    wanted.tobytes("C" if result.flags.c_contiguous else "F"))
+
+    def test_a_damaged_chunk_leaves_a_hole_among_its_neighbours(self) -> None:
+        array = np.frombuffer(smooth(3 * MIB, random.Random(1)), "u2").reshape(6, 512, 512)
+        chunks = chunks_of_selection(array, (4, 128, 64), [slice(None)] * 3, array, "zlib", (SHUFFLE,))
+        self.check(chunks[5:-3], array.nbytes)
+        statuses = [Status.OK] * len(chunks)
+        for index in (0, 17, 40):
+            chunks[index].coded = chunks[index].coded[:-1] + bytes([chunks[index].coded[-1] ^ 1])
+            statuses[index] = Status.CHECKSUM
+        self.check(chunks, array.nbytes, statuses)
+
+    def test_boxes_that_run_backwards_in_the_array_repeat_an_element_or_are_empty(self) -> None:
+        content = smooth(600, random.Random(1))
+        self.check([chunk_of(content, "zstd", Stage(600, (), 0, 2, ((10, 60, -100), (30, 2, -2))), 0, 960),
+                    chunk_of(b"fill", "stored", Stage(4, (), 0, 4, ((50, 0, 1000), (200, 0, 4))), 0, 1001),
+                    chunk_of(content, "zstd", Stage(600, (), 0, 2, ((0, 60, 60), (30, 2, 2))), 0, 0),
+                    chunk_of(content, "zstd", Stage(600, (), 0, 3), 597, 997)], 60000)
+
+    def test_large_chunks_with_their_codecs_own_checksums(self) -> None:
+        array = np.frombuffer(smooth(5 * MIB, random.Random(1)), "u2").reshape(1280, 2048)
+        content, chunks = array.tobytes(), []
+        for number, name in enumerate(("zstd", "gzip", "stored")):
+            stage = Stage(len(content), (CHECKS[1], SHUFFLE, CHECKS[0]), 1, 2, ((640, 8192, 2), (2048, 2, 1280)))
+            chunks.append(chunk_of(content, name, stage, 4096, number * 3 * MIB))
+        members = b"".join(ENCODERS["gzip"](SHUFFLE.encode(content)[at:at + MIB]) for at in range(0, 5 * MIB, MIB))
+        chunks.append(Chunk(members, "gzip", Stage(len(content), (SHUFFLE,)), 0, 9 * MIB, content=content))
+        self.check(chunks, 14 * MIB)
+
+
+class Filters(StageTest):
     def test_random_chains_of_filters_on_either_side_of_every_codec(self) -> None:
         for seed in range(4 * ROUNDS):
             chooser, chunks = random.Random(seed), []
@@ -106,66 +172,11 @@ class OnCpu(unittest.TestCase):
         self.check(chunks, room, [Status.CHECKSUM] * len(chunks))
         self.check([replace(chunk, flags=NO_CHECK) for chunk in chunks], room)
 
-    def test_random_selections_of_random_arrays(self) -> None:
-        for seed in range(60 * ROUNDS):
-            chooser = random.Random(seed)
-            rank = chooser.choice((1, 2, 2, 3, 3, 4, 9))
-            longest = int(30000 ** (1 / rank))
-            shape = [chooser.randint(1 + longest // 2, longest) for _ in range(rank)]
-            dtype = np.dtype(f"V{chooser.choice((1, 2, 2, 3, 4, 8, 16, 24))}")
-            array = np.frombuffer(smooth(int(np.prod(shape)) * dtype.itemsize, chooser), dtype).reshape(shape)
-            chunk_shape = [chooser.randint(max(length // 4, 1 + (rank > 4)), length + 2) for length in shape]
-            selection = [chooser.choice((slice(None), slice(None), slice(None, None, -1),
-                                         slice(chooser.randrange(n), n),
-                                         slice(chooser.randrange(n), None, chooser.choice((2, 3, -2, 7)))))
-                         for n in shape]
-            wanted = array[tuple(selection)]
-            result = np.empty(wanted.shape, dtype, chooser.choice("CCF"))
-            order = chooser.choice((None, None, range(rank)[::-1], chooser.sample(range(rank), rank)))
-            start = chooser.choice((0, 0, 16, 5))
-            filters = chooser.choice(((), (Filter(Kind.UNSHUFFLE, dtype.itemsize),)))
-            chunks = chunks_of_selection(array, chunk_shape, selection, result, chooser.choice(("stored", "zstd")),
-                                         filters, order=order, start=start)
-            if seed % 3 == 0:
-                chunks = chooser.sample(chunks, max(1, len(chunks) - seed % 4))
-            with self.subTest(seed=seed):
-                self.check(chunks, start + result.nbytes)
-                if seed % 3:
-                    self.assertTrue(self.placer.array[start:start + result.nbytes] ==
-                                    wanted.tobytes("C" if result.flags.c_contiguous else "F"))
-
-    def test_a_damaged_chunk_leaves_a_hole_among_its_neighbours(self) -> None:
-        array = np.frombuffer(smooth(3 * MIB, random.Random(1)), "u2").reshape(6, 512, 512)
-        chunks = chunks_of_selection(array, (4, 128, 64), [slice(None)] * 3, array, "zlib", (SHUFFLE,))
-        self.check(chunks[5:-3], array.nbytes)
-        statuses = [Status.OK] * len(chunks)
-        for index in (0, 17, 40):
-            chunks[index].coded = chunks[index].coded[:-1] + bytes([chunks[index].coded[-1] ^ 1])
-            statuses[index] = Status.CHECKSUM
-        self.check(chunks, array.nbytes, statuses)
-
-    def test_boxes_that_run_backwards_in_the_array_repeat_an_element_or_are_empty(self) -> None:
-        content = smooth(600, random.Random(1))
-        self.check([chunk_of(content, "zstd", Stage(600, (), 0, 2, ((10, 60, -100), (30, 2, -2))), 0, 960),
-                    chunk_of(b"fill", "stored", Stage(4, (), 0, 4, ((50, 0, 1000), (200, 0, 4))), 0, 1001),
-                    chunk_of(content, "zstd", Stage(600, (), 0, 2, ((0, 60, 60), (30, 2, 2))), 0, 0),
-                    chunk_of(content, "zstd", Stage(600, (), 0, 3), 597, 997)], 60000)
-
     def test_a_chunk_of_another_size_fails(self) -> None:
         content = smooth(5000, random.Random(1))
         chunks = [Chunk(encode(content), name, Stage(size, (SHUFFLE,)))
                   for name, encode in ENCODERS.items() for size in (4999, 5001, 300000)]
         self.check(chunks, end_to_end(chunks), [Status.CONTENT_SIZE] * len(chunks))
-
-    def test_large_chunks_with_their_codecs_own_checksums(self) -> None:
-        array = np.frombuffer(smooth(5 * MIB, random.Random(1)), "u2").reshape(1280, 2048)
-        content, chunks = array.tobytes(), []
-        for number, name in enumerate(("zstd", "gzip", "stored")):
-            stage = Stage(len(content), (CHECKS[1], SHUFFLE, CHECKS[0]), 1, 2, ((640, 8192, 2), (2048, 2, 1280)))
-            chunks.append(chunk_of(content, name, stage, 4096, number * 3 * MIB))
-        members = b"".join(ENCODERS["gzip"](SHUFFLE.encode(content)[at:at + MIB]) for at in range(0, 5 * MIB, MIB))
-        chunks.append(Chunk(members, "gzip", Stage(len(content), (SHUFFLE,)), 0, 9 * MIB, content=content))
-        self.check(chunks, 14 * MIB)
 
     def test_bad_stages_are_refused_one_by_one(self) -> None:
         def box(*axes: tuple[int, int, int], element_size: int = 2) -> Stage:
@@ -220,6 +231,70 @@ class OnCpu(unittest.TestCase):
         self.assertEqual(client.call(Type.DECODE, plain).results[0].status, Status.UNSUPPORTED)
         self.assertEqual(client.call(Type.OPEN, by_id(1) + params(STORED)).status, Status.UNSUPPORTED)
 
+
+class OnCpu(Layouts, Filters):
+    engine = CPU
+    arguments = ("--device=none",)
+
+
+class OnDevice(Layouts, Filters):
+    def test_neighbours_cross_the_link_together(self) -> None:
+        """Rows of 64 bytes, which make whole planes of the array."""
+        array = np.frombuffer(smooth(2 * MIB, random.Random(1)), "u2").reshape(4, 512, 512)
+        chunks = chunks_of_selection(array, (4, 128, 32), [slice(None)] * 3, array, "zstd", (SHUFFLE,))
+        random.Random(1).shuffle(chunks)
+        self.check(chunks, array.nbytes)  # so that the program has been built
+        before = self.daemon.status().get("stages", {}).get("download", {}).get("count", 0)
+        self.check([replace(chunk, flags=TIMED) for chunk in chunks], array.nbytes)
+        stages = self.daemon.status()["stages"]
+        self.assertLessEqual(stages["download"]["count"] - before, 4, "more than the reports and one assembly")
+        self.assertEqual({stages[name]["count"] for name in ("stage_unshuffle", "stage_assemble")}, {1})
+
+
+class InPasses(StageTest):
+    """Most chunks here are too large for a batch."""
+
+    arguments = ("--batch-size=128K", "--device-memory=32M")
+    test_filters = Filters.test_random_chains_of_filters_on_either_side_of_every_codec
+    test_sizes = Filters.test_a_chunk_of_another_size_fails
+    test_checksums = Filters.test_a_wrong_checksum_fails_its_chunk_unless_checks_are_off
+
+    def test_every_codec_in_slices(self) -> None:
+        content = smooth(700000, random.Random(1))
+        stage = Stage(len(content), (CHECKS[1], SHUFFLE, CHECKS[0]), 1, 2, ((700, 2, 1000), (500, 1400, 2)))
+        self.check([chunk_of(content, name, stage, 0, number * len(content)) for number, name in enumerate(ENCODERS)],
+                   len(ENCODERS) * len(content))
+
+    def test_auto_gives_the_cpu_what_no_arena_holds(self) -> None:
+        chunk = chunk_of(bytes(12 * MIB), "zstd", Stage(12 * MIB, (SHUFFLE, SHUFFLE)))
+        self.check([chunk], 12 * MIB, [Status.DEVICE_MEMORY])
+        placer = Placer(self.enterContext(Client(self.daemon.socket)), AUTO, 12 * MIB)
+        self.assertEqual([(result.status, result.engine) for result in placer.run([chunk], 12 * MIB)],
+                         [(Status.OK, CPU)])
+
+
+class IntoADeviceRegion(Layouts):
+    """For which tests/faults lets a memfd stand."""
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        faults = cls.enterClassContext(Faults(imports=1))
+        cls.daemon = cls.enterClassContext(Daemon(*FRUGAL, env=faults.env))
+        client, fd = cls.enterClassContext(Client(cls.daemon.socket)), memfd(24 * MIB)
+        cls.placer = Placer(client, AUTO, 24 * MIB, mmap.mmap(fd, 24 * MIB))
+        assert client.offer(device_region(DEVICE, 24 * MIB), fd).status == Status.OK
+        cls.control = faults.control
+
+    def tearDown(self) -> None:
+        self.assertEqual(self.control.unacquired_uses, 0)
+
+    def test_many_boxes_of_one_shape_that_do_not_touch(self) -> None:
+        chooser, stage = random.Random(1), Stage(2400, (SHUFFLE,), 0, 2, ((30, 80, 96), (40, 2, 2)))
+        self.check([chunk_of(smooth(2400, chooser), "lz4-sized", stage, 0, number * 3008 + number // 100)
+                    for number in range(150)], 460000)
+
+
+del Layouts, Filters, StageTest
 
 if __name__ == "__main__":
     unittest.main()

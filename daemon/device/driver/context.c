@@ -50,7 +50,7 @@ void context_disconnect(struct context *context)
 bool context_enter(struct context *context)
 {
     pthread_mutex_lock(&context->lock);
-    bool takes_work = context->ready_formats && !context->has_failed;
+    bool takes_work = context->ready_kinds && !context->has_failed;
     context->entered += takes_work;
     pthread_mutex_unlock(&context->lock);
     return takes_work;
@@ -68,7 +68,7 @@ void context_fail(struct context *context)
 {
     pthread_mutex_lock(&context->lock);
     context->has_failed = true;
-    context->ready_formats = 0;
+    context->ready_kinds = 0;
     pthread_cond_broadcast(&context->changed);
     pthread_mutex_unlock(&context->lock);
 }

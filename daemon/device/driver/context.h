@@ -20,7 +20,7 @@ struct context {
 
     pthread_mutex_t building;
     _Atomic(cl_program) programs[PROGRAM_COUNT];
-    _Atomic uint32_t ready_formats; /* bit n: the programs of formats[n] have passed their trial */
+    _Atomic uint64_t ready_kinds; /* bit n: the programs for work of kind n have passed their trial */
 
     pthread_mutex_t lock;   /* over entering and failing */
     pthread_cond_t changed; /* signalled when it fails, and when the last thread leaves after that */

@@ -54,16 +54,37 @@ enum program_id program_of_format(size_t format)
     case THAW_FORMAT_ZLIB:
     case THAW_FORMAT_DEFLATE:
         return PROGRAM_DEFLATE;
+    case THAW_FORMAT_BLOSC:
+        return PROGRAM_BLOSCLZ;
+    case THAW_FORMAT_HDF5_LZ4:
+    case THAW_FORMAT_HDF5_BITSHUFFLE:
+    case THAW_FORMAT_STORED:
+        return PROGRAM_STAGE;
     default:
         return PROGRAM_CORE;
     }
 }
 
-/* An OpenZL graph may hold LZ4 blocks. */
-uint32_t programs_for_format(size_t format)
+/* Those of the codecs and filters that the format's frames may hold. */
+static uint32_t programs_inside(enum thaw_format format)
 {
-    enum program_id own = program_of_format(format);
-    return 1u << PROGRAM_CORE | 1u << own | (own == PROGRAM_OPENZL ? 1u << PROGRAM_LZ4 : 0);
+    switch (format) {
+    case THAW_FORMAT_OPENZL:
+    case THAW_FORMAT_HDF5_LZ4:
+    case THAW_FORMAT_HDF5_BITSHUFFLE:
+        return 1u << PROGRAM_LZ4;
+    case THAW_FORMAT_BLOSC:
+        return 1u << PROGRAM_LZ4 | 1u << PROGRAM_SNAPPY | 1u << PROGRAM_DEFLATE | 1u << PROGRAM_STAGE;
+    default:
+        return 0;
+    }
+}
+
+uint32_t programs_for_kind(size_t kind)
+{
+    size_t format = kind % FORMAT_COUNT;
+    return 1u << PROGRAM_CORE | 1u << program_of_format(format) | programs_inside(formats[format]->id) |
+           (kind >= FORMAT_COUNT ? 1u << PROGRAM_STAGE : 0);
 }
 
 static unsigned char *read_binary(const char *path, size_t *size)

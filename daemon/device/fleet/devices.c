@@ -267,14 +267,14 @@ unsigned devices_count(const struct devices *devices)
     return devices->count;
 }
 
-struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t format, uint64_t cost)
+struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t kind, uint64_t cost)
 {
-    return supervisor_outlook(devices->supervisors[index], format, cost);
+    return supervisor_outlook(devices->supervisors[index], kind, cost);
 }
 
-void devices_want(struct devices *devices, unsigned index, size_t format)
+void devices_want(struct devices *devices, unsigned index, size_t kind)
 {
-    supervisor_want(devices->supervisors[index], format);
+    supervisor_want(devices->supervisors[index], kind);
 }
 
 /* Returns with the lock held, unless it fails. */

@@ -33,10 +33,10 @@ unsigned devices_count(const struct devices *devices);
 
 /* What would become of work in this format and of this cost if it were queued for that device now. An item that reaches
  * a device which is not ready for it comes back with THAW_E_AGAIN. */
-struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t format, uint64_t cost);
+struct device_outlook devices_outlook(const struct devices *devices, unsigned index, size_t kind, uint64_t cost);
 
 /* Has that device get ready for the format. */
-void devices_want(struct devices *devices, unsigned index, size_t format);
+void devices_want(struct devices *devices, unsigned index, size_t kind);
 
 /* Makes zeroed memory, whose size is set, stand for what a client has exported. It waits for the devices to start, and
  * leaves the caller its descriptor. On success the owner has to release the attachments and unmap `base`; on failure

@@ -171,10 +171,11 @@ static void take_down(struct supervisor *supervisor)
 static void publish(struct supervisor *supervisor)
 {
     struct device *device = supervisor->device;
-    uint32_t ready = programs_that_are(supervisor, READY), ready_formats = 0;
-    for (size_t i = 0; i < FORMAT_COUNT && !device->context.has_failed; i++)
-        ready_formats |= (uint32_t) !(programs_for_format(i) & ~ready) << i;
-    device->context.ready_formats = ready_formats;
+    uint32_t ready = programs_that_are(supervisor, READY);
+    uint64_t ready_kinds = 0;
+    for (size_t i = 0; i < WORK_KINDS && !device->context.has_failed; i++)
+        ready_kinds |= (uint64_t) !(programs_for_kind(i) & ~ready) << i;
+    device->context.ready_kinds = ready_kinds;
     bool is_idle = device->context.entered == 0;
     pthread_mutex_unlock(&device->context.lock);
     if (is_idle)
@@ -256,11 +257,11 @@ void supervisor_free(struct supervisor *supervisor)
     free(supervisor);
 }
 
-static enum readiness readiness_for(const struct supervisor *supervisor, size_t format)
+static enum readiness readiness_for(const struct supervisor *supervisor, size_t kind)
 {
-    if (supervisor->device->context.ready_formats >> format & 1)
+    if (supervisor->device->context.ready_kinds >> kind & 1)
         return READY;
-    return programs_for_format(format) & programs_that_are(supervisor, UNAVAILABLE) ? UNAVAILABLE : PENDING;
+    return programs_for_kind(kind) & programs_that_are(supervisor, UNAVAILABLE) ? UNAVAILABLE : PENDING;
 }
 
 enum readiness supervisor_state(const struct supervisor *supervisor)
@@ -268,12 +269,12 @@ enum readiness supervisor_state(const struct supervisor *supervisor)
     return readiness_for(supervisor, FORMAT_INDEX_zstd);
 }
 
-struct device_outlook supervisor_outlook(const struct supervisor *supervisor, size_t format, uint64_t cost)
+struct device_outlook supervisor_outlook(const struct supervisor *supervisor, size_t kind, uint64_t cost)
 {
-    return (struct device_outlook){ .readiness = readiness_for(supervisor, format),
+    return (struct device_outlook){ .readiness = readiness_for(supervisor, kind),
                                     .is_cpu = device_is_cpu(supervisor->device),
                                     .largest_history = resident_limit(&supervisor->device->resident),
-                                    .forecast = workers_forecast(supervisor->workers, format, cost) };
+                                    .forecast = workers_forecast(supervisor->workers, kind, cost) };
 }
 
 struct device *supervisor_device(const struct supervisor *supervisor)
@@ -281,11 +282,11 @@ struct device *supervisor_device(const struct supervisor *supervisor)
     return supervisor->device;
 }
 
-void supervisor_want(struct supervisor *supervisor, size_t format)
+void supervisor_want(struct supervisor *supervisor, size_t kind)
 {
     bool is_news = false;
     for (enum program_id id = 0; id < PROGRAM_COUNT; id++)
-        if (programs_for_format(format) >> id & 1)
+        if (programs_for_kind(kind) >> id & 1)
             is_news |= !atomic_exchange(&supervisor->programs[id].is_wanted, true);
     if (!is_news)
         return;

@@ -40,10 +40,10 @@ void supervisor_free(struct supervisor *supervisor);
 
 struct device *supervisor_device(const struct supervisor *supervisor);
 enum readiness supervisor_state(const struct supervisor *supervisor);
-struct device_outlook supervisor_outlook(const struct supervisor *supervisor, size_t format, uint64_t cost);
+struct device_outlook supervisor_outlook(const struct supervisor *supervisor, size_t kind, uint64_t cost);
 
 /* Has the format's programs built before any others. */
-void supervisor_want(struct supervisor *supervisor, size_t format);
+void supervisor_want(struct supervisor *supervisor, size_t kind);
 
 /* See devices_stalled_ns. Never negative. */
 int64_t supervisor_stalled_ns(const struct supervisor *supervisor, int64_t compiler_grace);

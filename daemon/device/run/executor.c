@@ -77,6 +77,7 @@ void executor_free(struct executor *executor)
     executor_disconnect(executor);
     free(executor->copies.at);
     free(executor->unpacking.at);
+    free(executor->assemblies.at);
     free(executor->timed_commands.at);
     free(executor);
 }
@@ -304,7 +305,17 @@ static uint32_t groups_in_a_part(const struct device_info *info, enum kernel_id 
     return (uint32_t)divide_up(groups, parts);
 }
 
-static void launch_in_parts(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
+void executor_launch_in_parts(struct executor *executor, struct launch launch, uint32_t groups)
+{
+    uint32_t each = groups_in_a_part(&executor->device->info, launch.kernel, groups);
+    launch.is_part = each < groups;
+    for (; launch.first_group < groups; launch.first_group += launch.groups) {
+        launch.groups = (uint32_t)min_u64(each, groups - launch.first_group);
+        executor_launch(executor, &launch);
+    }
+}
+
+static void launch_dispatch(struct executor *executor, const struct dispatch *dispatch, cl_mem resident)
 {
     struct launch launch = { .kernel = dispatch->kernel,
                              .buffer = resident,
@@ -312,12 +323,7 @@ static void launch_in_parts(struct executor *executor, const struct dispatch *di
                              .values = { { &dispatch->rows.bytes, sizeof(cl_uint) },
                                          { &dispatch->row_count, sizeof(cl_uint) },
                                          { &executor->generation, sizeof(cl_uint) } } };
-    uint32_t each = groups_in_a_part(&executor->device->info, dispatch->kernel, dispatch->groups);
-    launch.is_part = each < dispatch->groups;
-    for (; launch.first_group < dispatch->groups; launch.first_group += launch.groups) {
-        launch.groups = (uint32_t)min_u64(each, dispatch->groups - launch.first_group);
-        executor_launch(executor, &launch);
-    }
+    executor_launch_in_parts(executor, launch, dispatch->groups);
 }
 
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
@@ -327,7 +333,7 @@ void executor_dispatch(struct executor *executor, const struct batch *batch, uin
         has_kernel(executor, batch->binding.dispatches.at[i].kernel);
     pthread_mutex_lock(&executor->device->context.call_lock);
     for (uint32_t i = first; i < end; i++)
-        launch_in_parts(executor, &batch->binding.dispatches.at[i], resident ? resident : executor->arena);
+        launch_dispatch(executor, &batch->binding.dispatches.at[i], resident ? resident : executor->arena);
     if (executor->status == THAW_OK && first < end)
         executor_check(executor, clFlush(executor->queue));
     pthread_mutex_unlock(&executor->device->context.call_lock);
@@ -412,7 +418,11 @@ static void unpack_staging(struct executor *executor)
         const struct range *range = &executor->unpacking.at[i];
         memcpy(range->host, executor->staging.bytes + range->offset, range->size);
     }
-    executor->unpacking.count = 0;
+    for (uint32_t i = 0; i < executor->assemblies.count && executor->status == THAW_OK; i++) {
+        struct staged_assembly staged = executor->assemblies.at[i];
+        box_copy(&staged.assembly->box, executor->staging.bytes + staged.offset, staged.assembly->to);
+    }
+    executor->unpacking.count = executor->assemblies.count = 0;
     executor->staged = 0;
 }
 

@@ -20,6 +20,12 @@ struct copy {
     bool is_upload;
 };
 
+/* An assembly in staging, to copy to its array once the queue is empty. */
+struct staged_assembly {
+    const struct assembly *assembly;
+    uint64_t offset;
+};
+
 /* A kernel's arguments are the arena, another buffer, and these values. */
 struct launch {
     enum kernel_id kernel;
@@ -45,6 +51,7 @@ struct executor {
     struct staging staging;
     uint64_t staged;                /* how much of it is in use, until the next wait */
     VECTOR(struct range) unpacking; /* offsets in staging, to copy to the host's ranges once the queue is empty */
+    VECTOR(struct staged_assembly) assemblies;
     VECTOR(struct copy) copies;
 
     uint32_t generation;
@@ -80,6 +87,9 @@ void executor_dispatch(struct executor *executor, const struct batch *batch, uin
 
 /* Enqueues one kernel. The caller holds the call lock. */
 void executor_launch(struct executor *executor, const struct launch *launch);
+
+/* The same for a kernel that takes a global offset for its first group, and so may have very many. */
+void executor_launch_in_parts(struct executor *executor, struct launch launch, uint32_t groups);
 
 /* A mark stands for all that is enqueued so far. Awaiting it, once, sleeps until that is done or has failed. */
 cl_event executor_mark(struct executor *executor);

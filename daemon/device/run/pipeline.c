@@ -171,7 +171,7 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
 {
     struct carry *carry = slice->carry;
     struct item *item = slice->item;
-    uint8_t *output = item->output + (carry ? carry->delivered : 0);
+    uint8_t *output = carry && item->output ? item->output + carry->delivered : item->output;
     struct planner *planner = pipeline->batch->planners[slice->format];
     struct host_checks *checks = carry ? &delivered->checks : NULL;
     if (batch_status != THAW_OK)
@@ -180,6 +180,8 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
         slice->status = THAW_E_DEVICE;
     else
         slice_settle(planner, slice, pipeline->executor->generation, checks);
+    if (slice->stage && batch_status == THAW_OK)
+        stage_settle(&pipeline->batch->stages, slice, pipeline->executor->generation);
     if (!slice_add_deliveries(planner, slice, output, &pipeline->deliveries[slice->format]))
         slice_discard(slice, THAW_E_NO_MEMORY, checks);
     if (!carry)
@@ -191,17 +193,59 @@ static void settle(struct pipeline *pipeline, struct slice *slice, enum thaw_sta
     memory_lock_note_settled(&pipeline->executor->device->budget.memory_lock, carry);
 }
 
+struct row_list {
+    const struct assembly *assembly;
+    arena_offset base;
+    struct ranges *ranges;
+    bool is_complete;
+};
+
+static void list_row(void *context, int64_t from, uint64_t to)
+{
+    struct row_list *list = context;
+    const struct assembly *assembly = list->assembly;
+    list->is_complete &= ranges_add(list->ranges, (struct range){ assembly->memory, assembly->to + to,
+                                                                  list->base.bytes + assembly->offset + (uint32_t)from,
+                                                                  assembly->box.row });
+}
+
+/* Those with long rows become ranges like any other output, and only the rest stay assemblies. */
+static bool list_rows(struct stage_planner *stages, arena_offset base, struct ranges *ranges)
+{
+    struct row_list list = { .base = base, .ranges = ranges, .is_complete = true };
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < stages->assemblies.count; i++) {
+        list.assembly = &stages->assemblies.at[i];
+        if (transfer_takes_rows(list.assembly))
+            box_visit_rows(&list.assembly->box, list_row, &list);
+        else if (kept++ < i)
+            stages->assemblies.at[kept - 1] = *list.assembly;
+    }
+    stages->assemblies.count = kept;
+    return list.is_complete;
+}
+
 static enum thaw_status deliver(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
-    const struct batch *batch = pipeline->batch;
-    uint32_t count = 0;
+    struct batch *batch = pipeline->batch;
+    struct stage_planner *stages = &batch->stages;
+    stage_drop_failed(stages, batch->slices.at);
+    arena_offset base =
+        stages->assemblies.count > 0 ? plan_buffer(&batch->plan, stages->output)->offset : (arena_offset){ 0 };
+    if (!list_rows(stages, base, &pipeline->deliveries[FORMAT_INDEX_stored])) {
+        for (size_t i = 0; i < FORMAT_COUNT; i++)
+            ranges_clear(&pipeline->deliveries[i]);
+        return THAW_E_NO_MEMORY;
+    }
+    uint32_t count = stages->assemblies.count;
     for (size_t i = 0; i < FORMAT_COUNT; i++)
         count += pipeline->deliveries[i].list.count;
     if (count == 0)
         return THAW_OK;
 
-    transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT);
+    transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT, stages->assemblies.at,
+                               stages->assemblies.count);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->downloads);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
@@ -210,6 +254,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
             transfer_download(executor, (arena_offset){ 0 }, deliveries->list.at, deliveries->list.count);
         ranges_clear(deliveries);
     }
+    transfer_download_assemblies(executor, base, stages->assemblies.at, stages->assemblies.count);
     executor_await(executor, executor_mark(executor));
     if (queues_for_the_link(batch))
         transfer_queue_leave(&executor->device->downloads);

@@ -149,23 +149,36 @@ void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base,
     }
 }
 
+/* If it succeeds, it holds the call lock until end_scattering. */
+static bool begin_scattering(struct executor *executor, cl_mem target)
+{
+    struct context *context = &executor->device->context;
+    pthread_mutex_lock(&context->call_lock);
+    if (executor->status == THAW_OK && executor_check(executor, import_acquire(context, executor->queue, target)))
+        return true;
+    pthread_mutex_unlock(&context->call_lock);
+    return false;
+}
+
+static void end_scattering(struct executor *executor, cl_mem target)
+{
+    struct context *context = &executor->device->context;
+    executor_check(executor, import_release(context, executor->queue, target));
+    pthread_mutex_unlock(&context->call_lock);
+}
+
 /* Delivers the first range, which lies in imported memory, and those that follow it there. Returns how many. */
 static uint32_t scatter_to_import(struct executor *executor, arena_offset base, const struct range *ranges,
                                   uint32_t count)
 {
-    struct device *device = executor->device;
     cl_mem target = region_buffer_get(&ranges->memory->import->buffer, true);
     uint32_t together = 1;
     while (together < count && ranges[together].memory == ranges->memory)
         together++;
-
-    pthread_mutex_lock(&device->context.call_lock);
-    if (executor->status == THAW_OK &&
-        executor_check(executor, import_acquire(&device->context, executor->queue, target))) {
+    if (begin_scattering(executor, target)) {
         scatter_ranges(executor, target, base, ranges, together);
-        executor_check(executor, import_release(&device->context, executor->queue, target));
+        end_scattering(executor, target);
     }
-    pthread_mutex_unlock(&device->context.call_lock);
     return together;
 }
 
@@ -175,6 +188,98 @@ static void move_ranges(struct executor *executor, arena_offset base, const stru
     for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
         moved += is_imported(ranges + moved) ? scatter_to_import(executor, base, ranges + moved, count - moved)
                                              : move_some(executor, base, ranges + moved, count - moved, is_upload);
+}
+
+static bool is_in_an_import(const struct assembly *assembly)
+{
+    return assembly->memory && assembly->memory->import;
+}
+
+bool transfer_takes_rows(const struct assembly *assembly)
+{
+    return assembly->box.rank == 0 || (assembly->box.row >= SMALLEST_DIRECT && !is_in_an_import(assembly));
+}
+
+static bool have_one_shape(const struct box *first, const struct box *second)
+{
+    return first->row == second->row && first->rank == second->rank &&
+           memcmp(first->axes, second->axes, first->rank * sizeof *first->axes) == 0;
+}
+
+/* Takes the first assembly, and those of its shape that follow it. Returns how many. */
+static uint32_t scatter_alike(struct executor *executor, cl_mem target, arena_offset base,
+                              const struct assembly *assemblies, uint32_t count)
+{
+    const struct box *box = &assemblies->box;
+    struct scattered_boxes boxes = { .rank = box->rank };
+    uint64_t places = 0;
+    uint32_t taken = 0;
+    for (; taken < min_u64(count, BOXES_AT_ONCE) && have_one_shape(box, &assemblies[taken].box); taken++) {
+        places |= boxes.to[taken] = (uint64_t)(assemblies[taken].to - assemblies->memory->base);
+        boxes.from[taken] = base.bytes + assemblies[taken].offset;
+    }
+    for (uint32_t i = 0; i < box->rank; i++) {
+        boxes.counts[i] = box->axes[i].count;
+        boxes.strides[i] = box->axes[i].to;
+    }
+    boxes.unit = box_unit(box, places);
+    boxes.units_per_row = box->row / boxes.unit;
+    boxes.units_per_box = assemblies->size / boxes.unit;
+    struct launch launch = {
+        .kernel = KERNEL_STAGE_SCATTER, .buffer = target, .value_count = 1, .values = { { &boxes, sizeof boxes } }
+    };
+    executor_launch_in_parts(executor, launch, taken * (uint32_t)divide_up(boxes.units_per_box, BOX_TILE));
+    return taken;
+}
+
+void scatter_assemblies(struct executor *executor, cl_mem target, arena_offset base, const struct assembly *assemblies,
+                        uint32_t count)
+{
+    for (uint32_t done = 0; done < count && executor->status == THAW_OK;)
+        done += scatter_alike(executor, target, base, assemblies + done, count - done);
+}
+
+/* As scatter_to_import. */
+static uint32_t scatter_assemblies_to_import(struct executor *executor, arena_offset base,
+                                             const struct assembly *assemblies, uint32_t count)
+{
+    cl_mem target = region_buffer_get(&assemblies->memory->import->buffer, true);
+    uint32_t together = 1;
+    while (together < count && assemblies[together].memory == assemblies->memory)
+        together++;
+    if (begin_scattering(executor, target)) {
+        scatter_assemblies(executor, target, base, assemblies, together);
+        end_scattering(executor, target);
+    }
+    return together;
+}
+
+/* Its padding goes along, so that neighbours become one transfer. */
+static uint32_t staged_size(const struct assembly *assembly)
+{
+    return is_in_an_import(assembly) ? 0 : (uint32_t)round_up(assembly->size, QUAD_BYTES);
+}
+
+static uint32_t stage_assembly(struct executor *executor, arena_offset base, const struct assembly *assembly)
+{
+    uint8_t *bytes = claim_staging(executor, staged_size(assembly));
+    if (bytes && VECTOR_RESERVE(executor->assemblies, 1))
+        VECTOR_NEXT(executor->assemblies) =
+            (struct staged_assembly){ assembly, (uint64_t)(bytes - executor->staging.bytes) };
+    else if (bytes)
+        executor->status = THAW_E_NO_MEMORY;
+    add_copy(executor, (struct copy){ bytes, base.bytes + assembly->offset, staged_size(assembly), false });
+    return 1;
+}
+
+void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
+                                  uint32_t count)
+{
+    for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
+        moved += is_in_an_import(assemblies + moved)
+                     ? scatter_assemblies_to_import(executor, base, assemblies + moved, count - moved)
+                     : stage_assembly(executor, base, assemblies + moved);
+    enqueue_copies(executor);
 }
 
 /* A table's padding is uploaded too, so that neighbouring tables become one transfer. */
@@ -261,9 +366,12 @@ void transfer_prepare_uploads(struct executor *executor, const struct batch *bat
     reserve_staging(executor, size, max_u64(batch->binding.arena_size, SMALLEST_ARENA));
 }
 
-void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count)
+void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count,
+                                const struct assembly *assemblies, uint32_t assembly_count)
 {
     uint64_t size = 0;
+    for (uint32_t i = 0; i < assembly_count; i++)
+        size += staged_size(&assemblies[i]);
     for (size_t i = 0; i < count; i++)
         size += pin_ranges(executor, &lists[i]);
     reserve_staging(executor, size, executor->arena_size);

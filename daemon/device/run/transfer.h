@@ -8,7 +8,8 @@
 /* Pin regions and allocate staging, which can take milliseconds. The other steps would do it as they go, but their
  * caller may then hold something that other batches wait for. The first needs no arena. */
 void transfer_prepare_uploads(struct executor *executor, const struct batch *batch);
-void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count);
+void transfer_prepare_downloads(struct executor *executor, const struct ranges *lists, size_t count,
+                                const struct assembly *assemblies, uint32_t assembly_count);
 
 /* The binding's rows and the stored buffers that are not late; or the late ones. */
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late);
@@ -20,9 +21,18 @@ void transfer_read_reports(struct executor *executor, const struct batch *batch)
 void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 
+/* Whether the assembly's rows are long enough to be downloaded as ranges. */
+bool transfer_takes_rows(const struct assembly *assembly);
+
+/* For the other assemblies of the buffer at `base`. They must last until the next wait. */
+void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
+                                  uint32_t count);
+
 /* Copies ranges of a buffer in the arena to `target`, which stands for their memory. A kernel does it, since a copy
  * command for each range would cost more than decoding it. The caller holds the call lock. */
 void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base, const struct range *ranges,
                     uint32_t count);
+void scatter_assemblies(struct executor *executor, cl_mem target, arena_offset base, const struct assembly *assemblies,
+                        uint32_t count);
 
 #endif

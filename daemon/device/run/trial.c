@@ -1,6 +1,7 @@
 #include "daemon/device/run/trial.h"
 
 #include "daemon/base/log.h"
+#include "daemon/cpu/filters.h"
 #include "daemon/device/driver/program.h"
 #include "daemon/device/run/pipeline.h"
 #include "daemon/device/run/transfer.h"
@@ -99,13 +100,11 @@ static bool decodes_right(struct trial *trial, enum execution_path path)
            memcmp(trial->decoded, trial->plain, SAMPLE_SIZE) == 0;
 }
 
-/* There is no client's memory to try the kernel on, so it writes to a buffer of the trial's own. */
-static bool scatters_right(struct trial *trial)
+/* There is no client's memory to try the kernels on, so they write to a buffer of the trial's own. */
+static bool scatter_sample(struct trial *trial, const struct range *ranges, uint32_t count,
+                           const struct assembly *assembly)
 {
     struct executor *executor = trial->pipeline.executor;
-    struct memory memory = { .base = trial->decoded };
-    const struct range ranges[] = { { &memory, trial->decoded + 1, 2, 40001 },
-                                    { &memory, trial->decoded + 50003, 7, 2 } };
     memset(trial->decoded, 0, SAMPLE_SIZE);
     cl_mem target =
         clCreateBuffer(executor->device->context.handle, CL_MEM_COPY_HOST_PTR, SAMPLE_SIZE, trial->decoded, NULL);
@@ -116,16 +115,77 @@ static bool scatters_right(struct trial *trial)
     if (executor->status == THAW_OK)
         executor_check(executor, clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, 0, SAMPLE_SIZE,
                                                       trial->plain, 0, NULL, NULL));
-    scatter_ranges(executor, target, (arena_offset){ 0 }, ranges, COUNT_OF(ranges));
+    scatter_ranges(executor, target, (arena_offset){ 0 }, ranges, count);
+    scatter_assemblies(executor, target, (arena_offset){ 0 }, assembly, assembly != NULL);
     pthread_mutex_unlock(&executor->device->context.call_lock);
     bool right = executor_wait(executor) == THAW_OK &&
                  executor_check(executor, clEnqueueReadBuffer(executor->queue, target, CL_TRUE, 0, SAMPLE_SIZE,
                                                               trial->decoded, 0, NULL, NULL));
     clReleaseMemObject(target);
+    return right;
+}
+
+static bool scatters_right(struct trial *trial)
+{
+    struct memory memory = { .base = trial->decoded };
+    const struct range ranges[] = { { &memory, trial->decoded + 1, 2, 40001 },
+                                    { &memory, trial->decoded + 50003, 7, 2 } };
+    bool right = scatter_sample(trial, ranges, COUNT_OF(ranges), NULL);
     for (const struct range *range = ranges; range < ranges + COUNT_OF(ranges); range++)
         right = right && range->host[-1] == 0 && range->host[range->size] == 0 &&
                 memcmp(range->host, trial->plain + range->offset, range->size) == 0;
     return right;
+}
+
+static bool scatters_boxes_right(struct trial *trial)
+{
+    struct memory memory = { .base = trial->decoded };
+    struct assembly assembly = { .offset = 16 };
+    assembly_begin(&assembly, &memory, trial->decoded + 48, &(struct box){ 80, 2, { { 30, 0, 96 }, { 20, 0, 4096 } } });
+    memset(trial->frame, 0, SAMPLE_SIZE);
+    box_copy(&assembly.box, trial->plain + assembly.offset, trial->frame + (assembly.to - trial->decoded));
+    return scatter_sample(trial, NULL, 0, &assembly) && memcmp(trial->decoded, trial->frame, SAMPLE_SIZE) == 0;
+}
+
+/* One chunk with no codec goes through every filter, and is transposed. The host's filters give the known answer. */
+static bool filters_right(struct trial *trial)
+{
+    enum {
+        SIDE = 184,
+        SIZE = SIDE * SIDE * 2
+    };
+    static const struct thaw_wire_stage wire = {
+        .chunk_size = SIZE,
+        .element_size = 2,
+        .filter_count = 6,
+        .axis_count = 2,
+        .filters = { { .kind = THAW_FILTER_CRC32C },
+                     { .kind = THAW_FILTER_FLETCHER32 },
+                     { THAW_FILTER_UNSHUFFLE, .width = 4 },
+                     { THAW_FILTER_BIT_UNSHUFFLE, .width = 2, .block_size = 8192 },
+                     { THAW_FILTER_BYTE_SWAP, .width = 2 },
+                     { THAW_FILTER_DELTA, .width = 2 } },
+        .axes = { { SIDE, 2, 2L * SIDE }, { SIDE, 2L * SIDE, 2 } },
+    };
+    struct stage stage;
+    struct item_stage own;
+    stage_read(&stage, &wire);
+    memcpy(trial->frame, trial->plain, trial->frame_size = SIZE);
+    for (size_t i = 2; i-- > 0; trial->frame_size += CHECK_BYTES) {
+        uint32_t checksum = htole32(filter_checksum(stage.filters[i].kind, trial->frame, trial->frame_size));
+        memcpy(trial->frame + trial->frame_size, &checksum, sizeof checksum);
+    }
+    trial->format = &stored_format;
+    struct item *item = new_item(trial, 0);
+    if (stage_attach(item, &own, &stage, &(struct thaw_wire_placement){ 0 }) != THAW_OK)
+        return false;
+    run_slice(trial, item, EXECUTION_AUTO);
+    item->stage = NULL;
+    uint8_t *halves[] = { trial->frame, trial->frame + SAMPLE_SIZE };
+    for (size_t i = 2; i < stage.filter_count; i++)
+        filter_apply(&stage.filters[i], halves[i % 2], SIZE, halves[1 - i % 2]);
+    box_copy(&stage.box, halves[0], halves[1]);
+    return item->status == THAW_OK && memcmp(trial->decoded, halves[1], SIZE) == 0;
 }
 
 static uint64_t time_literals(struct trial *trial, enum literal_store store)
@@ -187,6 +247,8 @@ static const char *run_trial(struct trial *trial, struct device *device, enum pr
             return wrong;
     }
     bool imports = device->info.imports_opaque_fd || device->info.imports_dma_buf;
+    if (program == PROGRAM_STAGE && (!filters_right(trial) || (imports && !scatters_boxes_right(trial))))
+        return wrong;
     return program == PROGRAM_CORE && imports && !scatters_right(trial) ? wrong : NULL;
 }
 

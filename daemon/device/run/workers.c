@@ -43,7 +43,7 @@ struct workers {
     bool abandoned; /* they could not all be started; under `starting` */
     _Atomic uint64_t batches;
     _Atomic int64_t last_batch_at;
-    struct measurement latency_ns, ns_per_cost, formats_ns_per_cost[FORMAT_COUNT];
+    struct measurement latency_ns, ns_per_cost, kinds_ns_per_cost[WORK_KINDS];
     struct worker each[];
 };
 
@@ -102,18 +102,18 @@ static void measure(struct measurement *measurement, double first, double sample
     measurement->taken_at = now;
 }
 
-/* The format of three quarters of the batch's output, or else FORMAT_COUNT. */
-static size_t main_format(const struct batch *batch)
+/* The kind of work of three quarters of the batch's output, or else WORK_KINDS. */
+static size_t main_kind(const struct batch *batch)
 {
-    uint64_t outputs[FORMAT_COUNT] = { 0 }, total = 0;
+    uint64_t outputs[WORK_KINDS] = { 0 }, total = 0;
     for (const struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
-        outputs[slice->format] += slice->produced;
+        outputs[work_kind(slice->format, slice->item)] += slice->produced;
         total += slice->produced;
     }
-    size_t format = 0;
-    while (format < FORMAT_COUNT && outputs[format] <= total / 4 * 3)
-        format++;
-    return format;
+    size_t kind = 0;
+    while (kind < WORK_KINDS && outputs[kind] <= total / 4 * 3)
+        kind++;
+    return kind;
 }
 
 static void learn_from(struct workers *workers, const struct batch *batch, int64_t start, unsigned busy)
@@ -121,10 +121,10 @@ static void learn_from(struct workers *workers, const struct batch *batch, int64
     int64_t now = clock_now();
     double elapsed = (double)(now - start), cost = (double)cost_of_output(batch->budget.used.output);
     if (cost >= SMALL_BATCH) {
-        size_t format = main_format(batch);
+        size_t kind = main_kind(batch);
         measure(&workers->ns_per_cost, first_ns_per_cost(workers), elapsed / (cost * busy), now);
-        if (format < FORMAT_COUNT)
-            measure(&workers->formats_ns_per_cost[format], first_ns_per_cost(workers), elapsed / (cost * busy), now);
+        if (kind < WORK_KINDS)
+            measure(&workers->kinds_ns_per_cost[kind], first_ns_per_cost(workers), elapsed / (cost * busy), now);
     } else if (busy == 1 && cost > 0) {
         measure(&workers->latency_ns, FIRST_LATENCY_NS, elapsed, now);
     }
@@ -157,7 +157,7 @@ static void run_batch(struct worker *worker)
     int64_t start = worker->last_batch_at = clock_now();
     workers->last_batch_at = start;
     bool entered = enter(worker);
-    batch->missing_formats = entered ? ~workers->device->context.ready_formats : UINT32_MAX;
+    batch->missing_kinds = entered ? ~workers->device->context.ready_kinds : UINT64_MAX;
     uint64_t clients = gather_plan(&worker->gathering, &worker->pipeline);
     if (batch->timed)
         metrics_time_stage(metrics, "plan", clock_now() - start);
@@ -263,11 +263,10 @@ int64_t workers_longest_wait(const struct workers *workers, int64_t now)
 }
 
 /* A device that is overdue is expected to take as long again, so that new work avoids one that is stuck. */
-struct forecast workers_forecast(const struct workers *workers, size_t format, uint64_t cost)
+struct forecast workers_forecast(const struct workers *workers, size_t kind, uint64_t cost)
 {
     int64_t now = clock_now(), wait = workers_longest_wait(workers, now);
-    double first = first_ns_per_cost(workers),
-           ns_per_cost = measured(&workers->formats_ns_per_cost[format], first, now);
+    double first = first_ns_per_cost(workers), ns_per_cost = measured(&workers->kinds_ns_per_cost[kind], first, now);
     double before_it = (double)workers->queue->outstanding * measured(&workers->ns_per_cost, first, now) +
                        measured(&workers->latency_ns, FIRST_LATENCY_NS, now);
     if (wait > OVERDUE_NS)

@@ -16,7 +16,7 @@ void workers_stop(struct workers *workers);
 /* Lets go of their OpenCL objects, while none of them has entered the device. */
 void workers_disconnect(struct workers *workers);
 
-struct forecast workers_forecast(const struct workers *workers, size_t format, uint64_t cost);
+struct forecast workers_forecast(const struct workers *workers, size_t kind, uint64_t cost);
 
 /* How long the oldest batch, or reading of its output, has been on the device. */
 int64_t workers_longest_wait(const struct workers *workers, int64_t now);
