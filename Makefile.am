@@ -50,6 +50,7 @@ lib_framing_files = \
 	lib/framing/snappy_headers.c lib/framing/snappy_headers.h \
 	lib/framing/token_frames.c lib/framing/token_frames.h \
 	lib/framing/token_units.h \
+	lib/framing/zip_headers.c lib/framing/zip_headers.h \
 	lib/framing/zlib_headers.c lib/framing/zlib_headers.h \
 	lib/framing/zstd_headers.c lib/framing/zstd_headers.h
 

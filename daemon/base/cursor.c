@@ -5,15 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void cursor_attach(struct cursor *cursor, struct item *item)
-{
-    cursor->item = item;
-    if (!item->feed)
-        return;
-    cursor->past_first_frame |= item->feed->past_first_frame;
-    cursor_skip(cursor, cursor->left_to_skip);
-}
-
 void cursor_free(struct cursor *cursor)
 {
     free(cursor->kept);
@@ -35,6 +26,17 @@ static bool reserve(struct cursor *cursor, uint64_t size, uint64_t most)
     cursor->kept = kept;
     cursor->kept_capacity = capacity;
     return true;
+}
+
+void cursor_attach(struct cursor *cursor, struct item *item)
+{
+    cursor->item = item;
+    if (!item->feed)
+        return;
+    cursor->past_first_frame |= item->feed->past_first_frame;
+    if (item->feed->earlier_byte && cursor->position == 0 && cursor->kept_size == 0 && reserve(cursor, 1, 1))
+        cursor->kept[cursor->kept_size++] = item->feed->earlier_byte;
+    cursor_skip(cursor, cursor->left_to_skip);
 }
 
 enum thaw_status cursor_need(struct cursor *cursor, uint64_t size)

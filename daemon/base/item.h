@@ -53,8 +53,9 @@ struct feed {
     struct decoder_state *state; /* NULL between frames */
     unsigned queue;              /* of the engine that owns the state */
     bool past_first_frame;
-    uint8_t format;       /* enum thaw_format: what AUTO has turned out to be, once a frame has begun */
-    uint64_t gpu_history; /* not 0: a GPU with this much memory for a history would suit the present frame */
+    uint8_t format;        /* enum thaw_format: what AUTO has turned out to be, once a frame has begun */
+    bool holds_first_byte; /* the state has only one, with which two formats begin: see format_begin_feed */
+    uint64_t gpu_history;  /* not 0: a GPU with this much memory for a history would suit the present frame */
 
     /* Set by the server. */
     bool is_long;                         /* much more input will follow */
@@ -70,6 +71,7 @@ struct feed {
     atomic_bool is_handed_over;
     bool began_in_frame, began_past_first_frame; /* with the next, what a replay starts from */
     uint8_t began_format;
+    uint8_t earlier_byte; /* not 0: the stream's first, which the feed's new state has to begin with */
 };
 
 /* One of the typed outputs that share an item's output range. */

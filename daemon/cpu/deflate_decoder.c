@@ -1,4 +1,4 @@
-/* gzip, zlib and raw Deflate through ISA-L, with zlib's verdict on damage.
+/* gzip, zlib, zip and raw Deflate through ISA-L, with zlib's verdict on damage.
  *
  * ISA-L takes block headers that zlib refuses, so each is checked here first. To make ISA-L stop before the next one,
  * every block is shown to it as the last. It decodes into its own window, a step at a time. If a step fails, zlib takes
@@ -68,7 +68,7 @@ static enum thaw_status read_wrapper(struct deflate_decoder *decoder)
     struct item *item = decoder->base.cursor.item;
     bool ends_member = decoder->wrapper.phase == IN_TRAILER;
     enum thaw_status status = wrapper_read(&decoder->wrapper, &decoder->base.cursor);
-    item->frames += ends_member && status == THAW_OK;
+    item->frames += ends_member && decoder->wrapper.phase == BETWEEN_MEMBERS;
     decoder->bit = 0;
     decoder->library_has_begun = decoder->in_block = decoder->last_was_short = false;
     return status;
@@ -78,7 +78,7 @@ static void add_to_sum(struct deflate_decoder *decoder, const uint8_t *bytes, ui
 {
     struct member_sum *sum = &decoder->wrapper.sum;
     if (size > 0 && checksum_is_wanted(decoder->wrapper.format, decoder->base.cursor.item))
-        sum->checksum = decoder->wrapper.format == THAW_FORMAT_GZIP
+        sum->checksum = decoder->wrapper.format != THAW_FORMAT_ZLIB
                             ? crc32_gzip_refl(sum->size ? sum->checksum : 0, bytes, size)
                             : isal_adler32(sum->size ? sum->checksum : 1, bytes, size);
     sum->size += size;
@@ -279,6 +279,24 @@ static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view
     return decode_some(decoder, start);
 }
 
+static enum thaw_status copy_stored(struct deflate_decoder *decoder)
+{
+    struct cursor *cursor = &decoder->base.cursor;
+    struct item *item = cursor->item;
+    const struct view input = cursor_view(cursor);
+    const uint64_t size =
+        min_u64(min_u64(input.size, LARGEST_STEP), min_u64(decoder->wrapper.stored_left, room_left(item)));
+    if (size == 0)
+        return input.size == 0 ? THAW_E_TRUNCATED : THAW_E_NO_ROOM;
+    add_to_sum(decoder, memcpy(item->output + item->size, input.bytes, size), size);
+    item->size += size;
+    cursor_pass(cursor, size);
+    decoder->wrapper.stored_left -= size;
+    if (decoder->wrapper.stored_left == 0)
+        decoder->wrapper.phase = IN_TRAILER;
+    return THAW_OK;
+}
+
 /* The libraries may read a block in the client's memory: whatever bits they find only select from their tables. */
 static enum thaw_status step(struct decoder *base)
 {
@@ -287,6 +305,8 @@ static enum thaw_status step(struct decoder *base)
     base->fault_passed = 0;
     if (decoder->wrapper.phase != IN_BODY)
         return read_wrapper(decoder);
+    if (decoder->wrapper.stored_left > 0)
+        return copy_stored(decoder);
     if (!decoder->in_block)
         decoder->block_at = cursor->position;
     base->fault_passed = cursor->position - decoder->block_at;

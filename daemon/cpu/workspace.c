@@ -37,6 +37,7 @@ static const struct decoder_class *class_for(enum thaw_format format)
     case THAW_FORMAT_GZIP:
     case THAW_FORMAT_ZLIB:
     case THAW_FORMAT_DEFLATE:
+    case THAW_FORMAT_ZIP:
         return &deflate_decoder_class;
     case THAW_FORMAT_BLOSC:
     case THAW_FORMAT_HDF5_LZ4:

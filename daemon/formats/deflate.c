@@ -83,7 +83,7 @@ static uint16_t checksum_kind(const struct walk *walk)
 {
     if (!checksum_is_wanted(walk->planner->format, walk->item))
         return DEFLATE_NO_CHECKSUM;
-    return walk->planner->format == THAW_FORMAT_GZIP ? DEFLATE_CRC32 : DEFLATE_ADLER32;
+    return walk->planner->format == THAW_FORMAT_ZLIB ? DEFLATE_ADLER32 : DEFLATE_CRC32;
 }
 
 /* Gives the codec this many bytes from the cursor on, kept ones first. Uploads follow one another without a gap. */
@@ -217,6 +217,34 @@ static struct step read_body(struct walk *walk)
     return end_member(walk, trailer);
 }
 
+/* A zip's body goes as open parts, since its trailer has no fixed length. A stored run is like a last stored block. */
+static struct step begin_zip_body(struct walk *walk)
+{
+    struct deflate_carry *carry = own(walk->carry);
+    carry->open.is_open = true;
+    carry->checkpoint = (struct deflate_checkpoint){ .stored_left = carry->wrapper.stored_left };
+    if (carry->wrapper.stored_left > 0) {
+        carry->checkpoint.kind = DEFLATE_STORED_BLOCK;
+        carry->checkpoint.is_final = true;
+    }
+    return read_body(walk);
+}
+
+static struct step read_trailer(struct walk *walk)
+{
+    struct wrapper *wrapper = &own(walk->carry)->wrapper;
+    struct trailer trailer;
+    uint32_t length;
+    enum thaw_status status = wrapper_find_trailer(wrapper, walk->cursor, &trailer, &length);
+    if (status != THAW_OK)
+        return status == THAW_E_TRUNCATED ? step_of(STEP_NEEDS_INPUT, cursor_left(walk->cursor) + 1)
+                                          : step_with(status);
+    if (wrapper->phase == IN_BODY)
+        return begin_zip_body(walk);
+    cursor_pass(walk->cursor, length);
+    return end_member(walk, trailer);
+}
+
 static struct step read_header(struct walk *walk)
 {
     struct deflate_carry *carry = own(walk->carry);
@@ -235,25 +263,18 @@ static struct step read_header(struct walk *walk)
     if (cursor->position - before >= KIB)
         walk->budget->used.output += cursor->position - before;
     if (status == THAW_OK && carry->wrapper.phase == IN_BODY)
-        return read_body(walk);
+        return walk->planner->format == THAW_FORMAT_ZIP ? begin_zip_body(walk) : read_body(walk);
     return status == THAW_E_TRUNCATED ? step_of(STEP_NEEDS_INPUT, cursor_left(cursor) + 1) : step_with(status);
 }
 
 static struct step step(struct walk *walk)
 {
     struct deflate_carry *carry = own(walk->carry);
-    enum thaw_format format = walk->planner->format;
     if (carry->open.awaits_result)
         return take_result(walk);
     if (carry->wrapper.phase == IN_BODY)
         return read_body(walk);
-    if (carry->wrapper.phase != IN_TRAILER)
-        return read_header(walk);
-    struct view view = cursor_view(walk->cursor);
-    if (view.size < trailer_size(format))
-        return step_of(STEP_NEEDS_INPUT, trailer_size(format));
-    cursor_pass(walk->cursor, trailer_size(format));
-    return end_member(walk, trailer_at(format, view.bytes));
+    return carry->wrapper.phase == IN_TRAILER ? read_trailer(walk) : read_header(walk);
 }
 
 static bool close_part(struct walk *walk, struct part *part, bool goes_on)
@@ -366,6 +387,17 @@ static size_t encode_deflate(const uint8_t *plain, size_t size, uint8_t *frame, 
     return encode_with(libdeflate_deflate_compress, plain, size, frame, room);
 }
 
+/* A device would only copy a stored body there and back, one part after another. */
+static struct first_frame peek_zip(enum thaw_format format, const uint8_t *bytes, uint64_t size)
+{
+    struct zip_member member = { .method = DEFLATE_METHOD };
+    struct first_frame frame = peek(format, bytes, size);
+    zip_read_header(bytes, size, &member, &(uint32_t){ 0 });
+    frame.serial_ns += member.method == ZIP_STORED ? 2 * size : 0;
+    return frame;
+}
+
+const struct format zip_format = { THAW_FORMAT_ZIP, &planner_class, .peek = peek_zip };
 const struct format gzip_format = { THAW_FORMAT_GZIP, &planner_class, peek, .encode = encode_gzip };
 const struct format zlib_format = { THAW_FORMAT_ZLIB, &planner_class, peek, .encode = encode_zlib };
 const struct format deflate_format = { THAW_FORMAT_DEFLATE, &planner_class, peek, .encode = encode_deflate };

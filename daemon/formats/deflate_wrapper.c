@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define LONGEST_READ MIB /* names, comments and padding may be of any length */
+#define LONGEST_RUN (256 * MIB)
+#define LONGEST_SEARCH (16 * MIB)
 
 enum {
     EMPTY_ADLER = 1
@@ -142,7 +144,7 @@ static enum thaw_status read_padding(struct wrapper *wrapper, struct cursor *cur
         gzip_recognises(view.bytes + zeros, 1) ? copy_field(cursor, magic, sizeof magic) : THAW_OK;
     if (status == THAW_E_NO_MEMORY || (status == THAW_E_TRUNCATED && cursor->item->more_input))
         return status;
-    if (gzip_recognises(magic, sizeof magic)) {
+    if (gzip_recognises(magic, sizeof magic) && wrapper->format == THAW_FORMAT_GZIP) {
         wrapper->phase = BETWEEN_MEMBERS;
         return THAW_OK;
     }
@@ -185,6 +187,28 @@ static enum thaw_status read_zlib_header(struct wrapper *wrapper, struct cursor 
     return THAW_OK;
 }
 
+static enum thaw_status read_zip_header(struct wrapper *wrapper, struct cursor *cursor)
+{
+    if (cursor->past_first_frame) {
+        wrapper->phase = cursor_view(cursor).bytes[0] == 0 ? IN_PADDING : BETWEEN_MEMBERS;
+        return wrapper->phase == IN_PADDING ? THAW_OK : THAW_E_TRAILING_DATA;
+    }
+    enum thaw_status status;
+    uint32_t length;
+    while ((status = zip_read_header(cursor_view(cursor).bytes, cursor_view(cursor).size, &wrapper->zip, &length)) ==
+               THAW_E_TRUNCATED &&
+           (status = cursor_need(cursor, length)) == THAW_OK)
+        continue;
+    if (status == THAW_E_METHOD)
+        cursor->item->detail = wrapper->zip.method;
+    if (status != THAW_OK)
+        return status;
+    cursor_pass(cursor, length);
+    wrapper->body_at = cursor->position;
+    wrapper->phase = wrapper->zip.method == ZIP_STORED ? IN_TRAILER : IN_BODY;
+    return THAW_OK;
+}
+
 /* Nothing would tell a second raw stream from other data. */
 static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *cursor)
 {
@@ -192,6 +216,8 @@ static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *curs
         return read_gzip_header(wrapper, cursor);
     if (wrapper->format == THAW_FORMAT_ZLIB)
         return read_zlib_header(wrapper, cursor);
+    if (wrapper->format == THAW_FORMAT_ZIP)
+        return read_zip_header(wrapper, cursor);
     if (cursor->past_first_frame)
         return THAW_E_TRAILING_DATA;
     wrapper->uses_dictionary = cursor->item->dictionary;
@@ -210,23 +236,67 @@ struct trailer trailer_at(enum thaw_format format, const uint8_t *bytes)
 enum thaw_status check_trailer(enum thaw_format format, const struct item *item, struct trailer trailer,
                                struct member_sum sum)
 {
-    bool is_gzip = format == THAW_FORMAT_GZIP;
-    uint32_t checksum = sum.size > 0 ? sum.checksum : is_gzip ? 0 : EMPTY_ADLER;
+    bool has_crc = format == THAW_FORMAT_GZIP || format == THAW_FORMAT_ZIP;
+    uint32_t checksum = sum.size > 0 ? sum.checksum : has_crc ? 0 : EMPTY_ADLER;
     if (checksum_is_wanted(format, item) && checksum != trailer.checksum)
         return THAW_E_CHECKSUM;
-    if (is_gzip && trailer.size != (uint32_t)sum.size)
+    if (has_crc && trailer.size != (uint32_t)sum.size)
         return THAW_E_CONTENT_SIZE;
     return THAW_OK;
 }
 
+/* Sets stored_left, to 0 at the body's end. */
+static enum thaw_status find_stored_run(struct wrapper *wrapper, struct cursor *cursor)
+{
+    const uint64_t passed = cursor->position - wrapper->body_at;
+    if (wrapper->zip.body_size > 0 || !wrapper->zip.has_descriptor) {
+        wrapper->stored_left = (uint32_t)min_u64(wrapper->zip.body_size - passed, LONGEST_RUN);
+        return THAW_OK;
+    }
+    enum thaw_status status = cursor_need(cursor, ZIP_DESCRIPTOR_START);
+    const struct view view = cursor_view(cursor);
+    wrapper->stored_left = (uint32_t)zip_count_stored(view.bytes, min_u64(view.size, LONGEST_SEARCH), passed);
+    return status;
+}
+
+static enum thaw_status find_zip_ending(struct wrapper *wrapper, struct cursor *cursor, struct trailer *trailer,
+                                        uint32_t *length)
+{
+    enum thaw_status status = wrapper->zip.method == ZIP_STORED ? find_stored_run(wrapper, cursor) : THAW_OK;
+    if (status == THAW_OK && wrapper->stored_left > 0)
+        wrapper->phase = IN_BODY;
+    if (status != THAW_OK || wrapper->stored_left > 0)
+        return status;
+    struct zip_member member = wrapper->zip;
+    while ((status = zip_read_ending(cursor_view(cursor).bytes, cursor_view(cursor).size, &member, length)) ==
+               THAW_E_TRUNCATED &&
+           (status = cursor_need(cursor, *length)) == THAW_OK)
+        continue;
+    *trailer = (struct trailer){ member.crc, (uint32_t)member.content_size };
+    return status;
+}
+
+enum thaw_status wrapper_find_trailer(struct wrapper *wrapper, struct cursor *cursor, struct trailer *trailer,
+                                      uint32_t *length)
+{
+    if (wrapper->format == THAW_FORMAT_ZIP)
+        return find_zip_ending(wrapper, cursor, trailer, length);
+    uint8_t bytes[GZIP_TRAILER_BYTES] = { 0 };
+    *length = trailer_size(wrapper->format);
+    enum thaw_status status = copy_field(cursor, bytes, *length);
+    *trailer = trailer_at(wrapper->format, bytes);
+    return status;
+}
+
 static enum thaw_status read_trailer(struct wrapper *wrapper, struct cursor *cursor)
 {
-    uint8_t trailer[GZIP_TRAILER_BYTES];
-    enum thaw_status status = copy_field(cursor, trailer, trailer_size(wrapper->format));
-    if (status != THAW_OK || (status = check_trailer(wrapper->format, cursor->item,
-                                                     trailer_at(wrapper->format, trailer), wrapper->sum)) != THAW_OK)
+    struct trailer trailer;
+    uint32_t length;
+    enum thaw_status status = wrapper_find_trailer(wrapper, cursor, &trailer, &length);
+    if (status != THAW_OK || wrapper->phase == IN_BODY ||
+        (status = check_trailer(wrapper->format, cursor->item, trailer, wrapper->sum)) != THAW_OK)
         return status;
-    cursor_pass(cursor, trailer_size(wrapper->format));
+    cursor_pass(cursor, length);
     *wrapper = (struct wrapper){ .format = wrapper->format };
     return THAW_OK;
 }
@@ -256,7 +326,7 @@ enum thaw_status wrapper_read(struct wrapper *wrapper, struct cursor *cursor)
     do
         status = read_field(wrapper, cursor);
     while (status == THAW_OK && wrapper->phase != BETWEEN_MEMBERS && wrapper->phase != IN_BODY &&
-           cursor->position < end);
+           wrapper->phase != IN_TRAILER && cursor->position < end);
     if (wrapper->phase != BETWEEN_MEMBERS)
         cursor_begin_frame(cursor);
     return status;

@@ -3,6 +3,7 @@
 #include "lib/base/bytes.h"
 #include "lib/framing/formats.h"
 #include "lib/framing/lz4_headers.h"
+#include "lib/framing/zip_headers.h"
 
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
@@ -37,6 +38,22 @@ size_t format_index_of(const struct item *item)
         return item->state->format;
     enum thaw_format id = item->format == THAW_FORMAT_AUTO && item->feed ? item->feed->format : item->format;
     return id == THAW_FORMAT_AUTO ? detect(item) : index_of(id);
+}
+
+void format_begin_feed(struct item *item)
+{
+    struct feed *feed = item->feed;
+    if (item->format != THAW_FORMAT_AUTO || feed->format != THAW_FORMAT_AUTO || item->input_size == 0)
+        return;
+    const uint8_t head[] = { ZIP_FIRST_BYTE, item->input[0] };
+    if (feed->holds_first_byte && feed->state && zip_recognises(head, sizeof head)) {
+        state_release(feed->state);
+        feed->state = NULL;
+        feed->format = THAW_FORMAT_ZIP;
+        feed->earlier_byte = ZIP_FIRST_BYTE;
+    }
+    feed->holds_first_byte =
+        !feed->state && !feed->past_first_frame && item->input_size == 1 && head[1] == ZIP_FIRST_BYTE;
 }
 
 bool format_has_to_be_found(const struct cursor *cursor)

@@ -30,7 +30,7 @@ struct format {
 #define FORMAT_LIST(X)                                                                                                 \
     X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)                        \
     X(blosc) X(lz4_sized) X(hdf5_lz4) X(hdf5_bitshuffle)                                                               \
-    X(snappy_java) X(hadoop_snappy) X(hadoop_lz4) X(lz4_java) X(mozlz4)                                                \
+    X(snappy_java) X(hadoop_snappy) X(hadoop_lz4) X(lz4_java) X(mozlz4) X(zip)                                         \
     X(stored)
 /* clang-format on */
 
@@ -58,6 +58,10 @@ static inline size_t work_kind(size_t format, const struct item *item)
 /* The index of the item's format. Input that none recognises goes to the first, which says what is wrong with it.
  * A stream keeps the format of its first frame. */
 size_t format_index_of(const struct item *item);
+
+/* Before each feed. zip begins with the same byte as a skippable frame, so a first feed of just that goes to zstd. If
+ * the next byte shows a zip, the stream starts again. */
+void format_begin_feed(struct item *item);
 
 /* Between two frames. A stream that has shown nothing but skippable frames goes to zstd, which ends its feed after
  * them. The next feed then shows its format. */

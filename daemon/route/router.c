@@ -171,6 +171,7 @@ void router_submit(struct router *router, struct request *request)
     atomic_store(&request->cancelled, false);
     struct feed *feed = request->items->feed;
     if (feed) {
+        format_begin_feed(request->items);
         feed->began_in_frame = feed->state;
         feed->began_past_first_frame = feed->past_first_frame;
         feed->began_format = feed->format;

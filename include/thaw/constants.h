@@ -59,7 +59,10 @@
     X(E_CODEC_DATA, 124, "corrupt data in a codec's stream")                                                           \
     X(E_LONG_BITSTREAM, 125, "an entropy-coded stream is too long")                                                    \
     X(E_HUFFMAN_CODE, 126, "corrupt Huffman code")                                                                     \
-    X(E_FEATURE, 127, "the frame uses a feature of its format that thaw does not decode")
+    X(E_FEATURE, 127, "the frame uses a feature of its format that thaw does not decode")                              \
+    X(E_MEMBERS, 128, "the zip archive has more than one member")                                                      \
+    X(E_ENCRYPTED, 129, "the zip archive is encrypted")                                                                \
+    X(E_METHOD, 130, "the zip archive's member is neither stored nor Deflate")
 
 #define THAW_STATUS_ENUMERATOR(name, number, text) THAW_##name = (number),
 enum thaw_status {

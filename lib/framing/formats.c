@@ -9,6 +9,7 @@
 #include "lib/framing/openzl_headers.h"
 #include "lib/framing/snappy_headers.h"
 #include "lib/framing/token_frames.h"
+#include "lib/framing/zip_headers.h"
 #include "lib/framing/zlib_headers.h"
 #include "lib/framing/zstd_headers.h"
 
@@ -76,7 +77,7 @@ static const struct framing {
     [THAW_FORMAT_LZ4_JAVA] = { "lz4-java", lz4_java_recognises, 8, lz4_java_measure, { { ".lz4", "" } } },
     [THAW_FORMAT_MOZLZ4] = { "mozlz4", mozlz4_recognises, 8, mozlz4_measure,
                              { { ".mozlz4", "" }, { ".jsonlz4", ".json" }, { ".baklz4", ".bak" } } },
-    [THAW_FORMAT_ZIP] = { .name = "zip" },
+    [THAW_FORMAT_ZIP] = { "zip", zip_recognises, 4, zip_measure, { { ".zip", "" } } },
 
     [THAW_FORMAT_STORED] = { .name = "stored" },
     /* clang-format on */
@@ -94,9 +95,8 @@ static const struct {
 } others[] = {
     { MAGIC("\xfd\x37zXZ\x00"), { NOT_DECODED("xz") } },
     { MAGIC("\x5d\x00\x00"), { NOT_DECODED("lzma") } },
-    { MAGIC("PK\x03\x04"), { NOT_DECODED("zip") } },
-    { MAGIC("PK\x05\x06"), { NOT_DECODED("zip") } },
-    { MAGIC("PK\x07\x08"), { NOT_DECODED("zip") } },
+    { MAGIC("PK\x05\x06"), { NOT_DECODED("empty zip") } },
+    { MAGIC("PK\x07\x08"), { NOT_DECODED("split zip") } },
     { MAGIC("7z\xbc\xaf\x27\x1c"), { NOT_DECODED("7z") } },
     { MAGIC("Rar!\x1a\x07"), { NOT_DECODED("rar") } },
     { MAGIC("LZIP\x01"), { NOT_DECODED("lzip") } },

@@ -1,7 +1,9 @@
-"""Writers of the thin containers around Snappy and LZ4, for which the tests have no library."""
+"""Writers of the thin containers around Snappy, LZ4 and Deflate."""
 
 import ctypes
+import io
 import struct
+import zipfile
 from collections.abc import Iterable
 
 import pyarrow
@@ -50,6 +52,22 @@ def mozlz4(content: bytes) -> bytes:
 
 def legacy_lz4(pieces: Iterable[bytes]) -> bytes:
     return LEGACY_LZ4_MAGIC + b"".join(with_length(block_of("lz4", piece), "<") for piece in pieces)
+
+
+class Pipe(io.BytesIO):
+    def seek(self, *arguments: object) -> int:
+        raise OSError
+
+
+def zipped(*contents: bytes, method: int = zipfile.ZIP_DEFLATED, descriptor: bool = False, zip64: bool = False,
+           comment: bytes = b"") -> bytes:
+    output = Pipe() if descriptor else io.BytesIO()
+    with zipfile.ZipFile(output, "w", method) as archive:
+        archive.comment = comment
+        for number, content in enumerate(contents):
+            with archive.open(str(number), "w", force_zip64=zip64) as member:
+                member.write(content)
+    return output.getvalue()
 
 
 def in_every_container(content: bytes) -> dict[str, bytes]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow
-from containers import in_every_container
+from containers import in_every_container, zipped
 from harness import SOURCE
 from wire import compress, sample
 
@@ -22,7 +22,7 @@ from openzl_graphs import random_case
 FORMAT_NUMBERS = {name: number for number, name in enumerate(
     ("zstd", "openzl", "lz4", "lz4-block", "snappy", "snappy-framed", "gzip", "zlib", "deflate"), 1)}
 FORMAT_NUMBERS |= {"blosc": 10, "lz4-sized": 11, "hdf5-lz4": 12, "hdf5-bitshuffle": 13}
-FORMAT_NUMBERS |= {"snappy-java": 14, "hadoop-snappy": 15, "hadoop-lz4": 16, "lz4-java": 17, "mozlz4": 18}
+FORMAT_NUMBERS |= {"snappy-java": 14, "hadoop-snappy": 15, "hadoop-lz4": 16, "lz4-java": 17, "mozlz4": 18, "zip": 19}
 
 
 class Specimen(NamedTuple):
@@ -86,6 +86,7 @@ def specimens(size: int) -> list[Specimen]:
               ("snappy", by_arrow("snappy", content)), ("snappy-framed", snappy_framed(content)),
               ("gzip", gzip.compress(content, mtime=0)), ("zlib", by_zlib(content)),
               ("deflate", by_zlib(content, wbits=-15)), ("deflate", by_zlib(content, wbits=-15, level=0)),
-              ("deflate", by_zlib(content, wbits=-15, strategy=zlib.Z_FIXED)), *in_every_container(content).items()]
+              ("deflate", by_zlib(content, wbits=-15, strategy=zlib.Z_FIXED)), *in_every_container(content).items(),
+              ("zip", zipped(content, zip64=True)), ("zip", zipped(content, method=0, descriptor=True))]
     return [*(Specimen(name, frame, content) for name, frame in frames), *openzl_specimens(4, size),
             *with_dictionary(content, content[:size // 3])]

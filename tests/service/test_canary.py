@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import openzl.ext as zl
 from chunk_support import chunk_frames
-from containers import in_every_container
+from containers import in_every_container, zipped
 from cpu_support import CURRENT_LIBRARIES, far_match_frame, match_block, needs_current_libraries, zstd_frame
 from harness import PATIENCE, Daemon, wait_until
 from openzl_chains import by_openzl
@@ -51,6 +51,7 @@ ENCODERS: dict[str, Callable[[bytes], list[bytes]]] = {
     "gzip": lambda content: [gzip.compress(content, level, mtime=0) for level in (0, 6)],
     "zlib": lambda content: [by_zlib(content)],
     "deflate": lambda content: [by_zlib(content, wbits=-15)],
+    "zip": lambda content: [zipped(content), zipped(content, method=0, descriptor=True)],
     **{name: lambda content, name=name: [in_every_container(content)[name]] for name in in_every_container(b"ab")},
 }
 

@@ -5,7 +5,6 @@ import bz2
 import contextlib
 import fcntl
 import gzip
-import io
 import lzma
 import os
 import pty
@@ -18,10 +17,10 @@ import subprocess
 import termios
 import time
 import unittest
-import zipfile
 import zlib
 
 from cli_support import SharedDaemonTest, compress, run, sample
+from containers import zipped
 from harness import PATIENCE, SOURCE, program, wait_until
 from specimens import snappy_framed
 
@@ -39,13 +38,6 @@ def openzl(content=b"hello", version=27, graph=b"\x01\x01"):
     return header + graph + bytes([len(content)]) + content + b"\0"
 
 
-def zipped(data):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
-        writer.writestr("a", data)
-    return archive.getvalue()
-
-
 class Formats(SharedDaemonTest):
     def test_suffixes_in_any_case_whatever_the_content(self):
         names = {"a.ZST": "a", "b.TzSt": "b.tar", "c.Zl": "c", "d.LZ4": "d", "e.sZ": "e",
@@ -61,7 +53,7 @@ class Formats(SharedDaemonTest):
         self.assert_fails(self.thaw("--format", "zstd", input=ZSTD + GZIP), "trailing data")
 
     def test_other_compressors_are_named(self):
-        others = {"xz": lzma.compress(DATA), "bzip2": bz2.compress(DATA), "zip": zipped(DATA)}
+        others = {"xz": lzma.compress(DATA), "bzip2": bz2.compress(DATA)}
         for name, data in others.items():
             self.write(f"a.{name}", data)
             self.write("a.zst", data)
@@ -69,6 +61,14 @@ class Formats(SharedDaemonTest):
             self.assert_fails(self.thaw("-l", "a.zst"), f"; it is {name} data")
             self.assert_fails(self.thaw(input=GZIP + data), f"trailing data.*; it is {name} data")
         self.assert_fails(self.thaw("-dcf", input=others["xz"]), "; it is xz data")
+
+    def test_a_zip_is_decoded_if_it_has_one_member(self):
+        self.write("a.zip", zipped(DATA))
+        self.write("b.zip", zipped(DATA, DATA))
+        self.write("c.zip", zipped(DATA, method=12))
+        self.assert_fails(self.thaw("--rm", "a.zip", "b.zip", "c.zip"), "b.zip: .*has more than one member",
+                          r"c.zip: .*neither stored nor Deflate \(method 12\)")
+        self.assertEqual((self.listing(), self.read("a")), (["a", "b.zip", "c.zip"], DATA))
 
     def test_joined_formats_may_be_cut_anywhere(self):
         """Each piece waits until thaw has read the one before, and has had the time to feed it."""

@@ -53,6 +53,7 @@ enum program_id program_of_format(size_t format)
     case THAW_FORMAT_GZIP:
     case THAW_FORMAT_ZLIB:
     case THAW_FORMAT_DEFLATE:
+    case THAW_FORMAT_ZIP:
         return PROGRAM_DEFLATE;
     case THAW_FORMAT_BLOSC:
         return PROGRAM_BLOSCLZ;

@@ -246,7 +246,11 @@ static void take_position(struct feed_work *feed)
     struct client_stream *stream = feed->stream;
     const struct item *item = feed->work.request.items;
     const struct feed *left = &feed->feed;
-    stream->position = (struct feed){ left->state, left->queue, left->past_first_frame, left->format,
+    stream->position = (struct feed){ left->state,
+                                      left->queue,
+                                      left->past_first_frame,
+                                      left->format,
+                                      left->holds_first_byte,
                                       .gpu_history = left->gpu_history };
     stream->position_is_out = false;
     pass_queued_input(stream, item->consumed);

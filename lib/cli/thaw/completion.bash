@@ -20,7 +20,7 @@ _thaw_value() {
     --engine) _thaw_offer -W 'auto opencl cpu' -- "$2" ;;
     --format) _thaw_offer -W 'zstd openzl lz4 lz4-block snappy snappy-framed gzip zlib deflate
         blosc lz4-sized hdf5-lz4 hdf5-bitshuffle
-        snappy-java hadoop-snappy hadoop-lz4 lz4-java mozlz4' -- "$2" ;;
+        snappy-java hadoop-snappy hadoop-lz4 lz4-java mozlz4 zip' -- "$2" ;;
     --output-dir-flat | --output-dir-mirror) _thaw_offer_paths -d -- "$2" ;;
     -o | --output | -D | --dictionary | --patch-from | --filelist | --socket) _thaw_offer_paths -f -- "$2" ;;
     -M | --memory | -S | --suffix | --size | --element-size | --offset | --length) ;;
@@ -33,7 +33,7 @@ _thaw_inputs() {
     local path
     compopt -o filenames 2>/dev/null
     while IFS= read -r path; do
-        [[ -d $path || ${path,,} =~ \.(zstd?|tzst|zl|(t|moz|json|bak)?lz4|sz|snappy|[bt]?gz|taz|zz?|zlib|deflate)$ ]] && COMPREPLY+=("$path")
+        [[ -d $path || ${path,,} =~ \.(zstd?|tzst|zl|(t|moz|json|bak)?lz4|sz|snappy|[bt]?gz|taz|zz?|zlib|zip|deflate)$ ]] && COMPREPLY+=("$path")
     done < <(compgen -f -- "$1")
     ((${#COMPREPLY[@]})) || _thaw_offer -f -- "$1"
 }

@@ -61,6 +61,7 @@ static const char *check_of(enum thaw_format format, const struct head *head)
 {
     switch (format) {
     case THAW_FORMAT_GZIP:
+    case THAW_FORMAT_ZIP:
         return "CRC32";
     case THAW_FORMAT_SNAPPY_FRAMED:
         return "CRC32C";

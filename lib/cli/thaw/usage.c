@@ -35,7 +35,7 @@ const char usage[] =
     "      --[no-]check             verify checksums (the default)\n"
     "      --format NAME            zstd, openzl, lz4, lz4-block, snappy, snappy-framed, gzip, zlib, deflate,\n"
     "                               blosc, lz4-sized, hdf5-lz4, hdf5-bitshuffle,\n"
-    "                               snappy-java, hadoop-snappy, hadoop-lz4, lz4-java or mozlz4;\n"
+    "                               snappy-java, hadoop-snappy, hadoop-lz4, lz4-java, mozlz4 or zip;\n"
     "                               by default the input's magic number decides\n"
     "      --element-size BYTES     for hdf5-bitshuffle, whose chunks do not state it\n"
     "      --size BYTES             decode each input in one piece, into this much room\n"

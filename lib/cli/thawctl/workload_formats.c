@@ -275,6 +275,7 @@ static const struct workload_format known_formats[] = {
     { "hadoop-lz4", .id = THAW_FORMAT_HADOOP_LZ4 },
     { "lz4-java", .id = THAW_FORMAT_LZ4_JAVA },
     { "mozlz4", .id = THAW_FORMAT_MOZLZ4 },
+    { "zip", .id = THAW_FORMAT_ZIP },
     { "openzl", .id = THAW_FORMAT_OPENZL },
     { "auto", .id = THAW_FORMAT_AUTO },
 };

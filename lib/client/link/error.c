@@ -65,6 +65,7 @@ static const struct {
     { THAW_E_SHAPE, "codec ", "" },         { THAW_E_CODEC_HEADER, "codec ", "" },
     { THAW_E_CODEC_DATA, "codec ", "" },    { THAW_E_LONG_BITSTREAM, "codec ", "" },
     { THAW_E_SCRATCH, "codec ", "" },       { THAW_E_TOO_DEEP, "codec ", "" },
+    { THAW_E_METHOD, "method ", "" },
 };
 
 const char *thaw_strerror_detail(int status, uint64_t detail, char *text, size_t size)
