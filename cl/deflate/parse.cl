@@ -48,7 +48,7 @@ INLINE void begin_part(global const uchar *arena, struct parse_run run, global c
     parser->at = in % 4 * 8 + part->first_bit;
     parser->limit = (in % 4 + part->in_size) * 8;
     parser->stop = NO_STOP;
-    parser->steps_left = min(FREE_STEPS + part->in_size + part->extra_steps, (uint)MOST_STEPS);
+    parser->steps_left = max(min(FREE_STEPS + part->in_size, (uint)MOST_STEPS), part->least_steps);
     parser->useful_width = DEFLATE_LANES;
     parser->codes_are_fixed = false;
     parser->room = min(part->capacity, IN_ARENA(const struct lz_slice, run.slices)[part->slice].capacity);

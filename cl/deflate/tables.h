@@ -56,7 +56,7 @@ enum deflate_checksum {
  * the most that its input and its capacity allow. */
 struct deflate_part {
     uint32_t in, in_size;
-    uint32_t extra_steps; /* for a part that cannot go on in a later batch; at most its capacity */
+    uint32_t least_steps; /* for a part that cannot go on in a later batch; else 0 */
     uint32_t slice, out, capacity;
     uint32_t literals, sequences;
     uint32_t checkpoint; /* its index among those that come in, and those that go back */

@@ -15,6 +15,12 @@
 #define BYTES_PER_SPLIT 64 /* its row, and its padding in a codec's output */
 #define LARGEST_ZLIB_SPLIT (128 * MIB)
 
+/* A split cannot pause, and runs of one byte are parsed by one lane. So it may take a step for each byte of its output,
+ * up to what any GPU allows a dispatch, or to what a device with short loops does. */
+#define ZLIB_FREE_STEPS 4096
+#define MOST_ZLIB_STEPS (1 << 18)
+#define SHORT_ZLIB_STEPS 32767
+
 /* Threads write Blosc's blocks in any order, so a chunk is uploaded in one piece unless it is a large share of a batch.
  */
 #define WHOLE_UPLOADS_PER_BATCH 16
@@ -165,10 +171,11 @@ static enum thaw_status add_tokens(struct token_codec *codec, struct payload pay
 static enum thaw_status add_zlib(struct deflate_codec *codec, struct payload payload, struct coded_split *split,
                                  bool verifies)
 {
+    uint32_t most_steps = codec->lz.budget->short_loops ? SHORT_ZLIB_STEPS : MOST_ZLIB_STEPS;
     struct deflate_part part = { .in = payload.at + ZLIB_HEADER_BYTES,
                                  .in_size = zlib_body_size(payload.host, payload.size),
                                  .capacity = split->size,
-                                 .extra_steps = split->size,
+                                 .least_steps = (uint32_t)min_u64(split->size + ZLIB_FREE_STEPS, most_steps),
                                  .checksum = verifies ? DEFLATE_ADLER32 : DEFLATE_NO_CHECKSUM };
     if (part.in_size == 0)
         return THAW_E_CORRUPT;

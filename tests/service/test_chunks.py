@@ -161,7 +161,7 @@ class OnCpu(SharedDaemonTest):
 
     def test_blocks_of_several_mib(self) -> None:
         content = smooth(3 * MIB, random.Random(1), 4) + bytes(2 * MIB)
-        sizes = {"blosclz": 5 * MIB, "lz4": 5 * MIB, "snappy": 5 * MIB, "zstd": 5 * MIB, "zlib": MIB // 2}
+        sizes = {"blosclz": 5 * MIB, "lz4": 5 * MIB, "snappy": 5 * MIB, "zstd": 5 * MIB, "zlib": 2 * MIB}
         for cases in ([Case("blosc", by_blosc(content, codec, 4, block_size=size, level=1, split=NEVER_SPLIT), content)
                        for codec, size in sizes.items()],
                       [Case("hdf5-lz4", by_hdf5(content, 4, "LZ4"), content)]):
