@@ -11,10 +11,13 @@ struct link {
 };
 
 /* Walks the members, of which the present one may be removed. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): its arguments are a type and names */
 #define EACH_IN_LIST(type, each, list, member)                                                                         \
     for (type *each = CONTAINER_OF((list)->next, type, member), *each##_after;                                         \
          &each->member != (list) && (each##_after = CONTAINER_OF(each->member.next, type, member), true);              \
          each = each##_after)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct link *list)
 {

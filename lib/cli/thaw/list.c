@@ -217,12 +217,11 @@ static bool list_as_gzip(struct decoder *decoder, const struct inputs *inputs)
     bool succeeded = true;
     for (size_t i = 0; i < inputs->count; i++) {
         struct input input;
-        struct summary summary;
+        struct summary summary = { .check = NO_CHECK };
         char path[PATH_MAX];
         const bool is_open = open_input(options, inputs->names[i], &input);
         const bool is_decoded =
-            is_open && input.fd >= 0 &&
-            summarise_by_decoding(decoder, &input, THAW_FORMAT_GZIP, &input.head, memset(&summary, 0, sizeof summary));
+            is_open && input.fd >= 0 && summarise_by_decoding(decoder, &input, THAW_FORMAT_GZIP, &input.head, &summary);
         succeeded &= is_decoded || (is_open && input.fd < 0);
         if (is_decoded) {
             if (listed++ == 0 && !options->quiet)

@@ -74,7 +74,8 @@ struct gzip_label {
 static void read_label(const struct input *input, struct gzip_label *label)
 {
     uint8_t header[GZIP_FIXED_HEADER_BYTES + sizeof(uint16_t)];
-    label->time = label->name[0] = 0;
+    label->time = 0;
+    label->name[0] = '\0';
     label->end = GZIP_FIXED_HEADER_BYTES;
     if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
         return;

@@ -158,7 +158,7 @@ static bool bears_out(struct decoding *decoding, size_t index)
 static void admit_doubtful(struct decoding *decoding)
 {
     for (; decoding->doubtful_admitted < decoding->doubtful.count; decoding->doubtful_admitted++) {
-        const size_t index = decoding->doubtful.at[decoding->doubtful_admitted % decoding->count];
+        const size_t index = decoding->doubtful.at[decoding->doubtful_admitted % max_u64(decoding->count, 1)];
         const bool is_allowed = allow(decoding, &decoding->items[index].need);
         if (!is_allowed && decoding->pending.count > 0)
             return;

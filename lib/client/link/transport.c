@@ -86,8 +86,8 @@ static void abandon_requests(thaw_client *client, enum ending ending)
     for (struct request *request; (request = thawlib_table_next(&connection->pending, &cursor));)
         request->answer(client, request, &reply);
     thawlib_table_clear(&connection->pending);
-    while (!list_is_empty(&connection->unsent_notices))
-        end_notice(client, &CONTAINER_OF(connection->unsent_notices.next, struct notice, unsent)->request, &reply);
+    EACH_IN_LIST (struct notice, notice, &connection->unsent_notices, unsent)
+        end_notice(client, &notice->request, &reply);
 }
 
 void thawlib_transport_close(thaw_client *client, enum ending ending, const char *reason)

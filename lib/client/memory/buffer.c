@@ -132,7 +132,7 @@ void thaw_free(thaw_client *client, void *buffer)
     thawlib_lock(client);
     struct block *block = thawlib_table_take(&client->buffers, (uintptr_t)buffer);
     struct pool *pool = block && block->heap ? block_region(block)->pool : NULL;
-    if (pool == client->pool && block->forks != client->forks)
+    if (pool && pool == client->pool && block->forks != client->forks)
         retire(block);
     else
         thawlib_blocks_free(block);

@@ -16,7 +16,7 @@ struct lent_bytes {
     bool is_writable, is_copy;
 };
 
-PyObject *dlpack_device(int device);
+PyObject *dlpack_device(int number);
 
 /* A capsule in DLPack 1.0 if it is versioned, else in the form that came before it. */
 PyObject *dlpack_export(const struct lent_bytes *bytes, bool versioned);

@@ -78,7 +78,7 @@ static PyObject *view_allow_writing(PyObject *self, PyObject *Py_UNUSED(argument
 /* Copies the bytes to a block, which becomes the view's. Nothing may have been given the old address. */
 static PyObject *move_to(struct view *self, struct block_object *block, uintptr_t address)
 {
-    if (PyErr_Occurred() || !pool_copy(block->pool, address, self->address, (size_t)self->size)) {
+    if (!block || PyErr_Occurred() || !pool_copy(block->pool, address, self->address, (size_t)self->size)) {
         Py_XDECREF((PyObject *)block);
         return NULL;
     }
