@@ -280,6 +280,10 @@ static void closing_waits_for_neither_a_pipe_nor_the_daemon(void **state)
 
 static void a_child_cannot_use_its_parents_reader(void **state)
 {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it lets no child start threads */
+#endif
+
     const struct fixture *fixture = *state;
     struct frame frame = frame_make(SAMPLE_TEXT, 4 * MIB, (struct sample_format){ 0 });
     struct thaw_source source = source_of_file(frame.packed);
