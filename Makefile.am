@@ -57,6 +57,9 @@ lib_framing_files = \
 libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
 
 lib_client_files = \
+	lib/client/arrays/array.c lib/client/arrays/array.h \
+	lib/client/arrays/containers.c lib/client/arrays/containers.h \
+	lib/client/arrays/grid.c lib/client/arrays/grid.h \
 	lib/client/decode/carried.c lib/client/decode/carried.h \
 	lib/client/decode/client.c \
 	lib/client/decode/decode.c lib/client/decode/decode.h \
@@ -441,6 +444,7 @@ python_package = \
 	lib/python/bundle \
 	lib/python/bundle-requirements.txt \
 	lib/python/launcher.py \
+	lib/python/native/array.c lib/python/native/array.h \
 	lib/python/native/batch.c lib/python/native/batch.h \
 	lib/python/native/connection.c lib/python/native/connection.h \
 	lib/python/native/dlpack.c lib/python/native/dlpack.h \
@@ -462,6 +466,13 @@ python_package = \
 	lib/python/thaw/_native.pyi \
 	lib/python/thaw/_options.py \
 	lib/python/thaw/_session.py \
+	lib/python/thaw/arrays/__init__.py \
+	lib/python/thaw/arrays/_chunks.py \
+	lib/python/thaw/arrays/_hdf5.py \
+	lib/python/thaw/arrays/_results.py \
+	lib/python/thaw/arrays/_selection.py \
+	lib/python/thaw/arrays/_zarr.py \
+	lib/python/thaw/arrays/_zarr_layout.py \
 	lib/python/thaw/py.typed \
 	lib/python/thaw/zarr.py
 
@@ -635,12 +646,15 @@ python_tests = \
 	tests/service/test_private_daemon.py \
 	tests/service/test_programs.py \
 	tests/service/test_protocol.py \
+	tests/service/test_python_arrays.py \
 	tests/service/test_python_cuda.py \
 	tests/service/test_python_decode.py \
 	tests/service/test_python_file.py \
+	tests/service/test_python_hdf5.py \
 	tests/service/test_python_install.py \
 	tests/service/test_python_openzl.py \
 	tests/service/test_python_parquet.py \
+	tests/service/test_python_recipes.py \
 	tests/service/test_python_sharing.py \
 	tests/service/test_python_torch.py \
 	tests/service/test_python_zarr.py \
@@ -669,9 +683,9 @@ python_tests = \
 	tests/service/test_wire_streams.py
 
 EXTRA_DIST += \
+	tests/bench/arrays.py \
 	tests/bench/fairness.py \
 	tests/bench/files.py \
-	tests/bench/from_python.py \
 	tests/bench/openzl_workloads.py \
 	tests/bench/slow_inputs.py \
 	tests/bench/small_files \
@@ -680,14 +694,17 @@ EXTRA_DIST += \
 	tests/kernel/oclgrind \
 	tests/kernel/portability \
 	tests/kernel/small_openzl_frames.py \
+	tests/service/arrays_support.py \
 	tests/service/chunk_support.py \
 	tests/service/cli_support.py \
 	tests/service/container_support.py \
 	tests/service/containers.py \
 	tests/service/cpu_support.py \
+	tests/service/cuda_support.py \
 	tests/service/faults.py \
 	tests/service/floods.py \
 	tests/service/harness.py \
+	tests/service/hdf5_support.py \
 	tests/service/openzl_chains.py \
 	tests/service/openzl_support.py \
 	tests/service/python_support.py \
@@ -696,6 +713,7 @@ EXTRA_DIST += \
 	tests/service/sweep_faults.py \
 	tests/service/threads.supp \
 	tests/service/wire.py \
+	tests/service/zarr_support.py \
 	tests/style/includes \
 	tests/support/openzl_columns.py \
 	tests/support/openzl_frames.py \
@@ -882,6 +900,7 @@ check-current-zarr: all python-packages
 		python=3.12 pip; fi
 	'$(current_python)/bin/python' -m pip install --quiet --requirement $(current_requirements)
 	$(AM_TESTS_ENVIRONMENT) '$(current_python)/bin/python' $(srcdir)/tests/service/test_python_zarr.py
+	$(AM_TESTS_ENVIRONMENT) '$(current_python)/bin/python' $(srcdir)/tests/service/test_python_arrays.py
 
 check-boot: deb
 	$(srcdir)/tests/system/boot $(deb) vm

@@ -63,13 +63,12 @@ def require(is_right: bool) -> None:
         sys.exit("thaw's bytes are wrong")
 
 
-class Bench:
+class Report:
+    """Times work beside a daemon of its own, and prints a table's rows."""
+
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options = options
         self.folder = folder
-        self.plain: Path = options.plain
-        self.size = self.plain.stat().st_size
-        self.thaw: Command = [options.bin / "thaw", "-dc"]
         self.daemon_pid: int | None = None
         self.short = 0
         os.environ.update(XDG_RUNTIME_DIR=str(folder), XDG_CACHE_HOME=str(options.cache or folder))
@@ -107,12 +106,6 @@ class Bench:
             del result
         return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
-    def ours(self, *commands: Command) -> Cost:
-        return self.measure(lambda: run_together(commands))
-
-    def theirs(self, *commands: Command) -> Cost:
-        return self.measure(lambda: run_together(commands), self.options.peer_runs if len(commands) == 1 else 0)
-
     def note(self, text: str) -> None:
         print(f"| *{text}* | | | | | |", flush=True)
 
@@ -133,6 +126,20 @@ class Bench:
     def cpu_row(self, work: str, ours: Cost, peer: str, theirs: Cost, most: float) -> None:
         self.verdict(work, f"{ours.cpu:.2f} s of CPU", f"{peer} {theirs.cpu:.2f} s", f"{ours.cpu / theirs.cpu:.2f}x",
                      f"{most}x at most", ours.cpu <= most * theirs.cpu)
+
+
+class Bench(Report):
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        super().__init__(options, folder)
+        self.plain: Path = options.plain
+        self.size = self.plain.stat().st_size
+        self.thaw: Command = [options.bin / "thaw", "-dc"]
+
+    def ours(self, *commands: Command) -> Cost:
+        return self.measure(lambda: run_together(commands))
+
+    def theirs(self, *commands: Command) -> Cost:
+        return self.measure(lambda: run_together(commands), self.options.peer_runs if len(commands) == 1 else 0)
 
     def frame(self, checksum: bool) -> Path:
         path = self.folder / f"whole-{checksum}.zst"

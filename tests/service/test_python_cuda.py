@@ -3,100 +3,39 @@
 
 import ctypes
 import io
-import mmap
 import os
+import random
+import tempfile
+import types
 import unittest
+from pathlib import Path
 from unittest import mock
 
+import h5py
+import numcodecs
+import numpy
+import zarr
+from arrays_support import CASES, NUMBERS, ArrayChecks, frames, random_out, random_selection, random_values
 from cli_support import compress, sample
-from faults import FaultTest, uuid_of
+from cuda_support import GRANULE, CudaTest, ForeignArray, from_dlpack, tensor_in
+from hdf5_support import write_random
 from python_support import python, spoil, thaw, zstd
-from wire import memfd
+from zarr_support import random_array
+
+import thaw.zarr  # noqa: F811
 
 TEXTS = [sample(size, size) for size in (1, 70_001, 4096)]
 FRAMES = [zstd(text) for text in TEXTS]
-GRANULE = 2 << 20
-OUT_OF_MEMORY, INVALID_DEVICE = 2, 101
-
-
-class Driver:
-    """Has two GPUs, of which the daemon has the second. Each call returns 0 unless it says otherwise."""
-
-    def __init__(self):
-        self.free_bytes = 8 * GRANULE
-        self.allocations, self.mappings, self.calls = {}, {}, []
-
-    def __getattr__(self, name):
-        def call(*arguments):
-            self.calls.append(name)
-            plain = [getattr(argument, "_obj", argument) for argument in arguments]
-            return getattr(type(self), "on_" + name, lambda *_: 0)(self, *plain) or 0
-
-        return call
-
-    def on_cuGetErrorString(self, number, text):
-        text.value = {OUT_OF_MEMORY: b"out of memory", INVALID_DEVICE: b"invalid device ordinal"}[number]
-
-    def on_cuDeviceGet(self, handle, ordinal):
-        handle.value = ordinal
-        return 0 if ordinal < 2 else INVALID_DEVICE
-
-    def on_cuCtxGetDevice(self, handle):
-        handle.value = 1
-
-    def on_cuDeviceGetUuid_v2(self, uuid, handle):
-        uuid.raw = uuid_of(0) if handle.value == 1 else b"some other GPU's"
-
-    def on_cuMemGetAllocationGranularity(self, granule, *_):
-        granule.value = GRANULE
-
-    def on_cuMemCreate(self, handle, size, *_):
-        assert size.value % GRANULE == 0
-        if size.value > self.free_bytes:
-            return OUT_OF_MEMORY
-        self.free_bytes -= size.value
-        handle.value = self.latest = memfd(size.value)
-        self.allocations[handle.value] = size.value
-
-    def on_cuMemAddressReserve(self, address, size, *_):
-        memory = mmap.mmap(self.latest, size.value)
-        address.value = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self.mappings[address.value] = memory
-
-    def on_cuMemExportToShareableHandle(self, fd, handle, *_):
-        fd.value = os.dup(handle.value)
-
-    def on_cuMemcpyDtoD_v2(self, to, origin, size):
-        ctypes.memmove(to.value, origin.value, size.value)
-
-    def on_cuMemAddressFree(self, address, _):
-        self.mappings.pop(address.value).close()
-
-    def on_cuMemRelease(self, handle):
-        self.free_bytes += self.allocations.pop(handle.value)
-        os.close(handle.value)
-
-
-class Tensor(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2), ("dimensions", ctypes.c_int32),
-                ("type", ctypes.c_uint32), ("shape", ctypes.POINTER(ctypes.c_int64)))
 
 
 def lent_bytes(result, **options):
     """What a borrower finds through the capsule."""
     capsule = result.__dlpack__(**options)
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    tensor = Tensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    tensor = tensor_in(capsule)
     return tuple(tensor.device), ctypes.string_at(tensor.data, tensor.shape[0])
 
 
-class GpuResults(FaultTest):
-    def connect(self, **settings):
-        self.driver = Driver()
-        self.enterContext(mock.patch("thaw._cuda._driver", lambda: self.driver))
-        thaw._cuda.get_device.cache_clear()
-        return self.enterContext(thaw.Client(self.start(**settings).socket))
-
+class GpuResults(CudaTest):
     def test_results_lie_in_the_drivers_memory_until_the_last_is_gone(self):
         client = self.connect(imports=1)
         *results, bad = client.decode_many([*FRAMES, compress(bytes(50_000)), spoil(FRAMES[1])], device="cuda")
@@ -161,6 +100,85 @@ class GpuResults(FaultTest):
     def test_a_missing_driver_is_named(self):
         ended = python("import sys, thaw; thaw.Client(sys.argv[1]).decode(b'', device='cuda')", self.start().socket)
         self.assertRegex(ended.stderr, "thaw.Error: a CUDA device needs NVIDIA's driver: libcuda.so.1")
+
+
+class GpuArrays(ArrayChecks, CudaTest):
+    """One test, since each daemon has to load the kernels."""
+
+    def test_arrays_reach_the_gpu(self):
+        self.serve_the_process()
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="thaw-")))
+        self.for_seeds(self.check_zarr, CASES // 2)
+        self.for_seeds(self.check_hdf5, CASES // 2)
+        self.assertGreater(frames(self.daemon, "opencl"), 4 * CASES)
+        for check in (self.check_fallback, self.check_zarrs_gpu_buffers, self.check_refusals):
+            with self.subTest(check.__name__):
+                check()
+
+    def assert_reads_to_gpu(self, chance, array, whole):
+        native = whole.astype(whole.dtype.newbyteorder("="))
+        result = thaw.arrays.read(array, device="cuda")
+        self.assertEqual((result.shape, result.dtype, result.device), (native.shape, native.dtype, "cuda:1"))
+        self.assert_values(from_dlpack(result), native)
+
+        selection = random_selection(chance, whole.shape)
+        expected = native[selection if ... in selection else (*selection, ...)]
+        self.assert_values(from_dlpack(thaw.arrays.read(array, selection, device="cuda:1")), expected)
+        out, memory = random_out(chance, expected.shape, expected.dtype)
+        with mock.patch("thaw.arrays._results._STAGING_BYTES", chance.choice([2000, 1 << 20])):
+            thaw.arrays.read(array, selection, out=ForeignArray(out))
+        self.assert_values(out.astype(expected.dtype), expected)
+        out[...] = 0
+        self.assertFalse(any(memory.tobytes()), "it wrote between the elements of out")
+
+    def check_zarr(self, chance):
+        array, whole = random_array(chance, self.folder, NUMBERS)
+        self.assert_reads_to_gpu(chance, array, whole)
+        self.assert_reads(chance, array, whole, engine="opencl")
+
+    def check_hdf5(self, chance):
+        write_random(chance, self.folder / "random.h5", NUMBERS)
+        with h5py.File(self.folder / "random.h5") as file:
+            self.assert_reads_to_gpu(chance, file["values"], file["values"][...])
+
+    def write(self, **layout):
+        values = random_values(random.Random(1), (50, 60), "f4")
+        return zarr.create_array(tempfile.mkdtemp(dir=self.folder), data=values, chunks=(16, 16), **layout), values
+
+    def check_fallback(self):
+        array, values = self.write(zarr_format=2, compressors=numcodecs.BZ2())
+        with self.assert_one_warning("bz2"), mock.patch("thaw.arrays._BYTES_READ_ALONE", 3000):
+            self.assert_values(from_dlpack(thaw.arrays.read(array, numpy.s_[::-3, 7:], device="cuda")),
+                               values[::-3, 7:])
+
+    def check_zarrs_gpu_buffers(self):
+        cupy = types.SimpleNamespace(empty=lambda **form: ForeignArray(numpy.empty(**form)),
+                                     asarray=lambda array: array)
+        for layout in ({"shards": (32, 32)}, {"zarr_format": 2, "order": "F"}):
+            array, values = self.write(**layout)
+            before = frames(self.daemon, "opencl")
+            with zarr.config.set(thaw.zarr.CONFIG), mock.patch("zarr.core.buffer.gpu.cp", cupy):
+                array = zarr.open_array(array.store_path)
+                with zarr.config.enable_gpu():
+                    self.assert_values(array[3:, ::2].values, values[3:, ::2])
+            self.assertEqual(frames(self.daemon, "opencl") - before, 16)
+
+    def check_refusals(self):
+        array, values = self.write(compressors=zarr.codecs.ZstdCodec(checksum=True))
+        result = thaw.arrays.read(array, 0, device="cuda")
+        self.driver.calls.clear()
+        self.assertIs(thaw.arrays.read(array, 1, out=result), result)
+        self.assert_values(from_dlpack(result), values[1])
+        self.assertEqual([call for call in self.driver.calls if "Memcpy" in call], [])
+        self.assertEqual(result.__cuda_array_interface__["typestr"], "<f4")
+
+        self.assertRaisesRegex(ValueError, "cpu engine", thaw.arrays.read, array, device="cuda", engine="cpu")
+        text = zarr.create_array({}, shape=(3,), dtype="S5")
+        self.assertRaisesRegex(TypeError, "DLPack has no type for .S5", thaw.arrays.read, text, device="cuda")
+        chunk = array.store.root / "c/1/2"
+        for damaged in (spoil(chunk.read_bytes()), zstd(bytes(1023)), zstd(bytes(1025))):
+            chunk.write_bytes(damaged)
+            self.assertRaisesRegex(thaw.DataError, "the chunk c/1/2 in", thaw.arrays.read, array, device="cuda")
 
 
 if __name__ == "__main__":

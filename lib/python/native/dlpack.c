@@ -9,7 +9,6 @@
 enum {
     DEVICE_CPU = 1,
     DEVICE_CUDA = 2,
-    TYPE_UNSIGNED = 1,
     FLAG_READ_ONLY = 1,
     FLAG_IS_COPIED = 2
 };
@@ -47,8 +46,8 @@ struct loan {
         struct legacy_loan legacy;
         struct versioned_loan versioned;
     };
-    int64_t length, stride;
     PyObject *owner; /* a reference */
+    int64_t sizes[]; /* the shape, then the strides */
 };
 
 static struct device device_of(int number)
@@ -80,26 +79,32 @@ static void destroy_capsule(PyObject *capsule)
         end_loan(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }
 
-PyObject *dlpack_export(const struct lent_bytes *bytes, bool versioned)
+PyObject *dlpack_export(const struct lent_array *array, bool versioned)
 {
-    struct loan *loan = malloc(sizeof *loan);
+    const Py_ssize_t rank = PyTuple_Size(array->shape);
+    struct loan *loan = malloc(sizeof *loan + 2 * (size_t)rank * sizeof *loan->sizes);
     if (!loan)
         return PyErr_NoMemory();
-    *loan = (struct loan){ .length = bytes->size, .stride = 1, .owner = Py_NewRef(bytes->owner) };
-    struct tensor tensor = { .data = (void *)bytes->address,
-                             .device = device_of(bytes->device),
-                             .dimensions = 1,
-                             .type = TYPE_UNSIGNED,
-                             .bits = 8,
+    loan->owner = Py_NewRef(array->owner);
+    struct tensor tensor = { .data = (void *)array->address,
+                             .device = device_of(array->device),
+                             .dimensions = (int32_t)rank,
+                             .type = array->type,
+                             .bits = array->bits,
                              .lanes = 1,
-                             .shape = &loan->length,
-                             .strides = &loan->stride };
-    uint64_t flags = (bytes->is_writable ? 0 : FLAG_READ_ONLY) | (bytes->is_copy ? FLAG_IS_COPIED : 0);
+                             .shape = loan->sizes,
+                             .strides = loan->sizes + rank };
+    for (int64_t i = rank, stride = 1; i-- > 0; stride *= tensor.shape[i]) {
+        tensor.shape[i] = PyLong_AsLongLong(PyTuple_GetItem(array->shape, i));
+        tensor.strides[i] = stride;
+    }
+    uint64_t flags = (array->is_writable ? 0 : FLAG_READ_ONLY) | (array->is_copy ? FLAG_IS_COPIED : 0);
     if (versioned)
         loan->versioned = (struct versioned_loan){ .major = 1, .end = end_loan, .flags = flags, .tensor = tensor };
     else
         loan->legacy = (struct legacy_loan){ .tensor = tensor, .end = end_loan };
-    PyObject *capsule = PyCapsule_New(loan, versioned ? VERSIONED_NAME : LEGACY_NAME, destroy_capsule);
+    PyObject *capsule =
+        PyErr_Occurred() ? NULL : PyCapsule_New(loan, versioned ? VERSIONED_NAME : LEGACY_NAME, destroy_capsule);
     if (!capsule)
         end_loan(loan);
     return capsule;

@@ -1,3 +1,4 @@
+#include "lib/python/native/array.h"
 #include "lib/python/native/batch.h"
 #include "lib/python/native/connection.h"
 #include "lib/python/native/file.h"
@@ -6,13 +7,11 @@
 #include "lib/python/native/view.h"
 
 static PyMethodDef functions[] = {
-    { "connect", connection_create, METH_VARARGS, NULL },
-    { "load_dictionary", dictionary_create, METH_VARARGS, NULL },
-    { "create_pool", pool_create, METH_VARARGS, NULL },
-    { "decode", batch_decode, METH_VARARGS, NULL },
-    { "open_reader", reader_open, METH_VARARGS, NULL },
-    { "read", file_read, METH_VARARGS, NULL },
-    { 0 },
+    { "connect", connection_create, METH_VARARGS, NULL }, { "load_dictionary", dictionary_create, METH_VARARGS, NULL },
+    { "create_pool", pool_create, METH_VARARGS, NULL },   { "decode", batch_decode, METH_VARARGS, NULL },
+    { "open_reader", reader_open, METH_VARARGS, NULL },   { "read", file_read, METH_VARARGS, NULL },
+    { "allocate", view_allocate, METH_VARARGS, NULL },    { "stamp_files", array_stamp_files, METH_VARARGS, NULL },
+    { "read_array", array_read, METH_VARARGS, NULL },     { 0 },
 };
 
 static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "thaw._native", .m_size = -1,

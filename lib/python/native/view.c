@@ -130,32 +130,61 @@ static PyObject *copy_on_host(const struct view *self, uintptr_t *address)
     return copy;
 }
 
-static PyObject *copy_on_device(const struct view *self, uintptr_t *address)
+static struct block_object *allocate_block(struct pool_object *pool, size_t size, uintptr_t *address)
 {
-    struct block_object *block = block_create(self->block->pool);
+    struct block_object *block = block_create(pool);
     int status = THAW_OK;
     if (block)
-        WITHOUT_GIL(LOCKED(block->pool->connection.client, status = allocate_for(block, (size_t)self->size, address)));
+        WITHOUT_GIL(LOCKED(pool->connection.client, status = allocate_for(block, size, address)));
     if (!succeeded(status))
         Py_CLEAR(block);
-    return (PyObject *)block;
+    return block;
 }
 
 static PyObject *view_lend(PyObject *object, PyObject *arguments)
 {
     const struct view *self = (struct view *)object;
     struct pool_object *pool = self->block->pool;
+    struct lent_array array = { .owner = object, .address = self->address, .device = pool->device };
     int versioned, copies;
-    if (!PyArg_ParseTuple(arguments, "pp", &versioned, &copies))
+    if (!PyArg_ParseTuple(arguments, "(bb)O!pp", &array.type, &array.bits, &PyTuple_Type, &array.shape, &versioned,
+                          &copies))
         return NULL;
-    struct lent_bytes bytes = { object, self->address, self->size, pool->device, self->is_writable || copies, copies };
+    array.is_writable = self->is_writable || copies;
+    array.is_copy = copies;
     if (!copies)
-        return dlpack_export(&bytes, versioned);
-    bytes.owner = pool->device == ON_HOST ? copy_on_host(self, &bytes.address) : copy_on_device(self, &bytes.address);
-    const bool is_copied = bytes.owner && pool_copy(pool, bytes.address, self->address, (size_t)self->size);
-    PyObject *capsule = is_copied ? dlpack_export(&bytes, versioned) : NULL;
-    Py_XDECREF(bytes.owner);
+        return dlpack_export(&array, versioned);
+    array.owner = pool->device == ON_HOST ? copy_on_host(self, &array.address)
+                                          : (PyObject *)allocate_block(pool, (size_t)self->size, &array.address);
+    const bool is_copied = array.owner && pool_copy(pool, array.address, self->address, (size_t)self->size);
+    PyObject *capsule = is_copied ? dlpack_export(&array, versioned) : NULL;
+    Py_XDECREF(array.owner);
     return capsule;
+}
+
+PyObject *view_allocate(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct pool_object *pool;
+    uint64_t size;
+    PyTypeObject *type;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&", parse_pool, &pool, parse_byte_count, &size, parse_view_type, &type))
+        return NULL;
+    uintptr_t address = 0;
+    struct block_object *block = allocate_block(pool, size, &address);
+    struct view *view = block ? view_create(type, block, address, size, THAW_ENGINE_AUTO) : NULL;
+    Py_XDECREF((PyObject *)block);
+    return (PyObject *)view;
+}
+
+int parse_view(PyObject *object, void *view)
+{
+    *(PyObject **)view = object == Py_None ? NULL : object;
+    return object == Py_None || parse_view_type((PyObject *)Py_TYPE(object), &(PyObject *){ NULL });
+}
+
+static PyObject *view_lies_in(PyObject *self, PyObject *pool)
+{
+    return PyBool_FromLong(&((struct view *)self)->block->pool->base == pool);
 }
 
 static PyObject *view_device(PyObject *self, PyObject *Py_UNUSED(arguments))
@@ -188,9 +217,13 @@ static PyObject *view_outputs(PyObject *self, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
-    { "__bytes__", view_to_bytes, METH_NOARGS, NULL }, { "__dlpack_device__", view_device, METH_NOARGS, NULL },
-    { "_lend", view_lend, METH_VARARGS, NULL },        { "_allow_writing", view_allow_writing, METH_NOARGS, NULL },
-    { "_move", view_move, METH_VARARGS, NULL },        { 0 },
+    { "__bytes__", view_to_bytes, METH_NOARGS, NULL },
+    { "__dlpack_device__", view_device, METH_NOARGS, NULL },
+    { "_lend", view_lend, METH_VARARGS, NULL },
+    { "_allow_writing", view_allow_writing, METH_NOARGS, NULL },
+    { "_move", view_move, METH_VARARGS, NULL },
+    { "_lies_in", view_lies_in, METH_O, NULL },
+    { 0 },
 };
 static PyGetSetDef properties[] = {
     { .name = "_address", .get = view_address },

@@ -1,5 +1,8 @@
 """The client of thaw, the per-machine GPU decompression service. See thaw-python(7)."""
 
+import importlib
+from types import ModuleType
+
 from thaw._buffer import Buffer, Output, Strings
 from thaw._client import Client, decompress
 from thaw._errors import DataError, Error
@@ -25,3 +28,10 @@ __all__ = [
 # Pickles and tracebacks then hold names that will last.
 for _public in (Buffer, Client, DataError, Error, Output, Strings, decompress, open, read):
     _public.__module__ = __name__
+
+
+def __getattr__(name: str) -> ModuleType:
+    """thaw.arrays needs NumPy, so it is imported at its first use."""
+    if name != "arrays":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("thaw.arrays")

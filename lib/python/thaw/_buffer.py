@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _OutputType = Literal["serial", "struct", "numeric", "string"]  # in the order of enum thaw_output_type
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
+_DLPACK_BYTE = (1, 8)  # a type and its bits
 _LENGTH_WIDTH = 4
 
 
@@ -93,10 +94,20 @@ class Buffer(_native.View):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        return self._lend_as(_DLPACK_BYTE, (len(self),), max_version, dl_device, copy)
+
+    def _lend_as(
+        self,
+        element: tuple[int, int],
+        shape: tuple[int, ...],
+        max_version: tuple[int, int] | None,
+        dl_device: tuple[int, int] | None,
+        copy: bool | None,
+    ) -> Any:
         """The bytes are complete, so no stream has to wait for them."""
         if dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"the bytes can only be lent where they are, on {self.device}; copy the array instead")
-        return self._lend(max_version is not None and max_version[0] >= 1, bool(copy))
+        return self._lend(element, shape, max_version is not None and max_version[0] >= 1, bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
@@ -121,6 +132,19 @@ class Buffer(_native.View):
         return f"<thaw.Buffer of {len(self)} bytes on {self.device}>"
 
 
+def device_of_out(out: Any, device: str) -> str:
+    """Where `out` is. `device` has to agree, unless it is the default."""
+    if not hasattr(out, "__cuda_array_interface__"):
+        found = "cpu"
+    elif hasattr(out, "__dlpack_device__") and out.__dlpack_device__()[0] == _DLPACK_CUDA:
+        found = f"cuda:{out.__dlpack_device__()[1]}"
+    else:
+        found = "cuda" if device == "cpu" else device
+    if device not in ("cpu", found, found.partition(":")[0]):
+        raise ValueError(f"out is on {found}, not on {device}")
+    return found
+
+
 class Destination(NamedTuple):
     """Where a call's `device` and `out` send its output."""
 
@@ -133,10 +157,8 @@ class Destination(NamedTuple):
     def of(cls, device: str, out: Any) -> Destination:
         if out is None:
             return cls(device)
-        destination = cls._on_gpu(device, out) if hasattr(out, "__cuda_array_interface__") else cls._on_host(out)
-        if device not in ("cpu", destination.device, destination.device.partition(":")[0]):
-            raise ValueError(f"out is on {destination.device}, not on {device}")
-        return destination
+        device = device_of_out(out, device)
+        return cls._on_host(out) if device == "cpu" else cls._on_gpu(device, out)
 
     @classmethod
     def _on_host(cls, out: Any) -> Destination:
@@ -153,10 +175,8 @@ class Destination(NamedTuple):
         address, is_read_only = array["data"]
         if is_read_only or array.get("strides") is not None:
             raise ValueError("out must be writable and contiguous")
-        if hasattr(out, "__dlpack_device__") and out.__dlpack_device__()[0] == _DLPACK_CUDA:
-            device = f"cuda:{out.__dlpack_device__()[1]}"
         size = math.prod(array["shape"]) * int(array["typestr"][2:])
-        return cls("cuda" if device == "cpu" else device, out, size, address)
+        return cls(device, out, size, address)
 
     def take(self, result: Buffer) -> Buffer:
         """The result has been decoded on the device, and fits."""

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import Self, SupportsIndex, Unpack, cast
+from typing import Self, SupportsIndex, TypeVar, Unpack, cast
 
 from thaw import _native
 from thaw._buffer import Buffer, Destination
@@ -17,6 +17,7 @@ from thaw._session import Session
 _KEEP_MEMORY = 2 << 30
 _MAX_SIZE = 4 << 30
 
+_Outcome = TypeVar("_Outcome")
 _Work = Callable[[Callable[[], bool]], list[Buffer | Error]]  # given a function that tells it to stop
 
 
@@ -95,7 +96,7 @@ class Client:
         """`decode` for asyncio."""
         destination = Destination.of(str(device), out)
         work = self._prepare("decode_async", (data,), format, (size,), max_size, destination, options)
-        return _only(await _in_thread(work))
+        return _only(await in_thread(work))
 
     async def decode_many_async(
         self,
@@ -109,8 +110,8 @@ class Client:
     ) -> list[Buffer | Error]:
         """`decode_many` for asyncio."""
         destination = Destination(str(device))
-        return await _in_thread(self._prepare("decode_many_async", buffers, format, sizes, max_size, destination,
-                                              options))
+        return await in_thread(self._prepare("decode_many_async", buffers, format, sizes, max_size, destination,
+                                             options))
 
     def _prepare(
         self,
@@ -157,7 +158,7 @@ def _only(results: list[Buffer | Error]) -> Buffer:
     raise cast(Error, results.pop())  # a name for it here would make a cycle with its traceback
 
 
-async def _in_thread(work: _Work) -> list[Buffer | Error]:
+async def in_thread(work: Callable[[Callable[[], bool]], _Outcome]) -> _Outcome:
     """Not on the loop itself, since even submitting copies, and waits for a daemon that is busy or restarting."""
     import asyncio  # it takes longer than all the rest of the package
 

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from thaw import _native
@@ -22,6 +22,8 @@ _LOCATION_DEVICE = 1
 _READ_WRITE = 3
 _MINIMUM_GRANULARITY = 0
 _NO_FLAGS = c_uint64(0)
+_UNIFIED_ADDRESS = 4
+_LARGEST_PITCH = 2**31 - 1
 
 
 class _Properties(ctypes.Structure):
@@ -37,6 +39,22 @@ class _Properties(ctypes.Structure):
 
 class _Access(ctypes.Structure):
     _fields_ = (("location_type", c_int), ("location", c_int), ("flags", c_int))
+
+
+class _Plane(ctypes.Structure):
+    _fields_ = (
+        ("x", c_size_t),
+        ("y", c_size_t),
+        ("memory_type", c_int),
+        ("host", c_void_p),
+        ("address", c_uint64),
+        ("array", c_void_p),
+        ("pitch", c_size_t),
+    )
+
+
+class _PlaneCopy(ctypes.Structure):
+    _fields_ = (("origin", _Plane), ("to", _Plane), ("width", c_size_t), ("height", c_size_t))
 
 
 @functools.cache
@@ -104,6 +122,20 @@ class Device:
     def copy(self, to: int, origin: int, size: int) -> None:
         with self._current():
             _call("cuMemcpyDtoD_v2", c_uint64(to), c_uint64(origin), c_size_t(size))
+            _call("cuCtxSynchronize")
+
+    def copy_rows(self, planes: Iterable[tuple[int, int]], width: int, height: int, pitch: int) -> None:
+        """Each plane is an address on this GPU, where rows lie `pitch` apart, and one anywhere that has them packed."""
+        with self._current():
+            _call("cuCtxSynchronize")
+            for to, origin in planes:
+                if height > 1 and width <= pitch <= _LARGEST_PITCH:
+                    sides = (_Plane(memory_type=_UNIFIED_ADDRESS, address=address, pitch=apart)
+                             for address, apart in ((origin, width), (to, pitch)))
+                    _call("cuMemcpy2DUnaligned_v2", byref(_PlaneCopy(*sides, width, height)))
+                    continue
+                for row in range(height):
+                    _call("cuMemcpy", c_uint64(to + row * pitch), c_uint64(origin + row * width), c_size_t(width))
             _call("cuCtxSynchronize")
 
     def allocate(self, wanted: int) -> tuple[int, int, bytes, int, object] | None:

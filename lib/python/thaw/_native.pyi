@@ -18,6 +18,12 @@ Params: TypeAlias = tuple[Dictionary | None, int, bool, int]
 # A name for errors; a descriptor; or else functions to read and to seek.
 Source: TypeAlias = tuple[bytes, int, Callable[[int], bytes] | None, Callable[[int], object] | None]
 
+# A format, an element's size, how many filters come before the codec, and the fields of each struct thaw_filter.
+Pass: TypeAlias = tuple[int, int, int, tuple[tuple[int, int, int, int, int], ...]]
+
+# Paths that each end in a zero byte; or a descriptor; or memory.
+Containers: TypeAlias = bytes | int | list[Any]
+
 _View = TypeVar("_View", bound=View)
 
 @final
@@ -40,7 +46,8 @@ class View:
     def _outputs(self) -> list[tuple[int, int, int, int, int]]: ...
     @property
     def _address(self) -> int: ...
-    def _lend(self, versioned: bool, copy: bool, /) -> Any: ...
+    def _lend(self, element: tuple[int, int], shape: tuple[int, ...], versioned: bool, copy: bool, /) -> Any: ...
+    def _lies_in(self, pool: Pool, /) -> bool: ...
     def _allow_writing(self) -> None: ...
     def _move(self, out: object, device_address: int, /) -> None: ...
     def __len__(self) -> int: ...
@@ -67,3 +74,20 @@ def open_reader(pool: Pool, params: Params, format: int, source: Source, /) -> R
 def read(
     pool: Pool, params: Params, format: int, source: Source, limit: int, out: object, view_type: type[_View], /
 ) -> _View: ...
+def allocate(pool: Pool, size: int, view_type: type[_View], /) -> _View: ...
+def stamp_files(pool: Pool, paths: bytes, /) -> bytes: ...  # a struct stamp for each
+def read_array(
+    pool: Pool,
+    engine: int,
+    axes: list[tuple[int, int, int, int, int, int]],  # of struct selected_axis
+    fill: bytes,
+    chains: list[tuple[Pass, ...]],
+    room_between_passes: int,
+    containers: Containers,
+    stamps: bytes,
+    chunks: bytes,  # of struct stored_chunk
+    buffer: View | None,
+    address: int,
+    is_cancelled: Callable[[], bool],
+    /,
+) -> tuple[int, Error] | None: ...  # a chunk's number, and what is wrong with it
