@@ -7,9 +7,16 @@ import importlib.util
 import os
 import unittest
 
+import numcodecs
+import numpy
+import zarr
+from arrays_support import ArrayTest, frames, random_selection
 from cli_support import compress, sample
 from harness import PATIENCE
 from python_support import ClientTest, python, spoil, thaw, zstd
+from zarr_support import random_array
+
+import thaw.zarr  # noqa: F811
 
 torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
 
@@ -53,8 +60,8 @@ class Torch(ClientTest):
         self.assertRaisesRegex(BufferError, "on cuda:0", memoryview, results[0])
 
     def test_bad_empty_and_unsized_items(self):
-        frames = [spoil(FRAMES[0]), compress(b""), compress(bytes(3 << 20)), compress(TEXTS[3])]
-        bad, *good = asyncio.run(self.client.decode_many_async(frames, device=torch.device("cuda", 0)))
+        inputs = [spoil(FRAMES[0]), compress(b""), compress(bytes(3 << 20)), compress(TEXTS[3])]
+        bad, *good = asyncio.run(self.client.decode_many_async(inputs, device=torch.device("cuda", 0)))
         self.assert_error(bad, "CHECKSUM")
         self.assertEqual([on_host(result) for result in good], [b"", bytes(3 << 20), TEXTS[3]])
 
@@ -104,6 +111,43 @@ class Torch(ClientTest):
         """, self.write("a.zst", FRAMES[0]), env={**os.environ, "PYTHONWARNINGS": "ignore"})
         self.assertEqual((ended.returncode, ended.stderr), (0, ""))
         self.assertRegex(ended.stdout, r"^65536\n.*spawn it instead\)\n65536\n$")
+
+
+@unittest.skipUnless(torch and torch.cuda.is_available(), "PyTorch has no GPU")
+class Arrays(ArrayTest):
+    daemon_arguments = Torch.daemon_arguments
+    values = numpy.random.default_rng(1).integers(0, 99, (50, 60, 7), "i2")
+
+    def test_random_arrays_into_new_and_strided_tensors(self):
+        def case(chance):
+            array, whole = random_array(chance, self.folder, ["?", "u1", ">i2", "<f2", "<f4", ">f8", "<c8"])
+            selection = random_selection(chance, whole.shape)
+            expected = numpy.asarray(whole.astype(whole.dtype.newbyteorder("="))[selection])
+            tensor = torch.from_dlpack(thaw.arrays.read(array, selection, device="cuda"))
+            self.assert_values(tensor.cpu().numpy(), expected)
+            wider = torch.zeros((*tensor.shape, 2), dtype=tensor.dtype, device="cuda")
+            if tensor.numel() > 0:
+                thaw.arrays.read(array, selection, out=wider[..., 1])
+            self.assert_values(wider.cpu().numpy(), numpy.stack([numpy.zeros_like(expected), expected], -1))
+
+        self.for_seeds(case)
+
+    def test_what_zarr_has_to_read_reaches_the_gpu(self):
+        array = zarr.create_array({}, data=self.values, chunks=(16, 16, 7), zarr_format=2, compressors=numcodecs.BZ2())
+        with self.assert_one_warning("bz2"):
+            tensor = torch.from_dlpack(thaw.arrays.read(array, numpy.s_[:, ::-2], device="cuda"))
+        self.assert_values(tensor.cpu().numpy(), self.values[:, ::-2])
+
+    @unittest.skipUnless(importlib.util.find_spec("cupy"), "Zarr's GPU buffers need CuPy")
+    def test_zarrs_gpu_buffers(self):
+        for name, layout in (("new", {}), ("old", {"zarr_format": 2, "order": "F"})):
+            zarr.create_array(self.folder / name, data=self.values, chunks=(16, 16, 7), **layout)
+            before = frames(self.daemon, "opencl")
+            with zarr.config.set(thaw.zarr.CONFIG), zarr.config.enable_gpu():
+                array = zarr.open_array(self.folder / name)
+                self.assert_values(array[3:, ::2].get(), self.values[3:, ::2])
+                self.assert_values(array.oindex[[3, 40], 5:9].get(), self.values[[3, 40], 5:9])
+            self.assertEqual(frames(self.daemon, "opencl") - before, 16 + 2)
 
 
 if __name__ == "__main__":
