@@ -115,13 +115,16 @@ class Datasets(ArrayTest):
                     thaw.arrays.read(dataset, selection)
 
     def test_what_thaw_lacks_goes_to_h5py_with_one_warning(self):
+        def fill(dataset):
+            dataset[...] = VALUES[:70, :6].reshape(70, 2, 3)
+
         words = numpy.array([["thaw", "dégel"]] * 70, h5py.string_dtype())
         for pattern, dataset in [
             (r"the filter lzf \(32000\)", self.write([], compression="lzf")),
             (r"the filter scaleoffset \(6\)", self.write([], scaleoffset=0)),
             (r"the filter bzip2 \(307\)", self.write(["shuffle", hdf5plugin.BZip2()])),
             ("the type object", self.write(["gzip"], words, (8, 2))),
-            ("the type .*3,", self.write(["gzip"], None, (8, 2), shape=(70, 2), dtype=("u2", 3))),
+            ("the type .*3,", self.write(["gzip"], None, (8, 2), fill, shape=(70, 2), dtype=("u2", 3))),
         ]:
             with self.subTest(pattern), self.assert_one_warning(f"^thaw lacks {pattern}.*, so /values in .*h5 is read"):
                 self.assert_values(thaw.arrays.read(dataset, numpy.s_[::-1, 1], engine="cpu"), dataset[...][::-1, 1])

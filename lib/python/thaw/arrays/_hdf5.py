@@ -39,7 +39,7 @@ _BYTES_PER_LISTING = 8 << 10
 _LISTINGS_PER_READ = 3
 
 # Only the text of HDF5's error tells that a chunk is missing. With any other text, h5py does the whole read.
-_MISSING = re.compile("storage is not (allocated|initialized)|chunk address isn't defined")
+_MISSING = re.compile("storage is not allocated|chunk address isn't defined")
 
 _BYTES_READ_BY_H5PY = 64 << 20  # at a time
 
@@ -103,6 +103,8 @@ class Source:
         filters = [_steps_of(*properties.get_filter(number)) for number in range(properties.get_nfilters())]
         if not self._is_chunked or not filters:  # h5py reads just the bytes that are wanted
             raise Declined
+        if not self._has_chunks():  # read_direct_chunk would allocate a size that HDF5 has left unset
+            raise Declined
         layout = Layout(self.chunk_shape, tuple(range(len(self.shape))), self.dtype, _chain_of(filters, 0))
         layout.check()
         if self._dataset.id.get_type() != h5py.h5t.py_create(self.dtype, logical=True):
@@ -131,6 +133,10 @@ class Source:
                 _chunks.decode(result, part, layout, stored, engine)
         finally:
             os.close(fd)
+
+    def _has_chunks(self) -> bool:
+        dataset = self._dataset.id
+        return bool(dataset.chunk_iter(lambda _: True) if hasattr(dataset, "chunk_iter") else dataset.get_num_chunks())
 
     def _has_a_sound_index(self, file: h5py.File) -> bool:
         """Whether it tells where in one plain file the chunks are.
@@ -162,7 +168,7 @@ class Source:
     def _read_chunk(self, corner: Shape) -> tuple[int, bytes | None]:
         try:
             mask, stored = self._dataset.id.read_direct_chunk(corner)
-        except (RuntimeError, OSError, MemoryError) as error:
+        except (RuntimeError, OSError) as error:
             if not _MISSING.search(str(error)):
                 raise Declined from None
             return 0, None
