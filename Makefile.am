@@ -719,6 +719,7 @@ EXTRA_DIST += \
 	tests/support/openzl_frames.py \
 	tests/support/openzl_graphs.py \
 	tests/support/openzl_writer.py \
+	tests/support/slow_chunks.py \
 	tests/support/slow_input.py \
 	tests/support/slow_openzl.py \
 	tests/support/slow_streams.py \
@@ -748,6 +749,10 @@ device_region_SOURCES = \
 	tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h \
 	tests/bench/device_region/main.c
 device_region_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
+
+check_PROGRAMS += placement
+placement_SOURCES = tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h tests/bench/placement.c
+placement_LDADD = libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -lblosc -ldl -lm
 
 check_PROGRAMS += longest_dispatch
 longest_dispatch_SOURCES = \

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure the longest dispatch on OpenZL, LZ4, Snappy and Deflate input that was built to be slow.
+"""Measure the longest dispatch on OpenZL, LZ4, Snappy, Deflate, Blosc and output stages, built to be slow.
 
 Each input gets a daemon of its own, with one batch in flight, so that no other kernel shares the device. Every output
 is checked. It needs PyPI's openzl, the zstd command, and four times --mib of memory. Exits 1 if a row is short.
@@ -9,12 +9,14 @@ import argparse
 import ctypes
 import mmap
 import os
+import struct
 import sys
 from pathlib import Path
 from typing import Any
 
 sys.path.extend(str(Path(__file__).resolve().parents[1] / folder) for folder in ("service", "support"))
 
+import slow_chunks  # noqa: E402
 import slow_openzl  # noqa: E402
 import slow_streams  # noqa: E402
 import wire  # noqa: E402
@@ -47,8 +49,9 @@ def decode(client: Client, memory: Memory, slow: SlowInput) -> None:
     client.offer(wire.region(1, len(memory.bytes)), os.dup(memory.fd))
     options = wire.params(slow.format, wire.OPENCL, wire.TIMED)
     starts = [index * slow.size for index in range(slow.copies)]
-    items = [wire.span(1, end, len(slow.data)) + wire.span(1, at, slow.size) + options for at in starts]
-    for result, at in zip(client.call(Type.DECODE, wire.decode(items)).results, starts, strict=True):
+    placement = struct.pack("<I20x", 1) if slow.stage else b""
+    items = [wire.span(1, end, len(slow.data)) + wire.span(1, at, slow.size) + options + placement for at in starts]
+    for result, at in zip(client.call(Type.DECODE, wire.decode(items, slow.stage)).results, starts, strict=True):
         if result.status != Status.OK or not slow.is_in(memory.bytes[at:at + result.size]):
             raise RuntimeError(f"{Status(result.status).name} ({result.detail}), and not the right bytes")
 
@@ -65,7 +68,7 @@ def measure(memory: Memory, slow: SlowInput, settings: list[str]) -> tuple[str, 
 
 
 def main() -> int:
-    makers = {maker.__name__: maker for maker in slow_openzl.MAKERS + slow_streams.MAKERS}
+    makers = {maker.__name__: maker for maker in slow_openzl.MAKERS + slow_streams.MAKERS + slow_chunks.MAKERS}
     parser = argparse.ArgumentParser(description=__doc__, epilog="THAW_BIN names the folder that holds thawd.")
     parser.add_argument("--mib", type=int, default=3840, help="of device memory for an OpenZL chunk to fill")
     parser.add_argument("--only", action="append", choices=makers, metavar="INPUT")

@@ -11,6 +11,7 @@ from openzl_support import OpenZLTest
 from wire import MIB, OPENCL, TIMED, Status, params, sample
 
 # isort: split
+import slow_chunks
 import slow_openzl
 import slow_streams
 from openzl_frames import SERIAL, flatten, reference_columns, varint
@@ -92,7 +93,8 @@ class SlowInputs(unittest.TestCase):
     def test_the_benchmark_finds_them_all_exact(self) -> None:
         result = run([sys.executable, SOURCE / "tests/bench/slow_inputs.py", "--mib", "4"])
         self.assertEqual(result.stderr.decode(), "")
-        self.assertEqual(len(result.stdout.splitlines()), 2 + len(slow_openzl.MAKERS + slow_streams.MAKERS))
+        self.assertEqual(len(result.stdout.splitlines()),
+                         2 + len(slow_openzl.MAKERS + slow_streams.MAKERS + slow_chunks.MAKERS))
 
 
 if __name__ == "__main__":

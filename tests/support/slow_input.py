@@ -13,6 +13,7 @@ class SlowInput(NamedTuple):
     size: int
     copies: int = 1
     format: int = 0  # as on the wire
+    stage: bytes = b""  # likewise
 
     def is_in(self, output: memoryview) -> bool:
         """For the output of one copy."""
