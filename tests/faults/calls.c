@@ -119,6 +119,17 @@ EXPORTED cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bo
                                 : DRIVER(clEnqueueReadBuffer)(queue, buffer, blocks, at, size, bytes, WAITED);
 }
 
+EXPORTED cl_int clEnqueueReadBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocks, const size_t *from,
+                                        const size_t *to, const size_t *sizes, size_t row_pitch, size_t plane_pitch,
+                                        size_t host_row_pitch, size_t host_plane_pitch, void *bytes, WAITING)
+{
+    note_use(buffer);
+    return call_fails(__func__)
+               ? injected_error()
+               : REAL(clEnqueueReadBufferRect)(queue, buffer, blocks, from, to, sizes, row_pitch, plane_pitch,
+                                               host_row_pitch, host_plane_pitch, bytes, WAITED);
+}
+
 EXPORTED cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value)
 {
     if (size == sizeof(cl_mem))

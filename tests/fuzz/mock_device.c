@@ -1,6 +1,7 @@
 #include "tests/fuzz/mock_device.h"
 
 #include "daemon/device/driver/tuning.h"
+#include "daemon/formats/passes.h"
 #include "lib/base/bytes.h"
 
 #include <sanitizer/asan_interface.h>
@@ -106,7 +107,7 @@ static void hash_output(const struct slice *slice, const struct host_checks *che
     }
 }
 
-static void settle_and_complete(struct slice *slice)
+static void settle(struct slice *slice)
 {
     struct carry *carry = slice->carry;
     struct host_checks checks = { 0 };
@@ -114,9 +115,29 @@ static void settle_and_complete(struct slice *slice)
     slice_settle(batch->planners[slice->format], slice, GENERATION, carry ? &checks : NULL);
     if (slice->produced > 0 || slice->piece_count > 0)
         check_delivery(slice, delivered);
+    if (slice->stage)
+        stage_settle(&batch->stages, slice, GENERATION);
     hash_output(slice, &checks, delivered);
     free(checks.list.at);
+}
 
+static void check_assembly(const struct assembly *assembly)
+{
+    const struct box *box = &assembly->box;
+    uint64_t extent = box->row;
+    for (uint32_t i = 0; i < box->rank; i++)
+        extent += box->axes[i].to * (box->axes[i].count - 1);
+    REQUIRE(box_axes_nest(box) && box_bytes(box) == assembly->size);
+    REQUIRE(assembly->offset + box_bytes(box) <= shape_bytes(plan_buffer(&batch->plan, batch->stages.output)->shape));
+    const struct memory *array = assembly->memory;
+    REQUIRE(array ? assembly->to >= array->base && extent <= (uint64_t)(array->base + array->size - assembly->to)
+                  : is_readable(assembly->to, extent));
+}
+
+static void complete(struct slice *slice)
+{
+    struct carry *carry = slice->carry;
+    const uint64_t delivered = carry ? carry->delivered : 0;
     slice_add_to_item(slice);
     if (!carry)
         return;
@@ -147,7 +168,12 @@ static void run_batch(struct mock_device *device)
     if (batch->binding.dispatches.count > 0)
         write_reports(&device->answers);
     for (struct slice *slice = slices; slice < end; slice++)
-        settle_and_complete(slice);
+        settle(slice);
+    stage_drop_failed(&batch->stages, slices);
+    for (uint32_t i = 0; i < batch->stages.assemblies.count; i++)
+        check_assembly(&batch->stages.assemblies.at[i]);
+    for (struct slice *slice = slices; slice < end; slice++)
+        complete(slice);
 }
 
 static void set_up(void)
@@ -177,7 +203,11 @@ void mock_device_run(struct mock_device *device, struct item *items, unsigned co
         run_batch(device);
         for (uint32_t i = 0; i < batch->slices.count; i++) {
             struct item *item = batch->slices.at[i].item;
-            bool starts_again = batch->slices.at[i].last && item->guessed_wrong;
+            if (batch->slices.at[i].last && pass_end(item))
+                continue;
+            bool starts_again =
+                batch->slices.at[i].last &&
+                (item->guessed_wrong || (item->stage && item->stage->is_placed_alone && item->status == THAW_E_AGAIN));
             if (starts_again)
                 item_rewind(item);
             REQUIRE(item->wrong_guesses <= 2);

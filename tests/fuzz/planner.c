@@ -1,7 +1,11 @@
 /* Fuzzes the planner of the format that --format=NAME gives; with --list, it prints the names.
  *
  * An input is a byte of options, 3 bytes of room, and 2 bytes each for the size of a feed, of the dictionary and of
- * the frames. Then come the dictionary, the frames and the device's answers. */
+ * the frames. Then come the dictionary, the frames and the device's answers.
+ *
+ * The format `stored` stands for the output stage. The dictionary is then a stage and two placements, as on the wire,
+ * and the size of a feed is the format. */
+#include "daemon/base/stage.h"
 #include "lib/base/bytes.h"
 #include "lib/framing/formats.h"
 #include "tests/fuzz/mock_device.h"
@@ -108,6 +112,33 @@ static void decode_items(struct mock_device *device, struct item model, struct b
     release(&input);
 }
 
+static void decode_chunks(struct mock_device *device, struct item model, struct bytes frames, const struct memory *wire)
+{
+    struct {
+        struct thaw_wire_stage stage;
+        struct thaw_wire_placement placements[MOST_ITEMS];
+    } given = { 0 };
+    memcpy(&given, wire->base, min_u64(wire->size, sizeof given));
+    struct stage stage;
+    stage_read(&stage, &given.stage);
+    struct memory input = copy_of(frames);
+    struct item items[MOST_ITEMS];
+    struct item_stage own[MOST_ITEMS];
+    unsigned count = 0;
+    model.dictionary = NULL;
+    model.max_window = min_u64(model.max_window, LARGEST_ROOM); /* a pass allocates the chunk */
+    for (unsigned i = 0; i < MOST_ITEMS; i++) {
+        items[count] = with_input(model, &input);
+        count += stage_attach(&items[count], &own[count], &stage, &given.placements[i]) == THAW_OK;
+    }
+    mock_device_run(device, items, count);
+    for (unsigned i = 0; i < count; i++) {
+        REQUIRE(!own[i].passes && (items[i].status != THAW_OK || items[i].size == stage.chunk_size));
+        release_item(&items[i]);
+    }
+    release(&input);
+}
+
 static void decode_stream(struct mock_device *device, struct item model, struct bytes rest, size_t feed_size)
 {
     struct feed feed = { 0 };
@@ -153,19 +184,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                   .batches_left = MOST_BATCHES };
     struct request request = { 0 };
     struct memory output_memory = { .base = output, .size = sizeof output };
-    const struct item model = { .request = &request,
-                                .output = output + sizeof output - (options & AS_STREAM ? LARGEST_ROOM : room),
-                                .room = room,
-                                .output_memory = &output_memory,
-                                .dictionary = dictionary.size > 0 ? &dictionary : NULL,
-                                .max_window = options & SMALL_WINDOW ? 64 * KIB : MAX_WINDOW,
-                                .flags = options & NO_CHECK ? THAW_NO_CHECK : 0,
-                                .format = options & BY_MAGIC ? THAW_FORMAT_AUTO : format->id,
-                                .engine = THAW_ENGINE_OPENCL };
-    if (options & AS_STREAM)
+    struct item model = { .request = &request,
+                          .output = output + sizeof output - (options & AS_STREAM ? LARGEST_ROOM : room),
+                          .room = room,
+                          .output_memory = &output_memory,
+                          .dictionary = dictionary.size > 0 ? &dictionary : NULL,
+                          .max_window = options & SMALL_WINDOW ? 64 * KIB : MAX_WINDOW,
+                          .flags = options & NO_CHECK ? THAW_NO_CHECK : 0,
+                          .format = options & BY_MAGIC ? THAW_FORMAT_AUTO : format->id,
+                          .engine = THAW_ENGINE_OPENCL,
+                          .element_size = (uint8_t)(dictionary_size % UINT8_MAX + 1) };
+    if (format == &stored_format) {
+        model.format = (uint8_t)((feed_size - 1) % FORMAT_NUMBERS);
+        decode_chunks(&device, model, frames, &dictionary);
+    } else if (options & AS_STREAM) {
         decode_stream(&device, model, frames, feed_size);
-    else
+    } else {
         decode_items(&device, model, frames, options & TWICE ? MOST_ITEMS : 1);
+    }
     release(&dictionary);
     return 0;
 }

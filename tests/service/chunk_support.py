@@ -39,6 +39,15 @@ def from_blosc(chunk: bytes, room: int) -> bytes | None:
     return content.raw[:size] if size >= 0 else None
 
 
+def special_chunk(count: int, width: int, kind: str, value: bytes | None = None) -> bytes:
+    """Of Blosc 2, with one value for all its elements."""
+    import blosc2  # noqa: PLC0415 (as below)
+
+    holder = blosc2.SChunk(chunksize=count * width, cparams={"typesize": width})
+    holder.fill_special(count, blosc2.SpecialValue[kind], value)
+    return bytes(holder.get_chunk(0))
+
+
 def by_hdf5(content: bytes, width: int, plugin: str, **options: Any) -> bytes:
     """The one chunk of a data set with that filter of hdf5plugin."""
     import h5py  # noqa: PLC0415 (these take long to load, and few tests need them)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow
+from chunk_support import chunk_frames
 from containers import in_every_container, zipped
 from harness import SOURCE
 from wire import compress, sample
@@ -87,6 +88,7 @@ def specimens(size: int) -> list[Specimen]:
               ("gzip", gzip.compress(content, mtime=0)), ("zlib", by_zlib(content)),
               ("deflate", by_zlib(content, wbits=-15)), ("deflate", by_zlib(content, wbits=-15, level=0)),
               ("deflate", by_zlib(content, wbits=-15, strategy=zlib.Z_FIXED)), *in_every_container(content).items(),
-              ("zip", zipped(content, zip64=True)), ("zip", zipped(content, method=0, descriptor=True))]
+              ("zip", zipped(content, zip64=True)), ("zip", zipped(content, method=0, descriptor=True)),
+              *chunk_frames(content)]
     return [*(Specimen(name, frame, content) for name, frame in frames), *openzl_specimens(4, size),
             *with_dictionary(content, content[:size // 3])]

@@ -35,7 +35,7 @@ def complete_inputs() -> Iterator[tuple[str, bytes, bytes]]:
     small = sample(700)
     for each in specimens(700):
         times = 3 if each.format in JOINABLE else 1
-        if not each.dictionary and each.format not in ("lz4-block", "snappy"):
+        if not each.dictionary and each.format not in ("lz4-block", "lz4-sized", "snappy"):
             yield each.format, each.frame * times, each.content * times
     yield "zstd", SKIPPABLE + compress(small) + SKIPPABLE * 2, small
     yield "zstd", SKIPPABLE, b""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import blosc2
 import numcodecs
-from chunk_support import ALWAYS_SPLIT, BLOSC1_CODECS, NEVER_SPLIT, USUAL_SPLIT, by_blosc, by_hdf5, from_blosc
+from chunk_support import (ALWAYS_SPLIT, BLOSC1_CODECS, NEVER_SPLIT, USUAL_SPLIT, by_blosc, by_hdf5, from_blosc,
+                           special_chunk)
 from cli_support import SharedDaemonTest
 from cpu_support import STREAM, Session, cut
 from harness import program
@@ -81,12 +82,6 @@ def random_other(chooser: random.Random, largest: int) -> Case:
 def random_cases(seed: int, count: int, largest: int) -> list[Case]:
     chooser = random.Random(seed)
     return [chooser.choice((random_blosc1, random_blosc2, random_other))(chooser, largest) for _ in range(count)]
-
-
-def special_chunk(count: int, width: int, kind: str, value: bytes | None = None) -> bytes:
-    holder = blosc2.SChunk(chunksize=count * width, cparams={"typesize": width})
-    holder.fill_special(count, blosc2.SpecialValue[kind], value)
-    return bytes(holder.get_chunk(0))
 
 
 def from_blosc2(chunk: bytes) -> bytes | None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from faults import FRUGAL, Faults, device_region
+from faults import FRUGAL, PROFILES, Faults, device_region
 from harness import Daemon
 from stage_support import (DEVICE, ENCODERS, GUARD, STORED, Chunk, Filter, Kind, Placer, Stage, chunk_of,
                            chunks_of_selection,
@@ -105,6 +105,20 @@ class Layouts(StageTest):
             chunks[index].coded = chunks[index].coded[:-1] + bytes([chunks[index].coded[-1] ^ 1])
             statuses[index] = Status.CHECKSUM
         self.check(chunks, array.nbytes, statuses)
+
+    def test_large_boxes_that_touch_no_other(self) -> None:
+        """Their rows and planes are of the sizes at which each way over the link takes over from another."""
+        chooser, chunks, at = random.Random(1), [], 3
+        for row, *axes in ((255, (300, 256)), (257, (300, 301)), (256, (20, 512), (20, 12288)),
+                           (300, (200, 301), (3, 70001)), (256, (16, 272), (16, 8704), (2, 150000), (2, 300001)),
+                           (49153, (2, 50000), (3, 100001)), (256, (20000, 257))):
+            size, described = row, []
+            for count, stride in axes:
+                described.append((count, size, stride))
+                size *= count
+            chunks.append(chunk_of(smooth(size, chooser), "stored", Stage(size, (), 0, row, tuple(described)), 0, at))
+            at += axes[-1][0] * axes[-1][1] + 1000
+        self.check(chunks, at)
 
     def test_boxes_that_run_backwards_in_the_array_repeat_an_element_or_are_empty(self) -> None:
         content = smooth(600, random.Random(1))
@@ -249,6 +263,18 @@ class OnDevice(Layouts, Filters):
         stages = self.daemon.status()["stages"]
         self.assertLessEqual(stages["download"]["count"] - before, 4, "more than the reports and one assembly")
         self.assertEqual({stages[name]["count"] for name in ("stage_unshuffle", "stage_assemble")}, {1})
+
+
+class OnAnotherVendorsGpu(StageTest):
+    """Its driver gets no rectangles."""
+
+    test_large_boxes = Layouts.test_large_boxes_that_touch_no_other
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        faults = cls.enterClassContext(Faults(profile=PROFILES.index("rocm"), failing=b"clEnqueueReadBufferRect"))
+        cls.daemon = cls.enterClassContext(Daemon(*FRUGAL, env=faults.env))
+        cls.placer = Placer(cls.enterClassContext(Client(cls.daemon.socket)), OPENCL, 24 * MIB)
 
 
 class InPasses(StageTest):

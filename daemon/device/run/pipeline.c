@@ -210,13 +210,13 @@ static void list_row(void *context, int64_t from, uint64_t to)
 }
 
 /* Those with long rows become ranges like any other output, and only the rest stay assemblies. */
-static bool list_rows(struct stage_planner *stages, arena_offset base, struct ranges *ranges)
+static bool list_rows(struct executor *executor, struct stage_planner *stages, arena_offset base, struct ranges *ranges)
 {
     struct row_list list = { .base = base, .ranges = ranges, .is_complete = true };
     uint32_t kept = 0;
     for (uint32_t i = 0; i < stages->assemblies.count; i++) {
         list.assembly = &stages->assemblies.at[i];
-        if (transfer_takes_rows(list.assembly))
+        if (transfer_takes_rows(executor, list.assembly))
             box_visit_rows(&list.assembly->box, list_row, &list);
         else if (kept++ < i)
             stages->assemblies.at[kept - 1] = *list.assembly;
@@ -233,7 +233,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     stage_drop_failed(stages, batch->slices.at);
     arena_offset base =
         stages->assemblies.count > 0 ? plan_buffer(&batch->plan, stages->output)->offset : (arena_offset){ 0 };
-    if (!list_rows(stages, base, &pipeline->deliveries[FORMAT_INDEX_stored])) {
+    if (!list_rows(executor, stages, base, &pipeline->deliveries[FORMAT_INDEX_stored])) {
         for (size_t i = 0; i < FORMAT_COUNT; i++)
             ranges_clear(&pipeline->deliveries[i]);
         return THAW_E_NO_MEMORY;

@@ -12,6 +12,10 @@
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 
+/* An H200 moves rectangles with rows this short at 36 GB/s, and with longer ones at the link's speed. */
+#define SHORTEST_RECTANGLE_ROW 256
+#define LARGEST_PITCH INT32_MAX
+
 static bool is_imported(const struct range *range)
 {
     return range->memory && range->memory->import;
@@ -195,9 +199,62 @@ static bool is_in_an_import(const struct assembly *assembly)
     return assembly->memory && assembly->memory->import;
 }
 
-bool transfer_takes_rows(const struct assembly *assembly)
+/* How many of the box's axes one rectangular transfer can take. */
+static uint32_t rank_of_rectangle(const struct box *box)
 {
-    return assembly->box.rank == 0 || (assembly->box.row >= SMALLEST_DIRECT && !is_in_an_import(assembly));
+    return box->rank > 1 && box->axes[1].to % box->axes[0].to == 0 ? 2 : 1;
+}
+
+/* NVIDIA's copy engines do this themselves. Other GPUs' drivers may copy each row, or pin all that lies between them.
+ */
+static bool goes_in_rectangles(struct executor *executor, const struct assembly *assembly)
+{
+    struct device *device = executor->device;
+    const struct box *box = &assembly->box;
+    if (box->rank == 0 || is_in_an_import(assembly) ||
+        (device->info.driver_id != DRIVER_NVIDIA && device->info.driver_id != DRIVER_POCL))
+        return false;
+    const struct axis *outermost = &box->axes[rank_of_rectangle(box) - 1];
+    return box->row >= SHORTEST_RECTANGLE_ROW && outermost->to <= LARGEST_PITCH &&
+           (uint64_t)outermost->from * outermost->count >= SMALLEST_DIRECT &&
+           region_is_reachable(&device->region_buffers, assembly->memory);
+}
+
+bool transfer_takes_rows(struct executor *executor, const struct assembly *assembly)
+{
+    return assembly->box.rank == 0 || (assembly->box.row >= SMALLEST_DIRECT && !is_in_an_import(assembly) &&
+                                       !goes_in_rectangles(executor, assembly));
+}
+
+struct rectangles {
+    struct executor *executor;
+    const struct assembly *assembly;
+    arena_offset base;
+};
+
+static void download_rectangle(void *context, int64_t from, uint64_t to)
+{
+    const struct rectangles *all = context;
+    struct executor *executor = all->executor;
+    const struct box *box = &all->assembly->box;
+    struct axis planes = rank_of_rectangle(box) > 1 ? box->axes[1] : (struct axis){ .count = 1 };
+    const size_t in_arena[3] = { all->base.bytes + all->assembly->offset + (uint64_t)from }, in_array[3] = { 0 };
+    const size_t sizes[3] = { box->row, box->axes[0].count, planes.count };
+    if (executor->status == THAW_OK)
+        executor_check(executor,
+                       clEnqueueReadBufferRect(executor->queue, executor->arena, CL_FALSE, in_arena, in_array, sizes, 0,
+                                               0, box->axes[0].to, planes.to, all->assembly->to + to, 0, NULL,
+                                               executor_event_for(executor, "download")));
+}
+
+static void download_rectangles(struct executor *executor, arena_offset base, const struct assembly *assembly)
+{
+    uint32_t inner = rank_of_rectangle(&assembly->box);
+    struct box outer = { .rank = assembly->box.rank - inner };
+    memcpy(outer.axes, assembly->box.axes + inner, outer.rank * sizeof *outer.axes);
+    pthread_mutex_lock(&executor->device->context.call_lock);
+    box_visit_rows(&outer, download_rectangle, &(struct rectangles){ executor, assembly, base });
+    pthread_mutex_unlock(&executor->device->context.call_lock);
 }
 
 static bool have_one_shape(const struct box *first, const struct box *second)
@@ -257,10 +314,10 @@ static uint32_t scatter_assemblies_to_import(struct executor *executor, arena_of
 /* Its padding goes along, so that neighbours become one transfer. */
 static uint32_t staged_size(const struct assembly *assembly)
 {
-    return is_in_an_import(assembly) ? 0 : (uint32_t)round_up(assembly->size, QUAD_BYTES);
+    return (uint32_t)round_up(assembly->size, QUAD_BYTES);
 }
 
-static uint32_t stage_assembly(struct executor *executor, arena_offset base, const struct assembly *assembly)
+static void stage_assembly(struct executor *executor, arena_offset base, const struct assembly *assembly)
 {
     uint8_t *bytes = claim_staging(executor, staged_size(assembly));
     if (bytes && VECTOR_RESERVE(executor->assemblies, 1))
@@ -269,16 +326,19 @@ static uint32_t stage_assembly(struct executor *executor, arena_offset base, con
     else if (bytes)
         executor->status = THAW_E_NO_MEMORY;
     add_copy(executor, (struct copy){ bytes, base.bytes + assembly->offset, staged_size(assembly), false });
-    return 1;
 }
 
 void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
                                   uint32_t count)
 {
-    for (uint32_t moved = 0; moved < count && executor->status == THAW_OK;)
-        moved += is_in_an_import(assemblies + moved)
-                     ? scatter_assemblies_to_import(executor, base, assemblies + moved, count - moved)
-                     : stage_assembly(executor, base, assemblies + moved);
+    for (uint32_t i = 0; i < count && executor->status == THAW_OK;) {
+        if (is_in_an_import(assemblies + i))
+            i += scatter_assemblies_to_import(executor, base, assemblies + i, count - i);
+        else if (goes_in_rectangles(executor, assemblies + i))
+            download_rectangles(executor, base, assemblies + i++);
+        else
+            stage_assembly(executor, base, assemblies + i++);
+    }
     enqueue_copies(executor);
 }
 
@@ -371,7 +431,8 @@ void transfer_prepare_downloads(struct executor *executor, const struct ranges *
 {
     uint64_t size = 0;
     for (uint32_t i = 0; i < assembly_count; i++)
-        size += staged_size(&assemblies[i]);
+        if (!is_in_an_import(&assemblies[i]) && !goes_in_rectangles(executor, &assemblies[i]))
+            size += staged_size(&assemblies[i]);
     for (size_t i = 0; i < count; i++)
         size += pin_ranges(executor, &lists[i]);
     reserve_staging(executor, size, executor->arena_size);

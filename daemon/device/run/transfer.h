@@ -21,8 +21,8 @@ void transfer_read_reports(struct executor *executor, const struct batch *batch)
 void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 
-/* Whether the assembly's rows are long enough to be downloaded as ranges. */
-bool transfer_takes_rows(const struct assembly *assembly);
+/* Whether the assembly's rows are best downloaded as ranges. Finding that out may pin its region. */
+bool transfer_takes_rows(struct executor *executor, const struct assembly *assembly);
 
 /* For the other assemblies of the buffer at `base`. They must last until the next wait. */
 void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
