@@ -59,7 +59,8 @@ INLINE uint32_t lz_status_after_execution(struct lz_progress progress, uint32_t 
     uint32_t status = verdict_status(progress.verdict, generation);
     if (status != THAW_OK)
         return status;
-    return progress.spans_left || progress.tiles_left ? THAW_E_DEVICE : progress.fault;
+    bool is_finished = progress.spans_left == 0 && progress.tiles_left == 0;
+    return is_finished && progress.fault >> VERDICT_STATUS_BITS == 0 ? progress.fault : THAW_E_DEVICE;
 }
 
 /* The tiles that a frame's part of this size has to count down. */
