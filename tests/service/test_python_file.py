@@ -144,6 +144,15 @@ class Files(ClientTest):
                 for read in (file.read, file.readline, file.__next__):
                     self.assertRaisesRegex(thaw.Error, "open the file again", read)
 
+    def test_an_exception_in_the_text_decoder_leaves_the_file_failing(self):
+        with thaw.open(io.BytesIO(zstd(b"line\n" * 30_000 + b"\xff\n" + b"line\n" * 30_000)), "rt",
+                       encoding="utf-8") as file:
+            self.assertIs(iter(file), file)
+            self.assertRaises(UnicodeDecodeError, list, file)
+            self.assertRaisesRegex(thaw.Error, "open the file again", next, file)
+        self.assertTrue(file.closed and file.buffer.closed)
+        self.assertRaises(ValueError, next, file)
+
     def test_a_signal_at_any_point_loses_nothing_or_leaves_the_file_failing(self):
         text = b"".join(b"%09d\n" % number for number in range(400_000))
         path = self.write("a.zst", zstd(text))

@@ -23,6 +23,7 @@ struct reader {
 };
 
 static PyTypeObject *reader_type;
+static PyObject *read_line_name;
 
 static int end_call(PyGILState_STATE state, PyObject *answer)
 {
@@ -280,6 +281,24 @@ PyObject *file_read(PyObject *Py_UNUSED(module), PyObject *arguments)
     return (PyObject *)view;
 }
 
+/* `for line in file`, guarded as thaw._file guards its other reads: in Python that would triple the time. */
+static PyObject *lines_next(PyObject *file)
+{
+    PyObject *line = PyObject_CallMethodObjArgs(file, read_line_name, NULL);
+    if (line && PyObject_Length(line) == 0)
+        Py_CLEAR(line);
+    if (line || !PyErr_Occurred())
+        return line;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_XDECREF(PyObject_CallMethod(file, "_note_failure", "O", type));
+    PyErr_Restore(type, error, traceback);
+    return NULL;
+}
+
+static PyType_Slot lines_slots[] = { { Py_tp_iternext, lines_next }, { 0 } };
+static PyType_Spec lines_spec = { "thaw._native.Lines", 0, 0, Py_TPFLAGS_BASETYPE, lines_slots };
+
 static PyMethodDef methods[] = {
     { "readinto", reader_readinto, METH_O, NULL },
     { "readall", reader_readall, METH_NOARGS, NULL },
@@ -294,5 +313,6 @@ static PyType_Spec spec = { "thaw._native.Reader", sizeof(struct reader), 0, Py_
 
 bool file_add_type(PyObject *module)
 {
-    return (reader_type = add_type(module, &spec)) != NULL;
+    read_line_name = PyUnicode_InternFromString("_read_line");
+    return read_line_name && (reader_type = add_type(module, &spec)) && add_type(module, &lines_spec);
 }

@@ -61,6 +61,7 @@ def _opened(file: _File) -> Iterator[tuple[Any, _native.Source]]:
 
 class _Raw(io.RawIOBase):
     mode = "rb"
+    closed = False  # asked for each line; the inherited property is slow
 
     def __init__(self, reader: _native.Reader, file: Any, can_go_back: bool, cleanup: contextlib.ExitStack) -> None:
         self.reader = reader
@@ -73,6 +74,7 @@ class _Raw(io.RawIOBase):
     def close(self) -> None:
         self.reader.close()
         super().close()
+        self.closed = True
         self._cleanup.close()
 
     def fileno(self) -> int:
@@ -104,10 +106,8 @@ def _guarded(method: _Method) -> _Method:
     def guard(self: _Binary | _Text, /, *arguments: object) -> object:
         try:
             return method(self, *arguments)
-        except (Error, TypeError):
-            raise
-        except BaseException:
-            self._spoil()
+        except BaseException as error:
+            self._note_failure(type(error))
             raise
 
     return cast(_Method, guard)
@@ -131,24 +131,41 @@ class _Binary(io.BufferedReader):
     def rewind(self) -> None:
         self.seek(0)
 
-    def _spoil(self) -> None:
-        """Drops what is buffered too, since that follows the gap."""
+    def _note_failure(self, kind: type[BaseException]) -> None:
+        """thaw's own errors repeat by themselves. After any other, what is buffered goes too: it follows the gap."""
+        if issubclass(kind, (Error, TypeError)):
+            return
         self.raw.reader.spoil()
         with contextlib.suppress(Error, ValueError):
             io.BufferedReader.read(self, _BUFFER_SIZE + 1)
 
 
-class _Text(io.TextIOWrapper):
+class _Text(_native.Lines, io.TextIOWrapper):
     buffer: _Binary
+    closed = False  # asked for each line, and so not through the layers below
 
+    _read_line = io.TextIOWrapper.readline
     read = _guarded(io.TextIOWrapper.read)
     readline = _guarded(io.TextIOWrapper.readline)
     readlines = cast(Any, _guarded(io.TextIOWrapper.readlines))
 
-    def _spoil(self) -> None:
-        self.buffer._spoil()
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+        self.closed = True
+
+    def detach(self) -> Any:
+        buffer = super().detach()
+        self.closed = True
+        return buffer
+
+    def _note_failure(self, kind: type[BaseException]) -> None:
+        if issubclass(kind, (Error, TypeError)):
+            return
+        self.buffer._note_failure(kind)
         with contextlib.suppress(Error, ValueError):
-            io.TextIOWrapper.read(self, sys.maxsize)
+            while io.TextIOWrapper.read(self, _BUFFER_SIZE):
+                pass
 
 
 @overload
@@ -194,7 +211,11 @@ def open(
         reader = _native.open_reader(session.host, session.params("open", options), format_number(format), source)
         can_go_back = opened.seekable() if opened is not file else source[-1] is not None
         binary = _Binary(_Raw(reader, opened, can_go_back, cleanup.pop_all()), _BUFFER_SIZE)
-    return _Text(binary, io.text_encoding(encoding), errors, newline) if mode == "rt" else binary
+    if mode != "rt":
+        return binary
+    text = _Text(binary, io.text_encoding(encoding), errors, newline)
+    text._CHUNK_SIZE = _BUFFER_SIZE // 2  # type: ignore[attr-defined]
+    return text
 
 
 def read(

@@ -39,6 +39,9 @@ class Reader:
     def spoil(self) -> None: ...  # every later read fails
     def close(self) -> None: ...
 
+class Lines:
+    def __next__(self) -> Any: ...  # calls _read_line, and _note_failure if that raises
+
 class View:
     @property
     def _engine(self) -> int: ...
