@@ -132,10 +132,13 @@ kernels = $(kernel_programs) \
 	cl/common/vendor.h \
 	cl/common/xxh64.h \
 	cl/core/kernels.h \
-	cl/deflate/block_header.h \
+	cl/deflate/blocks.h \
 	cl/deflate/codes.h \
 	cl/deflate/kernels.h \
 	cl/deflate/leader.h \
+	cl/deflate/chain.cl \
+	cl/deflate/find.cl \
+	cl/deflate/guess.cl \
 	cl/deflate/parse.cl \
 	cl/deflate/stretch.h \
 	cl/deflate/sum.cl \
@@ -584,6 +587,7 @@ c_tests = \
 	tests/kernel/test_bad_frames \
 	tests/kernel/test_deflate_bad_streams \
 	tests/kernel/test_deflate_round_trips \
+	tests/kernel/test_deflate_sections \
 	tests/kernel/test_device_resources \
 	tests/kernel/test_entropy \
 	tests/kernel/test_execution \

@@ -2,7 +2,7 @@
 #ifndef THAW_CL_DEFLATE_CODES_H
 #define THAW_CL_DEFLATE_CODES_H
 
-#include "cl/common/kernel.h"
+#include "cl/common/unaligned.h"
 #include "cl/deflate/tables.h"
 
 enum {
@@ -29,8 +29,7 @@ enum {
 
 enum alphabet {
     LITERALS_AND_LENGTHS,
-    DISTANCES,
-    CODE_LENGTHS
+    DISTANCES
 };
 
 INLINE uint entry_bits(uint entry)
@@ -75,52 +74,8 @@ INLINE uint entry_of_symbol(enum alphabet alphabet, uint symbol)
 struct prefix_code {
     uint limits[LONGEST_CODE + 1]; /* for each length, the first number past its codes */
     uint shifts[LONGEST_CODE + 1]; /* from a code of that length to its index in the sorted entries */
+    ushort counts[LONGEST_CODE + 1], firsts[LONGEST_CODE + 1]; /* for building: its codes, and the index of the first */
 };
-
-/* By one lane. False unless the code is complete, or is one of the two incomplete ones that encoders write for want of
- * symbols: none, or a single one of one bit. Those get invalid symbols to complete them.
- * Unrolled, these loops would take registers from every lane, and halve the groups that a GPU runs at once. */
-INLINE bool build_code(local struct prefix_code *code, local uint *sorted, enum alphabet alphabet,
-                       local const uchar *lengths, uint symbols)
-{
-    local uint *counts = code->limits, *next = code->shifts;
-#pragma unroll 1
-    for (uint length = 0; length <= LONGEST_CODE; length++)
-        counts[length] = 0;
-#pragma unroll 4
-    for (uint symbol = 0; symbol < symbols; symbol++)
-        counts[lengths[symbol]]++;
-    if (alphabet != CODE_LENGTHS && counts[1] < 2 && counts[0] + counts[1] == symbols) {
-        sorted[0] = sorted[1] = ENTRY_INVALID + ENTRY_PER_CODE_BIT;
-        counts[1] = 2;
-    }
-
-    uint limit = 0;
-#pragma unroll 1
-    for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
-        next[length] = first;
-        first += counts[length];
-        limit += counts[length] << (LONGEST_CODE - length);
-    }
-    if (limit != 1u << LONGEST_CODE)
-        return false;
-#pragma unroll 1
-    for (uint symbol = 0; symbol < symbols; symbol++) {
-        uint length = lengths[symbol];
-        if (length)
-            sorted[next[length]++] = entry_of_symbol(alphabet, symbol) + length * ENTRY_PER_CODE_BIT;
-    }
-
-    limit = 0;
-#pragma unroll 1
-    for (uint length = 1, first = 0; length <= LONGEST_CODE; length++) {
-        code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
-        first += counts[length];
-        limit += counts[length] << (LONGEST_CODE - length);
-        code->limits[length] = limit;
-    }
-    return true;
-}
 
 INLINE uint code_number(uint bits)
 {
@@ -156,26 +111,123 @@ INLINE uint look_up(local const uint *table, uint table_bits, local const struct
     return entry;
 }
 
+enum {
+    LITERAL_SET_WORDS = DEFLATE_LITERAL_SYMBOLS / 32,
+    SET_WORDS = LITERAL_SET_WORDS + 1 /* the last is the distances' */
+};
+
 /* A block's two codes. */
 struct block_codes {
     uint literal_table[1 << LITERAL_TABLE_BITS], distance_table[1 << DISTANCE_TABLE_BITS];
     struct prefix_code literals, distances;
     uint sorted_literals[DEFLATE_LITERAL_SYMBOLS], sorted_distances[DEFLATE_DISTANCE_SYMBOLS];
+    uint even_length;                    /* of three quarters of the literals' code, or 0: see map_exits */
+    uint sets[LONGEST_CODE * SET_WORDS]; /* the symbols of each length, while the codes are built; else empty */
 };
 
-INLINE bool build_block_codes(local struct block_codes *codes, local const struct deflate_checkpoint *block)
+INLINE void clear_code_sets(local struct block_codes *codes, bool wanted)
 {
-    return block->lengths[END_OF_BLOCK] != 0 &&
-           build_code(&codes->literals, codes->sorted_literals, LITERALS_AND_LENGTHS, block->lengths,
-                      block->literal_symbols) &&
-           build_code(&codes->distances, codes->sorted_distances, DISTANCES, block->lengths + block->literal_symbols,
-                      block->distance_symbols);
+    for (uint word = LANE; word < (wanted ? LONGEST_CODE * SET_WORDS : 0); word += get_local_size(0))
+        codes->sets[word] = 0;
 }
 
-INLINE void fill_block_tables(local struct block_codes *codes, bool wanted)
+/* Here the distances' symbols are numbered on from the most literals that there can be. */
+INLINE uint length_of_symbol(local const struct deflate_checkpoint *block, uint symbol)
 {
-    fill_table(codes->literal_table, LITERAL_TABLE_BITS, &codes->literals, codes->sorted_literals, wanted);
-    fill_table(codes->distance_table, DISTANCE_TABLE_BITS, &codes->distances, codes->sorted_distances, wanted);
+    uint distance = symbol - DEFLATE_LITERAL_SYMBOLS;
+    if (symbol < DEFLATE_LITERAL_SYMBOLS)
+        return symbol < block->literal_symbols ? block->lengths[symbol] : 0;
+    return distance < block->distance_symbols ? block->lengths[block->literal_symbols + distance] : 0;
+}
+
+/* How many of the alphabet's symbols before this one have the length. */
+INLINE uint count_in_set(local const struct block_codes *codes, uint length, enum alphabet alphabet, uint end)
+{
+    local const uint *set = codes->sets + (length - 1) * SET_WORDS;
+    uint count = 0;
+#pragma unroll 1
+    for (uint word = alphabet == DISTANCES ? LITERAL_SET_WORDS : 0; 32 * word < end; word++)
+        count += popcount(low_bits(set[word], end - 32 * word));
+    return count;
+}
+
+/* A lane takes one length. Encoders write two incomplete codes for want of symbols: none, and a single
+ * one of one bit. Those get invalid symbols to complete them. */
+INLINE void set_limits(local struct block_codes *codes, enum alphabet alphabet, uint length)
+{
+    local struct prefix_code *code = alphabet == DISTANCES ? &codes->distances : &codes->literals;
+    local uint *sorted = alphabet == DISTANCES ? codes->sorted_distances : codes->sorted_literals;
+    uint first = 0, limit = 0, all = 0, of_one_bit = code->counts[1];
+#pragma unroll 1
+    for (uint other = 1; other <= LONGEST_CODE; other++) {
+        uint count = code->counts[other];
+        all += count;
+        first += other < length ? count : 0;
+        limit += other < length ? count << (LONGEST_CODE - other) : 0;
+    }
+    bool is_completed = all == of_one_bit && all < 2;
+    code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
+    code->limits[length] =
+        is_completed ? 1u << LONGEST_CODE : limit + (code->counts[length] << (LONGEST_CODE - length));
+    code->firsts[length] = first;
+    if (alphabet == LITERALS_AND_LENGTHS && 4 * code->counts[length] >= 3 << length)
+        atomic_max(&codes->even_length, length);
+    if (is_completed && length == 1)
+        sorted[0] = sorted[1] = ENTRY_INVALID + ENTRY_PER_CODE_BIT;
+}
+
+INLINE void sort_symbol(local struct block_codes *codes, uint symbol, uint length)
+{
+    if (symbol < DEFLATE_LITERAL_SYMBOLS)
+        codes->sorted_literals[codes->literals.firsts[length] +
+                               count_in_set(codes, length, LITERALS_AND_LENGTHS, symbol)] =
+            entry_of_symbol(LITERALS_AND_LENGTHS, symbol) + length * ENTRY_PER_CODE_BIT;
+    else
+        codes->sorted_distances[codes->distances.firsts[length] + count_in_set(codes, length, DISTANCES, symbol)] =
+            entry_of_symbol(DISTANCES, symbol - DEFLATE_LITERAL_SYMBOLS) + length * ENTRY_PER_CODE_BIT;
+}
+
+/* By all the lanes, and it ends with a barrier. Unless it is wanted, it keeps the codes that there are. False if the
+ * lengths make no valid codes. */
+INLINE bool build_block_codes(local struct block_codes *codes, local const struct deflate_checkpoint *block,
+                              bool wanted)
+{
+    uint symbols = wanted ? DEFLATE_LITERAL_SYMBOLS + DEFLATE_DISTANCE_SYMBOLS : 0;
+    for (uint symbol = LANE; symbol < symbols; symbol += get_local_size(0)) {
+        uint length = length_of_symbol(block, symbol);
+        if (length > 0)
+            atomic_or(&codes->sets[(length - 1) * SET_WORDS + symbol / 32], 1u << symbol % 32);
+    }
+    if (wanted && LANE == 0)
+        codes->even_length = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    enum alphabet alphabet = LANE < LONGEST_CODE ? LITERALS_AND_LENGTHS : DISTANCES;
+    uint own_length = 1 + LANE % LONGEST_CODE;
+    bool has_a_length = wanted && LANE < 2 * LONGEST_CODE;
+    if (has_a_length)
+        (alphabet == DISTANCES ? &codes->distances : &codes->literals)->counts[own_length] =
+            count_in_set(codes, own_length, alphabet, alphabet == DISTANCES ? symbols : DEFLATE_LITERAL_SYMBOLS);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (has_a_length)
+        set_limits(codes, alphabet, own_length);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    bool are_complete = wanted && codes->literals.limits[LONGEST_CODE] == 1u << LONGEST_CODE &&
+                        codes->distances.limits[LONGEST_CODE] == 1u << LONGEST_CODE;
+    for (uint symbol = LANE; symbol < (are_complete ? symbols : 0); symbol += get_local_size(0)) {
+        uint length = length_of_symbol(block, symbol);
+        if (length > 0)
+            sort_symbol(codes, symbol, length);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    fill_table(codes->literal_table, LITERAL_TABLE_BITS, &codes->literals, codes->sorted_literals, are_complete);
+    fill_table(codes->distance_table, DISTANCE_TABLE_BITS, &codes->distances, codes->sorted_distances, are_complete);
+    clear_code_sets(codes, wanted);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return are_complete || !wanted;
 }
 
 INLINE uint look_up_literal(local const struct block_codes *codes, uint bits)

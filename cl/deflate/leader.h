@@ -1,21 +1,22 @@
-/* What the first lane of a parsing group does alone: it reads block headers, gives the orders for each round, takes
- * the lanes' findings, and cuts the output into spans. */
+/* What the first lane of a parsing group does alone: it reads headers, gives the orders for each round, takes the
+ * lanes' findings, cuts the output into spans, and sees whether it has arrived at a later section's start. */
 #ifndef THAW_CL_DEFLATE_LEADER_H
 #define THAW_CL_DEFLATE_LEADER_H
 
-#include "cl/deflate/block_header.h"
+#include "cl/deflate/blocks.h"
 #include "cl/deflate/kernels.h"
 #include "cl/deflate/stretch.h"
 
 enum {
     MOST_PASSES = 8,
-    COPY_BYTES = 16, /* of a stored block, by a lane at a time */
+    COPY_BYTES = 16,            /* of a stored block, by a lane at a time */
+    LARGEST_COPY = 65535,       /* a checkpoint may bring a longer stored block */
+    LONGEST_GZIP_HEADER = 4096, /* that a lane reads, not counting an extra field that no CRC covers */
 
-    /* Time is counted in steps, each about one symbol's worth of one lane. A part gets one more for each byte, so that
-     * a batch's time is bounded by its input, and ordinary data needs a tenth of that. */
     FREE_STEPS = 4096,
     MOST_STEPS = LONGEST_LOOP / 2,
     HEADER_STEPS = 4,
+    MEMBER_STEPS = 32,
     CODES_STEPS = 1024,
     ROUND_STEPS = 64 + DEFLATE_LANES / 2,
     COPY_STEPS = 8
@@ -24,7 +25,7 @@ enum {
 /* What the lanes do next: parse `width` stretches, or copy stored bytes. */
 struct round {
     uint new_codes;
-    uint width;
+    uint width, end; /* no symbol is taken that starts at that bit or later */
     uint copy_from, copy_to, copy_size;
 
     /* For each pass: twice the number of leading lanes that began where the one before ended, plus one if another
@@ -34,22 +35,122 @@ struct round {
     uint accepted;     /* lanes */
 };
 
+/* Surveying leaves a lane's own tally here. Accepting leaves its span's tally before it, with the arena offset of its
+ * first record in place of a count of sequences. */
+struct lane_share {
+    struct tally tally;
+    uint span_literals; /* the arena offset */
+};
+
 struct parser {
-    uint words;     /* the arena offset of the input's first word */
-    uint at, limit; /* in bits from there */
-    uint stop;      /* NO_STOP, or the part's verdict */
+    struct deflate_part part;
+    struct part_input input;
+    uint at;   /* in the input */
+    uint stop; /* NO_STOP, or the verdict */
     int steps_left;
     uint useful_width; /* more lanes than lately were of use would be wasted, which a CPU pays for */
+    uint block_at, block_id;
     uint codes_are_fixed;
-    uint room;           /* from the span's start */
-    uint spans;          /* the arena offset of its row */
-    struct lz_span span; /* so far */
+
+    /* The arena offsets of the part's tables and scratch. */
+    uint starts, spans, pool, scratch;
+
+    /* The next section at whose start it may arrive, or DEFLATE_NONE. */
+    uint goal_section;
+    struct deflate_start goal;
+    uint has_arrived;
+
+    struct deflate_span span; /* so far */
+    uint row;                 /* of that span among the part's, or DEFLATE_NONE until it has content */
+    uint literals_end, sequences_end;
+    uint member_end;
+
     struct round round;
     struct deflate_checkpoint block;
     struct block_codes codes;
-    struct tally tallies[DEFLATE_LANES]; /* each lane's own; once it is accepted, the span's before it */
+    struct lane_share shares[DEFLATE_LANES];
     struct stretch_end ends[DEFLATE_LANES];
+    ulong exits[DEFLATE_LANES];
 };
+
+/* ---- Spans and their scratch. */
+
+INLINE void close_span(global uchar *arena, local struct parser *parser)
+{
+    struct deflate_span span = parser->span;
+    if (parser->row == DEFLATE_NONE)
+        return;
+    IN_ARENA(struct deflate_span, parser->spans)[parser->row] = span;
+    parser->row = DEFLATE_NONE;
+    span.index++;
+    span.position += span.size;
+    span.literals += span.literal_count;
+    span.sequences += span.sequence_count * LZ_SEQUENCE_BYTES;
+    span.size = span.literal_count = span.sequence_count = span.member_end = 0;
+    parser->span = span;
+}
+
+/* False if the part has no span left. */
+INLINE bool open_span(global uchar *arena, local struct parser *parser)
+{
+    if (parser->row != DEFLATE_NONE)
+        return true;
+    uint row = parser->span.index;
+    if (parser->part.section_count > 0 && (parser->span.section > 0 || row >= parser->part.own_spans))
+        row = parser->part.own_spans + atomic_inc(&IN_ARENA(struct deflate_pool, parser->pool)->spans_taken);
+    if (row < parser->part.span_count)
+        parser->row = row;
+    return row < parser->part.span_count;
+}
+
+/* The arena offset of that many bytes from the pool, or 0 if it has run out. */
+INLINE uint take_scratch(global uchar *arena, local const struct parser *parser, uint size)
+{
+    uint own = parser->part.own_sequences + parser->part.own_literals, all = parser->part.scratch_size - own;
+    if (parser->part.section_count == 0 || size > all)
+        return 0;
+    uint taken = atomic_add(&IN_ARENA(struct deflate_pool, parser->pool)->bytes_taken, size);
+    return taken <= all - size ? parser->scratch + own + taken : 0;
+}
+
+/* What the open span can still take. */
+INLINE struct tally room_in_span(local const struct parser *parser)
+{
+    local const struct deflate_span *span = &parser->span;
+    struct tally room = { min(parser->part.capacity - span->position, (uint)DEFLATE_LARGEST_SPAN) - span->size,
+                          parser->literals_end - span->literals - span->literal_count,
+                          (parser->sequences_end - span->sequences) / LZ_SEQUENCE_BYTES - span->sequence_count };
+    return room;
+}
+
+INLINE bool fits(struct tally wanted, struct tally room)
+{
+    return wanted.size <= room.size && wanted.literals <= room.literals && wanted.sequences <= room.sequences;
+}
+
+/* Leaves a span open that can take this much more. Returns why it cannot, or NO_STOP. */
+INLINE uint make_room(global uchar *arena, local struct parser *parser, struct tally wanted)
+{
+    struct tally room = room_in_span(parser);
+    if (wanted.size > parser->part.capacity - parser->span.position - parser->span.size)
+        return THAW_E_NO_ROOM;
+    if (!fits(wanted, room))
+        close_span(arena, parser);
+    if (wanted.literals > room.literals) {
+        uint size = max(parser->part.own_literals, (wanted.literals + QUAD_BYTES - 1) / QUAD_BYTES * QUAD_BYTES);
+        parser->span.literals = take_scratch(arena, parser, size);
+        parser->literals_end = parser->span.literals + size;
+    }
+    if (wanted.sequences > room.sequences) {
+        parser->span.sequences = take_scratch(arena, parser, parser->part.own_sequences);
+        parser->sequences_end = parser->span.sequences + parser->part.own_sequences;
+    }
+    bool has_scratch = (wanted.literals <= room.literals || parser->span.literals) &&
+                       (wanted.sequences <= room.sequences || parser->span.sequences);
+    return has_scratch && open_span(arena, parser) ? NO_STOP : THAW_E_AGAIN;
+}
+
+/* ---- Blocks and members. */
 
 INLINE void end_block(local struct parser *parser)
 {
@@ -58,63 +159,98 @@ INLINE void end_block(local struct parser *parser)
         parser->stop = THAW_OK;
 }
 
+INLINE void enter_coded_block(local struct parser *parser)
+{
+    bool is_fixed = parser->block.is_fixed;
+    if (is_fixed && !parser->codes_are_fixed)
+        set_fixed_lengths(&parser->block);
+    parser->round.new_codes |= !is_fixed || !parser->codes_are_fixed;
+    parser->codes_are_fixed = is_fixed;
+}
+
 /* Flushing encoders write many empty blocks, and those take no round. */
 INLINE void begin_block(global const uchar *arena, local struct parser *parser)
 {
     local struct deflate_checkpoint *block = &parser->block;
-    struct header_reader reader = { IN_ARENA(const uint, parser->words), parser->at, parser->limit };
-    block->is_final = take_header_bits(&reader, 1);
-    uint type = take_header_bits(&reader, 2), status = THAW_OK;
-    bool is_empty = false;
-    if (type == STORED_TYPE) {
-        status = read_stored_header(&reader, block);
-        is_empty = block->stored_left == 0;
-    } else if (type == FIXED_TYPE) {
-        is_empty = peek_header(&reader) % (1u << FIXED_END_BITS) == 0 && reader.at + FIXED_END_BITS <= parser->limit;
-        reader.at += is_empty ? FIXED_END_BITS : 0;
-    } else {
-        status = type == DYNAMIC_TYPE ? read_dynamic_header(&reader, block, &parser->codes) : THAW_E_BLOCK;
-    }
+    struct header_reader reader = reader_at(arena, parser->input, parser->at);
+    uint status = read_block_header(&reader, block, &parser->codes);
     parser->steps_left -= HEADER_STEPS;
-    if (reader.at > parser->limit || status != THAW_OK) {
-        parser->stop = reader.at > parser->limit ? THAW_E_TRUNCATED : status;
+    if (status != THAW_OK) {
+        parser->stop = status;
         return;
     }
-
-    parser->at = reader.at;
-    block->kind = type == STORED_TYPE ? DEFLATE_STORED_BLOCK : DEFLATE_CODED_BLOCK;
-    if (is_empty) {
+    parser->block_at = parser->at;
+    parser->block_id = id_of(block, parser->at);
+    bool is_empty = block->kind == DEFLATE_STORED_BLOCK
+                        ? block->stored_left == 0
+                        : block->is_fixed && peek_header(&reader) % (1u << FIXED_END_BITS) == 0 &&
+                              reader.at + FIXED_END_BITS <= reader.limit;
+    parser->at = reader.at + (is_empty && block->kind == DEFLATE_CODED_BLOCK ? FIXED_END_BITS : 0);
+    if (is_empty)
         end_block(parser);
-    } else if (type == DYNAMIC_TYPE || (type == FIXED_TYPE && !parser->codes_are_fixed)) {
-        if (type == FIXED_TYPE)
-            set_fixed_lengths(block);
-        parser->codes_are_fixed = type == FIXED_TYPE;
-        parser->round.new_codes = true;
+    else if (block->kind == DEFLATE_CODED_BLOCK)
+        enter_coded_block(parser);
+}
+
+/* Goes on from the end of a gzip member's body to the start of the next. Whatever else follows is left to the host. */
+INLINE void pass_between_members(global uchar *arena, local struct parser *parser)
+{
+    uint header = (parser->at + 7) / 8 + TRAILER_BYTES;
+    uint body = pass_gzip_header(arena, parser->input, header, LONGEST_GZIP_HEADER);
+    if (body == 0 || !open_span(arena, parser))
+        return;
+    parser->member_end = parser->span.member_end = header - parser->input.first_bit / 8;
+    close_span(arena, parser);
+    parser->span.member_start = parser->span.position;
+    parser->steps_left -= MEMBER_STEPS + steps_of_gzip_header(arena, parser->input, header, body);
+    parser->at = 8 * body;
+    parser->stop = NO_STOP;
+}
+
+/* ---- Arriving. */
+
+INLINE void pass_missed_goals(global const uchar *arena, local struct parser *parser)
+{
+    while (parser->goal_section != DEFLATE_NONE && parser->goal.at < parser->at) {
+        uint next = max(parser->goal_section + 1, parser->at / (8 * parser->part.section_size));
+        parser->goal_section = next < parser->part.section_count ? next : DEFLATE_NONE;
+        if (next < parser->part.section_count)
+            parser->goal = IN_ARENA(const struct deflate_start, parser->starts)[next];
     }
 }
 
-INLINE void close_span(global uchar *arena, local struct parser *parser)
+/* From the same bit and in the same state, the goal's section parses just what this one would. */
+INLINE bool is_at_goal(global const uchar *arena, local struct parser *parser)
 {
-    struct lz_span span = parser->span;
-    struct lz_span next = { .position = span.position + span.size,
-                            .literals = span.literals + span.literal_count,
-                            .sequences = span.sequences + span.sequence_count * LZ_SEQUENCE_BYTES };
-    *IN_ARENA(struct lz_span, parser->spans) = span;
-    parser->spans += sizeof span;
-    parser->room -= span.size;
-    parser->span = next;
+    pass_missed_goals(arena, parser);
+    if (parser->goal_section == DEFLATE_NONE || parser->block.kind == DEFLATE_STORED_BLOCK)
+        return false;
+    if (parser->block.kind == DEFLATE_CODED_BLOCK)
+        return parser->goal.at == parser->at && parser->goal.block == parser->block_id;
+    if (parser->goal.block != BEFORE_A_BLOCK)
+        return false;
+    struct header_reader here = reader_at(arena, parser->input, parser->at),
+                         there = reader_at(arena, parser->input, parser->goal.at);
+    bool is_same_stored_block = there.at == (here.at + BLOCK_TYPE_BITS + 7) / 8 * 8 - BLOCK_TYPE_BITS &&
+                                (peek_header(&here) | peek_header(&there)) % (1 << BLOCK_TYPE_BITS) == 0;
+    return there.at == here.at || is_same_stored_block;
 }
 
-INLINE uint room_of_span(local const struct parser *parser)
-{
-    return min(parser->room, (uint)DEFLATE_LARGEST_SPAN);
-}
+/* ---- Rounds. */
 
-INLINE void order_copy(local struct parser *parser)
+INLINE void order_copy(global uchar *arena, local struct parser *parser)
 {
-    uint available = (parser->limit - parser->at) / 8;
-    uint size = min(min(parser->block.stored_left, available), room_of_span(parser) - parser->span.size);
-    parser->round.copy_from = parser->words + parser->at / 8;
+    uint available = (parser->input.limit - parser->at) / 8;
+    uint room = parser->part.capacity - parser->span.position - parser->span.size;
+    uint size = min(min(parser->block.stored_left, available), min(room, (uint)LARGEST_COPY));
+    struct tally in_span = room_in_span(parser);
+    if (min(in_span.size, in_span.literals) > 0)
+        size = min(size, min(in_span.size, in_span.literals));
+    struct tally wanted = { size, size, 0 };
+    parser->stop = size > 0 ? make_room(arena, parser, wanted) : available == 0 ? THAW_E_TRUNCATED : THAW_E_NO_ROOM;
+    if (parser->stop != NO_STOP)
+        return;
+    parser->round.copy_from = parser->input.words + parser->at / 8;
     parser->round.copy_to = parser->span.literals + parser->span.literal_count;
     parser->round.copy_size = size;
     parser->at += 8 * size;
@@ -124,20 +260,16 @@ INLINE void order_copy(local struct parser *parser)
     parser->block.stored_left -= size;
     if (parser->block.stored_left == 0)
         end_block(parser);
-    else if (size == 0)
-        parser->stop = available == 0 ? THAW_E_TRUNCATED : THAW_E_NO_ROOM;
 }
 
+/* A round that could pass a goal in the same block ends there. */
 INLINE void order_parsing(local struct parser *parser)
 {
-    if (parser->round.new_codes) {
-        parser->steps_left -= CODES_STEPS;
-        if (!build_block_codes(&parser->codes, &parser->block)) {
-            parser->stop = THAW_E_HUFFMAN_CODE;
-            return;
-        }
-    }
-    parser->round.width = min(parser->useful_width, (parser->limit - parser->at) / DEFLATE_STRETCH_BITS + 1);
+    bool may_arrive = parser->goal_section != DEFLATE_NONE && parser->goal.block == parser->block_id;
+    uint end = may_arrive ? min(parser->goal.at, parser->input.limit + 1) : parser->input.limit + 1;
+    parser->round.end = end;
+    parser->round.width = min(parser->useful_width, (end - 1 - parser->at) / DEFLATE_STRETCH_BITS + 1);
+    parser->steps_left -= parser->round.new_codes ? CODES_STEPS : 0;
 }
 
 /* Leaves a round with nothing to do only once parsing has stopped. */
@@ -145,17 +277,22 @@ INLINE void order_round(global uchar *arena, local struct parser *parser)
 {
     local struct round *round = &parser->round;
     round->width = round->copy_size = round->most_symbols = round->accepted = 0;
-    while (parser->stop == NO_STOP && parser->steps_left > 0 && parser->block.kind == DEFLATE_BETWEEN_BLOCKS)
+    for (;;) {
+        if (parser->stop == THAW_OK && parser->part.is_gzip)
+            pass_between_members(arena, parser);
+        if (parser->stop == NO_STOP) {
+            parser->has_arrived = is_at_goal(arena, parser);
+            parser->stop = parser->has_arrived || parser->steps_left <= 0 ? THAW_E_AGAIN : NO_STOP;
+        }
+        if (parser->stop != NO_STOP || parser->block.kind != DEFLATE_BETWEEN_BLOCKS)
+            break;
         begin_block(arena, parser);
-    if (parser->stop == NO_STOP && parser->steps_left <= 0)
-        parser->stop = THAW_E_AGAIN;
+    }
     if (parser->stop != NO_STOP)
         return;
 
-    if (parser->span.size > DEFLATE_FULL_SPAN && parser->room > DEFLATE_LARGEST_SPAN)
-        close_span(arena, parser);
     if (parser->block.kind == DEFLATE_STORED_BLOCK)
-        order_copy(parser);
+        order_copy(arena, parser);
     else
         order_parsing(parser);
     for (uint pass = 0; pass < MOST_PASSES; pass++)
@@ -163,36 +300,55 @@ INLINE void order_round(global uchar *arena, local struct parser *parser)
     parser->steps_left -= ROUND_STEPS;
 }
 
-/* Takes as many of the lanes that agree as fit the span. */
-INLINE void accept_lanes(local struct parser *parser, uint passes)
+/* Gives the lanes from `first` on their places in the open span, as far as they fit it. Returns the first that is left.
+ */
+INLINE uint fill_span(local struct parser *parser, uint first, uint end)
+{
+    struct deflate_span span = parser->span;
+    struct tally room = room_in_span(parser), sum = { 0, 0, 0 };
+    uint lane = first;
+    for (; lane < end; lane++) {
+        struct tally own = parser->shares[lane].tally;
+        struct tally with = { sum.size + own.size, sum.literals + own.literals, sum.sequences + own.sequences };
+        if (!fits(with, room))
+            break;
+        struct lane_share share = { { span.size + sum.size, span.literal_count + sum.literals,
+                                      span.sequences + (span.sequence_count + sum.sequences) * LZ_SEQUENCE_BYTES },
+                                    span.literals };
+        parser->shares[lane] = share;
+        sum = with;
+    }
+    parser->span.size += sum.size;
+    parser->span.literal_count += sum.literals;
+    parser->span.sequence_count += sum.sequences;
+    return lane;
+}
+
+/* Takes the lanes that agree, as far as there is room for their output. */
+INLINE void accept_lanes(global uchar *arena, local struct parser *parser, uint passes)
 {
     local struct round *round = &parser->round;
-    struct tally sum = { parser->span.size, parser->span.literal_count, parser->span.sequence_count };
-    uint agreed = round->agreed[passes - 1] / 2, room = room_of_span(parser), count = 0;
-    for (; count < agreed; count++) {
-        struct tally own = parser->tallies[count];
-        if (sum.size + own.size > room)
-            break;
-        parser->tallies[count] = sum;
-        sum = (struct tally){ sum.size + own.size, sum.literals + own.literals, sum.sequences + own.sequences };
+    uint agreed = round->agreed[passes - 1] / 2, count = 0, stop = NO_STOP;
+    while (count < agreed && stop == NO_STOP) {
+        stop = make_room(arena, parser, parser->shares[count].tally);
+        count = stop == NO_STOP ? fill_span(parser, count, agreed) : count;
     }
     round->new_codes = false;
     round->accepted = count;
-    if (count == 0) {
-        parser->stop = THAW_E_NO_ROOM;
+    parser->stop = stop;
+    if (count == 0)
         return;
-    }
 
-    parser->span.size = sum.size;
-    parser->span.literal_count = sum.literals;
-    parser->span.sequence_count = sum.sequences;
-    parser->steps_left -= (passes + 1) * round->most_symbols;
-    parser->useful_width = min(max(2 * count, parser->useful_width - parser->useful_width / 4), (uint)DEFLATE_LANES);
+    uint mapped = parser->codes.even_length;
+    parser->steps_left -= (passes + mapped + 1) * round->most_symbols + (mapped ? passes * round->width / 2 : 0);
+    if (count < round->width || count == parser->useful_width)
+        parser->useful_width =
+            min(max(2 * count, parser->useful_width - parser->useful_width / 4), (uint)DEFLATE_LANES);
     struct stretch_end end = parser->ends[count - 1];
     parser->at = parser->at / 32 * 32 + end.at;
     if (end.stop == THAW_OK)
         end_block(parser);
-    else
+    else if (stop == NO_STOP)
         parser->stop = end.stop;
 }
 

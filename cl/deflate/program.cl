@@ -1,3 +1,6 @@
-/* The kernels of gzip, zlib and raw Deflate. */
+/* The kernels of gzip, zlib and raw Deflate. tables.h says how they work together. */
+#include "cl/deflate/chain.cl"
+#include "cl/deflate/find.cl"
+#include "cl/deflate/guess.cl"
 #include "cl/deflate/parse.cl"
 #include "cl/deflate/sum.cl"

@@ -7,6 +7,10 @@
 
 #define NO_STOP 0xFFFFFFFFu
 
+enum {
+    WORDS_PAST_STRETCHES = 3 /* that are staged: for the first bit, and for the last symbol and the distance after it */
+};
+
 struct tally {
     uint size, literals, sequences;
 };
@@ -75,19 +79,40 @@ INLINE void take_symbol(struct symbol symbol, struct tally *tally, bool writes, 
 INLINE struct stretch_end walk_stretch(const struct stretch *stretch, uint at, struct tally *tally, bool writes,
                                        struct span_scratch scratch)
 {
-    struct symbol symbol;
-    do {
+    struct symbol symbol = { 0 };
+    while (at < stretch->end) {
         symbol = read_symbol(stretch, at);
         if (symbol.end > stretch->limit || symbol.last_entry & ENTRY_STOP)
             break;
         take_symbol(symbol, tally, writes, scratch);
         at = symbol.end;
-    } while (at < stretch->end);
+    }
 
     if (at >= stretch->end)
         return (struct stretch_end){ at, NO_STOP };
     uint stop = symbol.end > stretch->limit ? THAW_E_TRUNCATED : entry_base(symbol.last_entry);
     return (struct stretch_end){ stop == THAW_OK ? symbol.end : at, stop };
+}
+
+/* Where most codes have one length, a parse that starts at a wrong bit stays out of step for many stretches. But the
+ * true parse then nearly always enters a stretch within that many bits, so a lane can try them all.
+ *
+ * The map has a byte for each: one more than the bits by which it passed the stretch's end, or 0 if it stopped. */
+INLINE ulong map_exits(const struct stretch *stretch, uint start, uint entries)
+{
+    ulong map = 0;
+#pragma unroll 1
+    for (uint entry = 0; entry < entries; entry++) {
+        struct tally tally = { 0, 0, 0 };
+        struct stretch_end end = walk_stretch(stretch, start + entry, &tally, false, (struct span_scratch){ 0, 0 });
+        map |= (ulong)(end.stop == NO_STOP ? end.at - stretch->end + 1 : 0) << 8 * entry;
+    }
+    return map;
+}
+
+INLINE uint look_up_exit(ulong map, uint entry)
+{
+    return entry < sizeof map ? map >> 8 * entry & 0xFF : 0;
 }
 
 #endif

@@ -10,7 +10,7 @@ enum {
 
 struct sum_run {
     struct run_head head; /* an element is a span */
-    uint parts, frames, spans, progress, output;
+    uint parts, spans, progress, output, sums_in;
     uint sums;
     uint part_count;
 };
@@ -56,11 +56,15 @@ KERNEL(deflate_sum, DEFLATE_SUM_LANES)
 {
     local uint table[CRC_TABLE_WORDS], totals[2];
     struct sum_run run = THIS_RUN(struct sum_run);
-    uint part = ROW_HOLDING(IN_ARENA(const struct lz_frame, run.frames), run.part_count, first_span, GROUP_IN(run));
+    uint part = ROW_HOLDING(IN_ARENA(const struct deflate_part, run.parts), run.part_count, first_span, GROUP_IN(run));
     struct lz_progress progress = IN_ARENA(const struct lz_progress, run.progress)[part];
     global const struct lz_span *span = IN_ARENA(const struct lz_span, run.spans) + GROUP_IN(run);
     uint status = lz_status_after_execution(progress, generation);
     uint size = span->size;
+    if (status == THAW_E_OFFSET) { /* what lies before the fault is still good */
+        size = min(size, sub_sat(~progress.bad_match, span->position));
+        status = span->position + span->size <= ~progress.bad_match ? THAW_OK : status;
+    }
     uint kind = status == THAW_OK && size > 0 ? IN_ARENA(const struct deflate_part, run.parts)[part].checksum
                                               : DEFLATE_NO_CHECKSUM;
     struct summed summed = summed_range(arena, progress.out + span->position, size);
@@ -74,7 +78,9 @@ KERNEL(deflate_sum, DEFLATE_SUM_LANES)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        struct deflate_sum sum = { make_verdict(generation, status), size, finish_sum(kind, summed, totals) };
-        IN_ARENA(struct deflate_sum, run.sums)[GROUP_IN(run)] = sum;
+        global struct deflate_sum *sum = IN_ARENA(struct deflate_sum, run.sums) + GROUP_IN(run);
+        sum->verdict = make_verdict(generation, status);
+        sum->size = size;
+        sum->checksum = finish_sum(kind, summed, totals);
     }
 }

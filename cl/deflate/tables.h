@@ -1,4 +1,15 @@
-/* What the host hands to Deflate's kernels, and what comes back. A member is one Deflate stream (RFC 1951). */
+/* What the host hands to Deflate's kernels, and what comes back. A member is one Deflate stream (RFC 1951).
+ *
+ * Nothing in a stream says where a block or a symbol starts but the end of the one before. To use the whole device on
+ * one stream, its input is cut into sections, and five kernels follow one another:
+ *
+ *   find    lists the places in each section that look like the start of a block
+ *   guess   gives each section a start: such a place, or else a symbol in the block that seems to be under way there
+ *   parse   goes from every start at once, until it arrives at a later start in exactly the state that was guessed
+ *   chain   follows those arrivals from the one start that is known. A start that it does not meet is dropped
+ *   place   puts the spans of the chained sections in order, for the execution kernels
+ *
+ * So a wrong guess costs time, and changes no output. */
 #ifndef THAW_CL_DEFLATE_TABLES_H
 #define THAW_CL_DEFLATE_TABLES_H
 
@@ -11,22 +22,23 @@ enum {
     DEFLATE_SHORTEST_MATCH = 3,
     DEFLATE_LONGEST_MATCH = 258,
     DEFLATE_LEAST_MATCH_BITS = 2,
-    DEFLATE_LONGEST_BLOCK_HEADER = 288, /* bytes that it can touch: 74 bits, and 7 for each of 316 code lengths */
 
     /* A lane's share of the input. Its words are odd in number, so that lanes start in different banks. */
     DEFLATE_STRETCH_WORDS = 17,
     DEFLATE_STRETCH_BITS = 32 * DEFLATE_STRETCH_WORDS,
-    DEFLATE_STRETCH_OUTPUT = DEFLATE_STRETCH_BITS / DEFLATE_LEAST_MATCH_BITS * DEFLATE_LONGEST_MATCH,
+    DEFLATE_STRETCH_MATCHES = DEFLATE_STRETCH_BITS / DEFLATE_LEAST_MATCH_BITS,
+    DEFLATE_STRETCH_OUTPUT = DEFLATE_STRETCH_MATCHES * DEFLATE_LONGEST_MATCH,
 
-    /* A span is closed once a stretch might not fit it, unless all the room that is left does. */
+    /* A span ends before the stretch that would not fit it. */
     DEFLATE_LARGEST_SPAN = 1 << LZ_SPAN_BITS,
-    DEFLATE_FULL_SPAN = DEFLATE_LARGEST_SPAN - DEFLATE_STRETCH_OUTPUT
+    DEFLATE_FULL_SPAN = DEFLATE_LARGEST_SPAN - DEFLATE_STRETCH_OUTPUT,
+
+    /* Time is counted in steps, each about one symbol's worth of one lane. A guessed section may take this many, and
+     * ordinary data needs one for every eight bytes. */
+    DEFLATE_SECTION_STEPS = 32767
 };
 
-INLINE uint32_t deflate_spans_for(uint32_t capacity)
-{
-    return capacity <= DEFLATE_LARGEST_SPAN ? 1 : (capacity - DEFLATE_LARGEST_SPAN) / DEFLATE_FULL_SPAN + 2;
-}
+#define DEFLATE_NONE 0xFFFFFFFFu
 
 enum deflate_block_kind {
     DEFLATE_BETWEEN_BLOCKS,
@@ -38,7 +50,7 @@ enum deflate_block_kind {
  * All zero at a member's start. */
 struct deflate_checkpoint {
     uint32_t kind; /* enum deflate_block_kind */
-    uint32_t is_final;
+    uint32_t is_final, is_fixed;
     uint32_t stored_left;
     uint32_t literal_symbols, distance_symbols;
     uint8_t lengths[DEFLATE_LITERAL_SYMBOLS + DEFLATE_DISTANCE_SYMBOLS];
@@ -50,31 +62,77 @@ enum deflate_checksum {
     DEFLATE_ADLER32
 };
 
-#define DEFLATE_NO_CHECKPOINT 0xFFFFFFFFu
-
-/* What a batch holds of one member. Goes with the lz_frame of the same index. Its literals and sequences have room for
- * the most that its input and its capacity allow. */
+/* A range of input whose start is known. Goes with the lz_frame of the same index.
+ *
+ * Its scratch and its spans begin with those of its first section, and the rest are a pool for all its sections. A
+ * part that is not cut into sections has no pool, and as much scratch as its input and its capacity can need. */
 struct deflate_part {
     uint32_t in, in_size;
-    uint32_t least_steps; /* for a part that cannot go on in a later batch; else 0 */
+    uint32_t least_steps; /* that each section may take */
     uint32_t slice, out, capacity;
-    uint32_t literals, sequences;
-    uint32_t checkpoint; /* its index among those that come in, and those that go back */
-    uint16_t first_bit;  /* in the first byte */
-    uint16_t checksum;   /* enum deflate_checksum */
+    uint32_t first_span, span_count, own_spans;
+    uint32_t scratch, scratch_size;
+    uint32_t own_sequences, own_literals;                /* in bytes; the pool gives out pieces of those sizes */
+    uint32_t first_section, section_count, section_size; /* the count is 0 if it is not cut */
+    uint32_t checkpoint;   /* its index among those that come in and those that go back; or DEFLATE_NONE */
+    uint16_t member_bytes; /* that its first member has in earlier parts, up to the window */
+    uint8_t first_bit;     /* in the first byte */
+    uint8_t checksum;      /* enum deflate_checksum */
+    uint32_t is_gzip;      /* then parsing goes on through a trailer and a header that are all there and ordinary */
 };
 
-/* The verdict says why parsing stopped: THAW_OK at the member's end, THAW_E_TRUNCATED for input, THAW_E_NO_ROOM for
- * room, THAW_E_AGAIN when its time was up, or a fault. Whichever it is, all that came before is executed. */
+/* Of a section, and after chaining of a whole part. The verdict says why parsing stopped: THAW_OK at the end of a
+ * member's body, THAW_E_TRUNCATED for input, THAW_E_NO_ROOM for room, THAW_E_AGAIN for time or scratch, or a fault.
+ * Whichever it is, all that came before is executed. */
 struct deflate_result {
     uint32_t verdict;
     uint32_t end_bit; /* counted from the part's first byte */
+    uint32_t size, spans;
+    uint32_t steps;        /* besides those that any section takes to start */
+    uint32_t member_end;   /* in the input: after the last trailer that it went through, or 0 */
+    uint32_t member_start; /* in the output: of the member that follows that trailer */
+    uint32_t next;         /* the section at whose start it arrived, or DEFLATE_NONE */
 };
 
-/* The last word on a span. */
+/* The last word on a span. With THAW_E_OFFSET, the size is that of the bytes before the fault. */
 struct deflate_sum {
     uint32_t verdict;
     uint32_t size, checksum;
+    uint32_t member_end; /* in the input: after the trailer of the member that ends with the span, or 0 */
+    uint32_t stated_checksum, stated_size;
+};
+
+/* ---- The rest is the kernels' own. The host needs only its sizes. */
+
+/* Of the places in a section that look like the start of a block, in bits; or DEFLATE_NONE. */
+struct deflate_found {
+    uint32_t best, last;
+};
+
+/* A place in the input and the state there, which is a block's id: see cl/deflate/blocks.h. */
+struct deflate_start {
+    uint32_t at, block;
+};
+
+struct deflate_pool {
+    uint32_t verdict; /* THAW_E_AGAIN once it is emptied, and success once its part is chained */
+    uint32_t spans_taken, bytes_taken;
+};
+
+/* A span as parsing leaves it. Its positions count from its section's start. */
+struct deflate_span {
+    uint32_t section, index; /* the section is DEFLATE_NONE if the span was not needed */
+    uint32_t position, size;
+    uint32_t literals, literal_count, sequences, sequence_count;
+    uint32_t member_start; /* or DEFLATE_NONE if that lies before the section */
+    uint32_t member_end;   /* as in struct deflate_sum */
+};
+
+/* Where a section's output goes in its part. */
+struct deflate_place {
+    uint32_t first_span; /* DEFLATE_NONE if it is dropped */
+    uint32_t position;
+    uint32_t member_start; /* which wraps round if it lies before the part */
 };
 
 #endif

@@ -51,7 +51,7 @@ struct lz_progress {
     uint32_t verdict;   /* of everything before execution; unless it is success, the frame is skipped */
     uint32_t out, size; /* out is an arena offset */
     uint32_t spans_left, tiles_left;
-    uint32_t fault;
+    uint32_t bad_match; /* 0, or the complement of the position of the first match whose offset reaches too far */
 };
 
 INLINE uint32_t lz_status_after_execution(struct lz_progress progress, uint32_t generation)
@@ -59,8 +59,7 @@ INLINE uint32_t lz_status_after_execution(struct lz_progress progress, uint32_t 
     uint32_t status = verdict_status(progress.verdict, generation);
     if (status != THAW_OK)
         return status;
-    bool is_finished = progress.spans_left == 0 && progress.tiles_left == 0;
-    return is_finished && progress.fault >> VERDICT_STATUS_BITS == 0 ? progress.fault : THAW_E_DEVICE;
+    return progress.spans_left || progress.tiles_left ? THAW_E_DEVICE : progress.bad_match ? THAW_E_OFFSET : THAW_OK;
 }
 
 /* The tiles that a frame's part of this size has to count down. */
@@ -73,6 +72,7 @@ INLINE uint32_t lz_tiles_of(GLOBAL const struct lz_frame *frame, uint32_t size)
 enum lz_span_flag {
     LZ_ONE_LITERAL = 1 << 0, /* all the literals are the first */
     LZ_WIDE_OFFSETS = 1 << 1,
+    LZ_LIMITED_REACH = 1 << 3, /* it has no relative offsets, and recent[0] is how far before it a match may start */
     LZ_SCATTERED_LITERALS = 1 << 2 /* they lie apart, and each record says where; the span leaves none */
 };
 

@@ -94,6 +94,8 @@ INLINE uint checked_offset(const struct execution *execution, const struct lz_sp
                  lz_relative_less(offset);
     uint decoded = execution->history_size + span->position + position;
     uint reach = decoded <= execution->window ? decoded + execution->dictionary_size : execution->window;
+    if (span->flags & LZ_LIMITED_REACH)
+        reach = min(reach, span->recent[0] + position);
     return offset <= reach ? offset : 0;
 }
 
@@ -118,7 +120,7 @@ INLINE void describe_sequence(const struct execution *execution, const struct lz
     } else {
         offset = checked_offset(execution, span, index, own.offset, match_at);
         if (offset == 0) {
-            atomic_max(&execution->progress->fault, THAW_E_OFFSET);
+            atomic_max(&execution->progress->bad_match, ~(span->position + match_at));
             atomic_or(&tile->has_failed, true);
         }
     }

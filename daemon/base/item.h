@@ -117,10 +117,10 @@ struct item {
     uint64_t cost;
     uint32_t share_length;
     bool started;
-    uint8_t routed_format; /* the index that the router took it for */
-    uint8_t replays;       /* after a device failed */
-    bool guessed_wrong;    /* with THAW_E_AGAIN: a planner guessed where a frame ends, and has to start again */
-    uint8_t wrong_guesses; /* in earlier tries */
+    uint8_t routed_format;  /* the index that the router took it for */
+    uint8_t replays;        /* after a device failed */
+    bool guessed_wrong;     /* with THAW_E_AGAIN: a planner guessed where a frame ends, and has to start again */
+    bool has_guessed_wrong; /* in an earlier try */
 
     int64_t taken_at; /* from a queue, by the engine that started it; 0 if it never was */
 };
@@ -199,7 +199,7 @@ static inline void item_rewind(struct item *item)
     item->engine_used = THAW_ENGINE_AUTO;
     item->size = item->detail = item->consumed = item->frames = item->room_wanted = 0;
     item->output_count = item->size_kind = 0;
-    item->wrong_guesses += item->guessed_wrong;
+    item->has_guessed_wrong |= item->guessed_wrong;
     item->started = item->guessed_wrong = false;
 }
 

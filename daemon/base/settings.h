@@ -32,6 +32,7 @@ struct service_settings {
     unsigned batch_delay_ms;
     enum execution_path execution;
     uint64_t walk_limit;
+    uint32_t section_size; /* for tests: see struct budget; a multiple of 16 */
 
     enum literal_store literal_store;
     unsigned group_size;

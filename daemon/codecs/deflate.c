@@ -1,13 +1,49 @@
 #include "daemon/codecs/deflate.h"
 
+#include "lib/framing/gzip_headers.h"
+
+#include <pthread.h>
 #include <stdlib.h>
 #include <zlib.h>
 
 #define LEAST_PART_COST (4 * KIB) /* building its codes takes as long as this much output */
-#define TABLE_BYTES_PER_PART 192
-#define TABLE_BYTES_PER_SPAN (sizeof(struct lz_span) + sizeof(struct deflate_sum))
+#define TABLE_BYTES_PER_PART 256
+#define TABLE_BYTES_PER_SPAN (sizeof(struct lz_span) + sizeof(struct deflate_span) + sizeof(struct deflate_sum))
+#define TABLE_BYTES_PER_SECTION (sizeof(struct deflate_checkpoint) + 64)
 
+/* Each section builds its codes twice, so they are as large as still leaves enough of them to fill a GPU. */
+#define SECTIONS_TO_FILL_A_DEVICE 1024
+#define MOST_SECTIONS 4096 /* so that the bits of a part can be counted in 31 */
+#define FEWEST_SECTIONS 4
+#define SECTION_SIZE_RANGE 8 /* they shrink by at most this much for that reason */
+#define SMALLEST_SECTION 256
+#define STEPS_PER_SECTION (DEFLATE_SECTION_STEPS / 4) /* leaves time to pass a few starts that were guessed wrong */
+
+#define SEQUENCE_BYTES_PER_BYTE 4 /* of input, in ordinary data */
+#define LEAST_SEQUENCE_PIECE (2 * DEFLATE_STRETCH_MATCHES * LZ_SEQUENCE_BYTES)
+#define LEAST_LITERAL_PIECE (2 * DEFLATE_STRETCH_BITS)
+
+#define SPARE_SECTIONS 4
+#define SPANS_PER_SECTION 3
+#define FIRST_SECTIONS_SPANS 4
+#define MOST_SPANS (LZ_MOST_SPANS / 2)
+#define USUAL_MEMBER (8 * KIB) /* of input: each takes a span, so a stream's first part has one for this much */
+
+/* An open part's input is meant to nearly fill its capacity. What lies past a stop is uploaded and parsed in
+ * vain, so input grows only with what was really used, and time stays linear. */
+#define SPARE_SHARE 32
+#define FIRST_RATIO 4
+#define GROWTH 8
+#define LEAST_INPUT (4 * KIB)
+#define FEWEST_SECTIONS_TRIED 32
+
+#define LOW_SIZE_BITS 9
+
+static const struct transform find = { "find", KERNEL_DEFLATE_FIND, NULL };
+static const struct transform guess = { "guess", KERNEL_DEFLATE_GUESS, NULL };
 static const struct transform parse = { "parse", KERNEL_DEFLATE_PARSE, NULL };
+static const struct transform chain = { "chain", KERNEL_DEFLATE_CHAIN, NULL };
+static const struct transform place = { "place", KERNEL_DEFLATE_PLACE, NULL };
 static const struct transform sum_spans = { "sum", KERNEL_DEFLATE_SUM, NULL };
 
 void deflate_rewind(struct deflate_codec *codec, const struct deflate_codec *mark)
@@ -15,8 +51,8 @@ void deflate_rewind(struct deflate_codec *codec, const struct deflate_codec *mar
     lz_rewind(&codec->lz, &mark->lz);
     codec->parts.count = mark->parts.count;
     codec->checkpoints.count = mark->checkpoints.count;
-    codec->literal_bytes = mark->literal_bytes;
-    codec->sequence_bytes = mark->sequence_bytes;
+    codec->scratch_bytes = mark->scratch_bytes;
+    codec->section_count = mark->section_count;
 }
 
 void deflate_free(struct deflate_codec *codec)
@@ -29,85 +65,263 @@ void deflate_free(struct deflate_codec *codec)
     free(codec->sums.at);
 }
 
-bool deflate_add_part(struct deflate_codec *codec, struct deflate_part part, const struct deflate_checkpoint *from)
+static uint64_t most_sequence_bytes(const struct deflate_part *part)
+{
+    return min_u64(part->capacity / DEFLATE_SHORTEST_MATCH, (uint64_t)part->in_size * 8 / DEFLATE_LEAST_MATCH_BITS) *
+           LZ_SEQUENCE_BYTES;
+}
+
+static uint32_t full_spans(uint32_t capacity)
+{
+    return capacity <= DEFLATE_LARGEST_SPAN ? 1 : (capacity - DEFLATE_LARGEST_SPAN) / DEFLATE_FULL_SPAN + 2;
+}
+
+void deflate_size_uncut_part(struct deflate_part *part)
+{
+    part->own_sequences = (uint32_t)most_sequence_bytes(part);
+    part->own_literals = (uint32_t)round_up(min_u64(part->capacity, (uint64_t)part->in_size * 8), LZ_SEQUENCE_BYTES);
+    part->scratch_size = part->own_sequences + part->own_literals;
+    part->span_count = part->own_spans = full_spans(part->capacity);
+}
+
+/* Gives a part that has its input and capacity its sections, scratch and spans. Both are at most what a batch holds. */
+static void shape_part(struct deflate_part *part, uint32_t section_size, uint32_t member_spans)
+{
+    part->section_size = section_size;
+    if (part->in_size <= (FEWEST_SECTIONS - 1) * section_size) {
+        deflate_size_uncut_part(part);
+        part->span_count = part->own_spans += member_spans;
+        return;
+    }
+
+    /* Literals take less scratch than the shortest matches would. A section leaves half of its last pieces unused. */
+    part->section_count = (uint32_t)divide_up(part->in_size, section_size);
+    part->least_steps = DEFLATE_SECTION_STEPS;
+    part->own_sequences = (uint32_t)max_u64((uint64_t)SEQUENCE_BYTES_PER_BYTE * section_size, LEAST_SEQUENCE_PIECE);
+    part->own_literals = (uint32_t)max_u64(section_size, LEAST_LITERAL_PIECE);
+    uint64_t unused =
+        max_u64((part->own_sequences + part->own_literals) / 2, LEAST_SEQUENCE_PIECE + LEAST_LITERAL_PIECE);
+    part->scratch_size = (uint32_t)(most_sequence_bytes(part) + (part->section_count + SPARE_SECTIONS) * unused);
+    part->own_spans = FIRST_SECTIONS_SPANS;
+    part->span_count =
+        FIRST_SECTIONS_SPANS +
+        (uint32_t)max_u64(full_spans(part->capacity) + SPANS_PER_SECTION * part->section_count, member_spans);
+}
+
+static uint64_t scratch_of(const struct deflate_part *part)
+{
+    return part->scratch_size + TABLE_BYTES_PER_PART + part->span_count * TABLE_BYTES_PER_SPAN +
+           part->section_count * TABLE_BYTES_PER_SECTION;
+}
+
+static bool fits_memory(const struct budget *budget, const struct deflate_part *part)
+{
+    return part->in_size + scratch_of(part) + lz_memory_for(budget, part->capacity, part->span_count) <=
+           budget_memory_left(budget);
+}
+
+/* For a part's input, and for its output. */
+static uint64_t largest_part(const struct budget *budget)
+{
+    uint64_t most = budget->limit.output + budget->limit.output / 8;
+    return most - min_u64(most, budget->used.output);
+}
+
+/* The batch has memory for one small part past its budget. */
+bool deflate_size_whole_part(const struct budget *budget, uint64_t input, uint64_t capacity, struct deflate_part *part)
+{
+    bool is_small = max_u64(input, capacity) <= DEFLATE_LARGEST_SPAN;
+    if (!is_small &&
+        (max_u64(input, capacity) > largest_part(budget) || input > (uint64_t)MOST_SECTIONS * budget->section_size))
+        return false;
+    *part = (struct deflate_part){ .in_size = (uint32_t)input, .capacity = (uint32_t)capacity };
+    shape_part(part, budget->section_size, 0);
+    return (is_small && part->section_count == 0) || fits_memory(budget, part);
+}
+
+static uint64_t scaled(uint64_t value, uint64_t times, uint64_t over)
+{
+    return value * times / max_u64(over, 1);
+}
+
+static uint32_t section_size_for(const struct budget *budget, const struct deflate_pace *pace, uint64_t input)
+{
+    uint64_t size =
+        min_u64(max_u64(input / SECTIONS_TO_FILL_A_DEVICE + QUAD_BYTES, budget->section_size / SECTION_SIZE_RANGE),
+                budget->section_size);
+    if (pace->steps > 0)
+        size = min_u64(size, scaled(STEPS_PER_SECTION, pace->input, pace->steps));
+    return (uint32_t)max_u64(size / QUAD_BYTES * QUAD_BYTES, min_u64(SMALLEST_SECTION, budget->section_size));
+}
+
+/* With no more input or output than `most`, but for the room that a full span needs. */
+static struct deflate_part open_part_within(const struct budget *budget, const struct deflate_pace *pace, uint64_t most,
+                                            uint64_t input, uint64_t room, bool all_must_fit)
+{
+    uint64_t capacity = min_u64(max_u64(most, DEFLATE_LARGEST_SPAN), room);
+    uint64_t likely = scaled(capacity - capacity / SPARE_SHARE, pace->input, pace->output);
+    bool takes_the_rest = input <= likely + likely / 4 || (all_must_fit && capacity == room);
+    uint64_t size = min_u64(takes_the_rest ? input : likely, min_u64(most, pace->most_input ? pace->most_input : most));
+    uint32_t section_size = section_size_for(budget, pace, size);
+    size = min_u64(min_u64(size, (uint64_t)MOST_SECTIONS * section_size),
+                   scaled(MOST_SPANS / 2, pace->input, pace->spans));
+    size = min_u64(max_u64(size, LEAST_INPUT), input);
+
+    uint64_t ample = max_u64(scaled(4 * size, pace->output, pace->input), DEFLATE_LARGEST_SPAN);
+    struct deflate_part part = { .in_size = (uint32_t)size,
+                                 .capacity =
+                                     (uint32_t)min_u64(capacity, min_u64(ample, size * DEFLATE_GREATEST_RATIO)) };
+    shape_part(&part, section_size, (uint32_t)min_u64(scaled(2 * size, pace->spans, pace->input) + 2, MOST_SPANS));
+    return part;
+}
+
+struct deflate_part deflate_size_open_part(const struct budget *budget, const struct deflate_pace *pace, uint64_t input,
+                                           uint64_t room, bool all_must_fit)
+{
+    struct deflate_pace first = { 2 * USUAL_MEMBER, 2 * USUAL_MEMBER * FIRST_RATIO, 1, 0, pace->most_input };
+    for (uint64_t most = largest_part(budget);; most -= most / 16) {
+        struct deflate_part part =
+            open_part_within(budget, pace->input ? pace : &first, most, input, room, all_must_fit);
+        if (most <= LEAST_INPUT || fits_memory(budget, &part))
+            return part;
+    }
+}
+
+bool deflate_add_part(struct deflate_codec *codec, const struct deflate_part *part,
+                      const struct deflate_checkpoint *from)
 {
     struct lz_tables *lz = &codec->lz;
     if (!VECTOR_RESERVE(codec->parts, 1) || (from && !VECTOR_RESERVE(codec->checkpoints, 1)))
         return false;
-    uint64_t bits = (uint64_t)part.in_size * 8, literal_bytes = min_u64(part.capacity, bits);
-    uint64_t sequence_bytes =
-        min_u64(part.capacity / DEFLATE_SHORTEST_MATCH, bits / DEFLATE_LEAST_MATCH_BITS) * LZ_SEQUENCE_BYTES;
-    uint32_t spans = deflate_spans_for(part.capacity);
-    part.slice = lz->slices.count;
-    part.out = lz->slice.out + lz->slice.capacity;
-    part.literals = codec->literal_bytes;
-    part.sequences = codec->sequence_bytes;
-    part.checkpoint = from ? codec->checkpoints.count : DEFLATE_NO_CHECKPOINT;
-    VECTOR_NEXT(codec->parts) = part;
+    struct deflate_part *added = &VECTOR_NEXT(codec->parts);
+    *added = *part;
+    added->slice = lz->slices.count;
+    added->out = lz->slice.out + lz->slice.capacity;
+    added->first_span = lz->span_count;
+    added->scratch = codec->scratch_bytes;
+    added->first_section = codec->section_count;
+    added->checkpoint = from ? codec->checkpoints.count : DEFLATE_NONE;
     if (from)
         VECTOR_NEXT(codec->checkpoints) = *from;
-    codec->literal_bytes += literal_bytes;
-    codec->sequence_bytes += sequence_bytes;
+    codec->scratch_bytes += part->scratch_size;
+    codec->section_count += part->section_count;
 
     /* A flood of empty blocks has no output and is not free, so a part counts for its input if that is more. */
-    uint64_t cost = max_u64(part.in_size, LEAST_PART_COST);
-    lz->budget->used.output += cost - min_u64(cost, part.capacity);
-    lz_add_block(lz, part.capacity, spans,
-                 literal_bytes + sequence_bytes + TABLE_BYTES_PER_PART + spans * TABLE_BYTES_PER_SPAN);
+    uint64_t cost = max_u64(part->in_size, LEAST_PART_COST);
+    lz->budget->used.output += cost - min_u64(cost, part->capacity);
+    lz_add_block(lz, part->capacity, part->span_count, scratch_of(part));
     return true;
 }
 
+#define ADD_ROWS(plan, name, type, count) plan_add_scratch(plan, name, shape_of_table(sizeof(type), count))
+
 /* Each list of operands matches its kernel's row. */
-void deflate_add_runs(struct deflate_codec *codec, struct plan *plan, struct lz_buffers buffers)
+void deflate_add_runs(struct deflate_codec *codec, struct plan *plan, struct lz_buffers b)
 {
-    uint32_t part_count = codec->parts.count, span_count = codec->lz.span_count;
+    uint32_t part_count = codec->parts.count, section_count = codec->section_count, span_count = codec->lz.span_count;
+    uint32_t open_count = codec->checkpoints.count, cut_count = section_count > 0 ? part_count : 0;
     buffer_index parts = PLAN_ADD_TABLE(plan, "deflate parts", codec->parts, false);
     buffer_index checkpoints = PLAN_ADD_TABLE(plan, "checkpoints", codec->checkpoints, false);
-    buffers.literals = plan_add_scratch(plan, "literals", bound_of(THAW_OUTPUT_SERIAL, 1, codec->literal_bytes));
-    buffers.sequences = plan_add_scratch(
-        plan, "sequences", bound_of(THAW_OUTPUT_STRUCT, LZ_SEQUENCE_BYTES, codec->sequence_bytes / LZ_SEQUENCE_BYTES));
-    lz_add_buffers(&codec->lz, plan, &buffers);
+    buffer_index found = ADD_ROWS(plan, "found blocks", struct deflate_found, section_count);
+    buffer_index starts = ADD_ROWS(plan, "starts", struct deflate_start, section_count);
+    buffer_index pools = ADD_ROWS(plan, "pools", struct deflate_pool, cut_count);
+    buffer_index parsed = ADD_ROWS(plan, "parsed spans", struct deflate_span, span_count);
+    buffer_index ends = ADD_ROWS(plan, "section results", struct deflate_result, section_count);
+    buffer_index end_checkpoints =
+        ADD_ROWS(plan, "section checkpoints", struct deflate_checkpoint, open_count > 0 ? section_count : 0);
+    buffer_index places = ADD_ROWS(plan, "section places", struct deflate_place, section_count);
+    b.literals = b.sequences =
+        plan_add_scratch(plan, "literals and sequences", bound_of(THAW_OUTPUT_SERIAL, 1, codec->scratch_bytes));
+    lz_add_buffers(&codec->lz, plan, &b);
     buffer_index results = PLAN_ADD_REPORT(plan, "results", codec->results, part_count);
-    buffer_index next = PLAN_ADD_REPORT(plan, "next checkpoints", codec->next_checkpoints, codec->checkpoints.count);
+    buffer_index next = PLAN_ADD_REPORT(plan, "next checkpoints", codec->next_checkpoints, open_count);
     buffer_index sums = PLAN_ADD_REPORT(plan, "sums", codec->sums, span_count);
+    if (!plan->incomplete)
+        plan_buffer(plan, results)->early = plan_buffer(plan, next)->early = open_count > 0;
 
-    struct lz_buffers b = buffers;
-    plan_add_run(plan, (struct run){ .transform = &parse, .elements = part_count },
-                 BUFFERS(parts, b.slices, b.frames, checkpoints, b.input),
-                 BUFFERS(b.literals, b.sequences, b.spans, b.progress, results, next, b.output));
+    plan_add_run(plan, (struct run){ &find, WHOLE_BATCH, section_count, 1, .parameters = { part_count } },
+                 BUFFERS(parts, b.input), BUFFERS(found, pools));
+    plan_add_run(plan, (struct run){ &guess, WHOLE_BATCH, section_count, 1, .parameters = { part_count } },
+                 BUFFERS(parts, checkpoints, b.input, found), BUFFERS(starts));
+    plan_add_run(plan, (struct run){ &parse, WHOLE_BATCH, part_count + section_count, 1, .parameters = { part_count } },
+                 BUFFERS(parts, checkpoints, b.input, starts, pools),
+                 BUFFERS(b.literals, parsed, pools, results, next, ends, end_checkpoints));
+    plan_add_run(plan, (struct run){ .transform = &chain, .elements = cut_count },
+                 BUFFERS(parts, ends, end_checkpoints, results, next, pools), BUFFERS(results, next, pools, places));
+    plan_add_run(plan, (struct run){ &place, WHOLE_BATCH, span_count, 1, .parameters = { part_count } },
+                 BUFFERS(parts, b.slices, b.frames, results, pools, places, parsed, b.input),
+                 BUFFERS(b.spans, b.progress, sums, b.output));
     lz_add_runs(&codec->lz, plan, &b);
     plan_add_run(plan, (struct run){ &sum_spans, WHOLE_BATCH, span_count, 1, .parameters = { part_count } },
-                 BUFFERS(parts, b.frames, b.spans, b.progress, b.output), BUFFERS(sums));
+                 BUFFERS(parts, b.spans, b.progress, b.output, sums), BUFFERS(sums));
 }
 
-static void join_span(struct member_sum *sum, uint32_t kind, const struct deflate_sum *span)
-{
-    if (sum->size == 0)
-        sum->checksum = span->checksum;
-    else if (span->size > 0 && kind == DEFLATE_CRC32)
-        sum->checksum = (uint32_t)crc32_combine(sum->checksum, span->checksum, span->size);
-    else if (span->size > 0 && kind == DEFLATE_ADLER32)
-        sum->checksum = (uint32_t)adler32_combine(sum->checksum, span->checksum, span->size);
-    sum->size += span->size;
-}
-
-struct deflate_stop deflate_outcome(const struct deflate_codec *codec, uint32_t frame, uint32_t generation,
-                                    struct member_sum *sum, struct deflate_checkpoint *next)
+enum thaw_status deflate_result_of(const struct deflate_codec *codec, uint32_t frame, uint32_t generation,
+                                   struct deflate_result *result)
 {
     const struct deflate_part *part = &codec->parts.at[frame];
-    const struct deflate_result *result = &codec->results.at[frame];
-    const struct deflate_sum *spans = codec->sums.at + codec->lz.frames.at[frame].first_span;
-    struct member_sum joined = *sum;
-    for (uint32_t i = 0; i < codec->lz.frames.at[frame].span_count; i++) {
-        enum thaw_status status = (enum thaw_status)verdict_status(spans[i].verdict, generation);
-        if (status != THAW_OK)
-            return (struct deflate_stop){ .reason = status };
-        join_span(&joined, part->checksum, &spans[i]);
-    }
-    if (joined.size - sum->size > part->capacity || result->end_bit > (uint64_t)part->in_size * 8)
-        return (struct deflate_stop){ .reason = THAW_E_DEVICE };
-    *sum = joined;
-    if (part->checkpoint != DEFLATE_NO_CHECKPOINT)
-        *next = codec->next_checkpoints.at[part->checkpoint];
-    return (struct deflate_stop){ (enum thaw_status)verdict_status(result->verdict, generation), result->end_bit };
+    *result = codec->results.at[frame];
+    enum thaw_status stop = (enum thaw_status)verdict_status(result->verdict, generation);
+    bool is_possible = result->end_bit <= (uint64_t)part->in_size * 8 && result->size <= part->capacity &&
+                       result->spans <= part->span_count && result->member_end <= result->end_bit / 8 &&
+                       (result->member_end == 0 || result->member_start <= result->size);
+    if (stop != THAW_E_DEVICE && is_possible)
+        return stop;
+    *result = (struct deflate_result){ 0 };
+    return THAW_E_DEVICE;
+}
+
+void deflate_go_on(const struct deflate_codec *codec, uint32_t frame, const struct deflate_result *result,
+                   struct deflate_checkpoint *checkpoint, struct deflate_pace *pace)
+{
+    const struct deflate_part *part = &codec->parts.at[frame];
+    uint32_t used = result->end_bit / 8;
+    uint32_t most = (uint32_t)max_u64((uint64_t)used * GROWTH, FEWEST_SECTIONS_TRIED * part->section_size);
+    *checkpoint = codec->next_checkpoints.at[part->checkpoint];
+    if (used < part->in_size / 2)
+        pace->most_input = most;
+    else if (pace->most_input > 0)
+        pace->most_input = (uint32_t)max_u64(pace->most_input, most);
+
+    /* A short feed says too little, unless the part could not even finish it. */
+    if (used >= LEAST_INPUT || used < part->in_size / 2)
+        *pace = (struct deflate_pace){ max_u64(used, 1), result->size, result->spans, result->steps, pace->most_input };
+}
+
+/* What carries a CRC over a span is the product of an entry of each. Finding it anew would take ten times as long. */
+static uLong over_low_bits[1 << LOW_SIZE_BITS], over_high_bits[(DEFLATE_LARGEST_SPAN >> LOW_SIZE_BITS) + 1];
+
+static void fill_crc_tables(void)
+{
+    for (size_t i = 0; i < COUNT_OF(over_low_bits); i++)
+        over_low_bits[i] = crc32_combine_gen((z_off_t)i);
+    for (size_t i = 0; i < COUNT_OF(over_high_bits); i++)
+        over_high_bits[i] = crc32_combine_gen((z_off_t)i << LOW_SIZE_BITS);
+}
+
+static uint32_t join_crcs(uint32_t first, const struct deflate_sum *span)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_crc_tables);
+    uLong carried = crc32_combine_op(first, 0, over_low_bits[span->size % COUNT_OF(over_low_bits)]);
+    return (uint32_t)crc32_combine_op(carried, span->checksum, over_high_bits[span->size >> LOW_SIZE_BITS]);
+}
+
+enum thaw_status deflate_join_span(const struct deflate_codec *codec, uint32_t frame, uint32_t span,
+                                   uint32_t generation, struct member_sum *sum)
+{
+    const struct deflate_part *part = &codec->parts.at[frame];
+    const struct deflate_sum *own = deflate_span(codec, frame, span);
+    enum thaw_status status = (enum thaw_status)verdict_status(own->verdict, generation);
+    if ((status != THAW_OK && status != THAW_E_OFFSET) || own->size > DEFLATE_LARGEST_SPAN ||
+        own->member_end > part->in_size)
+        return THAW_E_DEVICE;
+    if (sum->size == 0)
+        sum->checksum = own->checksum;
+    else if (own->size > 0 && part->checksum == DEFLATE_CRC32)
+        sum->checksum = join_crcs(sum->checksum, own);
+    else if (own->size > 0 && part->checksum == DEFLATE_ADLER32)
+        sum->checksum = (uint32_t)adler32_combine(sum->checksum, own->checksum, own->size);
+    sum->size += own->size;
+    return status;
 }

@@ -1,5 +1,5 @@
 /* Deflate streams (RFC 1951). Nothing but decoding finds where their blocks end, so the codec takes a range of input as
- * its block, and the device reports how far it got. */
+ * a frame's one block, which it calls a part, and the device reports how far it got. cl/deflate/tables.h says how. */
 #ifndef THAW_CODECS_DEFLATE_H
 #define THAW_CODECS_DEFLATE_H
 
@@ -11,12 +11,18 @@ struct deflate_codec {
     struct lz_tables lz;
     VECTOR(struct deflate_part) parts; /* one for each of lz.frames, as are the results */
     VECTOR(struct deflate_checkpoint) checkpoints;
-    uint32_t literal_bytes, sequence_bytes;
+    uint32_t scratch_bytes, section_count;
 
-    /* The device's reports. */
+    /* The device's reports. Those of parsing come early if any part has a checkpoint. */
     VECTOR(struct deflate_result) results;
     VECTOR(struct deflate_checkpoint) next_checkpoints;
     VECTOR(struct deflate_sum) sums;
+};
+
+/* What a stream's last part used, which the sizes of the next one go by. Zero it to start. */
+struct deflate_pace {
+    uint32_t input, output, spans, steps;
+    uint32_t most_input; /* 0: no limit */
 };
 
 /* What a member has decoded to so far. */
@@ -25,24 +31,45 @@ struct member_sum {
     uint32_t checksum; /* of no account while the size is 0 */
 };
 
-/* Where parsing stopped, and why: see struct deflate_result. */
-struct deflate_stop {
-    enum thaw_status reason;
-    uint32_t end_bit;
-};
-
 void deflate_rewind(struct deflate_codec *codec, const struct deflate_codec *mark);
 void deflate_free(struct deflate_codec *codec);
 
-/* Adds the open frame's only block, which comes with its input, capacity, first bit and checksum. With a checkpoint,
- * it goes on from there and leaves another. */
-bool deflate_add_part(struct deflate_codec *codec, struct deflate_part part, const struct deflate_checkpoint *from);
+/* These two give a part its sizes. The first is for a stream that is known to end with this input, within this
+ * capacity. False if the budget has no room for it. */
+bool deflate_size_whole_part(const struct budget *budget, uint64_t input, uint64_t capacity, struct deflate_part *part);
+
+/* The second takes as much of the input as is likely to fit the budget and the room. With `all_must_fit`, a stream that
+ * overflows the room has failed anyway. */
+struct deflate_part deflate_size_open_part(const struct budget *budget, const struct deflate_pace *pace, uint64_t input,
+                                           uint64_t room, bool all_must_fit);
+
+/* For a part that has its input and capacity, and cannot be tried again: one work-group parses it, with all the scratch
+ * that it can need. */
+void deflate_size_uncut_part(struct deflate_part *part);
+
+/* Adds the open frame's part. It has its sizes, its uploaded input and the fields that follow `checkpoint`. With a
+ * checkpoint, it goes on from there and leaves another. */
+bool deflate_add_part(struct deflate_codec *codec, const struct deflate_part *part,
+                      const struct deflate_checkpoint *from);
 
 /* Adds the runs for all the frames, given the input and the output. */
 void deflate_add_runs(struct deflate_codec *codec, struct plan *plan, struct lz_buffers buffers);
 
-/* Adds the frame's output to the sum. If the frame was given a checkpoint, `next` gets the one that it left. */
-struct deflate_stop deflate_outcome(const struct deflate_codec *codec, uint32_t frame, uint32_t generation,
-                                    struct member_sum *sum, struct deflate_checkpoint *next);
+/* Why the frame's parsing stopped, and in *result, where. After THAW_E_DEVICE that is all zero. */
+enum thaw_status deflate_result_of(const struct deflate_codec *codec, uint32_t frame, uint32_t generation,
+                                   struct deflate_result *result);
+
+/* For a frame that had a checkpoint, and whose result that is: what the stream's next part starts from. */
+void deflate_go_on(const struct deflate_codec *codec, uint32_t frame, const struct deflate_result *result,
+                   struct deflate_checkpoint *checkpoint, struct deflate_pace *pace);
+
+/* Adds the frame's span to its member's sum. With THAW_E_OFFSET, only the bytes before that fault count. */
+enum thaw_status deflate_join_span(const struct deflate_codec *codec, uint32_t frame, uint32_t span,
+                                   uint32_t generation, struct member_sum *sum);
+
+static inline const struct deflate_sum *deflate_span(const struct deflate_codec *codec, uint32_t frame, uint32_t span)
+{
+    return &codec->sums.at[codec->parts.at[frame].first_span + span];
+}
 
 #endif

@@ -95,6 +95,17 @@ static uint64_t chase_memory_for(uint32_t bound)
     return chase_tiles_for(bound) * ((uint64_t)LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t));
 }
 
+static bool is_for_chasing(const struct budget *budget, uint32_t bound, uint32_t spans)
+{
+    bool is_long = bound > budget->walk_limit || spans > MOST_WALKED_SPANS;
+    return budget->execution == EXECUTION_AUTO ? is_long : budget->execution == EXECUTION_CHASE;
+}
+
+uint64_t lz_memory_for(const struct budget *budget, uint32_t bound, uint32_t spans)
+{
+    return bound + (is_for_chasing(budget, bound, spans) ? chase_memory_for(bound) : 0);
+}
+
 /* Decides whether a frame that has grown to this bound is chased, and charges the budget for its cells. */
 static void choose_path(struct lz_frame *frame, struct budget *budget, uint32_t old_bound, uint32_t bound)
 {
@@ -102,8 +113,7 @@ static void choose_path(struct lz_frame *frame, struct budget *budget, uint32_t 
         budget->used.memory += chase_memory_for(bound) - chase_memory_for(old_bound);
         return;
     }
-    bool is_long = bound > budget->walk_limit || frame->span_count > MOST_WALKED_SPANS;
-    if (budget->execution == EXECUTION_AUTO ? !is_long : budget->execution == EXECUTION_WALK)
+    if (!is_for_chasing(budget, bound, frame->span_count))
         return;
     frame->chased = budget->execution == EXECUTION_CHASE || chase_memory_for(bound) <= budget_memory_left(budget);
     if (frame->chased)
@@ -243,15 +253,15 @@ void lz_add_execution(struct plan *plan, const struct lz_buffers *buffers, struc
         return;
     buffer_index cells = plan_add_scratch(
         plan, "cells", bound_of(THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE));
-    buffer_index flags = plan_add_scratch(
-        plan, "unfinished tiles", (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
+    buffer_index states = plan_add_scratch(
+        plan, "tile states", (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
     plan_add_run(plan, (struct run){ &expand, WHOLE_BATCH, work.chased_spans, 1, .parameters = { work.chased_frames } },
                  BUFFERS(b.frames, work.pages, b.spans, b.sequences, b.literals, b.input, work.chased, b.progress),
-                 BUFFERS(b.progress, cells, flags));
+                 BUFFERS(b.progress, cells, states));
     for (uint32_t round = 0; round < LZ_CHASE_ROUNDS; round++)
         plan_add_run(
             plan, (struct run){ &chase, WHOLE_BATCH, work.chase_tiles, 2, .parameters = { work.chased_frames, round } },
-            BUFFERS(work.chased, b.progress, cells, flags), BUFFERS(b.progress, cells, flags, b.output));
+            BUFFERS(work.chased, b.progress, cells, states), BUFFERS(b.progress, cells, states, b.output));
 }
 
 void lz_add_runs(const struct lz_tables *lz, struct plan *plan, const struct lz_buffers *buffers)

@@ -134,6 +134,9 @@ static inline uint32_t lz_output_size(const struct lz_tables *lz)
     return lz->slice.out;
 }
 
+/* What a frame's output and its execution would take of the arena. */
+uint64_t lz_memory_for(const struct budget *budget, uint32_t bound, uint32_t spans);
+
 /* For codecs: counts a block into the open frame. Its scratch is in bytes of the arena. */
 void lz_add_block(struct lz_tables *lz, uint32_t bound, uint32_t spans, uint64_t scratch);
 

@@ -9,6 +9,8 @@
 
 #define DEFAULT_WALK_LIMIT (2 * MIB)
 #define SHORT_WALK (128 * KIB)
+#define LARGEST_SECTION (32 * KIB)
+#define SECTIONS_PER_BATCH 256 /* at least */
 #define FIRST_SLICES 1024
 #define PREFETCH_DISTANCE UINT64_C(4)
 #define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
@@ -42,15 +44,22 @@ void batch_free(struct batch *batch)
     free(batch);
 }
 
+static uint64_t memory_within(uint64_t arena_limit)
+{
+    return (min_u64(arena_limit, LARGEST_BUFFER) - OVERRUN) / 9 * 8;
+}
+
 void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit)
 {
     batch->budget = (struct budget){
         .limit = { .output = settings->batch_size ? min_u64(settings->batch_size, LARGEST_BUFFER) : DEFAULT_BATCH_SIZE,
-                   .memory = (min_u64(arena_limit, LARGEST_BUFFER) - OVERRUN) / 9 * 8,
+                   .memory = memory_within(arena_limit),
                    .blocks = (uint64_t)LZ_MOST_SPANS / 9 * 8 },
         .execution = settings->execution,
         .walk_limit = settings->walk_limit ? settings->walk_limit : DEFAULT_WALK_LIMIT,
     };
+    uint64_t section_size = min_u64(max_u64(batch->budget.limit.output / SECTIONS_PER_BATCH, KIB), LARGEST_SECTION);
+    batch->budget.section_size = settings->section_size ? settings->section_size : (uint32_t)(section_size / KIB * KIB);
     batch->slices.count = 0;
     batch->timed = false;
     batch->missing_kinds = 0;
@@ -66,6 +75,11 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena)
 {
     batch->budget.largest_memory = min_u64(largest_arena, LARGEST_BUFFER) - OVERRUN;
+}
+
+void batch_offer_lone_arena(struct batch *batch, uint64_t arena_limit)
+{
+    batch->budget.lone_memory = memory_within(arena_limit);
 }
 
 void batch_keep_loops_short(struct batch *batch)

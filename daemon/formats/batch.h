@@ -31,6 +31,14 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
 /* Lets work that cannot be cut take the arena past that limit. */
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
 
+/* For a batch whose one item has the device to itself. Its format may take the offer. */
+void batch_offer_lone_arena(struct batch *batch, uint64_t arena_limit);
+
+static inline bool batch_took_lone_arena(const struct batch *batch)
+{
+    return batch->budget.limit.memory == batch->budget.lone_memory;
+}
+
 /* For a device that silently ends long loops: keeps each group's work short, whatever the settings ask for. */
 void batch_keep_loops_short(struct batch *batch);
 

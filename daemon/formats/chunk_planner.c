@@ -181,9 +181,10 @@ static enum thaw_status add_zlib(struct deflate_codec *codec, struct payload pay
         return THAW_E_CORRUPT;
     if (max_u64(part.in_size, part.capacity) > LARGEST_ZLIB_SPLIT)
         return THAW_E_DEVICE_MEMORY;
+    deflate_size_uncut_part(&part);
     split->checksum = trailer_at(THAW_FORMAT_ZLIB, payload.host + ZLIB_HEADER_BYTES + part.in_size).checksum;
     return close_frame(&codec->lz,
-                       lz_open_frame(&codec->lz, DEFLATE_WINDOW, NULL, 0) && deflate_add_part(codec, part, NULL));
+                       lz_open_frame(&codec->lz, DEFLATE_WINDOW, NULL, 0) && deflate_add_part(codec, &part, NULL));
 }
 
 static enum thaw_status add_zstd(struct zstd_codec *codec, struct payload payload, uint32_t size, bool verifies)
@@ -459,10 +460,14 @@ static struct outcome outcome_of_zlib(const struct deflate_codec *codec, const s
                                       const struct coded_split *split, uint32_t generation)
 {
     struct member_sum sum = { 0 };
-    struct deflate_stop stop = deflate_outcome(codec, split->frame, generation, &sum, NULL);
-    enum thaw_status status = stop.reason == THAW_E_AGAIN ? THAW_E_LONG_BITSTREAM : stop.reason;
+    struct deflate_result result;
+    enum thaw_status stop = deflate_result_of(codec, split->frame, generation, &result), status = THAW_OK;
+    for (uint32_t span = 0; span < result.spans && status == THAW_OK; span++)
+        status = deflate_join_span(codec, split->frame, span, generation, &sum);
+    if (status == THAW_OK)
+        status = stop == THAW_E_AGAIN ? THAW_E_LONG_BITSTREAM : stop;
     if (status == THAW_E_TRUNCATED ||
-        (status == THAW_OK && divide_up(stop.end_bit, 8) != codec->parts.at[split->frame].in_size))
+        (status == THAW_OK && divide_up(result.end_bit, 8) != codec->parts.at[split->frame].in_size))
         status = THAW_E_CORRUPT;
     if (status == THAW_OK)
         status = check_trailer(THAW_FORMAT_ZLIB, item, (struct trailer){ .checksum = split->checksum }, sum);

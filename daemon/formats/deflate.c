@@ -1,36 +1,27 @@
 /* gzip, zlib and raw Deflate.
  *
- * Only decoding finds where a member ends. For an item the planner guesses it, and sends many members at once, each as
- * one whole part. An item with a wrong guess is decoded again from its start, with fewer guesses. Without a guess, a
- * member goes as open parts, each of which needs the results of the one before. */
+ * Only decoding finds where a member ends. A stream or a long item therefore goes as *open* parts: each takes as much
+ * input as a batch can, and the next starts where the device's parse stopped. That is known before the part is
+ * executed, so one part is parsed while the one before is executed and delivered.
+ *
+ * An item that fits a batch is taken to be one member, and BGZF's headers say where theirs end. Those go as *whole*
+ * parts, which keep no history and need no answer. If that was wrong, the item is decoded again, as open parts. */
 #include "daemon/codecs/deflate.h"
 #include "daemon/formats/deflate_wrapper.h"
 #include "daemon/formats/format.h"
 #include "daemon/formats/slice.h"
 
 #include <libdeflate.h>
-#include <string.h>
-
-#define LARGEST_WHOLE_INPUT (3 * MIB / 2) /* about what a GPU parses in one dispatch */
-#define LARGEST_PART (16 * MIB)
-#define MEMORY_PER_BYTE 10 /* at most: input, output, literals, sequences and cells */
 
 /* Histories are not in the arena, but counting each a few times keeps many batches' worth of them within reach. */
 #define MEMORY_PER_HISTORY ((uint64_t)4 << LZ_PAGE_BITS)
 
-/* Where no trailer gives the size. */
+/* For a whole part whose size no trailer gives. */
 #define GENEROUS_RATIO 16
 #define GENEROUS_ROOM MIB
 
-/* An open part gets a few times what the one before it used, so that little is uploaded or set aside in vain. */
-#define GROWTH 4
-#define LEAST_OPEN_INPUT (64 * KIB)
-#define OPEN_RATIO 6
-
+#define WORTH_A_BATCH MIB /* of output: a feed that has less fills its room to the end */
 #define SAMPLE_LEVEL 6
-
-/* One work-group parses a member, at about the pace of one core. */
-#define SERIAL_NS_PER_INPUT_BYTE 8
 
 /* A part's own fields. */
 enum {
@@ -38,23 +29,26 @@ enum {
     HAS_ALL_THE_ROOM
 };
 
-/* Where an open member stands. Zero at its start. */
+/* Where the member of an open part stands. Zero at its start. */
 struct open_member {
-    bool is_open, awaits_result, had_all_the_input, had_all_the_room;
-    uint32_t first_bit;
-    uint32_t last_input, last_output; /* of the part before, which the next one's sizes go by */
+    bool is_open;
+    bool is_cut_short; /* the bytes at the cursor are too few to parse */
+    uint8_t first_bit;
+    uint16_t size; /* so far, up to the window */
 };
 
 struct deflate_carry {
     struct carry carry;
+
+    /* Planning. */
     struct wrapper wrapper;
     uint64_t stated_end; /* of this member in the item's input, by its header; or 0 */
     struct open_member open;
-
-    /* From settling an open part. */
-    struct member_sum sum;
-    struct deflate_stop stop;
+    struct deflate_pace pace;
     struct deflate_checkpoint checkpoint;
+
+    /* Settling. */
+    struct member_sum sum;
 };
 
 struct deflate_planner {
@@ -72,42 +66,39 @@ static struct deflate_carry *own(struct carry *carry)
     return CONTAINER_OF(carry, struct deflate_carry, carry);
 }
 
-/* For the next part's input, and for its output. The batch has room for one full span past its budget. */
-static uint64_t largest_part(const struct budget *budget)
-{
-    uint64_t affordable = budget_memory_left(budget) / MEMORY_PER_BYTE;
-    return max_u64(min_u64(min_u64(affordable, budget->limit.output), LARGEST_PART), DEFLATE_LARGEST_SPAN);
-}
-
-static uint16_t checksum_kind(const struct walk *walk)
+static uint8_t checksum_kind(const struct walk *walk)
 {
     if (!checksum_is_wanted(walk->planner->format, walk->item))
         return DEFLATE_NO_CHECKSUM;
     return walk->planner->format == THAW_FORMAT_ZLIB ? DEFLATE_ADLER32 : DEFLATE_CRC32;
 }
 
-/* Gives the codec this many bytes from the cursor on, kept ones first. Uploads follow one another without a gap. */
-static bool add_part(struct walk *walk, uint64_t size, uint64_t capacity, const struct deflate_checkpoint *from)
+/* Gives the codec a part that has its sizes, from the cursor on. Uploads follow one another without a gap, so kept
+ * bytes and the feed's make one range. */
+static bool add_part(struct walk *walk, struct deflate_part *part, const struct deflate_checkpoint *from)
 {
-    struct deflate_carry *carry = own(walk->carry);
     struct lz_tables *lz = walk->planner->lz;
     struct item *item = walk->item;
-    struct memory *dictionary = carry->wrapper.uses_dictionary ? item->dictionary : NULL;
-    struct payload kept = { cursor_view(walk->cursor).bytes, 0, (uint32_t)walk->cursor->kept_size };
-    struct payload fresh = { item->input + item->consumed, 0, (uint32_t)size - kept.size };
+    struct memory *dictionary = own(walk->carry)->wrapper.uses_dictionary ? item->dictionary : NULL;
+    struct payload kept = { cursor_view(walk->cursor).bytes, 0,
+                            (uint32_t)min_u64(walk->cursor->kept_size, part->in_size) };
+    struct payload fresh = { item->input + item->consumed, 0, part->in_size - kept.size };
     if (!walk_open_part(walk) || !walk_reserve_block(walk) || (kept.size > 0 && !lz_upload(lz, &kept, NULL, true)) ||
         !lz_upload(lz, &fresh, item->input_memory, false) ||
         !lz_open_frame(lz, DEFLATE_WINDOW, dictionary, dictionary ? dictionary_window_at(dictionary) : 0))
         return false;
-    struct deflate_part part = { .in = fresh.at - kept.size,
-                                 .in_size = (uint32_t)size,
-                                 .capacity = (uint32_t)capacity,
-                                 .first_bit = (uint16_t)carry->open.first_bit,
-                                 .checksum = checksum_kind(walk) };
+    walk->part->own[HAS_ALL_THE_ROOM] = part->capacity == walk_room(walk);
+    part->in = fresh.at - kept.size;
+    part->checksum = checksum_kind(walk);
     if (!deflate_add_part(codec_of(walk->planner), part, from))
         return false;
     walk_note_block(walk);
     return true;
+}
+
+static bool is_mostly_spent(const struct budget *budget)
+{
+    return budget->used.output > budget->limit.output / 4 * 3 || budget->used.memory > budget->limit.memory / 4 * 3;
 }
 
 static struct step add_open_part(struct walk *walk)
@@ -115,75 +106,74 @@ static struct step add_open_part(struct walk *walk)
     static const struct deflate_checkpoint start;
     struct deflate_carry *carry = own(walk->carry);
     struct open_member *open = &carry->open;
-    uint64_t largest = largest_part(walk->budget), left = cursor_left(walk->cursor);
-    uint64_t reach = max_u64((uint64_t)open->last_input * GROWTH, LEAST_OPEN_INPUT);
-    uint64_t size = min_u64(min_u64(left, reach), min_u64(largest, LARGEST_WHOLE_INPUT));
-    uint64_t wanted = max_u64(max_u64((uint64_t)open->last_output * GROWTH, size * OPEN_RATIO), DEFLATE_LARGEST_SPAN);
-    uint64_t capacity = min_u64(min_u64(wanted, size * DEFLATE_GREATEST_RATIO), min_u64(largest, walk_room(walk)));
-    if (left == walk->cursor->kept_size && (left == 0 || open->had_all_the_input))
-        return step_of(STEP_NEEDS_INPUT, left + 1);
-    open->had_all_the_input = size == left;
-    open->had_all_the_room = capacity == walk_room(walk);
-    if (!add_part(walk, size, capacity, open->is_open ? &carry->checkpoint : &start))
+    uint64_t input = cursor_left(walk->cursor), room = walk_room(walk);
+    if (input == 0 || (open->is_cut_short && input == walk->cursor->kept_size))
+        return step_of(STEP_NEEDS_INPUT, input + 1);
+    struct deflate_part part = deflate_size_open_part(walk->budget, &carry->pace, input, room, !walk->item->feed);
+    if (part.in_size < input && part.capacity < room && is_mostly_spent(walk->budget))
+        return step_of(STEP_BATCH_FULL, 0);
+    part.member_bytes = open->size;
+    part.first_bit = open->first_bit;
+    part.is_gzip = walk->planner->format == THAW_FORMAT_GZIP;
+    if (!add_part(walk, &part, open->is_open ? &carry->checkpoint : &start))
         return step_with(THAW_E_NO_MEMORY);
-    open->is_open = open->awaits_result = true;
+    open->is_open = true;
     walk->budget->used.memory += MEMORY_PER_HISTORY;
     return step_of(STEP_NEEDS_RESULTS, 0);
 }
 
-static struct step take_result(struct walk *walk)
+/* A feed whose room is half full is done. The next has a whole room for its batch, and is likely to be waiting. */
+static bool has_enough_output(const struct walk *walk)
 {
+    const struct deflate_pace *pace = &own(walk->carry)->pace;
+    uint64_t produced = walk->carry->promised, room = walk_room(walk), input = cursor_left(walk->cursor);
+    bool is_about_to_end = !walk->item->more_input && input <= room * pace->input / max_u64(pace->output, 1);
+    return walk->item->feed && produced >= max_u64(room, WORTH_A_BATCH) && input > 0 && !is_about_to_end;
+}
+
+/* Moves on by what the device parsed of the slice's last part, which is an open one. */
+static struct step take_results(struct walk *walk, const struct part *part, uint32_t generation)
+{
+    const struct deflate_codec *codec = codec_of(walk->planner);
+    const struct deflate_part *planned = &codec->parts.at[part->first_frame];
     struct deflate_carry *carry = own(walk->carry);
     struct open_member *open = &carry->open;
-    struct deflate_stop stop = carry->stop;
-    open->awaits_result = false;
-    walk->carry->promised = walk->item->size;
-    if (stop.reason == THAW_OK) {
-        cursor_pass(walk->cursor, divide_up(stop.end_bit, 8));
+    struct deflate_result result;
+    enum thaw_status stop = deflate_result_of(codec, part->first_frame, generation, &result);
+    bool had_all_the_input = planned->in_size == cursor_left(walk->cursor);
+    deflate_go_on(codec, part->first_frame, &result, &carry->checkpoint, &carry->pace);
+    walk->carry->promised -= planned->capacity - result.size;
+    if (result.member_end > 0)
+        walk->carry->frame_start = walk->cursor->position + result.member_end;
+    cursor_pass(walk->cursor, stop == THAW_OK ? divide_up(result.end_bit, 8) : result.end_bit / 8);
+    uint32_t member_size = result.member_end > 0 ? result.size - result.member_start : open->size + result.size;
+    *open = (struct open_member){ true, stop == THAW_E_TRUNCATED && had_all_the_input, result.end_bit % 8,
+                                  (uint16_t)min_u64(member_size, DEFLATE_WINDOW) };
+    if (stop == THAW_OK) {
         *open = (struct open_member){ 0 };
         carry->wrapper.phase = IN_TRAILER;
         return step_with(THAW_OK);
     }
-    cursor_pass(walk->cursor, stop.end_bit / 8);
-    open->first_bit = stop.end_bit % 8;
-    open->last_input = stop.end_bit / 8;
-    open->had_all_the_input &= stop.reason == THAW_E_TRUNCATED;
-    if (open->had_all_the_input)
+    if (stop != THAW_E_TRUNCATED && stop != THAW_E_NO_ROOM && stop != THAW_E_AGAIN)
+        return step_with(stop);
+    if (open->is_cut_short)
         return step_of(STEP_NEEDS_INPUT, cursor_left(walk->cursor) + 1);
-    bool needs_room = stop.reason == THAW_E_NO_ROOM && open->had_all_the_room;
-    return needs_room ? step_of(STEP_NEEDS_ROOM, DEFLATE_STRETCH_OUTPUT) : step_with(THAW_OK);
+    bool is_full = stop == THAW_E_NO_ROOM && part->own[HAS_ALL_THE_ROOM] &&
+                   (!walk->item->feed || walk_room(walk) < DEFLATE_STRETCH_OUTPUT);
+    return is_full || has_enough_output(walk) ? step_of(STEP_NEEDS_ROOM, DEFLATE_STRETCH_OUTPUT) : step_with(THAW_OK);
 }
 
-/* The size of a gzip body with its trailer, going by the next thing that looks like a member; or 0. */
-static uint64_t search_next_member(const uint8_t *body, uint64_t size)
-{
-    static const uint8_t magic[] = { GZIP_FIRST_BYTE, GZIP_SECOND_BYTE, DEFLATE_METHOD };
-    size = min_u64(size, LARGEST_WHOLE_INPUT);
-    for (uint64_t at = 1 + GZIP_TRAILER_BYTES; at < size; at++) {
-        const uint8_t *found = memmem(body + at, size - at, magic, sizeof magic);
-        if (!found)
-            break;
-        at = found - body;
-        if (gzip_starts_member(found, size - at) &&
-            read_le(found - GZIP_SIZE_BYTES, GZIP_SIZE_BYTES) <= at * DEFLATE_GREATEST_RATIO)
-            return at;
-    }
-    return 0;
-}
-
-/* The size of the body and the trailer, or 0 for no guess. */
+/* The size of the body and the trailer if the member may go as a whole part; else 0. */
 static uint64_t guess_rest_of_member(const struct walk *walk)
 {
     const struct item *item = walk->item;
-    uint64_t stated_end = own(walk->carry)->stated_end, left = cursor_left(walk->cursor), found;
-    if (item->feed || item->wrong_guesses > 1 || own(walk->carry)->open.is_open)
+    const struct deflate_carry *carry = own(walk->carry);
+    uint64_t left = item->input_size - item->consumed;
+    if (item->feed || item->has_guessed_wrong || carry->open.is_open)
         return 0;
-    if (item->wrong_guesses == 0 && stated_end > item->consumed + GZIP_TRAILER_BYTES && stated_end <= item->input_size)
-        return stated_end - item->consumed;
-    if ((item->wrong_guesses == 1 || walk->carry->promised > 0) && walk->planner->format == THAW_FORMAT_GZIP &&
-        (found = search_next_member(item->input + item->consumed, left)))
-        return found;
-    return left > trailer_size(walk->planner->format) && left <= LARGEST_WHOLE_INPUT ? left : 0;
+    if (carry->stated_end > item->consumed + GZIP_TRAILER_BYTES && carry->stated_end <= item->input_size)
+        return carry->stated_end - item->consumed;
+    return walk->carry->frame_start == 0 && left > trailer_size(walk->planner->format) ? left : 0;
 }
 
 /* The part keeps the trailer, since only settling knows the output's sum. */
@@ -200,19 +190,25 @@ static struct step read_body(struct walk *walk)
 {
     enum thaw_format format = walk->planner->format;
     uint64_t rest = guess_rest_of_member(walk), size = rest - trailer_size(format);
+    budget_widen(walk->budget);
     if (rest == 0)
         return add_open_part(walk);
     struct trailer trailer = trailer_at(format, cursor_view(walk->cursor).bytes + size);
     uint64_t output = format == THAW_FORMAT_GZIP ? trailer.size : max_u64(size * GENEROUS_RATIO, GENEROUS_ROOM);
     output = min_u64(output, size * DEFLATE_GREATEST_RATIO);
     uint64_t capacity = min_u64(output, walk_room(walk));
-    bool cannot_fit = format == THAW_FORMAT_GZIP && output > capacity && rest < cursor_left(walk->cursor);
-    if (cannot_fit || max_u64(size, capacity) > largest_part(walk->budget))
+    struct deflate_part part;
+    if (format == THAW_FORMAT_GZIP && output > capacity && rest < cursor_left(walk->cursor))
         return add_open_part(walk);
-    bool has_all_the_room = capacity == walk_room(walk);
-    if (!add_part(walk, size, capacity, NULL))
+    if (!deflate_size_whole_part(walk->budget, size, capacity, &part)) {
+        struct budget empty = *walk->budget;
+        empty.used = (struct load){ 0 };
+        return deflate_size_whole_part(&empty, size, capacity, &part) && walk->budget->used.memory > 0
+                   ? step_of(STEP_BATCH_FULL, 0)
+                   : add_open_part(walk);
+    }
+    if (!add_part(walk, &part, NULL))
         return step_with(THAW_E_NO_MEMORY);
-    walk->part->own[HAS_ALL_THE_ROOM] = has_all_the_room;
     cursor_pass(walk->cursor, rest);
     return end_member(walk, trailer);
 }
@@ -270,8 +266,6 @@ static struct step read_header(struct walk *walk)
 static struct step step(struct walk *walk)
 {
     struct deflate_carry *carry = own(walk->carry);
-    if (carry->open.awaits_result)
-        return take_result(walk);
     if (carry->wrapper.phase == IN_BODY)
         return read_body(walk);
     return carry->wrapper.phase == IN_TRAILER ? read_trailer(walk) : read_header(walk);
@@ -289,34 +283,63 @@ static void seal(struct planner *planner)
         deflate_add_runs(codec_of(planner), planner->plan, planner_add_input_and_output(planner));
 }
 
-static bool is_fault(enum thaw_status reason)
+/* Adds up the part's spans, and checks the members that end among them. */
+static struct outcome settle_spans(struct planner *planner, struct slice *slice, const struct part *part,
+                                   const struct deflate_result *result, uint32_t generation, struct member_sum *sum)
 {
-    return reason != THAW_OK && reason != THAW_E_TRUNCATED && reason != THAW_E_AGAIN && reason != THAW_E_NO_ROOM;
+    const struct deflate_codec *codec = codec_of(planner);
+    struct outcome outcome = { .faulty_block = part->first_block };
+    for (uint32_t i = 0; i < result->spans && outcome.status == THAW_OK; i++) {
+        const struct deflate_sum *span = deflate_span(codec, part->first_frame, i);
+        uint64_t before = sum->size;
+        outcome.status = deflate_join_span(codec, part->first_frame, i, generation, sum);
+        outcome.size += sum->size - before;
+        if (outcome.status != THAW_OK || span->member_end == 0)
+            continue;
+        outcome.status = check_trailer(planner->format, slice->item,
+                                       (struct trailer){ span->stated_checksum, span->stated_size }, *sum);
+        if (outcome.status != THAW_OK) {
+            outcome.faulty_block = outcome.good_input > 0 ? part->first_block : NO_BLOCK;
+            continue;
+        }
+        *sum = (struct member_sum){ 0 };
+        outcome.good_input = span->member_end;
+        slice->frames++;
+        slice->boundary = (struct boundary){ planner->block_starts.at[part->first_block] + span->member_end,
+                                             slice->produced + outcome.size, true };
+    }
+    outcome.last_frame_size = (uint32_t)outcome.size;
+    bool is_possible = outcome.status == THAW_OK ? outcome.size == result->size : outcome.size <= result->size;
+    return is_possible ? outcome : (struct outcome){ THAW_E_DEVICE, .faulty_block = NO_BLOCK };
 }
 
+/* A fault counts whatever was guessed, and so does an overflow of all the room. */
+static enum thaw_status status_of_whole_part(const struct deflate_part *planned, struct slice *slice,
+                                             const struct part *part, enum thaw_status stop,
+                                             const struct deflate_result *result)
+{
+    slice->guessed_wrong = stop == THAW_OK ? divide_up(result->end_bit, 8) != planned->in_size
+                                           : stop == THAW_E_TRUNCATED || stop == THAW_E_AGAIN ||
+                                                 (stop == THAW_E_NO_ROOM && !part->own[HAS_ALL_THE_ROOM]);
+    return slice->guessed_wrong ? THAW_E_AGAIN : stop;
+}
+
+/* Why an open part stopped is the concern of take_results. */
 static struct outcome settle(struct planner *planner, struct slice *slice, const struct part *part, uint32_t generation)
 {
     const struct deflate_codec *codec = codec_of(planner);
-    struct deflate_carry *carry = slice->carry ? own(slice->carry) : NULL;
-    struct member_sum sum = part->begins ? (struct member_sum){ 0 } : carry->sum;
-    uint64_t before = sum.size;
-    struct deflate_stop stop = { .reason = THAW_OK };
-    if (part->frame_count > 0)
-        stop = deflate_outcome(codec, part->first_frame, generation, &sum, part->ends ? NULL : &carry->checkpoint);
-    struct outcome outcome = { .size = sum.size - before, .last_frame_size = (uint32_t)(sum.size - before) };
-    if (is_fault(stop.reason) || (stop.reason == THAW_E_NO_ROOM && part->own[HAS_ALL_THE_ROOM])) {
-        outcome.status = stop.reason;
-        outcome.faulty_block = part->first_block;
-        outcome.good_input = stop.end_bit / 8;
-    } else if (!part->ends) {
-        carry->sum = sum;
-        carry->stop = stop;
-        carry->open.last_output = outcome.last_frame_size;
-    } else if (part->frame_count > 0 &&
-               (stop.reason != THAW_OK || divide_up(stop.end_bit, 8) != codec->parts.at[part->first_frame].in_size)) {
-        outcome.status = THAW_E_AGAIN;
-        slice->guessed_wrong = true;
-    } else {
+    struct member_sum sum = part->begins ? (struct member_sum){ 0 } : own(slice->carry)->sum;
+    struct outcome outcome = { .status = THAW_OK };
+    if (part->frame_count > 0) {
+        struct deflate_result result;
+        enum thaw_status stop = deflate_result_of(codec, part->first_frame, generation, &result);
+        outcome = settle_spans(planner, slice, part, &result, generation, &sum);
+        if (outcome.status == THAW_OK && part->ends)
+            outcome.status = status_of_whole_part(&codec->parts.at[part->first_frame], slice, part, stop, &result);
+    }
+    if (!part->ends) {
+        own(slice->carry)->sum = sum;
+    } else if (outcome.status == THAW_OK) {
         outcome.status = check_trailer(planner->format, slice->item,
                                        (struct trailer){ part->checksum, part->own[STATED_SIZE] }, sum);
         outcome.faulty_block = NO_BLOCK;
@@ -344,21 +367,23 @@ static const struct planner_class planner_class = {
     .planner_size = sizeof(struct deflate_planner),
     .lz_offset = offsetof(struct deflate_planner, codec.lz),
     .carry_size = sizeof(struct deflate_carry),
-    .carry_zeroed_size = offsetof(struct deflate_carry, sum),
+    .carry_zeroed_size = offsetof(struct deflate_carry, checkpoint),
     .clear = clear,
     .free = free_codec,
     .prefetch = prefetch_trailer,
     .step = step,
     .close_part = close_part,
     .seal = seal,
+    .take_results = take_results,
     .settle = settle,
 };
 
 static struct first_frame peek(enum thaw_format format, const uint8_t *bytes, uint64_t size)
 {
-    uint64_t stated = format == THAW_FORMAT_GZIP ? gzip_stated_member_size(bytes, size) : 0;
-    return (struct first_frame){ .history = DEFLATE_WINDOW,
-                                 .serial_ns = (stated ? stated : size) * SERIAL_NS_PER_INPUT_BYTE };
+    (void)format;
+    (void)bytes;
+    (void)size;
+    return (struct first_frame){ .history = DEFLATE_WINDOW };
 }
 
 typedef size_t compress_function(struct libdeflate_compressor *compressor, const void *plain, size_t size, void *frame,

@@ -72,7 +72,7 @@ static void enter_next_gzip_field(struct wrapper *wrapper)
 
 static enum thaw_status read_gzip_header(struct wrapper *wrapper, struct cursor *cursor)
 {
-    uint8_t header[GZIP_FIXED_HEADER_BYTES];
+    uint8_t header[GZIP_FIXED_HEADER_BYTES] = { 0 };
     uint32_t present = (uint32_t)min_u64(cursor_left(cursor), sizeof header);
     enum thaw_status status = copy_field(cursor, header, present);
     if (status != THAW_OK)

@@ -11,10 +11,7 @@ const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORM
 /* zstd's for THAW_FORMAT_AUTO. */
 static size_t index_of(enum thaw_format id)
 {
-    for (size_t index = 0; index < FORMAT_COUNT; index++)
-        if (formats[index]->id == id)
-            return index;
-    return FORMAT_INDEX_zstd;
+    return id > THAW_FORMAT_AUTO && (size_t)id <= FORMAT_COUNT ? id - 1 : FORMAT_INDEX_zstd;
 }
 
 /* The first byte of a magic number is enough to tell the formats apart, unless it is that of a skippable frame. */

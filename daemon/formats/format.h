@@ -25,7 +25,7 @@ struct format {
     bool device_only; /* no reference library is packaged, so there is no CPU engine */
 };
 
-/* Each is a NAME_format. */
+/* Each is a NAME_format. They are in the order of enum thaw_format, which numbers them from 1. */
 /* clang-format off */
 #define FORMAT_LIST(X)                                                                                                 \
     X(zstd) X(openzl) X(lz4) X(lz4_block) X(snappy) X(snappy_framed) X(gzip) X(zlib) X(deflate)                        \

@@ -138,6 +138,15 @@ static void note_boundary(struct carry *carry)
         carry->frame_start = carry->cursor.position;
 }
 
+/* A step that needs input goes on if the feed has it. */
+static struct step provide_input(struct walk *walk, struct step step)
+{
+    if (step.answer != STEP_NEEDS_INPUT)
+        return step;
+    enum thaw_status status = cursor_need(walk->cursor, step.size);
+    return status == THAW_E_TRUNCATED && walk->item->more_input ? step : step_with(status);
+}
+
 /* Returns the answer that ends the slice. The batch has room for the first step. */
 static struct step take_steps(struct walk *walk)
 {
@@ -147,11 +156,7 @@ static struct step take_steps(struct walk *walk)
     while (carry->in_frame || !cursor_is_at_end(cursor)) {
         struct step step = walk->planner->class->step(walk);
         note_boundary(carry);
-        if (step.answer == STEP_NEEDS_INPUT) {
-            enum thaw_status status = cursor_need(cursor, step.size);
-            if (status != THAW_E_TRUNCATED || !walk->item->more_input)
-                step = step_with(status);
-        }
+        step = provide_input(walk, step);
         if (step.answer != STEP_GOES_ON)
             return step;
         if (cursor_left(cursor) > 0 && budget_is_spent(walk->budget, carry->in_frame))
@@ -172,6 +177,7 @@ static void take_answer(struct slice *slice, const struct carry *carry, struct s
     slice->pauses = step.answer == STEP_NEEDS_RESULTS;
     slice->last = !slice->pauses && step.answer != STEP_BATCH_FULL;
     slice->hands_over = slice->last && step.answer != STEP_FAULT;
+    slice->good_input = cursor_offset(&carry->cursor);
     slice->between_frames = !carry->in_frame && cursor_is_dispensable(&carry->cursor);
 }
 
@@ -186,7 +192,6 @@ static void close_slice(struct walk *walk, struct step step)
         budget_close(walk->budget);
     take_answer(slice, walk->carry, step);
     if (walk->item->feed) {
-        slice->good_input = cursor_offset(walk->cursor);
         slice->last_frame_start = offset_of_frame(walk);
         slice->ends_at_boundary = !walk->carry->frame_has_parts;
     }
@@ -257,6 +262,18 @@ enum thaw_status slice_resume(struct planner *planner, struct slice *slice, stru
     return THAW_OK;
 }
 
+void slice_take_results(struct planner *planner, struct slice *slice, uint32_t generation)
+{
+    struct carry *carry = slice->carry;
+    if (!slice->pauses || slice->has_taken_results || !planner->class->take_results || slice->part_count == 0)
+        return;
+    struct walk walk = { planner, .slice = slice, .item = slice->item, .carry = carry, .cursor = &carry->cursor };
+    const struct part *last = &planner->parts.at[slice->first_part + slice->part_count - 1];
+    struct step step = provide_input(&walk, planner->class->take_results(&walk, last, generation));
+    take_answer(slice, carry, step.answer == STEP_GOES_ON ? step_of(STEP_NEEDS_RESULTS, 0) : step);
+    slice->has_taken_results = true;
+}
+
 /* Holds a part's outcome against the size that its frame states, and against the item's room. */
 static struct outcome judge(const struct planner *planner, const struct slice *slice, const struct part *part,
                             struct outcome outcome, uint64_t size_before)
@@ -265,9 +282,8 @@ static struct outcome judge(const struct planner *planner, const struct slice *s
     uint64_t frame_size = size_before + outcome.size;
     bool is_wrong_size = part->ends ? frame_size != part->content_size : frame_size > part->content_size;
     enum thaw_status status = THAW_OK;
-    if (outcome.status == THAW_E_NO_ROOM && slice->item->feed) /* it had all the room that its headers asked for */
-        status = THAW_E_CONTENT_SIZE;
-    else if (outcome.status == THAW_OK && part->content_size != UNKNOWN_SIZE && is_wrong_size)
+    bool outgrew_its_headers = outcome.status == THAW_E_NO_ROOM && slice->item->feed; /* it had all that they asked */
+    if (outgrew_its_headers || (outcome.status == THAW_OK && part->content_size != UNKNOWN_SIZE && is_wrong_size))
         status = THAW_E_CONTENT_SIZE;
     else if (outcome.size > room)
         status = THAW_E_NO_ROOM;
@@ -280,7 +296,7 @@ static bool settle_part(struct planner *planner, struct slice *slice, const stru
                         struct host_checks *checks)
 {
     struct carry *carry = slice->carry;
-    uint64_t size_before = part->begins ? 0 : carry->frame_size;
+    uint64_t size_before = part->begins || !carry ? 0 : carry->frame_size;
     if (part->begins)
         slice->boundary = (struct boundary){ part->frame_start, slice->produced, true };
     struct outcome outcome = planner->class->settle(planner, slice, part, generation);
@@ -320,6 +336,8 @@ void slice_settle(struct planner *planner, struct slice *slice, uint32_t generat
         slice->status = THAW_E_CANCELLED;
         return;
     }
+    if (slice->carry)
+        slice_take_results(planner, slice, generation);
     uint32_t settled = 0;
     while (settled < slice->part_count &&
            settle_part(planner, slice, &planner->parts.at[slice->first_part + settled], generation, checks))

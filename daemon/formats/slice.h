@@ -60,10 +60,11 @@ struct part {
 
 struct slice {
     struct item *item;
-    struct carry *carry;   /* NULL if this is the whole item and needs nothing of the host afterwards */
-    uint64_t ticket;       /* its place among the carry's slices */
-    bool last;             /* of the item */
-    bool pauses;           /* the next slice is planned only once this one is complete */
+    struct carry *carry; /* NULL if this is the whole item and needs nothing of the host afterwards */
+    uint64_t ticket;     /* its place among the carry's slices */
+    bool last;           /* of the item */
+    bool pauses;         /* the next slice is planned only once this one is complete, or has taken results */
+    bool has_taken_results;
     bool between_frames;   /* at its end, so that a stream needs the carry no more */
     bool hands_over;       /* it is a feed's last, and the next feed may be planned before it has run */
     bool ends_at_boundary; /* its last frame has no part yet, or has ended */
@@ -168,6 +169,10 @@ struct planner_class {
     /* For a part whose frame began in an earlier slice. May be NULL. */
     void (*resume)(struct planner *planner, const struct slice *slice, const struct part *part);
 
+    /* May be NULL. It takes the early reports on the last part of a slice that needed results, and answers as a step
+     * does. The item then goes on without waiting for the rest of the batch. The walk has no budget and no part. */
+    struct step (*take_results)(struct walk *walk, const struct part *part, uint32_t generation);
+
     struct outcome (*settle)(struct planner *planner, struct slice *slice, const struct part *part,
                              uint32_t generation);
 
@@ -241,6 +246,11 @@ void slice_plan(struct planner *planner, struct budget *budget, struct slice *sl
 
 /* THAW_E_DEVICE_MEMORY if the residency has no room for it. The caller then gives it that status, or a better one. */
 enum thaw_status slice_resume(struct planner *planner, struct slice *slice, struct residency *residency);
+
+/* For a resumed slice, once the batch's early reports are in; else settling does it. A slice that was waiting for
+ * them has then taken results. It may be the last after all, and hand over. If it still pauses, the caller may queue
+ * the item at once, and clears that flag. */
+void slice_take_results(struct planner *planner, struct slice *slice, uint32_t generation);
 
 /* `checks` may be NULL for a slice without a carry. */
 void slice_settle(struct planner *planner, struct slice *slice, uint32_t generation, struct host_checks *checks);

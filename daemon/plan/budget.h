@@ -3,6 +3,7 @@
 #define THAW_PLAN_BUDGET_H
 
 #include "daemon/base/settings.h"
+#include "lib/base/bytes.h"
 
 struct load {
     uint64_t output, memory, blocks;
@@ -11,9 +12,11 @@ struct load {
 struct budget {
     struct load limit, used;
     uint64_t largest_memory; /* what the batch may use for the sake of work that cannot be cut */
+    uint64_t lone_memory;    /* a higher limit that is on offer while one item has the device to itself; or 0 */
     enum execution_path execution;
     uint64_t walk_limit;
-    bool short_loops; /* the device ends a lane's loops after 65,535 turns in all */
+    uint32_t section_size; /* the most of a Deflate stream that one work-group is meant to parse */
+    bool short_loops;      /* the device ends a lane's loops after 65,535 turns in all */
 };
 
 /* A frame that is under way may go an eighth past the limits on bytes, so that small frames are not cut. */
@@ -30,6 +33,12 @@ static inline uint64_t budget_memory_left(const struct budget *budget)
 {
     uint64_t most = budget->limit.memory + budget->limit.memory / 8;
     return most > budget->used.memory ? most - budget->used.memory : 0;
+}
+
+/* For an item whose slices follow one another closely: few are in flight at once, so they can be larger. */
+static inline void budget_widen(struct budget *budget)
+{
+    budget->limit.memory = max_u64(budget->limit.memory, budget->lone_memory);
 }
 
 /* Lets nothing more into the batch. */

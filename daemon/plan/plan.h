@@ -57,7 +57,8 @@ struct buffer {
     const struct ranges *sources; /* the ranges that make them up */
     bool late;                    /* stored: uploaded once earlier batches have settled; only runs that read it wait */
     void *report;                 /* destination: read whole into here; else ranges of it are delivered */
-    buffer_index parent;          /* alias */
+    bool early;          /* report: complete before any late buffer is read, so that the host can have it sooner */
+    buffer_index parent; /* alias */
     uint64_t offset_in_parent;
 
     buffer_index root; /* from shaping: itself, unless it is an alias */
@@ -110,8 +111,9 @@ struct plan {
     VECTOR(buffer_index) operands;
     VECTOR(enum thaw_status) owners;
     bool incomplete;
-    uint32_t wave_count; /* from scheduling */
-    uint64_t size;       /* from layout */
+    uint32_t wave_count; /* from scheduling, as is the next */
+    bool has_early_reports;
+    uint64_t size; /* from layout */
 };
 
 void plan_clear(struct plan *plan);

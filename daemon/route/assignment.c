@@ -80,7 +80,7 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
 
     /* A frame stays on its engine, so a large feed is counted together with those that are likely to follow. */
     uint64_t times = item->more_input && item->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
-    if (item->more_input && item->feed->is_long)
+    if (item->more_input && item->feed && item->feed->is_long)
         times = divide_up(LONG_STREAM_COST, item->cost);
     if ((item->more_input || frame.serial_ns >= LONG_SERIAL_NS) && frame.serial_ns >= item->cost / SERIAL_COST_PER_NS)
         item->routed_format |= SERIAL;

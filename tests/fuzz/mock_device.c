@@ -208,9 +208,9 @@ void mock_device_run(struct mock_device *device, struct item *items, unsigned co
             bool starts_again =
                 batch->slices.at[i].last &&
                 (item->guessed_wrong || (item->stage && item->stage->is_placed_alone && item->status == THAW_E_AGAIN));
+            REQUIRE(!batch->slices.at[i].last || !item->guessed_wrong || !item->has_guessed_wrong);
             if (starts_again)
                 item_rewind(item);
-            REQUIRE(item->wrong_guesses <= 2);
             finished[item - items] = batch->slices.at[i].last && !starts_again;
             left -= finished[item - items];
         }

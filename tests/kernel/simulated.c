@@ -7,6 +7,7 @@
 #include "daemon/cpu/filters.h"
 #include "tests/kernel/simulator.h"
 #include "tests/support/check.h"
+#include "tests/support/deflate_streams.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/mutants.h"
 
@@ -19,6 +20,8 @@
 #define SPARE_ROOM 300 /* for a damaged frame to grow into */
 #define FEED_ROOM (256 * KIB)
 #define FEED_BYTES 300
+#define SECTION_SIZE 128
+#define EVEN_LITERALS 700
 #define FED_ORIGINAL 27
 
 static const unsigned originals[] = { 1, 4, 5, 6, 21, 33 };
@@ -52,7 +55,8 @@ static bool run_batch(struct simulation *simulation)
 {
     struct pipeline *pipeline = &simulation->pipeline;
     struct rig *rig = simulation->rig;
-    batch_begin(pipeline->batch, &(struct service_settings){ .execution = simulation->path }, 64 * MIB);
+    struct service_settings settings = { .execution = simulation->path, .section_size = SECTION_SIZE };
+    batch_begin(pipeline->batch, &settings, 64 * MIB);
     for (uint32_t i = 0; i < rig->item_count; i++)
         if (!simulation->is_done[i] && (!pipeline_add(pipeline, &rig->items[i]) || simulation->is_alone))
             break;
@@ -259,6 +263,16 @@ static void run_openzl(struct simulation *simulation)
     simulator_plant_faults(false);
 }
 
+static void run_even_codes(struct simulation *simulation)
+{
+    struct built_stream stream = stream_of_even_codes(EVEN_LITERALS);
+    add_frame(simulation, stream.bytes,
+              (struct item){ .room = EVEN_LITERALS + SPARE_ROOM, .format = THAW_FORMAT_DEFLATE });
+    run_and_report(simulation, "deflate with even codes");
+    drop_items(simulation->rig);
+    built_stream_free(&stream);
+}
+
 /* One format for each kind of record is chased too. */
 static void run_subject(struct simulation *simulation, const struct subject *subject)
 {
@@ -269,6 +283,8 @@ static void run_subject(struct simulation *simulation, const struct subject *sub
     choose_way(simulation, EXECUTION_WALK, true);
     run_frames(simulation, subject);
     run_feeds(simulation, subject);
+    if (subject->format == THAW_FORMAT_DEFLATE)
+        run_even_codes(simulation);
 }
 
 static struct sample blosc_original(const struct subject *subject, unsigned index, const struct sample *dictionary)

@@ -239,7 +239,7 @@ static void bgzf_needs_no_pause(void **state)
     uint64_t batches = service_counter(engine->service, "batches");
     cases_check_as_items(&cases, engine);
     if (engine->engine == THAW_ENGINE_OPENCL)
-        assert_in_range(service_counter(engine->service, "batches") - batches, 1, engine->settings.batch_size ? 4 : 1);
+        assert_in_range(service_counter(engine->service, "batches") - batches, 1, engine->settings.batch_size ? 8 : 1);
     cases_check_as_streams(&cases, engine, 150000);
     cases_free(&cases);
 }
@@ -365,7 +365,7 @@ int main(void)
         { "chase, in slices", THAW_ENGINE_OPENCL,
           .settings = { .execution = EXECUTION_CHASE, .batch_size = SMALL_BATCH, .batches_in_flight = 4 } },
         { "both in one batch, with small groups", THAW_ENGINE_OPENCL,
-          .settings = { .walk_limit = 100000, .group_size = 32, .local_memory = 32 * KIB } },
+          .settings = { .walk_limit = 100000, .section_size = 256, .group_size = 32, .local_memory = 32 * KIB } },
     };
     return run_for_engines(tests, COUNT_OF(tests), engines, COUNT_OF(engines)) > 0;
 }

@@ -2,6 +2,7 @@
  * the number of frames for each format and path, THAW_TEST_SEED the first seed, and THAW_TEST_FORMAT one format. */
 #include "lib/base/status_text.h"
 #include "tests/support/check.h"
+#include "tests/support/deflate_streams.h"
 #include "tests/support/device_rig.h"
 #include "tests/support/mutants.h"
 #include "tests/support/service_rig.h"
@@ -14,6 +15,7 @@ enum {
     FRAMES_PER_REQUEST = 3000,
     ORIGINALS = 61,
     INTACT_EVERY = 16,
+    TINY_SECTION = 256,
     STATUSES = 200
 };
 
@@ -112,17 +114,18 @@ static uint64_t run_campaign(struct service *service, const struct subject *subj
     return campaign.unexplained;
 }
 
-static void run_campaigns(enum execution_path path)
+static void run_campaigns(enum execution_path path, uint32_t section_size)
 {
     static struct service_settings settings;
     const char *only = getenv("THAW_TEST_FORMAT");
     uint64_t unexplained = 0, campaigns = 0;
-    settings = (struct service_settings){ .execution = path };
+    settings = (struct service_settings){ .execution = path, .section_size = section_size };
     struct service *service = service_for_test(&settings);
     for (const struct subject *subject = subjects; subject->name; subject++) {
         if (only && strcmp(only, subject->name) != 0)
             continue;
-        unexplained += run_campaign(service, subject);
+        if (section_size == 0 || subject->reference == deflate_reference)
+            unexplained += run_campaign(service, subject);
         campaigns++;
     }
     assert_int_equal(service_counter(service, "device_failures"), 0);
@@ -134,17 +137,24 @@ static void run_campaigns(enum execution_path path)
 static void mutants_when_walked(void **state)
 {
     (void)state;
-    run_campaigns(EXECUTION_WALK);
+    run_campaigns(EXECUTION_WALK, 0);
 }
 
 static void mutants_when_chased(void **state)
 {
     (void)state;
-    run_campaigns(EXECUTION_CHASE);
+    run_campaigns(EXECUTION_CHASE, 0);
+}
+
+static void deflate_mutants_in_sections(void **state)
+{
+    (void)state;
+    run_campaigns(EXECUTION_AUTO, TINY_SECTION);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(mutants_when_walked), cmocka_unit_test(mutants_when_chased) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(mutants_when_walked), cmocka_unit_test(mutants_when_chased),
+                                        cmocka_unit_test(deflate_mutants_in_sections) };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,6 +14,12 @@ GZIP = 31  # zlib's window bits for it
 CONTENT = sample(64 * KIB)
 ZSTD_FRAME, GZIP_FRAME = framed(CONTENT), (zlib.compress(CONTENT, wbits=GZIP), CONTENT)
 DEFLATE_KERNEL = b"deflate_parse"
+LZ4_BLOCK = 4
+
+
+def lz4_literals(content: bytes) -> tuple[bytes, bytes]:
+    full, rest = divmod(len(content) - 15, 255)
+    return b"\xf0" + b"\xff" * full + bytes([rest]) + content, content
 
 
 class Programs(FaultTest):
@@ -101,13 +107,20 @@ class Programs(FaultTest):
         self.control.dead_devices = 1
         self.assertEqual(session.outcomes(mixed[1:2], params(engine=AUTO)), {(Status.NO_DEVICE, AUTO)})
 
-    def test_auto_leaves_a_long_deflate_stream_to_the_cpu_and_the_rest_to_a_gpu(self):
+    def test_auto_gives_a_long_gzip_member_to_a_gpu(self):
         self.start(as_gpu=1)
         session = self.session(32 * MIB)
         self.assertEqual(session.outcomes([GZIP_FRAME]), {(Status.OK, OPENCL)})
         long = CONTENT * 100
-        mixed = [GZIP_FRAME] * 100 + [(zlib.compress(long, 1, wbits=GZIP), long)] + [GZIP_FRAME] * 100
-        session.submit(mixed, params(engine=AUTO))
+        self.assertEqual(session.outcomes([(zlib.compress(long, 1, wbits=GZIP), long)], params(engine=AUTO)),
+                         {(Status.OK, OPENCL)})
+
+    def test_auto_leaves_a_huge_raw_block_to_the_cpu_and_the_rest_to_a_gpu(self):
+        self.start(as_gpu=1)
+        session, short = self.session(32 * MIB), lz4_literals(CONTENT)
+        self.assertEqual(session.outcomes([short], params(LZ4_BLOCK, OPENCL)), {(Status.OK, OPENCL)})
+        mixed = [short] * 100 + [lz4_literals(CONTENT * 100)] + [short] * 100
+        session.submit(mixed, params(LZ4_BLOCK, AUTO))
         self.assertEqual([result[:2] for result in session.conclude(mixed)],
                          [(Status.OK, OPENCL)] * 100 + [(Status.OK, CPU)] + [(Status.OK, OPENCL)] * 100)
 

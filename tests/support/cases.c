@@ -3,6 +3,7 @@
 #include "daemon/base/log.h"
 
 #define SPARE_ROOM 1000
+#define SPARE_FOR_DAMAGE (256 * KIB) /* a device may parse on past a distance that reaches too far */
 
 static struct engine_under_test *current;
 
@@ -55,7 +56,7 @@ static struct item *add_item(struct order *order, const struct decode_case *of, 
 static void check_status(const struct decode_case *of, uint32_t index, enum thaw_status status, enum thaw_engine engine)
 {
     enum thaw_status expected = of->cpu_status && engine == THAW_ENGINE_CPU ? of->cpu_status : of->status;
-    if (status != expected)
+    if (expected == ANY_FAULT ? status < THAW_E_CORRUPT : status != expected)
         fail_msg("%s (%u): status %d, not %d", of->name, index, status, expected);
 }
 
@@ -74,7 +75,8 @@ void cases_check_as_items(const struct decode_cases *cases, const struct engine_
     struct order order = { 0 };
     for (uint32_t i = 0; i < cases->list.count; i++) {
         const struct decode_case *of = &cases->list.at[i];
-        add_item(&order, of, of->input, of->plain.size + (i % 2 || of->status ? SPARE_ROOM : 0), engine->engine);
+        uint64_t spare = of->status == ANY_FAULT ? SPARE_FOR_DAMAGE : i % 2 || of->status ? SPARE_ROOM : 0;
+        add_item(&order, of, of->input, of->plain.size + spare, engine->engine);
         if (cases->reference && !(of->flags & THAW_NO_CHECK))
             check_with_reference(cases, i);
     }
@@ -128,10 +130,11 @@ static void check_as_stream(const struct decode_case *of, uint32_t index, const 
     }
     check_status(of, index, status, engine->engine);
     assert_null(feed.state);
-    if (status == THAW_OK || status == THAW_E_TRAILING_DATA) {
+    bool is_complete = of->status == THAW_OK || of->status == THAW_E_TRAILING_DATA;
+    if (is_complete || of->status == ANY_FAULT)
         assert_int_equal(produced, of->plain.size);
+    if (is_complete)
         assert_int_equal(members, of->members);
-    }
 }
 
 void cases_check_as_streams(const struct decode_cases *cases, const struct engine_under_test *engine,

@@ -16,6 +16,9 @@ struct engine_under_test {
 /* Runs the tests once for each engine, and returns the number of failures. */
 int run_for_engines(const struct CMUnitTest *tests, size_t test_count, struct engine_under_test *engines, size_t count);
 
+/* As a case's status: any that blames the input. A stream then has to give all the plain bytes first. */
+#define ANY_FAULT ((enum thaw_status)UINT16_MAX)
+
 struct decode_case {
     const char *name;
     enum thaw_format format;

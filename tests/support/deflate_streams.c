@@ -322,6 +322,18 @@ struct built_stream stream_at_random(unsigned blocks, unsigned most_symbols, uin
     return stream;
 }
 
+struct built_stream stream_of_even_codes(size_t literals)
+{
+    struct built_stream stream = { 0 };
+    memset(stream.lengths, 8, BUILT_END_OF_BLOCK);
+    stream.lengths[0] = stream.lengths[BUILT_END_OF_BLOCK] = 9;
+    stream_begin_dynamic(&stream, true, 257, 1);
+    for (uint64_t random = 1; stream.plain.size < literals;)
+        stream_add_literal(&stream, (uint8_t)sample_random(&random));
+    stream_put_symbol(&stream, BUILT_END_OF_BLOCK);
+    return stream;
+}
+
 void built_stream_free(struct built_stream *stream)
 {
     free(stream->bytes.data);

@@ -61,6 +61,10 @@ void stream_add_match(struct built_stream *stream, uint32_t length, uint32_t dis
 /* Valid blocks of every type, with codes of every shape up to 15 bits, each with at most this many symbols. */
 struct built_stream stream_at_random(unsigned blocks, unsigned most_symbols, uint64_t seed);
 
+/* One block of this many random literals, all but one of whose codes have eight bits. A parse that starts at a wrong
+ * bit takes thousands of symbols to fall into step. Encoders write such blocks for data that was compressed before. */
+struct built_stream stream_of_even_codes(size_t literals);
+
 void built_stream_free(struct built_stream *stream);
 
 #endif

@@ -11,6 +11,7 @@ from slow_input import KIB, MIB, SlowInput
 LZ4_BLOCK, SNAPPY, ZLIB, DEFLATE = 4, 5, 8, 9
 CODE_LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 END_OF_BLOCK = 256
+SHORT_MEMBER, LONG_MEMBER = 96 * KIB, 8 * MIB  # on one work-group, and in sections
 LAST_EMPTY_BLOCK = "110" + "0" * 7
 
 
@@ -69,27 +70,27 @@ def member(blocks: str, size: int, total: int) -> SlowInput:
     return copies_of(data, content or b"x", len(content), DEFLATE, total)
 
 
-def deflate_empty_blocks(total: int) -> SlowInput:
-    return member("010" + "0" * 7, 256 * KIB, total)
+def deflate_empty_blocks(total: int, size: int = SHORT_MEMBER) -> SlowInput:
+    return member("010" + "0" * 7, size, total)
 
 
-def deflate_a_block_for_each_byte(total: int) -> SlowInput:
-    return member("010" + "00110000" + "0" * 7, 256 * KIB, total)
+def deflate_a_block_for_each_byte(total: int, size: int = SHORT_MEMBER) -> SlowInput:
+    return member("010" + "00110000" + "0" * 7, size, total)
 
 
-def deflate_a_code_for_each_byte(total: int) -> SlowInput:
+def deflate_a_code_for_each_byte(total: int, size: int = SHORT_MEMBER) -> SlowInput:
     lengths = {symbol: symbol + 1 for symbol in range(15)} | {END_OF_BLOCK: 15}
-    return member(dynamic_block(lengths, [0]), 256 * KIB, total)
+    return member(dynamic_block(lengths, [0]), size, total)
 
 
-def deflate_one_bit_literals(total: int) -> SlowInput:
-    return member(dynamic_block({0: 1, END_OF_BLOCK: 1}, [0] * 100_000), 256 * KIB, total)
+def deflate_one_bit_literals(total: int, size: int = SHORT_MEMBER) -> SlowInput:
+    return member(dynamic_block({0: 1, END_OF_BLOCK: 1}, [0] * 100_000), size, total)
 
 
-def deflate_codes_that_never_fall_into_step(total: int) -> SlowInput:
+def deflate_codes_that_never_fall_into_step(total: int, size: int = SHORT_MEMBER) -> SlowInput:
     """All have three bits, and the end's cannot be met at a wrong bit."""
     lengths = dict.fromkeys([*range(7), END_OF_BLOCK], 3)
-    return member(dynamic_block(lengths, Random(1).choices([0, 2, 4], k=100_000)), 256 * KIB, total)
+    return member(dynamic_block(lengths, Random(1).choices([0, 2, 4], k=100_000)), size, total)
 
 
 def deflate_longest_matches(total: int) -> SlowInput:
@@ -97,7 +98,24 @@ def deflate_longest_matches(total: int) -> SlowInput:
     return copies_of(zlib.compress(b"x" * size), b"x", size, ZLIB, total)
 
 
+def deflate_false_headers(total: int) -> SlowInput:
+    """Stored, and each followed by symbols that a parser gets through slowly."""
+    bits = dynamic_block(dict.fromkeys([*range(7), END_OF_BLOCK], 3), Random(1).choices([0, 2, 4], k=500))
+    unit = int(bits[::-1], 2).to_bytes(len(bits) // 8 + 1, "little")
+    content = unit * (min(total // 16, 4 * LONG_MEMBER) // len(unit))
+    return copies_of(zlib.compress(content, 0), unit, len(content), ZLIB, total)
+
+
+def in_long_members(maker: Callable[[int, int], SlowInput]) -> Callable[[int], SlowInput]:
+    def make(total: int) -> SlowInput:
+        return maker(total, LONG_MEMBER)
+    make.__name__ = f"long_{maker.__name__}"
+    return make
+
+
+BLOCK_MAKERS = (deflate_empty_blocks, deflate_a_block_for_each_byte, deflate_a_code_for_each_byte,
+                deflate_one_bit_literals, deflate_codes_that_never_fall_into_step)
 MAKERS: tuple[Callable[[int], SlowInput], ...] = (
     lz4_shortest_matches, lz4_longest_match, lz4_tokens_too_long_for_a_tile, snappy_shortest_tokens,
-    snappy_shortest_copies, deflate_empty_blocks, deflate_a_block_for_each_byte, deflate_a_code_for_each_byte,
-    deflate_one_bit_literals, deflate_codes_that_never_fall_into_step, deflate_longest_matches)
+    snappy_shortest_copies, *BLOCK_MAKERS, *map(in_long_members, BLOCK_MAKERS), deflate_longest_matches,
+    deflate_false_headers)

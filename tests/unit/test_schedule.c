@@ -154,6 +154,22 @@ static void dispatches_before_the_first_use_of_a_late_buffer_go_ahead(void **sta
     binding_free(&binding);
 }
 
+static void an_early_report_is_complete_before_any_late_buffer_is_used(void **state)
+{
+    struct plan *plan = *state;
+    buffer_index late = toy_stored(plan, WHOLE_BATCH, 4, 10), chain = toy_stored(plan, WHOLE_BATCH, 4, 10);
+    plan_buffer(plan, late)->late = true;
+    toy_apply(plan, &toy_delta, BUFFERS(late));
+    for (int i = 0; i < 3; i++)
+        chain = toy_apply(plan, &toy_delta, BUFFERS(chain));
+    plan_buffer(plan, chain)->early = true;
+    struct binding binding = bind_in_tens(plan);
+    assert_true(plan->has_early_reports);
+    assert_int_equal(binding.dispatches.count, 4);
+    assert_int_equal(binding.first_late, 3);
+    binding_free(&binding);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +181,7 @@ int main(void)
         TOY_TEST(runs_of_one_kernel_in_one_wave_share_a_dispatch),
         TOY_TEST(a_row_holds_its_first_group_items_offsets_and_parameters),
         TOY_TEST(dispatches_before_the_first_use_of_a_late_buffer_go_ahead),
+        TOY_TEST(an_early_report_is_complete_before_any_late_buffer_is_used),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

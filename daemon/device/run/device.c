@@ -10,6 +10,7 @@
 #define DEFAULT_MEMORY (4 * GIB)
 #define GPU_BATCHES 8 /* so that the link stays busy while the others are planned and decoded */
 #define CPU_BATCHES 2
+#define LONE_BATCHES 4
 
 /* A second transfer keeps the link busy until the host notices that the first is done. */
 #define UPLOADS_AT_ONCE 2
@@ -133,9 +134,19 @@ uint64_t device_largest_arena(const struct device *device)
     return within_one_buffer(device, device->memory_limit);
 }
 
-uint64_t device_arena_limit(const struct device *device)
+static uint64_t arena_limit_for(const struct device *device, uint64_t batches)
 {
     uint64_t budget = device->memory_limit,
              left = budget - max_u64(resident_size(&device->resident), budget / SIXTEENTHS);
-    return within_one_buffer(device, min_u64(left / device->batches_in_flight, budget / QUARTERS));
+    return within_one_buffer(device, min_u64(left / batches, budget / QUARTERS));
+}
+
+uint64_t device_arena_limit(const struct device *device)
+{
+    return arena_limit_for(device, device->batches_in_flight);
+}
+
+uint64_t device_lone_arena_limit(const struct device *device)
+{
+    return arena_limit_for(device, min_u64(device->batches_in_flight, LONE_BATCHES));
 }

@@ -58,6 +58,9 @@ uint64_t device_largest_arena(const struct device *device);
 /* The largest arena that one batch may have now: the batches in flight share what resident memory leaves. */
 uint64_t device_arena_limit(const struct device *device);
 
+/* The same for a batch that has taken the offer of a larger one: see struct budget. */
+uint64_t device_lone_arena_limit(const struct device *device);
+
 void transfer_queue_enter(struct transfer_queue *queue);
 void transfer_queue_leave(struct transfer_queue *queue);
 

@@ -128,6 +128,7 @@ void executor_prepare(struct executor *executor, const struct batch *batch)
     if (executor->status == THAW_E_NO_MEMORY) /* Rusticl would fail every later command of the same queue */
         executor_disconnect(executor);
     executor->status = THAW_OK;
+    executor->is_lone = batch_took_lone_arena(batch);
     if (!executor->plain_queue)
         executor->plain_queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, &error);
     executor->queue = executor->plain_queue;
@@ -190,7 +191,8 @@ static bool await_memory(struct executor *executor, uint64_t size)
 bool executor_borrow_arena(struct executor *executor, uint64_t needed, bool may_wait)
 {
     struct device *device = executor->device;
-    uint64_t limit = device_arena_limit(device), size = arena_size_for(device, needed, limit);
+    uint64_t limit = executor->is_lone ? device_lone_arena_limit(device) : device_arena_limit(device);
+    uint64_t size = arena_size_for(device, needed, limit);
     release_arena(executor);
     if (executor->status != THAW_OK)
         return false;

@@ -87,6 +87,9 @@ bool gather_take(struct gatherer *gatherer, struct gathering *gathering, struct 
         if (gathering->turn.crowded)
             shrink(limit, gatherer->device);
         fill(gatherer, gathering, limit);
+        if (gathering->share_count == 1 && gathering->shares->count == 1 &&
+            gatherer->queue->outstanding <= gathering->taken)
+            batch_offer_lone_arena(batch, device_lone_arena_limit(gatherer->device));
         gatherer->busy++;
     }
     pthread_mutex_unlock(&gatherer->lock);

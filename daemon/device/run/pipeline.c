@@ -106,9 +106,25 @@ static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
     cl_event uploaded = queues_for_the_link(batch) ? executor_mark(executor) : NULL;
     executor_dispatch(executor, batch, 0, has_resumed ? batch->binding.dispatches.count : batch->binding.first_late,
                       NULL);
+    if (batch->plan.has_early_reports)
+        transfer_read_early_reports(executor, batch);
     executor_await(executor, uploaded);
     if (queues_for_the_link(batch))
         transfer_queue_leave(&executor->device->uploads);
+    if (batch->plan.has_early_reports)
+        executor_wait(executor);
+}
+
+/* Lets the items that need only the early reports go on. The early kernels will not run again by now, which could give
+ * other results. */
+static void take_results(struct pipeline *pipeline)
+{
+    struct batch *batch = pipeline->batch;
+    if (!batch->plan.has_early_reports || !pipeline->took_results || pipeline->executor->status != THAW_OK)
+        return;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
+        slice_take_results(batch->planners[slice->format], slice, pipeline->executor->generation);
+    pipeline->took_results(pipeline);
 }
 
 /* Runs the kernels that depend on earlier slices or on resident memory. A batch that got no arena at first, or had to
@@ -130,6 +146,7 @@ static void resume_and_dispatch(struct pipeline *pipeline)
         executor->status = THAW_E_DEVICE;
     cl_mem resident = resident_hold(&device->resident);
     memory_lock_release(&device->budget.memory_lock);
+    take_results(pipeline);
     transfer_upload(executor, batch, true);
     executor_dispatch(executor, batch, batch->binding.first_late, batch->binding.dispatches.count, resident);
     transfer_read_reports(executor, batch);

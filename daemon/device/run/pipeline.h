@@ -9,7 +9,8 @@
 struct pipeline {
     struct executor *executor;
     struct batch *batch;
-    uint64_t resident_need; /* about what its slices will ask for */
+    void (*took_results)(struct pipeline *pipeline); /* or NULL; called in mid-batch, after slice_take_results */
+    uint64_t resident_need;                          /* about what its slices will ask for */
     const struct memory *last_dictionary;
     struct ranges deliveries[FORMAT_COUNT]; /* with offsets in the arena */
     VECTOR(struct delivered_slice)

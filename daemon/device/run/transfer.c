@@ -387,15 +387,25 @@ void transfer_download(struct executor *executor, arena_offset base, const struc
     enqueue_copies(executor);
 }
 
-void transfer_read_reports(struct executor *executor, const struct batch *batch)
+static void read_reports(struct executor *executor, const struct batch *batch, bool only_early)
 {
     for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
         const struct buffer *buffer = &batch->plan.buffers.at[i];
-        if (buffer->report && buffer->first_wave != NEVER)
+        if (buffer->report && buffer->first_wave != NEVER && (buffer->early || !only_early))
             transfer_download(executor, buffer->offset,
                               &(struct range){ .host = buffer->report, .size = (uint32_t)shape_bytes(buffer->shape) },
                               1);
     }
+}
+
+void transfer_read_early_reports(struct executor *executor, const struct batch *batch)
+{
+    read_reports(executor, batch, true);
+}
+
+void transfer_read_reports(struct executor *executor, const struct batch *batch)
+{
+    read_reports(executor, batch, false);
 }
 
 /* Returns how much staging the ranges will take. Finding that out pins the regions that need it. */

@@ -16,6 +16,7 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
 
 /* The destinations that have a report. */
 void transfer_read_reports(struct executor *executor, const struct batch *batch);
+void transfer_read_early_reports(struct executor *executor, const struct batch *batch);
 
 /* Ranges of the buffer at `base`. Between waits, call these or transfer_read_reports any number of times. */
 void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);

@@ -57,6 +57,24 @@ static void put_paused_items_back(struct workers *workers, const struct batch *b
     pthread_mutex_unlock(&workers->gatherer.lock);
 }
 
+/* Requeues the items that waited only for the early reports, or lets their next feeds start. */
+static void let_items_go_on(struct pipeline *pipeline)
+{
+    struct workers *workers = CONTAINER_OF(pipeline, struct worker, pipeline)->workers;
+    pthread_mutex_lock(&workers->gatherer.lock);
+    for (uint32_t i = pipeline->batch->slices.count; i-- > 0;) {
+        struct slice *slice = &pipeline->batch->slices.at[i];
+        if (!slice->has_taken_results)
+            continue;
+        if (slice->pauses)
+            queue_put_back(workers->queue, (struct share){ slice->item, 1 });
+        else if (slice->hands_over)
+            feed_hand_over(slice->item, slice->between_frames);
+        slice->pauses = false;
+    }
+    pthread_mutex_unlock(&workers->gatherer.lock);
+}
+
 /* Completes finished items, and requeues those that waited for the device's results. */
 static void finish_items(struct worker *worker)
 {
@@ -229,8 +247,9 @@ struct workers *workers_start(struct device *device, struct queue *queue)
     for (unsigned i = 0; complete && i < device->batches_in_flight; i++) {
         struct worker *worker = &workers->each[i];
         worker->workers = workers;
-        complete = worker->running =
-            pipeline_init(&worker->pipeline, device) && pthread_create(&worker->thread, NULL, work, worker) == 0;
+        complete = pipeline_init(&worker->pipeline, device);
+        worker->pipeline.took_results = let_items_go_on;
+        complete = worker->running = complete && pthread_create(&worker->thread, NULL, work, worker) == 0;
     }
     workers->abandoned = !complete;
     pthread_mutex_unlock(&workers->starting);

@@ -1,0 +1,288 @@
+/* A part's input, and the headers in it: of blocks (RFC 1951, 3.2.3 to 3.2.7) and of gzip's members (RFC 1952, 2.3).
+ * One lane reads a header. */
+#ifndef THAW_CL_DEFLATE_BLOCKS_H
+#define THAW_CL_DEFLATE_BLOCKS_H
+
+#include "cl/common/crc.h"
+#include "cl/common/unaligned.h"
+#include "cl/deflate/codes.h"
+
+enum block_type {
+    STORED_TYPE,
+    FIXED_TYPE,
+    DYNAMIC_TYPE
+};
+
+enum {
+    CODE_LENGTH_SYMBOLS = 19,
+    LONGEST_LENGTH_CODE = 7,
+    REPEAT_LAST = 16,
+    REPEAT_ZERO = 17,
+    BLOCK_TYPE_BITS = 3, /* with the bit that says whether it is final */
+    STORED_HEADER_BYTES = 5,
+    FIXED_END_BITS = 7, /* all zero */
+    CHECKPOINT_WORDS = sizeof(struct deflate_checkpoint) / sizeof(uint),
+
+    GZIP_MAGIC_AND_METHOD = 0x088B1F,
+    GZIP_FLAGS_AT = 3,
+    GZIP_FIXED_BYTES = 10,
+    TRAILER_BYTES = 8,
+    HAS_HEADER_CRC = 1 << 1,
+    HAS_EXTRA = 1 << 2,
+    HAS_NAME = 1 << 3,
+    HAS_COMMENT = 1 << 4,
+    RESERVED_FLAGS = 0xE0
+};
+
+/* Two parsers at the same bit go on alike if their blocks have the same id. That of a dynamic block is the place of
+ * its header, unless that lies before the part. */
+#define NO_START 0xFFFFFFFFu
+#define BEFORE_A_BLOCK 0xFFFFFFFEu
+#define CARRIED_BLOCK 0xFFFFFFFDu
+#define FINAL_FIXED_BLOCK 0xFFFFFFFCu
+#define FIXED_BLOCK 0xFFFFFFFBu
+
+#define PART_OF_SECTION(run, section)                                                                                  \
+    ROW_HOLDING(IN_ARENA(const struct deflate_part, (run).parts), (run).part_count, first_section, section)
+
+/* Places in it count from the word that holds its first byte. */
+struct part_input {
+    uint words; /* the arena offset of that word */
+    uint first_bit, limit;
+};
+
+INLINE struct part_input input_of(global const struct deflate_part *part, uint all_input)
+{
+    uint in = all_input + part->in;
+    struct part_input input = { in / 4 * 4, in % 4 * 8 + part->first_bit, (in % 4 + part->in_size) * 8 };
+    return input;
+}
+
+INLINE uint end_of_section(global const struct deflate_part *part, struct part_input input, uint section)
+{
+    return section + 1 < part->section_count ? 8 * (section + 1) * part->section_size : input.limit;
+}
+
+/* By all the lanes: copies this many words from the one that holds the bit. Zeros follow the input's last bit. */
+INLINE void stage_input(global const uchar *arena, struct part_input input, uint at, uint count, local uint *words)
+{
+    global const uint *from = IN_ARENA(const uint, input.words) + at / 32;
+    uint bits = input.limit - at / 32 * 32, whole = min(count, bits / 32);
+    for (uint i = LANE; i < whole; i += get_local_size(0))
+        words[i] = from[i];
+#pragma unroll 1
+    for (uint i = whole + LANE; i < count; i += get_local_size(0))
+        words[i] = low_bits(from[whole], bits - 32 * i);
+}
+
+/* Rusticl 22.3 takes a struct that is cast to the type of its first member for that member, and drops any index. */
+struct checkpoint_words {
+    uint at[CHECKPOINT_WORDS];
+};
+
+/* By all the lanes, as is the next. */
+INLINE void load_checkpoint(global const uchar *arena, uint table, uint index, local struct deflate_checkpoint *block)
+{
+    for (uint word = LANE; word < CHECKPOINT_WORDS; word += get_local_size(0))
+        ((local struct checkpoint_words *)block)->at[word] =
+            index == DEFLATE_NONE ? 0 : IN_ARENA(const uint, table)[index * CHECKPOINT_WORDS + word];
+}
+
+INLINE void save_checkpoint(global uchar *arena, uint table, uint index, local const struct deflate_checkpoint *block)
+{
+    for (uint word = LANE; word < CHECKPOINT_WORDS; word += get_local_size(0))
+        IN_ARENA(uint, table)
+    [index * CHECKPOINT_WORDS + word] = ((local const struct checkpoint_words *)block)->at[word];
+}
+
+INLINE uint id_of(local const struct deflate_checkpoint *block, uint header_at)
+{
+    return block->kind == DEFLATE_CODED_BLOCK && block->is_fixed ? FIXED_BLOCK + block->is_final : header_at;
+}
+
+/* Of the block that a checkpoint holds. */
+INLINE uint carried_id(local const struct deflate_checkpoint *block)
+{
+    return id_of(block, CARRIED_BLOCK);
+}
+
+/* It runs on past the end of the input, and finds zeros there. Its user looks at how far it went before believing it.
+ */
+struct header_reader {
+    global const uint *words;
+    uint at, limit;
+};
+
+INLINE struct header_reader reader_at(global const uchar *arena, struct part_input input, uint at)
+{
+    struct header_reader reader = { IN_ARENA(const uint, input.words), at, input.limit };
+    return reader;
+}
+
+INLINE uint peek_header(const struct header_reader *reader)
+{
+    uint bits = funnel_right(reader->words[reader->at / 32 + 1], reader->words[reader->at / 32], reader->at);
+    return low_bits(bits, reader->limit - reader->at);
+}
+
+INLINE uint take_header_bits(struct header_reader *reader, uint count)
+{
+    uint value = peek_header(reader) & ((1u << count) - 1);
+    reader->at += count;
+    return value;
+}
+
+INLINE uint read_stored_header(struct header_reader *reader, local struct deflate_checkpoint *block)
+{
+    reader->at = (reader->at + 7) / 8 * 8;
+    uint size = take_header_bits(reader, 16), complement = take_header_bits(reader, 16);
+    block->stored_left = size;
+    return (size ^ complement) == 0xFFFF ? THAW_OK : THAW_E_BLOCK;
+}
+
+INLINE void set_fixed_lengths(local struct deflate_checkpoint *block)
+{
+    block->literal_symbols = DEFLATE_LITERAL_SYMBOLS;
+    block->distance_symbols = DEFLATE_DISTANCE_SYMBOLS;
+#pragma unroll 1
+    for (uint symbol = 0; symbol < sizeof block->lengths; symbol++)
+        block->lengths[symbol] = symbol < 144 ? 8 : symbol < 256 ? 9 : symbol < 280 ? 7 : symbol < 288 ? 8 : 5;
+}
+
+constant uchar code_length_order[CODE_LENGTH_SYMBOLS] = { 16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
+                                                          11, 4,  12, 3, 13, 2, 14, 1, 15 };
+
+/* How many lengths one of the three repeating symbols stands for. */
+INLINE uint take_repeats(struct header_reader *reader, uint symbol)
+{
+    uint extra = symbol == REPEAT_LAST ? 2 : symbol == REPEAT_ZERO ? 3 : 7;
+    return (symbol > REPEAT_ZERO ? 11 : 3) + take_header_bits(reader, extra);
+}
+
+/* By one lane. False unless the code is complete. Unrolled, these loops would take registers from every lane, and
+ * halve the groups that a GPU runs at once. */
+INLINE bool build_length_code(local struct prefix_code *code, local uint *sorted, local const uchar *lengths)
+{
+    local uint *counts = code->limits, *next = code->shifts;
+#pragma unroll 1
+    for (uint length = 0; length <= LONGEST_LENGTH_CODE; length++)
+        counts[length] = 0;
+#pragma unroll 1
+    for (uint symbol = 0; symbol < CODE_LENGTH_SYMBOLS; symbol++)
+        counts[lengths[symbol]]++;
+#pragma unroll 1
+    for (uint length = 1, first = 0; length <= LONGEST_LENGTH_CODE; first += counts[length++])
+        next[length] = first;
+#pragma unroll 1
+    for (uint symbol = 0; symbol < CODE_LENGTH_SYMBOLS; symbol++) {
+        uint length = lengths[symbol];
+        if (length)
+            sorted[next[length]++] = (symbol << ENTRY_VALUE_SHIFT) + length * ENTRY_PER_CODE_BIT;
+    }
+
+    uint limit = 0;
+#pragma unroll 1
+    for (uint length = 1, first = 0; length <= LONGEST_LENGTH_CODE; length++) {
+        code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
+        first += counts[length];
+        limit += counts[length] << (LONGEST_CODE - length);
+        code->limits[length] = limit;
+    }
+    return limit == 1u << LONGEST_CODE;
+}
+
+/* A repeat may run on from the one code's lengths into the other's. */
+INLINE bool read_lengths(struct header_reader *reader, local const struct prefix_code *code, local const uint *sorted,
+                         local uchar *lengths, uint count)
+{
+    for (uint done = 0, last = 0; done < count;) {
+        uint entry = search_code(code, sorted, peek_header(reader), 1, LONGEST_LENGTH_CODE);
+        uint symbol = entry_base(entry);
+        reader->at += entry_bits(entry);
+        if (symbol < REPEAT_LAST) {
+            lengths[done++] = last = symbol;
+            continue;
+        }
+        uint repeats = take_repeats(reader, symbol);
+        if (repeats > count - done || (symbol == REPEAT_LAST && done == 0))
+            return false;
+        for (last = symbol == REPEAT_LAST ? last : 0; repeats > 0; repeats--)
+            lengths[done++] = last;
+    }
+    return true;
+}
+
+/* The code of the lengths borrows the place of the distances'. */
+INLINE uint read_dynamic_header(struct header_reader *reader, local struct deflate_checkpoint *block,
+                                local struct block_codes *codes)
+{
+    uint literal_symbols = END_OF_BLOCK + 1 + take_header_bits(reader, 5);
+    uint distance_symbols = 1 + take_header_bits(reader, 5), given = 4 + take_header_bits(reader, 4);
+    if (literal_symbols > USED_LITERAL_SYMBOLS || distance_symbols > USED_DISTANCE_SYMBOLS)
+        return THAW_E_HUFFMAN_CODE;
+    block->literal_symbols = literal_symbols;
+    block->distance_symbols = distance_symbols;
+#pragma unroll 1
+    for (uint i = 0; i < CODE_LENGTH_SYMBOLS; i++)
+        block->lengths[code_length_order[i]] = take_header_bits(reader, i < given ? 3 : 0);
+    bool right = build_length_code(&codes->distances, codes->sorted_distances, block->lengths) &&
+                 read_lengths(reader, &codes->distances, codes->sorted_distances, block->lengths,
+                              literal_symbols + distance_symbols);
+    return right && block->lengths[END_OF_BLOCK] > 0 ? THAW_OK : THAW_E_HUFFMAN_CODE;
+}
+
+/* It leaves a fixed block's lengths to the caller, who may have them already. With a fault, the block stays between
+ * blocks. */
+INLINE uint read_block_header(struct header_reader *reader, local struct deflate_checkpoint *block,
+                              local struct block_codes *codes)
+{
+    block->is_final = take_header_bits(reader, 1);
+    uint type = take_header_bits(reader, 2), status = type == FIXED_TYPE ? THAW_OK : THAW_E_BLOCK;
+    if (type == STORED_TYPE)
+        status = read_stored_header(reader, block);
+    if (type == DYNAMIC_TYPE)
+        status = read_dynamic_header(reader, block, codes);
+    status = reader->at > reader->limit ? THAW_E_TRUNCATED : status;
+    block->is_fixed = type == FIXED_TYPE;
+    block->kind = status != THAW_OK     ? DEFLATE_BETWEEN_BLOCKS
+                  : type == STORED_TYPE ? DEFLATE_STORED_BLOCK
+                                        : DEFLATE_CODED_BLOCK;
+    return status;
+}
+
+/* Given a header's first four bytes. */
+INLINE bool starts_gzip_member(uint word)
+{
+    return (word & ((uint)RESERVED_FLAGS << 24 | 0xFFFFFF)) == GZIP_MAGIC_AND_METHOD;
+}
+
+/* The byte after the gzip header at this byte. 0 unless the header is valid, all there, and takes reading at most
+ * `most` bytes. */
+INLINE uint pass_gzip_header(global const uchar *arena, struct part_input input, uint header, uint most)
+{
+    global const uchar *bytes = arena + input.words;
+    uint end = input.limit / 8, at = header + GZIP_FIXED_BYTES;
+    if (at + sizeof(ushort) > end || !starts_gzip_member(load_number(arena, input.words + header, 0, sizeof(uint))))
+        return 0;
+    uint flags = bytes[header + GZIP_FLAGS_AT];
+    if (flags & HAS_EXTRA)
+        at += sizeof(ushort) + bytes[at] + (bytes[at + 1] << 8);
+    end = min(end, flags & HAS_HEADER_CRC ? header + most / 8 : at + most); /* a CRC takes a turn for each bit */
+    uint texts = popcount(flags & (HAS_NAME | HAS_COMMENT));
+    while (texts > 0 && at < end)
+        texts -= bytes[at++] == 0;
+    uint body = at + (flags & HAS_HEADER_CRC ? sizeof(ushort) : 0);
+    if (texts > 0 || body > end)
+        return 0;
+    bool is_right = body == at || (~crc_of_bytes(CRC_32, ~0u, bytes + header, at - header) & 0xFFFF) ==
+                                      bytes[at] + (bytes[at + 1] << 8);
+    return is_right ? body : 0;
+}
+
+/* About the turns that passing it took. */
+INLINE uint steps_of_gzip_header(global const uchar *arena, struct part_input input, uint header, uint body)
+{
+    return (body - header) * (arena[input.words + header + GZIP_FLAGS_AT] & HAS_HEADER_CRC ? 9 : 1);
+}
+
+#endif
