@@ -1,6 +1,8 @@
-/* The peer: nvCOMP's batched calls, with their default options. Built only where configure finds it. */
+/* The peer: nvCOMP's batched calls, with their default options. One long gzip member gets the algorithm that is
+ * meant for it. Built only where configure finds nvCOMP. */
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
+#include "lib/framing/formats.h"
 #include "tests/bench/rig.h"
 
 #include <cuda_runtime_api.h>
@@ -41,22 +43,33 @@ struct calls {
 
 #define FORMAT_PAIRS(X) X(ZSTD, Zstd) X(LZ4_BLOCK, LZ4) X(SNAPPY, Snappy) X(DEFLATE, Deflate) X(GZIP, Gzip)
 
-#define DEFINE_CALLS(ours, theirs)                                                                                     \
-    static nvcompStatus_t size_scratch_##theirs(struct nvcomp_rig *rig)                                                \
+#define DEFINE_CALLS(name, theirs, options)                                                                            \
+    static nvcompStatus_t size_scratch_##name(struct nvcomp_rig *rig)                                                  \
     {                                                                                                                  \
-        return nvcompBatched##theirs##DecompressGetTempSize(rig->count, rig->largest_frame,                            \
-                                                            nvcompBatched##theirs##DecompressDefaultOpts,              \
+        return nvcompBatched##theirs##DecompressGetTempSize(rig->count, rig->largest_frame, options,                   \
                                                             &rig->scratch_size, rig->frames->workload->spec.total, 0); \
     }                                                                                                                  \
-    static nvcompStatus_t decode_##theirs(struct nvcomp_rig *rig)                                                      \
+    static nvcompStatus_t decode_##name(struct nvcomp_rig *rig)                                                        \
     {                                                                                                                  \
         void **arrays = rig->arrays;                                                                                   \
-        return nvcompBatched##theirs##DecompressAsync(                                                                 \
-            arrays[INPUT_POINTERS], arrays[INPUT_SIZES], arrays[ROOMS], arrays[SIZES], rig->count, arrays[SCRATCH],    \
-            rig->scratch_size, arrays[OUTPUT_POINTERS], nvcompBatched##theirs##DecompressDefaultOpts,                  \
-            arrays[STATUSES], 0);                                                                                      \
+        return nvcompBatched##theirs##DecompressAsync(arrays[INPUT_POINTERS], arrays[INPUT_SIZES], arrays[ROOMS],      \
+                                                      arrays[SIZES], rig->count, arrays[SCRATCH], rig->scratch_size,   \
+                                                      arrays[OUTPUT_POINTERS], options, arrays[STATUSES], 0);          \
     }
-FORMAT_PAIRS(DEFINE_CALLS)
+
+#define DEFINE_DEFAULT_CALLS(ours, theirs) DEFINE_CALLS(theirs, theirs, nvcompBatched##theirs##DecompressDefaultOpts)
+FORMAT_PAIRS(DEFINE_DEFAULT_CALLS)
+
+static nvcompBatchedGzipDecompressOpts_t lookahead_options(void)
+{
+    nvcompBatchedGzipDecompressOpts_t options = nvcompBatchedGzipDecompressDefaultOpts;
+    options.algorithm = NVCOMP_GZIP_DECOMPRESS_ALGORITHM_LOOKAHEAD;
+    options.backend = NVCOMP_DECOMPRESS_BACKEND_CUDA;
+    return options;
+}
+
+DEFINE_CALLS(long_member, Gzip, lookahead_options())
+static const struct calls long_member_calls = { THAW_FORMAT_GZIP, size_scratch_long_member, decode_long_member };
 
 #define CALLS_ENTRY(ours, theirs) { THAW_FORMAT_##ours, size_scratch_##theirs, decode_##theirs },
 static const struct calls all_calls[] = { FORMAT_PAIRS(CALLS_ENTRY) };
@@ -111,13 +124,23 @@ static uint64_t entry(const struct nvcomp_rig *rig, enum device_array array, siz
     return array == INPUT_SIZES ? frame.compressed_size : array == ROOMS ? frame.size : 0;
 }
 
+static const struct calls *calls_for(const struct frames *frames)
+{
+    const struct workload *workload = frames->workload;
+    if (workload->frame_count == 1 && format_by_magic(frames->input, workload->compressed_size) == THAW_FORMAT_GZIP)
+        return &long_member_calls;
+    for (size_t i = 0; i < COUNT_OF(all_calls); i++)
+        if (all_calls[i].format == workload->spec.format->id)
+            return &all_calls[i];
+    return NULL;
+}
+
 struct rig *nvcomp_rig_open(const struct frames *frames)
 {
     const struct workload_spec *spec = &frames->workload->spec;
-    const struct calls *calls = all_calls;
-    while (calls->format != spec->format->id)
-        if (++calls == all_calls + COUNT_OF(all_calls))
-            return NULL;
+    const struct calls *calls = calls_for(frames);
+    if (!calls)
+        return NULL;
     struct nvcomp_rig *rig = allocate(1, sizeof *rig);
     *rig = (struct nvcomp_rig){ { run, close_rig }, frames, calls, .count = frames->workload->frame_count };
     for (size_t i = 0; i < rig->count; i++)

@@ -32,7 +32,7 @@ struct device;
 /* Cuts the work into at least this many batches, each on its own queue. */
 struct rig *thaw_rig_open(struct device *device, const struct frames *frames, unsigned batches);
 
-/* The format is zstd, lz4-block, snappy, deflate or gzip; NULL for any other. */
+/* The format is zstd, lz4-block, snappy, deflate or gzip, or the one frame is gzip. Else NULL. */
 struct rig *nvcomp_rig_open(const struct frames *frames);
 
 _Noreturn void fail(const char *what);

@@ -18,6 +18,12 @@ struct figures {
     unsigned rounds, batches, dispatches;
 };
 
+/* Those of a batch's dispatches that need nothing of earlier batches, or the others, or all. */
+struct kernels {
+    const struct pipeline *pipeline;
+    bool early, late;
+};
+
 struct thaw_rig {
     struct rig rig;
     struct device *device;
@@ -66,6 +72,7 @@ static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t
     const struct workload *workload = rig->frames->workload;
     struct service_settings settings = *rig->device->settings;
     settings.batch_size = divide_up(workload->spec.total, rig->wanted_batches);
+    require(pipeline->batch || pipeline_init(pipeline, rig->device), "an executor");
     uint64_t start = clock_now();
     batch_begin(pipeline->batch, &settings, min_u64(LARGEST_BUFFER, rig->device->info.largest_buffer));
     for (const struct slice *slice;
@@ -77,6 +84,8 @@ static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t
     }
     require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");
     rig->figures.planning_ns += clock_now() - start;
+    rig->figures.dispatches += pipeline->batch->binding.dispatches.count;
+    rig->figures.batches++;
     return next;
 }
 
@@ -86,13 +95,10 @@ static void plan_round(struct thaw_rig *rig)
     size_t next = next_unfinished(rig, 0);
     for (rig->count = 0; next < rig->frames->workload->frame_count && rig->count < MOST_BATCHES; rig->count++) {
         struct pipeline *pipeline = &rig->pipelines[rig->count];
-        require(pipeline->batch || pipeline_init(pipeline, rig->device), "an executor");
         next = plan_batch(rig, pipeline, next);
         arena_bytes += pipeline->batch->binding.arena_size;
-        rig->figures.dispatches += pipeline->batch->binding.dispatches.count;
     }
     rig->figures.arena_bytes = max_u64(rig->figures.arena_bytes, arena_bytes);
-    rig->figures.batches += rig->count;
     rig->figures.rounds++;
 }
 
@@ -119,22 +125,27 @@ static void upload_batch(struct pipeline *pipeline, bool late)
     require(executor_wait(pipeline->executor) == THAW_OK, "the upload");
 }
 
-/* Runs the batches' early dispatches, if asked to, and the late ones of those that can go on. To time the stages, it
- * runs one batch at a time, so that no kernel's time includes another's. */
-static void run_kernels(struct thaw_rig *rig, struct pipeline *pipelines, unsigned count, bool early)
+static void upload_early(struct pipeline *pipeline)
+{
+    executor_begin(pipeline->executor, pipeline->batch);
+    poison_arena(pipeline->executor, pipeline->batch->plan.size);
+    upload_batch(pipeline, false);
+}
+
+/* To time the stages, it runs one batch at a time, so that no kernel's time includes another's. */
+static void run_kernels(struct thaw_rig *rig, const struct kernels *all, unsigned count)
 {
     cl_mem resident = resident_hold(&rig->device->resident);
     uint64_t start = clock_now();
-    for (const struct pipeline *pipeline = pipelines; pipeline < pipelines + count; pipeline++) {
-        const struct binding *binding = &pipeline->batch->binding;
-        executor_dispatch(pipeline->executor, pipeline->batch, early ? 0 : binding->first_late,
-                          follows_unsettled_slice(pipeline->batch) ? binding->first_late : binding->dispatches.count,
-                          resident);
+    for (const struct kernels *each = all; each < all + count; each++) {
+        const struct binding *binding = &each->pipeline->batch->binding;
+        executor_dispatch(each->pipeline->executor, each->pipeline->batch, each->early ? 0 : binding->first_late,
+                          each->late ? binding->dispatches.count : binding->first_late, resident);
         if (rig->timing_stages)
-            clFinish(pipeline->executor->queue);
+            clFinish(each->pipeline->executor->queue);
     }
     for (unsigned i = 0; i < count; i++)
-        clFinish(pipelines[i].executor->queue);
+        clFinish(all[i].pipeline->executor->queue);
     rig->figures.kernel_ns += clock_now() - start;
     resident_let_go(&rig->device->resident);
 }
@@ -171,24 +182,58 @@ static void conclude(struct thaw_rig *rig, struct pipeline *pipeline)
         complete_slice(rig, slice, slice->carry ? delivered++ : NULL);
 }
 
+/* True if the item goes on. */
+static bool take_results(struct pipeline *pipeline)
+{
+    struct slice *slice = pipeline->batch->slices.at;
+    transfer_read_early_reports(pipeline->executor, pipeline->batch);
+    upload_batch(pipeline, true);
+    slice_take_results(pipeline->batch->planners[slice->format], slice, pipeline->executor->generation);
+    bool goes_on = slice->pauses;
+    slice->pauses = false;
+    return goes_on;
+}
+
+/* For a lone item whose slices wait for early reports. As in the daemon, the late kernels of one slice run beside the
+ * early ones of the next. */
+static void run_chain(struct thaw_rig *rig)
+{
+    struct pipeline *one = &rig->pipelines[0], *next = &rig->pipelines[1];
+    upload_early(one);
+    run_kernels(rig, &(struct kernels){ one, .early = true }, 1);
+    for (; take_results(one); rig->figures.rounds++) {
+        plan_batch(rig, next, 0);
+        upload_early(next);
+        run_kernels(rig, (struct kernels[]){ { next, .early = true }, { one, .late = true } }, 2);
+        conclude(rig, one);
+        struct pipeline *spare = one;
+        one = next;
+        next = spare;
+    }
+    run_kernels(rig, &(struct kernels){ one, .late = true }, 1);
+    conclude(rig, one);
+}
+
 static void run_round(struct thaw_rig *rig)
 {
-    bool waits[MOST_BATCHES] = { 0 };
+    struct kernels first[MOST_BATCHES] = { 0 };
     plan_round(rig);
+    if (rig->frames->workload->frame_count == 1 && rig->count == 1 && rig->pipelines->batch->plan.has_early_reports) {
+        run_chain(rig);
+        return;
+    }
     for (unsigned i = 0; i < rig->count; i++) {
         struct pipeline *pipeline = &rig->pipelines[i];
-        executor_begin(pipeline->executor, pipeline->batch);
-        poison_arena(pipeline->executor, pipeline->batch->plan.size);
-        upload_batch(pipeline, false);
-        waits[i] = follows_unsettled_slice(pipeline->batch);
-        if (!waits[i])
+        upload_early(pipeline);
+        first[i] = (struct kernels){ pipeline, true, !follows_unsettled_slice(pipeline->batch) };
+        if (first[i].late)
             upload_batch(pipeline, true);
     }
-    run_kernels(rig, rig->pipelines, rig->count, true);
+    run_kernels(rig, first, rig->count);
     for (unsigned i = 0; i < rig->count; i++) {
-        if (waits[i]) {
+        if (!first[i].late) {
             upload_batch(&rig->pipelines[i], true);
-            run_kernels(rig, &rig->pipelines[i], 1, false);
+            run_kernels(rig, &(struct kernels){ &rig->pipelines[i], .late = true }, 1);
         }
         conclude(rig, &rig->pipelines[i]);
     }
