@@ -8,6 +8,8 @@
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 const struct format *const formats[FORMAT_COUNT] = { FORMAT_LIST(ADDRESS_OF_FORMAT) };
 
+_Static_assert(FORMAT_COUNT + 1 == FORMAT_NUMBERS, "FORMAT_LIST has every format, in the order of their numbers");
+
 /* zstd's for THAW_FORMAT_AUTO. */
 static size_t index_of(enum thaw_format id)
 {

@@ -44,7 +44,8 @@ enum thaw_status zstd_admit_frame(struct item *item, const struct zstd_frame_hea
 static struct memory *dictionary_of(const struct walk *walk)
 {
     const struct zstd_carry *carry = own(walk->carry);
-    return warc_choose_dictionary(&carry->header, walk->item->dictionary, carry->own_dictionary);
+    struct memory *given = walk->item->dictionary;
+    return carry->own_dictionary ? warc_choose_dictionary(&carry->header, given, carry->own_dictionary) : given;
 }
 
 static struct step read_own_dictionary(struct walk *walk, struct view view)
@@ -67,7 +68,7 @@ static struct step read_own_dictionary(struct walk *walk, struct view view)
 static struct step read_frame_header(struct walk *walk, struct view view)
 {
     struct zstd_frame_header *header = &own(walk->carry)->header;
-    if (format_has_to_be_found(walk->cursor))
+    if (walk->item->feed && format_has_to_be_found(walk->cursor))
         return step_of(STEP_DONE, 0);
     enum thaw_status status = zstd_read_frame_header(view.bytes, view.size, header);
     if (status == THAW_E_TRUNCATED)

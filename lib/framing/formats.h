@@ -18,7 +18,7 @@
 
 enum {
     FORMAT_NUMBERS = THAW_FORMAT_STORED + 1, /* every enum thaw_format is below this */
-    LONG_HEAD_SIZE = 64,                     /* enough to tell a format without a magic number from plain data */
+    LONG_HEAD_SIZE = 512,                    /* enough to tell a format without a magic number from plain data */
     HEAD_SIZE = 8                            /* enough of any magic number, and less than any frame with content */
 };
 

@@ -19,7 +19,8 @@ enum {
 
     HADOOP_USUAL_BUFFER = 256 << 10,
     HADOOP_LONG_FRAME = 2 << 20, /* past this, a frame's size is too loose a bound for each of its LZ4 blocks */
-    LONGEST_SCANNED_BLOCK = 16 << 20
+    LONGEST_SCANNED_BLOCK = 16 << 20,
+    LONGEST_EMPTY_FILE = 64
 };
 
 /* Checks the start of a block with its length before it, and gives the unit its sizes. The rest need not be there. */
@@ -186,15 +187,17 @@ static enum thaw_status peek_hadoop_frame(block_peeker *peek, struct token_input
     return is_refused && is_no_length(input) ? THAW_E_UNKNOWN_FORMAT : status;
 }
 
-/* Zeros are valid, as empty frames, but a long file of them is more likely to have lost its content. */
+/* Zeros are valid, as empty frames, but a long file of them is more likely to have lost its content. And a length that
+ * starts with a tab or more is more likely to be text. */
 static bool hadoop_may_begin(block_peeker *peek, struct token_input input)
 {
     struct token_frame frame = { 0 };
-    for (struct token_unit unit = { 0 }, block; input.size > 0 && frame.content_size == 0;
-         input = after(input, unit.size))
+    struct token_unit unit = { 0 }, block = { 0 };
+    const bool may_be_empty = input.ends && input.size <= LONGEST_EMPTY_FILE;
+    for (; input.size > 0 && frame.content_size == 0; input = after(input, unit.size))
         if (peek_hadoop_frame(peek, input, &unit, &frame, &block) != THAW_OK)
             return false;
-    return frame.content_size > 0 || input.ends;
+    return frame.content_size > 0 ? block.size >> 24 < '\t' : may_be_empty;
 }
 
 bool hadoop_snappy_may_begin(const uint8_t *bytes, uint64_t size, bool ends)

@@ -6,7 +6,8 @@
 enum {
     HEADER_DIVISOR = 31,
     LARGEST_WINDOW_CODE = 7,
-    WINDOW = 32 << 10
+    WINDOW = 32 << 10,
+    CONVINCING_BITS = 512 /* a file that is valid this far, and then ends, is more likely to be cut short than plain */
 };
 
 /* The rest is from RFC 1951. */
@@ -111,7 +112,7 @@ static bool may_be_stream(struct bits bits, bool ends, uint64_t reach, bool is_b
                               : type == DYNAMIC ? has_dynamic_header(&bits)
                                                 : type == STORED && has_stored_header(&bits);
         if (bits.at > bits.count)
-            return !ends;
+            return !ends || bits.count >= CONVINCING_BITS;
         if (!is_valid || type != FIXED)
             return is_valid;
     }

@@ -103,6 +103,9 @@ static void decode_items(struct mock_device *device, struct item model, struct b
     enum thaw_size_kind kind = THAW_SIZE_UNKNOWN;
     format->peek(format->id, input.base, input.size);
     measure_frames(format->id, input.base, input.size, &size, &kind);
+    static const char *const names[] = { "a.deflate", "a.snappy", "a.lz4" };
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        format_by_suffix(names[i], input.base, input.size);
 
     mock_device_run(device, items, count);
     for (unsigned i = 0; i < count; i++) {
@@ -147,6 +150,8 @@ static void decode_stream(struct mock_device *device, struct item model, struct 
         struct memory input = copy_of((struct bytes){ rest.at, min_u64(rest.size, feed_size) });
         struct item item = with_input(model, &input);
         item.more_input = input.size < rest.size;
+        feed.earlier_byte = 0;
+        format_begin_feed(&item);
         item.state = feed.state;
         const unsigned dispatches = device->dispatches;
         mock_device_run(device, &item, 1);

@@ -65,7 +65,8 @@ class Suffixes(SharedDaemonTest):
 
     def test_what_cannot_be_in_the_format_passes_through(self) -> None:
         lines = (SOURCE / "man/thaw-formats.7.md").read_bytes().splitlines(keepends=True)
-        texts = [b"x^2 + y^2\n" * 9, b"case\n", bytes(100), b"HKEY_LOCAL_MACHINE\n", *lines[:3]]
+        texts = [b"x^2 + y^2\n" * 9, b"case\n", bytes(100), b"HKEY_LOCAL_MACHINE\n",
+                 b"=pod\n\nA line break is the fifth byte\n", b"{\n" + b"*" * 70 + b"".join(lines[:20]), *lines[:3]]
         files = {f"{number}{suffix}": text for number, text in enumerate(texts)
                  for suffix in (".zz", ".deflate", ".snappy", ".lz4")}
         self.write_all(files)

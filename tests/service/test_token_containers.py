@@ -12,7 +12,7 @@ from container_support import SHORT, TEXT, ContainerTest, changed, flipped
 from containers import (LZ4_JAVA_END, SNAPPY_JAVA_HEADER, block_of, hadoop, hadoop_frame, in_every_container,
                         legacy_lz4, lz4_java, lz4_java_block, mozlz4, snappy_java, with_length)
 from cpu_support import cut
-from harness import program
+from harness import SANITIZED, program
 from specimens import FORMAT_NUMBERS, by_arrow
 from wire import KIB, MIB, NO_CHECK, OPENCL, Status, compress, params
 
@@ -37,6 +37,7 @@ def decoded_size(name: str, data: bytes) -> tuple[int, int, int]:
     return status, size.value, kind.value
 
 
+@unittest.skipIf(SANITIZED, "Python cannot load the library")
 class Sizes(unittest.TestCase):
     def test_the_headers_give_them_exactly(self) -> None:
         for name, frame in SMALL.items():
@@ -93,6 +94,9 @@ class OnTheCpu(ContainerTest):
             with self.subTest(codec, sizes=list(map(len, pieces))):
                 data = hadoop_frame(codec, *pieces) + hadoop_frame(codec, SHORT) + hadoop_frame(codec)
                 self.check(f"hadoop-{codec}", data, b"".join(pieces) + SHORT, frames=3)
+
+    def test_no_lz4_block_of_a_long_hadoop_frame_may_outgrow_the_first(self) -> None:
+        self.check_fails("hadoop-lz4", hadoop_frame("lz4", SHORT, TEXT), *BAD_BLOCK)
 
     def test_huge_blocks(self) -> None:
         for name, data in (("snappy-java", snappy_java([SHORT, HUGE])), ("lz4-java", lz4_java([SHORT, HUGE])),
