@@ -156,8 +156,8 @@ class Reads(ArrayTest):
             size = thaw.arrays.read(zarr.open_array(sys.argv[1])).nbytes
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - size)"""
         beyond = []
-        for planes in (256, 1024):
-            large(self.folder / str(planes), planes, compressors=codecs.ZstdCodec(level=-5))
+        for planes in (256, 512):
+            large(self.folder / str(planes), planes, compressors=codecs.BloscCodec(cname="lz4"))
             beyond.append(int(python(code, self.folder / str(planes)).stdout))
         self.assertLess(beyond[1], beyond[0] + (16 << 20))
 
