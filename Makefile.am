@@ -889,8 +889,8 @@ nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
 THREADED_TESTS = batching canary cpu_streams device_memory device_regions drivers fairness holes in_flight leftovers \
-	limits long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag startup \
-	thaw_recovery typed_limits windows wire_streams
+	limits long_dispatches metrics private_daemon programs protocol queued_feeds recovery regions replay_flag stage \
+	startup thaw_recovery typed_limits windows wire_streams
 
 check-threads: all faults.so tsan/thawd tsan/thaw tsan/test_library_files python-packages
 	ln -sf ../thawctl ../faults.so tsan

@@ -25,7 +25,8 @@ from faults import (
     one_chunk,
 )
 from harness import Daemon, wait_until
-from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, TIMED, Status, Type, load, memfd, params, sample
+from stage_support import GUARD, Filter, Kind, Placer, Stage, chunk_of, place
+from wire import AUTO, CPU, DEVICES, KIB, MIB, OPENCL, TIMED, Client, Status, Type, load, memfd, params, sample
 
 DEVICE = 3
 SETTINGS = ("--batch-size=256K", "--device-memory=2M")  # so that small frames are cut, and histories take turns
@@ -35,6 +36,10 @@ SMALL = [framed(TEXT), (zlib.compress(TEXT, wbits=31), TEXT), (LZ4_FRAME, b"ab" 
 CHUNK = [one_chunk(3000)]
 LONG = [far_reaching(600 * KIB)]
 STREAMED = far_reaching(MIB)
+FILTERS = (Filter(Kind.UNSHUFFLE, 2), Filter(Kind.DELTA, 2), Filter(Kind.CRC32C))
+STAGED = [chunk_of(TEXT, name, Stage(len(TEXT), FILTERS, before_codec, 300, ((20, 300, 2000),)), 0, at)
+          for name, before_codec, at in (("blosc", 0, 0), ("stored", 0, 300), ("zstd", 1, 700))]
+STAGED_ROOM = 40000
 
 
 class Round:
@@ -47,6 +52,8 @@ class Round:
             self.decode_items()
             self.decode_streams()
             self.decode_to_the_device()
+        with Client(daemon.socket) as client:
+            self.place_chunks(Placer(client, OPENCL, MIB))
 
     def note(self, what: str, status: int) -> bool:
         if status != Status.OK:
@@ -76,6 +83,15 @@ class Round:
             self.session.submit(LONG, region=DEVICE)
             if self.note("item", self.session.receive().results[0].status) and not memory[:].startswith(LONG[0][1]):
                 sys.exit("a device region got wrong bytes")
+
+    def place_chunks(self, placer: Placer) -> None:
+        for placer.engine in (OPENCL, CPU):
+            if all([self.note("item", result.status) for result in placer.run(STAGED, STAGED_ROOM)]):
+                array = bytearray([GUARD]) * STAGED_ROOM
+                for chunk in STAGED:
+                    place(chunk, array)
+                if placer.array[:STAGED_ROOM] != array:
+                    sys.exit("an array got wrong bytes")
 
 
 class Sweep(unittest.TestCase):

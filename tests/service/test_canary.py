@@ -24,7 +24,7 @@ from cpu_support import CURRENT_LIBRARIES, far_match_frame, match_block, needs_c
 from harness import PATIENCE, Daemon, wait_until
 from openzl_chains import by_openzl
 from specimens import FORMAT_NUMBERS, Specimen, by_arrow, by_zlib, openzl_specimens, snappy_framed, with_dictionary
-from stage_support import STORED
+from stage_support import STORED, Filter, Kind, Stage
 from wire import (CPU, END, KIB, MIB, NO_CHECK, OPENCL, Client, Result, Status, Type, by_id, cancel, compress, decode,
                   feed, load, params, sample, span)
 
@@ -34,6 +34,8 @@ SIZE = 12 * KIB
 DAMAGES = 40  # of each of the second client's frames
 GRAPHS = 40  # random ones of OpenZL, so that many codecs are met
 FOREIGN = 77  # the id of the first client's region, dictionary and stream
+STAGE = Stage(SIZE, (Filter(Kind.UNSHUFFLE, 2), Filter(Kind.DELTA, 2)), 0, 2, ((SIZE // 128, 128, 128), (32, 4, 2)))
+PLACEMENT = struct.pack("<I20x", 1)
 
 
 def in_openzl(content: bytes) -> list[bytes]:
@@ -95,14 +97,14 @@ class Party:
     def options(self, specimen: Specimen, flags: int = 0) -> bytes:
         return params(FORMAT_NUMBERS[specimen.format], self.engine, flags, self.number if specimen.dictionary else 0)
 
-    def decode(self, items: Sequence[Item]) -> list[tuple[Result, bytes]]:
+    def decode(self, items: Sequence[Item], stage: bytes = b"") -> list[tuple[Result, bytes]]:
         """Each item's result and its whole room. The input lies at the region's start."""
         inputs = [0, *itertools.accumulate(len(item.frame) for item in items)]
         outputs = [*itertools.accumulate((item.room + GAP for item in items), initial=inputs[-1] + GAP)]
         self.memory[:outputs[-1]] = b"".join(item.frame for item in items).ljust(outputs[-1], GUARD)
         results = self.client.call(Type.DECODE, decode([
             span(self.number, at, len(item.frame)) + span(self.number, to, item.room) + item.options
-            for item, at, to in zip(items, inputs, outputs, strict=False)])).results
+            for item, at, to in zip(items, inputs, outputs, strict=False)], stage)).results
         if {self.memory[end - GAP:end] for end in outputs} != {GUARD * GAP}:
             raise AssertionError("a byte outside the output ranges was written")
         return [(result, self.memory[at:at + item.room])
@@ -132,8 +134,6 @@ class Canary:
         known &= ~(1 << STORED)  # it has no codec, and serves only an output stage
         self.assertEqual(len(formats), known.bit_count(), "the daemon has a format that this test lacks")
         formats = [name for name in formats if (name, self.engine) != ("openzl", CPU)]
-        formats = [name for name in formats if self.engine == CPU or name not in ("blosc", "hdf5-lz4",
-                                                                                  "hdf5-bitshuffle")]
         self.secrets, self.own = encode(marked(SIZE), formats), encode(sample(SIZE), formats)
         if "openzl" in formats:
             self.own += openzl_specimens(GRAPHS, SIZE, checksums=False)
@@ -152,11 +152,11 @@ class Canary:
                             secret.format)
 
     @contextlib.contextmanager
-    def repeating(self, *actions: Callable[[], None]) -> Iterator[None]:
+    def repeating(self, *actions: Callable[[], object]) -> Iterator[None]:
         """Each goes on, on a thread of its own, until the block ends."""
         over = threading.Event()
 
-        def repeat(action: Callable[[], None]) -> None:
+        def repeat(action: Callable[[], object]) -> None:
             action()
             while not over.wait(0.001):
                 action()
@@ -203,6 +203,25 @@ class Canary:
         self.assert_unmarked()
         if self.engine == OPENCL:
             self.assertEqual(self.daemon.status()["max_clients_per_batch"], 2)
+
+    def test_damaged_chunks_with_an_output_stage(self) -> None:
+        """A chunk that decodes to too little must not be filled up with what the daemon held before."""
+        def staged(party: Party, specimens: Sequence[Specimen], change: Callable[[bytes], bytes]) -> list[Item]:
+            return [Item(change(each.frame), SIZE, party.options(each, NO_CHECK) + PLACEMENT) for each in specimens
+                    if each.format != "openzl"]
+
+        def misbehave() -> list[bytes]:
+            answers = self.second.decode(items, STAGE.wire())
+            self.assertEqual({room for result, room in answers if result.status != Status.OK}, {GUARD * SIZE})
+            return [room for _, room in answers]
+
+        chooser, secrets = random.Random(3), staged(self.first, self.secrets, bytes)
+        items = staged(self.second, self.own * 10, lambda frame: damage(frame, chooser))
+        before = misbehave()
+        self.assertGreater(len(set(before)), len(items) // 10, "too little of the damage gets through")
+        self.assertEqual({result.status for result, _ in self.first.decode(secrets, STAGE.wire())}, {Status.OK})
+        with self.repeating(lambda: self.first.decode(secrets, STAGE.wire())):
+            self.assertTrue(misbehave() == before)
 
     def test_input_that_is_rewritten_meanwhile(self) -> None:
         chooser, second = random.Random(2), self.second
