@@ -32,7 +32,7 @@ struct service_settings {
     unsigned batch_delay_ms;
     enum execution_path execution;
     uint64_t walk_limit;
-    uint32_t section_size; /* for tests: see struct budget; a multiple of 16 */
+    uint32_t section_size; /* see struct budget; a multiple of 16. The operator has no key for it. */
 
     enum literal_store literal_store;
     unsigned group_size;

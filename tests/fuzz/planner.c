@@ -183,7 +183,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct bytes frames = take_bytes(&input, frames_size);
 
     struct mock_device device = { .settings = { .batch_size = options & SMALL_BATCHES ? 128 * KIB : 0,
-                                                .execution = options & CHASED ? EXECUTION_CHASE : EXECUTION_AUTO },
+                                                .execution = options & CHASED ? EXECUTION_CHASE : EXECUTION_AUTO,
+                                                .section_size = options & CHASED ? QUAD_BYTES : 0 },
                                   .answers = input,
                                   .resident_is_full = options & RESIDENT_FULL,
                                   .batches_left = MOST_BATCHES };

@@ -64,6 +64,10 @@ class Programs(FaultTest):
         self.assert_only_gzip_is_lost("it failed the known-answer test (deflate)")
         self.assertEqual(self.daemon.log().count("building the kernels (deflate)"), 2)
 
+    def test_the_kernels_for_long_members_are_tried_too(self):
+        self.start(skipped=b"deflate_chain")
+        self.assert_only_gzip_is_lost("it failed the known-answer test (deflate)")
+
     def build_on_a_gpu(self, call: bytes, fails: bool) -> None:
         await_devices(self.start("--cache-directory=", as_gpu=1))
         self.control.hanging, self.control.failing = (b"", call) if fails else (call, b"")

@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define SAMPLE_SIZE (132 * KIB) /* two blocks */
+#define SMALL_SECTION (4 * KIB) /* so that a Deflate sample has several */
 #define TIMED_COPIES 512
 #define TIMED_ROUNDS 4
 #define MOST_SLICES 64
@@ -70,8 +71,9 @@ static struct item *new_item(struct trial *trial, uint32_t index)
 
 static void begin_batch(struct trial *trial, enum execution_path path)
 {
-    batch_begin(trial->pipeline.batch, &(struct service_settings){ .execution = path },
-                device_arena_limit(trial->pipeline.executor->device));
+    struct service_settings settings = { .execution = path,
+                                         .section_size = path == EXECUTION_CHASE ? SMALL_SECTION : 0 };
+    batch_begin(trial->pipeline.batch, &settings, device_arena_limit(trial->pipeline.executor->device));
 }
 
 /* Returns whether the item has more. */
