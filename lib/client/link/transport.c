@@ -429,14 +429,12 @@ static bool notices_are_answered(const thaw_client *client, const void *unused)
     return client->connection.unanswered_notices == 0;
 }
 
-bool thawlib_await_notices(thaw_client *client, int64_t deadline)
+void thawlib_await_notices(thaw_client *client, int64_t deadline)
 {
-    bool any = !notices_are_answered(client, NULL);
     do
         send_notices(client);
     while (!thawlib_wait_for_daemon(client, notices_are_answered, NULL, clock_now() + QUESTION_INTERVAL) &&
            clock_now() < deadline);
-    return any;
 }
 
 /* The daemon stops reading while its replies lie unread, so a blocked writer sees to it that they are read. */

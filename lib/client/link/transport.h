@@ -65,8 +65,8 @@ int thawlib_send(thaw_client *client, struct transmission *transmission);
  * waits: if the socket is busy, the notice goes with the next message. */
 void thawlib_notify(thaw_client *client, enum thaw_wire_type type, uint32_t id);
 
-/* Until the daemon has acted on all notices, or the deadline. False if there were none. May wait. */
-bool thawlib_await_notices(thaw_client *client, int64_t deadline);
+/* Until the daemon has acted on all notices, or the deadline. May wait. */
+void thawlib_await_notices(thaw_client *client, int64_t deadline);
 
 typedef bool condition(const thaw_client *client, const void *context);
 

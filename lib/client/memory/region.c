@@ -125,12 +125,15 @@ static thaw_region *create_record(thaw_client *client, size_t size)
 /* Goes on from the status of making its memory, and releases it on failure. */
 static int share(thaw_region *made, int status, thaw_region **region)
 {
-    if (status == THAW_OK)
+    if (status == THAW_OK) {
         status = register_region(made);
-    /* The daemon may not have let go yet of regions that we have. */
-    if (status == THAW_E_LIMIT && made->pages.data && !is_connector(made->client) &&
-        thawlib_await_notices(made->client, NO_DEADLINE))
-        status = register_region(made);
+        /* The daemon may have refused just before it let go of regions that we had given up. Its answers to both may
+         * have come together, so no notice need be left open. */
+        if (status == THAW_E_LIMIT && !is_connector(made->client)) {
+            thawlib_await_notices(made->client, NO_DEADLINE);
+            status = register_region(made);
+        }
+    }
     if (status == THAW_OK && !put_to_use(made)) {
         thawlib_notify(made->client, THAW_WIRE_UNREGISTER_REGION, made->id);
         status = FAIL_NO_MEMORY();
