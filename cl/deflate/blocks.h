@@ -26,7 +26,7 @@ enum {
     GZIP_MAGIC_AND_METHOD = 0x088B1F,
     GZIP_FLAGS_AT = 3,
     GZIP_FIXED_BYTES = 10,
-    TRAILER_BYTES = 8,
+    GZIP_TRAILER_BYTES = 8,
     HAS_HEADER_CRC = 1 << 1,
     HAS_EXTRA = 1 << 2,
     HAS_NAME = 1 << 3,
@@ -34,8 +34,8 @@ enum {
     RESERVED_FLAGS = 0xE0
 };
 
-/* Two parsers at the same bit go on alike if their blocks have the same id. That of a dynamic block is the place of
- * its header, unless that lies before the part. */
+/* Two parsers at the same bit go on alike if their blocks have the same id. A dynamic block's id is the bit at
+ * which its header starts, or CARRIED_BLOCK if that lies before the part. */
 #define NO_START 0xFFFFFFFFu
 #define BEFORE_A_BLOCK 0xFFFFFFFEu
 #define CARRIED_BLOCK 0xFFFFFFFDu
@@ -45,7 +45,7 @@ enum {
 #define PART_OF_SECTION(run, section)                                                                                  \
     ROW_HOLDING(IN_ARENA(const struct deflate_part, (run).parts), (run).part_count, first_section, section)
 
-/* Places in it count from the word that holds its first byte. */
+/* Bits and bytes are counted from the word that holds the part's first byte. */
 struct part_input {
     uint words; /* the arena offset of that word */
     uint first_bit, limit;
@@ -64,7 +64,7 @@ INLINE uint end_of_section(global const struct deflate_part *part, struct part_i
 }
 
 /* By all the lanes: copies this many words from the one that holds the bit. Zeros follow the input's last bit. */
-INLINE void stage_input(global const uchar *arena, struct part_input input, uint at, uint count, local uint *words)
+INLINE void load_input(global const uchar *arena, struct part_input input, uint at, uint count, local uint *words)
 {
     global const uint *from = IN_ARENA(const uint, input.words) + at / 32;
     uint bits = input.limit - at / 32 * 32, whole = min(count, bits / 32);
@@ -91,8 +91,8 @@ INLINE void load_checkpoint(global const uchar *arena, uint table, uint index, l
 INLINE void save_checkpoint(global uchar *arena, uint table, uint index, local const struct deflate_checkpoint *block)
 {
     for (uint word = LANE; word < CHECKPOINT_WORDS; word += get_local_size(0))
-        IN_ARENA(uint, table)
-    [index * CHECKPOINT_WORDS + word] = ((local const struct checkpoint_words *)block)->at[word];
+        (IN_ARENA(uint, table))[index * CHECKPOINT_WORDS + word] =
+            ((local const struct checkpoint_words *)block)->at[word];
 }
 
 INLINE uint id_of(local const struct deflate_checkpoint *block, uint header_at)
@@ -106,8 +106,7 @@ INLINE uint carried_id(local const struct deflate_checkpoint *block)
     return id_of(block, CARRIED_BLOCK);
 }
 
-/* It runs on past the end of the input, and finds zeros there. Its user looks at how far it went before believing it.
- */
+/* It reads zeros past the end of the input, so callers compare `at` with `limit` before they believe it. */
 struct header_reader {
     global const uint *words;
     uint at, limit;
@@ -212,7 +211,7 @@ INLINE bool read_lengths(struct header_reader *reader, local const struct prefix
     return true;
 }
 
-/* The code of the lengths borrows the place of the distances'. */
+/* The code of the code lengths is built in the memory of the distances' code, which is not needed yet. */
 INLINE uint read_dynamic_header(struct header_reader *reader, local struct deflate_checkpoint *block,
                                 local struct block_codes *codes)
 {
@@ -231,8 +230,8 @@ INLINE uint read_dynamic_header(struct header_reader *reader, local struct defla
     return right && block->lengths[END_OF_BLOCK] > 0 ? THAW_OK : THAW_E_HUFFMAN_CODE;
 }
 
-/* It leaves a fixed block's lengths to the caller, who may have them already. With a fault, the block stays between
- * blocks. */
+/* It leaves a fixed block's lengths to the caller, who may have them already. After a fault, the kind is
+ * DEFLATE_BETWEEN_BLOCKS. */
 INLINE uint read_block_header(struct header_reader *reader, local struct deflate_checkpoint *block,
                               local struct block_codes *codes)
 {
@@ -267,7 +266,7 @@ INLINE uint pass_gzip_header(global const uchar *arena, struct part_input input,
     uint flags = bytes[header + GZIP_FLAGS_AT];
     if (flags & HAS_EXTRA)
         at += sizeof(ushort) + bytes[at] + (bytes[at + 1] << 8);
-    end = min(end, flags & HAS_HEADER_CRC ? header + most / 8 : at + most); /* a CRC takes a turn for each bit */
+    end = min(end, flags & HAS_HEADER_CRC ? header + most / 8 : at + most); /* a CRC loops over each bit */
     uint texts = popcount(flags & (HAS_NAME | HAS_COMMENT));
     while (texts > 0 && at < end)
         texts -= bytes[at++] == 0;
@@ -279,7 +278,7 @@ INLINE uint pass_gzip_header(global const uchar *arena, struct part_input input,
     return is_right ? body : 0;
 }
 
-/* About the turns that passing it took. */
+/* About how many steps pass_gzip_header took. */
 INLINE uint steps_of_gzip_header(global const uchar *arena, struct part_input input, uint header, uint body)
 {
     return (body - header) * (arena[input.words + header + GZIP_FLAGS_AT] & HAS_HEADER_CRC ? 9 : 1);

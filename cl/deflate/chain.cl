@@ -10,7 +10,7 @@ struct chain_run {
 struct chain {
     uint last_section;
     struct deflate_result whole;             /* of the sections so far */
-    struct deflate_result results[LZ_LANES]; /* of the sections in hand, as are the places */
+    struct deflate_result results[LZ_LANES]; /* of the next LZ_LANES sections, as are the places */
     struct deflate_place places[LZ_LANES];
 };
 
@@ -77,9 +77,8 @@ KERNEL(deflate_chain, LZ_LANES)
 
     uint words = chain.last_section > 0 && part->checkpoint != DEFLATE_NONE ? CHECKPOINT_WORDS : 0;
     for (uint word = LANE; word < words; word += LZ_LANES)
-        IN_ARENA(uint, run.checkpoints)
-    [part->checkpoint * words + word] =
-        IN_ARENA(const uint, run.section_checkpoints)[(part->first_section + chain.last_section) * words + word];
+        (IN_ARENA(uint, run.checkpoints))[part->checkpoint * words + word] =
+            IN_ARENA(const uint, run.section_checkpoints)[(part->first_section + chain.last_section) * words + word];
     if (LANE == 0 && count > 0) {
         global struct deflate_pool *pool = IN_ARENA(struct deflate_pool, run.pools) + GROUP_IN(run);
         *result = chain.whole;
@@ -113,12 +112,12 @@ INLINE void place_span(global uchar *arena, struct place_run run, global const s
     global struct deflate_sum *sum = IN_ARENA(struct deflate_sum, run.sums) + part->first_span + index;
     uint end = run.input + part->in + parsed.member_end;
     sum->member_end = parsed.member_end;
-    sum->stated_checksum = parsed.member_end ? load_number(arena, end - TRAILER_BYTES, 0, sizeof(uint)) : 0;
-    sum->stated_size = parsed.member_end ? load_number(arena, end - TRAILER_BYTES, 1, sizeof(uint)) : 0;
+    sum->stated_checksum = parsed.member_end ? load_number(arena, end - GZIP_TRAILER_BYTES, 0, sizeof(uint)) : 0;
+    sum->stated_size = parsed.member_end ? load_number(arena, end - GZIP_TRAILER_BYTES, 1, sizeof(uint)) : 0;
 }
 
-/* A lane moves the parsed span of its number to where that belongs, and empties the span of its number if no other
- * belongs there. */
+/* Lane n moves parsed span n to its place in the order of the output. If the part has no more than n spans there, it
+ * also makes span n an empty one. */
 KERNEL(deflate_place, WIDE_LANES)
 {
     struct place_run run = THIS_RUN(struct place_run);

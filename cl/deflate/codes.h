@@ -56,7 +56,7 @@ INLINE uint grouped_entry(uint index, uint group_log, uint least)
     return (least + base) << ENTRY_VALUE_SHIFT | extra;
 }
 
-/* Less its code. */
+/* The caller adds the length of the symbol's code. */
 INLINE uint entry_of_symbol(enum alphabet alphabet, uint symbol)
 {
     if (alphabet == DISTANCES)
@@ -121,7 +121,7 @@ struct block_codes {
     uint literal_table[1 << LITERAL_TABLE_BITS], distance_table[1 << DISTANCE_TABLE_BITS];
     struct prefix_code literals, distances;
     uint sorted_literals[DEFLATE_LITERAL_SYMBOLS], sorted_distances[DEFLATE_DISTANCE_SYMBOLS];
-    uint even_length;                    /* of three quarters of the literals' code, or 0: see map_exits */
+    uint common_length;                  /* whose codes make up 3/4 of the literals' code, or 0: see map_exits */
     uint sets[LONGEST_CODE * SET_WORDS]; /* the symbols of each length, while the codes are built; else empty */
 };
 
@@ -131,7 +131,7 @@ INLINE void clear_code_sets(local struct block_codes *codes, bool wanted)
         codes->sets[word] = 0;
 }
 
-/* Here the distances' symbols are numbered on from the most literals that there can be. */
+/* Here the distances' symbols are numbered from DEFLATE_LITERAL_SYMBOLS on. */
 INLINE uint length_of_symbol(local const struct deflate_checkpoint *block, uint symbol)
 {
     uint distance = symbol - DEFLATE_LITERAL_SYMBOLS;
@@ -171,7 +171,7 @@ INLINE void set_limits(local struct block_codes *codes, enum alphabet alphabet, 
         is_completed ? 1u << LONGEST_CODE : limit + (code->counts[length] << (LONGEST_CODE - length));
     code->firsts[length] = first;
     if (alphabet == LITERALS_AND_LENGTHS && 4 * code->counts[length] >= 3 << length)
-        atomic_max(&codes->even_length, length);
+        atomic_max(&codes->common_length, length);
     if (is_completed && length == 1)
         sorted[0] = sorted[1] = ENTRY_INVALID + ENTRY_PER_CODE_BIT;
 }
@@ -187,8 +187,8 @@ INLINE void sort_symbol(local struct block_codes *codes, uint symbol, uint lengt
             entry_of_symbol(DISTANCES, symbol - DEFLATE_LITERAL_SYMBOLS) + length * ENTRY_PER_CODE_BIT;
 }
 
-/* By all the lanes, and it ends with a barrier. Unless it is wanted, it keeps the codes that there are. False if the
- * lengths make no valid codes. */
+/* All the lanes call it, and it ends with a barrier. Without `wanted` it only passes the barriers, and leaves the codes
+ * as they are. False if the lengths make no valid codes. */
 INLINE bool build_block_codes(local struct block_codes *codes, local const struct deflate_checkpoint *block,
                               bool wanted)
 {
@@ -199,7 +199,7 @@ INLINE bool build_block_codes(local struct block_codes *codes, local const struc
             atomic_or(&codes->sets[(length - 1) * SET_WORDS + symbol / 32], 1u << symbol % 32);
     }
     if (wanted && LANE == 0)
-        codes->even_length = 0;
+        codes->common_length = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     enum alphabet alphabet = LANE < LONGEST_CODE ? LITERALS_AND_LENGTHS : DISTANCES;

@@ -1,5 +1,6 @@
-/* Tries every bit of a section for the start of a block. A quick test leaves about one bit in two thousand, and the
- * lanes then take one of those each for a thorough one. Missing a block, or finding a false one, only costs time.
+/* Tries every bit of a section for the start of a block. A quick test leaves about one bit in two thousand as a
+ * suspect. Each lane then gives one suspect a thorough test, and those that pass are candidates. Missing a block, or
+ * finding a false one, only costs time.
  *
  * It looks for dynamic and stored blocks that are not final, and for the first block of a gzip member. */
 #include "cl/deflate/blocks.h"
@@ -7,8 +8,8 @@
 enum {
     MOST_SUSPECTS = 512,
     LONGEST_SUSPECTED_HEADER = 300, /* of gzip */
-    USUAL_EXTRA_FLAGS = 6,
-    KNOWN_SYSTEMS = 20, /* besides 255, which is none */
+    USUAL_EXTRA_FLAGS = 6,          /* gzip's XFL: best and fastest */
+    KNOWN_SYSTEMS = 20,             /* gzip's OS field is below this, or 255 */
     LENGTH_FIELD_BITS = 3,
     FIELDS_PER_LOOK = 3,
     LOOK_BITS = LENGTH_FIELD_BITS * FIELDS_PER_LOOK,
@@ -17,8 +18,8 @@ enum {
     DYNAMIC_FIELDS_AT = 17 /* after the type and three counts */
 };
 
-#define NOT_STORED 0x80000000u         /* in the best place so far */
-#define EVERY_FIELD 0x49249249249249ul /* the lowest bit of each of the 19 */
+#define NOT_STORED 0x80000000u         /* set in `best`, so that any stored block comes before it */
+#define EVERY_FIELD 0x49249249249249ul /* the lowest bit of each of the 19 length fields */
 
 struct find_run {
     struct run_head head; /* an element is a section */
@@ -32,7 +33,7 @@ struct suspects {
 };
 
 struct search {
-    uchar shares[1 << LOOK_BITS]; /* what codes of three lengths take of a complete code */
+    uchar shares[1 << LOOK_BITS]; /* by three length fields: their codes' share of a complete code */
     struct suspects bits, bytes;  /* of dynamic blocks, and of stored blocks and members */
     uint best, last_plus_one;
 };
@@ -45,7 +46,7 @@ INLINE void add_suspect(local struct suspects *suspects, uint at)
 }
 
 /* A stored block is the better start: blocks that seem to lie before it are often the content of another. */
-INLINE void add_place(local struct search *search, uint at, bool is_stored)
+INLINE void add_candidate(local struct search *search, uint at, bool is_stored)
 {
     atomic_min(&search->best, is_stored ? at : at | NOT_STORED);
     atomic_max(&search->last_plus_one, at + 1);
@@ -167,30 +168,30 @@ INLINE uint pass_usual_header(global const uchar *arena, struct part_input input
     return is_usual ? pass_gzip_header(arena, input, header, LONGEST_SUSPECTED_HEADER) : 0;
 }
 
-/* A place, or 0. Unless the header is 0, it is believed only if a dynamic block's header is there. */
-struct lead {
-    uint at, header;
+struct candidate {
+    uint at;     /* in bits; 0 if there is none */
+    uint header; /* unless it is 0, a dynamic block's header has to start at this bit */
     bool is_stored;
 };
 
 /* A stored block is taken to start three bits before its size, since the bits that follow its type mean nothing. One
- * size in half a million would pass by chance, so it has to be 0, as after a flush, or lead to another block. */
-INLINE struct lead lead_at_byte(global const uchar *arena, struct part_input input, uint byte, bool is_gzip)
+ * size in half a million would pass by chance, so it has to be 0, as after a flush, or be followed by another block. */
+INLINE struct candidate candidate_at_byte(global const uchar *arena, struct part_input input, uint byte, bool is_gzip)
 {
     uint size = load_number(arena, input.words + byte + 1, 0, sizeof(uint));
     if (!starts_stored_block(arena[input.words + byte], size))
-        return (struct lead){ is_gzip ? 8 * pass_usual_header(arena, input, byte) : 0, 0, false };
-    struct lead lead = { 8 * (byte + 1) - BLOCK_TYPE_BITS, 0, true };
+        return (struct candidate){ is_gzip ? 8 * pass_usual_header(arena, input, byte) : 0, 0, false };
+    struct candidate candidate = { 8 * (byte + 1) - BLOCK_TYPE_BITS, 0, true };
     uint next = byte + STORED_HEADER_BYTES + (size & 0xFFFF);
     if ((size & 0xFFFF) == 0)
-        return lead;
+        return candidate;
     uint type = next + STORED_HEADER_BYTES <= input.limit / 8 ? arena[input.words + next] >> 1 & 3 : FIXED_TYPE;
     if (type == DYNAMIC_TYPE)
-        lead.header = 8 * next;
+        candidate.header = 8 * next;
     else if (type != STORED_TYPE ||
              !is_size_and_complement(load_number(arena, input.words + next + 1, 0, sizeof(uint))))
-        lead.at = 0;
-    return lead;
+        candidate.at = 0;
+    return candidate;
 }
 
 KERNEL(deflate_find, WIDE_LANES)
@@ -222,10 +223,12 @@ KERNEL(deflate_find, WIDE_LANES)
 
     uint bits = min(search.bits.count, (uint)MOST_SUSPECTS), all = bits + min(search.bytes.count, (uint)MOST_SUSPECTS);
     for (uint i = LANE; i < all; i += WIDE_LANES) {
-        struct lead lead = i < bits ? (struct lead){ search.bits.at[i], search.bits.at[i], false }
-                                    : lead_at_byte(arena, input, search.bytes.at[i - bits], part->is_gzip);
-        if (lead.at > 0 && lead.at < end && (!lead.header || is_dynamic_header(reader_at(arena, input, lead.header))))
-            add_place(&search, lead.at, lead.is_stored);
+        struct candidate candidate = i < bits
+                                         ? (struct candidate){ search.bits.at[i], search.bits.at[i], false }
+                                         : candidate_at_byte(arena, input, search.bytes.at[i - bits], part->is_gzip);
+        if (candidate.at > 0 && candidate.at < end &&
+            (!candidate.header || is_dynamic_header(reader_at(arena, input, candidate.header))))
+            add_candidate(&search, candidate.at, candidate.is_stored);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 

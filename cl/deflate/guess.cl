@@ -6,7 +6,7 @@
 #include "cl/deflate/stretch.h"
 
 enum {
-    SHORT_RUN_UP = 4, /* stretches; codes that have to be mapped get one for each lane */
+    SHORT_RUN_UP = 4, /* in stretches; a code with a common length gets one for each lane */
     MOST_BLOCKS_PASSED = 8
 };
 
@@ -26,7 +26,7 @@ struct guess {
     uint words[DEFLATE_LANES * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES];
 };
 
-/* The first coded block from the reader's place on, and where its symbols start; unless that is past the end. */
+/* The first coded block from the reader's bit on, and where its symbols start; unless that is past the end. */
 INLINE struct deflate_start first_coded_block(struct header_reader reader, uint end, local struct guess *guess)
 {
     local struct deflate_checkpoint *block = &guess->block;
@@ -52,7 +52,8 @@ INLINE struct stretch stretch_from(struct stretch whole, uint start)
     return whole;
 }
 
-/* A lane that is out of step may meet an end of block or an invalid symbol. It goes on as if a block began there. */
+/* Parses the stretches before a section, and returns the bit at which it enters the section.
+ * A lane that is out of step may meet an end of block or an invalid symbol. It goes on as if a block began there. */
 INLINE uint run_up(local const struct guess *guess, struct stretch whole, uint at)
 {
     for (uint lane = 0, start = at; start < whole.end; lane++, start += DEFLATE_STRETCH_BITS) {
@@ -101,11 +102,11 @@ KERNEL(deflate_guess, DEFLATE_LANES)
 
     bool has_block = guess.start.block != NO_START;
     bool has_codes = build_block_codes(&guess.codes, &guess.block, has_block) && has_block;
-    uint mapped = has_codes ? guess.codes.even_length : 0;
+    uint mapped = has_codes ? guess.codes.common_length : 0;
     uint longest = mapped ? min(8 * part->section_size, (uint)DEFLATE_LANES * DEFLATE_STRETCH_BITS) : 0;
     uint from = max(guess.start.at, sub_sat(first_bit, max(longest, (uint)SHORT_RUN_UP * DEFLATE_STRETCH_BITS)));
     uint bits = has_codes ? sub_sat(first_bit, from) : 0, base = from / 32 * 32;
-    stage_input(arena, input, from, bits > 0 ? (bits + 31) / 32 + WORDS_PAST_STRETCHES : 0, guess.words);
+    load_input(arena, input, from, bits > 0 ? (bits + 31) / 32 + WORDS_PAST_STRETCHES : 0, guess.words);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     struct stretch whole = { &guess.codes, guess.words, from - base + bits, input.limit - base };

@@ -1,5 +1,5 @@
-/* What the first lane of a parsing group does alone: it reads headers, gives the orders for each round, takes the
- * lanes' findings, cuts the output into spans, and sees whether it has arrived at a later section's start. */
+/* What the first lane of a parsing group does alone: it reads headers, prepares each round, takes the lanes'
+ * findings, cuts the output into spans, and sees whether it has arrived at a later section's start. */
 #ifndef THAW_CL_DEFLATE_LEADER_H
 #define THAW_CL_DEFLATE_LEADER_H
 
@@ -13,6 +13,7 @@ enum {
     LARGEST_COPY = 65535,       /* a checkpoint may bring a longer stored block */
     LONGEST_GZIP_HEADER = 4096, /* that a lane reads, not counting an extra field that no CRC covers */
 
+    /* A first section's quota of steps, and what each kind of work is charged. */
     FREE_STEPS = 4096,
     MOST_STEPS = LONGEST_LOOP / 2,
     HEADER_STEPS = 4,
@@ -35,9 +36,9 @@ struct round {
     uint accepted;     /* lanes */
 };
 
-/* Surveying leaves a lane's own tally here. Accepting leaves its span's tally before it, with the arena offset of its
- * first record in place of a count of sequences. */
-struct lane_share {
+/* count_stretch leaves the lane's own tally here. fill_span replaces that with where the lane writes: its span's tally
+ * before it, with the arena offset of its first record in place of a count of sequences. */
+struct lane_output {
     struct tally tally;
     uint span_literals; /* the arena offset */
 };
@@ -48,7 +49,7 @@ struct parser {
     uint at;   /* in the input */
     uint stop; /* NO_STOP, or the verdict */
     int steps_left;
-    uint useful_width; /* more lanes than lately were of use would be wasted, which a CPU pays for */
+    uint useful_width; /* follows how many lanes were accepted lately, since a CPU pays for the others too */
     uint block_at, block_id;
     uint codes_are_fixed;
 
@@ -68,7 +69,7 @@ struct parser {
     struct round round;
     struct deflate_checkpoint block;
     struct block_codes codes;
-    struct lane_share shares[DEFLATE_LANES];
+    struct lane_output outputs[DEFLATE_LANES];
     struct stretch_end ends[DEFLATE_LANES];
     ulong exits[DEFLATE_LANES];
 };
@@ -195,7 +196,7 @@ INLINE void begin_block(global const uchar *arena, local struct parser *parser)
 /* Goes on from the end of a gzip member's body to the start of the next. Whatever else follows is left to the host. */
 INLINE void pass_between_members(global uchar *arena, local struct parser *parser)
 {
-    uint header = (parser->at + 7) / 8 + TRAILER_BYTES;
+    uint header = (parser->at + 7) / 8 + GZIP_TRAILER_BYTES;
     uint body = pass_gzip_header(arena, parser->input, header, LONGEST_GZIP_HEADER);
     if (body == 0 || !open_span(arena, parser))
         return;
@@ -238,7 +239,7 @@ INLINE bool is_at_goal(global const uchar *arena, local struct parser *parser)
 
 /* ---- Rounds. */
 
-INLINE void order_copy(global uchar *arena, local struct parser *parser)
+INLINE void prepare_copy(global uchar *arena, local struct parser *parser)
 {
     uint available = (parser->input.limit - parser->at) / 8;
     uint room = parser->part.capacity - parser->span.position - parser->span.size;
@@ -263,7 +264,7 @@ INLINE void order_copy(global uchar *arena, local struct parser *parser)
 }
 
 /* A round that could pass a goal in the same block ends there. */
-INLINE void order_parsing(local struct parser *parser)
+INLINE void prepare_parsing(local struct parser *parser)
 {
     bool may_arrive = parser->goal_section != DEFLATE_NONE && parser->goal.block == parser->block_id;
     uint end = may_arrive ? min(parser->goal.at, parser->input.limit + 1) : parser->input.limit + 1;
@@ -273,7 +274,7 @@ INLINE void order_parsing(local struct parser *parser)
 }
 
 /* Leaves a round with nothing to do only once parsing has stopped. */
-INLINE void order_round(global uchar *arena, local struct parser *parser)
+INLINE void prepare_round(global uchar *arena, local struct parser *parser)
 {
     local struct round *round = &parser->round;
     round->width = round->copy_size = round->most_symbols = round->accepted = 0;
@@ -292,30 +293,29 @@ INLINE void order_round(global uchar *arena, local struct parser *parser)
         return;
 
     if (parser->block.kind == DEFLATE_STORED_BLOCK)
-        order_copy(arena, parser);
+        prepare_copy(arena, parser);
     else
-        order_parsing(parser);
+        prepare_parsing(parser);
     for (uint pass = 0; pass < MOST_PASSES; pass++)
         round->agreed[pass] = 2 * round->width;
     parser->steps_left -= ROUND_STEPS;
 }
 
-/* Gives the lanes from `first` on their places in the open span, as far as they fit it. Returns the first that is left.
- */
+/* Adds the lanes from `first` on to the open span, as far as they fit it. Returns the first that is left. */
 INLINE uint fill_span(local struct parser *parser, uint first, uint end)
 {
     struct deflate_span span = parser->span;
     struct tally room = room_in_span(parser), sum = { 0, 0, 0 };
     uint lane = first;
     for (; lane < end; lane++) {
-        struct tally own = parser->shares[lane].tally;
+        struct tally own = parser->outputs[lane].tally;
         struct tally with = { sum.size + own.size, sum.literals + own.literals, sum.sequences + own.sequences };
         if (!fits(with, room))
             break;
-        struct lane_share share = { { span.size + sum.size, span.literal_count + sum.literals,
-                                      span.sequences + (span.sequence_count + sum.sequences) * LZ_SEQUENCE_BYTES },
-                                    span.literals };
-        parser->shares[lane] = share;
+        struct lane_output output = { { span.size + sum.size, span.literal_count + sum.literals,
+                                        span.sequences + (span.sequence_count + sum.sequences) * LZ_SEQUENCE_BYTES },
+                                      span.literals };
+        parser->outputs[lane] = output;
         sum = with;
     }
     parser->span.size += sum.size;
@@ -330,7 +330,7 @@ INLINE void accept_lanes(global uchar *arena, local struct parser *parser, uint 
     local struct round *round = &parser->round;
     uint agreed = round->agreed[passes - 1] / 2, count = 0, stop = NO_STOP;
     while (count < agreed && stop == NO_STOP) {
-        stop = make_room(arena, parser, parser->shares[count].tally);
+        stop = make_room(arena, parser, parser->outputs[count].tally);
         count = stop == NO_STOP ? fill_span(parser, count, agreed) : count;
     }
     round->new_codes = false;
@@ -339,7 +339,7 @@ INLINE void accept_lanes(global uchar *arena, local struct parser *parser, uint 
     if (count == 0)
         return;
 
-    uint mapped = parser->codes.even_length;
+    uint mapped = parser->codes.common_length;
     parser->steps_left -= (passes + mapped + 1) * round->most_symbols + (mapped ? passes * round->width / 2 : 0);
     if (count < round->width || count == parser->useful_width)
         parser->useful_width =

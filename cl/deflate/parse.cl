@@ -105,11 +105,11 @@ INLINE void copy_stored_bytes(global uchar *arena, local const struct round *rou
         arena[round->copy_to + loose] = arena[round->copy_from + loose];
 }
 
-INLINE void survey_stretch(const struct stretch *stretch, uint start, local struct parser *parser)
+INLINE void count_stretch(const struct stretch *stretch, uint start, local struct parser *parser)
 {
     struct tally tally = { 0, 0, 0 };
     parser->ends[LANE] = walk_stretch(stretch, start, &tally, false, (struct span_scratch){ 0, 0 });
-    parser->shares[LANE].tally = tally;
+    parser->outputs[LANE].tally = tally;
     atomic_max(&parser->round.most_symbols, tally.literals + tally.sequences);
 }
 
@@ -123,8 +123,8 @@ INLINE uint follow_exits(local const struct parser *parser, uint at)
     return at;
 }
 
-/* Where this lane has to start, going by those before it. Tells the group if the one before did not end where it did
- * start. */
+/* Returns where this lane has to start, going by those before it. If the lane before did not end at `start`, it lowers
+ * the round's count of lanes that agree. */
 INLINE uint compare_starts(uint start, uint pass, uint width, local struct parser *parser)
 {
     if (LANE == 0 || LANE >= width)
@@ -132,16 +132,16 @@ INLINE uint compare_starts(uint start, uint pass, uint width, local struct parse
     struct stretch_end before = parser->ends[LANE - 1];
     if (before.stop != NO_STOP || before.at != start)
         atomic_min(&parser->round.agreed[pass], 2 * LANE + (before.stop == NO_STOP));
-    if (parser->codes.even_length > 0)
+    if (parser->codes.common_length > 0)
         return follow_exits(parser, parser->at % 32);
     return before.stop == NO_STOP ? before.at : start;
 }
 
 INLINE void write_stretch(global uchar *arena, const struct stretch *stretch, uint start, local struct parser *parser)
 {
-    struct lane_share share = parser->shares[LANE];
-    struct span_scratch scratch = { arena + share.span_literals, IN_ARENA(uint2, share.tally.sequences) };
-    struct tally tally = { share.tally.size, share.tally.literals, 0 };
+    struct lane_output output = parser->outputs[LANE];
+    struct span_scratch scratch = { arena + output.span_literals, IN_ARENA(uint2, output.tally.sequences) };
+    struct tally tally = { output.tally.size, output.tally.literals, 0 };
     if (walk_stretch(stretch, start, &tally, true, scratch).at != parser->ends[LANE].at)
         parser->stop = THAW_E_DEVICE;
 }
@@ -153,18 +153,18 @@ INLINE void run_round(global uchar *arena, local struct parser *parser, local ui
     uint base = parser->at / 32 * 32, start = parser->at - base + LANE * DEFLATE_STRETCH_BITS, passes = 0;
     struct stretch stretch = { &parser->codes, words, min(start + DEFLATE_STRETCH_BITS, round->end - base),
                                parser->input.limit - base };
-    stage_input(arena, parser->input, parser->at, round->width * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES, words);
+    load_input(arena, parser->input, parser->at, round->width * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES, words);
     copy_stored_bytes(arena, round);
     bool has_codes = build_block_codes(&parser->codes, &parser->block, round->new_codes);
     uint width = has_codes ? round->width : 0;
 
     bool is_new = LANE < width;
     uint wanted = start;
-    parser->exits[LANE] = map_exits(&stretch, start, is_new ? parser->codes.even_length : 0);
+    parser->exits[LANE] = map_exits(&stretch, start, is_new ? parser->codes.common_length : 0);
     do {
         start = wanted;
         if (is_new)
-            survey_stretch(&stretch, start, parser);
+            count_stretch(&stretch, start, parser);
         barrier(CLK_LOCAL_MEM_FENCE);
         wanted = compare_starts(start, passes, width, parser);
         is_new = wanted != start;
@@ -204,7 +204,7 @@ KERNEL(deflate_parse, DEFLATE_LANES)
      * the loop, and then let the other lanes pass the barrier without it. */
     for (;;) {
         if (LANE == 0)
-            order_round(arena, &parser);
+            prepare_round(arena, &parser);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (parser.round.width == 0 && parser.round.copy_size == 0)
             break;
@@ -215,6 +215,6 @@ KERNEL(deflate_parse, DEFLATE_LANES)
         save_checkpoint(arena, is_first ? run.checkpoints : run.section_checkpoints,
                         is_first ? part->checkpoint : number, &parser.block);
     if (LANE == 0)
-        IN_ARENA(struct deflate_result, is_first ? run.results : run.section_results)
-    [is_first ? index : number] = end_section(arena, generation, is_first, &parser);
+        (IN_ARENA(struct deflate_result, is_first ? run.results : run.section_results))[is_first ? index : number] =
+            end_section(arena, generation, is_first, &parser);
 }

@@ -8,7 +8,7 @@
 #define NO_STOP 0xFFFFFFFFu
 
 enum {
-    WORDS_PAST_STRETCHES = 3 /* that are staged: for the first bit, and for the last symbol and the distance after it */
+    WORDS_PAST_STRETCHES = 3 /* loaded too: for the first bit, and for the last symbol and the distance after it */
 };
 
 struct tally {
@@ -59,7 +59,7 @@ INLINE struct symbol read_symbol(const struct stretch *stretch, uint at)
     return symbol;
 }
 
-/* With `writes`, a constant, the tally is the span's, and says where things go. */
+/* Counts the symbol. With `writes`, which is a constant, it also stores it, at the counts that the tally had. */
 INLINE void take_symbol(struct symbol symbol, struct tally *tally, bool writes, struct span_scratch scratch)
 {
     bool is_match = symbol.entry & ENTRY_MATCH;
@@ -75,7 +75,7 @@ INLINE void take_symbol(struct symbol symbol, struct tally *tally, bool writes, 
     tally->literals += !is_match;
 }
 
-/* What lies past the limit can decide nothing: a code that ends within it is that code whatever follows. */
+/* Bits past the limit change nothing, since a code that ends within it is the same code whatever follows. */
 INLINE struct stretch_end walk_stretch(const struct stretch *stretch, uint at, struct tally *tally, bool writes,
                                        struct span_scratch scratch)
 {
@@ -94,10 +94,10 @@ INLINE struct stretch_end walk_stretch(const struct stretch *stretch, uint at, s
     return (struct stretch_end){ stop == THAW_OK ? symbol.end : at, stop };
 }
 
-/* Where most codes have one length, a parse that starts at a wrong bit stays out of step for many stretches. But the
- * true parse then nearly always enters a stretch within that many bits, so a lane can try them all.
+/* Where most codes have a common length, a parse that starts at a wrong bit stays out of step for many stretches. But
+ * the true parse then nearly always enters a stretch within that many bits, so a lane can try each such entry.
  *
- * The map has a byte for each: one more than the bits by which it passed the stretch's end, or 0 if it stopped. */
+ * The map has a byte for each entry: 1 plus the bits by which it passed the stretch's end, or 0 if it stopped. */
 INLINE ulong map_exits(const struct stretch *stretch, uint start, uint entries)
 {
     ulong map = 0;

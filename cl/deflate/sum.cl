@@ -1,5 +1,5 @@
-/* The last word on each span: whether every stage finished its part, and its CRC-32 or Adler-32. Both are linear, so
- * the lanes take the words in turn and add up their shares, and the host joins the spans. */
+/* Gives each span its final verdict, and its CRC-32 or Adler-32. Both sums are linear, so the lanes take the words
+ * in turn and add up their shares, and the host joins the spans. */
 #include "cl/common/crc.h"
 #include "cl/deflate/kernels.h"
 #include "cl/deflate/tables.h"

@@ -1,10 +1,16 @@
-/* What the host hands to Deflate's kernels, and what comes back. A member is one Deflate stream (RFC 1951).
+/* What the host hands to Deflate's kernels, and what comes back.
  *
- * Nothing in a stream says where a block or a symbol starts but the end of the one before. To use the whole device on
- * one stream, its input is cut into sections, and five kernels follow one another:
+ *   member    one Deflate stream (RFC 1951)
+ *   part      a range of input whose start is known, which the host plans as one
+ *   section   a work-group's share of a part
+ *   stretch   a lane's share of the input that its group is parsing
+ *   span      a run of output with its literals and sequences, as the execution kernels of cl/lz take it
  *
- *   find    lists the places in each section that look like the start of a block
- *   guess   gives each section a start: such a place, or else a symbol in the block that seems to be under way there
+ * Only the end of one block or symbol tells where the next starts. To use the whole device on one member, five kernels
+ * follow one another:
+ *
+ *   find    looks in each section for candidates: bits that look like the start of a block
+ *   guess   gives each section a start: a candidate, or else a symbol in the block that seems to be under way there
  *   parse   goes from every start at once, until it arrives at a later start in exactly the state that was guessed
  *   chain   follows those arrivals from the one start that is known. A start that it does not meet is dropped
  *   place   puts the spans of the chained sections in order, for the execution kernels
@@ -23,7 +29,7 @@ enum {
     DEFLATE_LONGEST_MATCH = 258,
     DEFLATE_LEAST_MATCH_BITS = 2,
 
-    /* A lane's share of the input. Its words are odd in number, so that lanes start in different banks. */
+    /* A stretch's words are odd in number, so that lanes start in different banks. */
     DEFLATE_STRETCH_WORDS = 17,
     DEFLATE_STRETCH_BITS = 32 * DEFLATE_STRETCH_WORDS,
     DEFLATE_STRETCH_MATCHES = DEFLATE_STRETCH_BITS / DEFLATE_LEAST_MATCH_BITS,
@@ -33,8 +39,8 @@ enum {
     DEFLATE_LARGEST_SPAN = 1 << LZ_SPAN_BITS,
     DEFLATE_FULL_SPAN = DEFLATE_LARGEST_SPAN - DEFLATE_STRETCH_OUTPUT,
 
-    /* Time is counted in steps, each about one symbol's worth of one lane. A guessed section may take this many, and
-     * ordinary data needs one for every eight bytes. */
+    /* Time is counted in steps. One is about what a lane takes over a symbol, and ordinary data needs one for every
+     * eight bytes. This is the quota of a section whose start was guessed. */
     DEFLATE_SECTION_STEPS = 32767
 };
 
@@ -62,20 +68,20 @@ enum deflate_checksum {
     DEFLATE_ADLER32
 };
 
-/* A range of input whose start is known. Goes with the lz_frame of the same index.
+/* A part goes with the lz_frame of the same index.
  *
  * Its scratch and its spans begin with those of its first section, and the rest are a pool for all its sections. A
  * part that is not cut into sections has no pool, and as much scratch as its input and its capacity can need. */
 struct deflate_part {
     uint32_t in, in_size;
-    uint32_t least_steps; /* that each section may take */
+    uint32_t least_steps; /* a floor under each section's quota */
     uint32_t slice, out, capacity;
     uint32_t first_span, span_count, own_spans;
     uint32_t scratch, scratch_size;
     uint32_t own_sequences, own_literals;                /* in bytes; the pool gives out pieces of those sizes */
     uint32_t first_section, section_count, section_size; /* the count is 0 if it is not cut */
     uint32_t checkpoint;   /* its index among those that come in and those that go back; or DEFLATE_NONE */
-    uint16_t member_bytes; /* that its first member has in earlier parts, up to the window */
+    uint16_t member_bytes; /* its first member's output in earlier parts, up to the window */
     uint8_t first_bit;     /* in the first byte */
     uint8_t checksum;      /* enum deflate_checksum */
     uint32_t is_gzip;      /* then parsing goes on through a trailer and a header that are all there and ordinary */
@@ -94,7 +100,7 @@ struct deflate_result {
     uint32_t next;         /* the section at whose start it arrived, or DEFLATE_NONE */
 };
 
-/* The last word on a span. With THAW_E_OFFSET, the size is that of the bytes before the fault. */
+/* A span's final verdict and its checksum. With THAW_E_OFFSET, the size is that of the bytes before the fault. */
 struct deflate_sum {
     uint32_t verdict;
     uint32_t size, checksum;
@@ -104,18 +110,18 @@ struct deflate_sum {
 
 /* ---- The rest is the kernels' own. The host needs only its sizes. */
 
-/* Of the places in a section that look like the start of a block, in bits; or DEFLATE_NONE. */
+/* A section's best candidate and its last one, in bits; or DEFLATE_NONE. */
 struct deflate_found {
     uint32_t best, last;
 };
 
-/* A place in the input and the state there, which is a block's id: see cl/deflate/blocks.h. */
+/* A bit of the input, and the id of the block that is under way there: see cl/deflate/blocks.h. */
 struct deflate_start {
     uint32_t at, block;
 };
 
 struct deflate_pool {
-    uint32_t verdict; /* THAW_E_AGAIN once it is emptied, and success once its part is chained */
+    uint32_t verdict; /* THAW_E_AGAIN once deflate_find has reset it, and success once its part is chained */
     uint32_t spans_taken, bytes_taken;
 };
 
