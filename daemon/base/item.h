@@ -3,6 +3,7 @@
 #define THAW_ITEM_H
 
 #include "daemon/base/memory.h"
+#include "lib/base/bytes.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -124,6 +125,14 @@ struct item {
 
     int64_t taken_at; /* from a queue, by the engine that started it; 0 if it never was */
 };
+
+/* For a thread that is about to work on an item that another has written. */
+static inline void item_prefetch(const struct item *item)
+{
+#pragma GCC unroll 4
+    for (size_t at = 0; at < sizeof *item; at += CACHE_LINE)
+        __builtin_prefetch((const char *)item + at, 1);
+}
 
 /* A client's waiting items in one queue. */
 struct flow {

@@ -57,64 +57,56 @@ static bool take_bytes(struct payload *rest, uint32_t size, struct payload *take
     return true;
 }
 
-static inline bool take_number(struct payload *rest, uint32_t size, uint32_t *number)
+static bool skip_bytes(struct payload *rest, uint32_t size)
 {
-    struct payload field;
-    if (!take_bytes(rest, size, &field))
-        return false;
-    *number = (uint32_t)read_le(field.host, size);
-    return true;
+    return take_bytes(rest, size, &(struct payload){ 0 });
 }
 
+/* Splits the section off. Its header has the type, the format of the sizes, and then one or two sizes. */
 static inline bool read_literals_header(struct payload *rest, struct literals_header *header)
 {
-    uint32_t first, more;
-    if (!take_number(rest, 1, &first))
-        return false;
-    uint32_t size_format = first >> 2 & 3;
-    header->type = (enum literals_type)(first & 3);
+    uint64_t word = read_le_word(rest->host, rest->size);
+    uint32_t size_format = word >> 2 & 3;
+    header->type = (enum literals_type)(word & 3);
     if (header->type == RAW_LITERALS || header->type == RLE_LITERALS) {
-        if (!take_number(rest, size_format % 2 ? 1 + size_format / 2 : 0, &more))
-            return false;
-        header->count = size_format % 2 ? first >> 4 | more << 4 : first >> 3;
-        return take_bytes(rest, header->type == RAW_LITERALS ? header->count : 1, &header->body);
+        uint32_t size = size_format % 2 ? 2 + size_format / 2 : 1;
+        header->count = (uint32_t)low_bits(word, 8 * size) >> (size == 1 ? 3 : 4);
+        return skip_bytes(rest, size) &&
+               take_bytes(rest, header->type == RAW_LITERALS ? header->count : 1, &header->body);
     }
 
-    uint32_t more_bytes = size_format < 2 ? 2 : size_format + 1, size_bits = 4 * more_bytes + 2;
-    if (!take_number(rest, more_bytes, &more))
-        return false;
-    uint64_t sizes = first >> 4 | (uint64_t)more << 4;
-    header->count = (uint32_t)sizes & ((1u << size_bits) - 1);
+    uint32_t size = size_format < 2 ? 3 : size_format + 2, size_bits = 4 * size - 2;
+    header->count = (uint32_t)low_bits(word >> 4, size_bits);
     header->streams = size_format == 0 ? 1 : 4;
-    return take_bytes(rest, (uint32_t)(sizes >> size_bits), &header->body) && header->body.size > 0 &&
+    return skip_bytes(rest, size) &&
+           take_bytes(rest, (uint32_t)low_bits(word >> (4 + size_bits), size_bits), &header->body) &&
+           header->body.size > 0 &&
            (header->streams == 1 ||
             (header->count >= FEWEST_FOR_FOUR_STREAMS && header->body.size >= JUMP_TABLE_AND_STREAMS));
 }
 
-void zstd_prefetch_frame(const uint8_t *input, uint64_t size)
+__attribute__((flatten)) void zstd_prefetch_frame(const uint8_t *input, uint64_t size)
 {
-    struct zstd_frame_header frame;
-    struct literals_header literals;
-    if (zstd_read_frame_header(input, size, &frame) != THAW_OK || size - frame.size < ZSTD_BLOCK_HEADER_BYTES)
-        return;
-    uint32_t skipped = frame.size + ZSTD_BLOCK_HEADER_BYTES;
-    struct payload rest = { input + skipped, 0, (uint32_t)min_u64(size - skipped, ZSTD_LARGEST_BLOCK) };
-    if (read_literals_header(&rest, &literals))
+    struct payload rest = { input, 0, (uint32_t)min_u64(size, ZSTD_LARGEST_BLOCK) };
+    if (size > ZSTD_MAGIC_BYTES &&
+        skip_bytes(&rest, zstd_frame_header_size(input[ZSTD_MAGIC_BYTES]) + ZSTD_BLOCK_HEADER_BYTES) &&
+        read_literals_header(&rest, &(struct literals_header){ 0 })) {
         __builtin_prefetch(rest.host);
+        __builtin_prefetch(rest.host + min_u64(rest.size, sizeof(uint64_t) - 1));
+    }
 }
 
 static inline bool read_sequences_header(struct payload rest, struct sequences_header *header)
 {
-    uint32_t first, more;
-    if (!take_number(&rest, 1, &first) ||
-        !take_number(&rest, (first >= TWO_BYTE_COUNT) + (first == THREE_BYTE_COUNT), &more))
-        return false;
-    header->count = first < TWO_BYTE_COUNT     ? first
-                    : first < THREE_BYTE_COUNT ? ((first - TWO_BYTE_COUNT) << 8) + more
-                                               : more + LEAST_THREE_BYTE_COUNT;
+    uint64_t word = read_le_word(rest.host, rest.size);
+    uint32_t first = (uint8_t)word, size = 1 + (first >= TWO_BYTE_COUNT) + (first == THREE_BYTE_COUNT);
+    header->count = size == 1   ? first
+                    : size == 2 ? ((first - TWO_BYTE_COUNT) << 8) + (uint8_t)(word >> 8)
+                                : LEAST_THREE_BYTE_COUNT + (uint32_t)(uint16_t)(word >> 8);
     if (header->count == 0)
-        return rest.size == 0;
-    if (!take_number(&rest, 1, &header->modes))
+        return rest.size == size;
+    header->modes = (uint8_t)(word >> 8 * size);
+    if (!skip_bytes(&rest, size + 1))
         return false;
     header->body = rest;
     return (header->modes & 3) == 0;
@@ -140,6 +132,7 @@ static struct table_in_force described_at(struct payload body, uint32_t modes)
 
 static bool repeats_a_missing_table(const struct sequences_header *sequences, const struct table_in_force *tables)
 {
+#pragma GCC unroll 3
     for (uint32_t code = 0; code < ZSTD_CODES; code++)
         if (zstd_table_mode(sequences->modes, code) == ZSTD_REPEATED && !tables[code].host)
             return true;
@@ -148,15 +141,15 @@ static bool repeats_a_missing_table(const struct sequences_header *sequences, co
 
 static void add_literals(struct zstd_codec *codec, const struct literals_header *literals, struct zstd_block *block)
 {
-    struct table_in_force *tables = codec->tables;
     block->literal_count = literals->count;
     if (literals->type == RAW_LITERALS || literals->type == RLE_LITERALS) {
         block->literals = literals->body.at;
         block->flags = literals->type == RLE_LITERALS ? LZ_ONE_LITERAL : 0;
         return;
     }
-    if (literals->type == HUFFMAN_LITERALS)
-        tables[HUFFMAN_TABLE] = described_at(literals->body, 0);
+    const struct table_in_force table =
+        literals->type == HUFFMAN_LITERALS ? described_at(literals->body, 0) : codec->tables[HUFFMAN_TABLE];
+    codec->tables[HUFFMAN_TABLE] = table;
     block->literals = codec->literal_bytes;
     block->literals_section = codec->literals_sections.count;
     VECTOR_NEXT(codec->literals_sections) = (struct zstd_literals_section){
@@ -165,14 +158,14 @@ static void add_literals(struct zstd_codec *codec, const struct literals_header 
         .count = literals->count,
         .out = codec->literal_bytes,
         .streams = literals->streams,
-        .code = tables[HUFFMAN_TABLE].description,
+        .code = table.description,
     };
     codec->literal_bytes += (uint32_t)round_up(literals->count, QUAD_BYTES);
 }
 
 static void add_sequences(struct zstd_codec *codec, const struct sequences_header *sequences, struct zstd_block *block)
 {
-    struct table_in_force *tables = codec->tables;
+    const struct table_in_force own = described_at(sequences->body, sequences->modes);
     const struct lz_frame *frame = &VECTOR_LAST(codec->lz.frames);
     bool wide = (uint64_t)frame->window + frame->dictionary.size >= LZ_NARROW_LIMIT;
     block->flags |= wide ? LZ_WIDE_OFFSETS : 0;
@@ -186,10 +179,14 @@ static void add_sequences(struct zstd_codec *codec, const struct sequences_heade
                                                 .largest_block = codec->largest_block,
                                                 .modes = (uint16_t)sequences->modes,
                                                 .wide = wide };
+#pragma GCC unroll 3
     for (uint32_t code = 0; code < ZSTD_CODES; code++) {
-        if (zstd_table_mode(sequences->modes, code) != ZSTD_REPEATED)
-            tables[code] = described_at(sequences->body, sequences->modes);
-        section->tables[code] = tables[code].description;
+        if (zstd_table_mode(sequences->modes, code) == ZSTD_REPEATED) {
+            section->tables[code] = codec->tables[code].description;
+        } else {
+            section->tables[code] = own.description;
+            codec->tables[code] = own;
+        }
     }
     uint64_t bytes_each = LZ_SEQUENCE_BYTES + (wide ? LZ_WIDE_BYTES : 0);
     codec->sequence_bytes += (uint32_t)round_up(sequences->count * bytes_each, QUAD_BYTES);
@@ -313,6 +310,16 @@ bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct
             table->host = memcpy(later->descriptions[i], table->host, table->description.size);
     }
     return closed;
+}
+
+/* Flattened, so that the compiler drops all that only a longer frame needs. */
+__attribute__((flatten)) enum thaw_status
+zstd_add_short_frame(struct zstd_codec *codec, const struct zstd_frame_header *header, struct memory *dictionary,
+                     const struct zstd_block_header *block, struct payload payload, const uint32_t *checksum)
+{
+    enum thaw_status status =
+        zstd_open_frame(codec, header, dictionary, NULL) ? zstd_add_block(codec, block, payload) : THAW_E_NO_MEMORY;
+    return zstd_close_frame(codec, checksum, &(struct lz_history){ 0 }, NULL) ? status : THAW_E_NO_MEMORY;
 }
 
 enum thaw_status zstd_add_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,

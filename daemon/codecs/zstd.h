@@ -63,7 +63,12 @@ enum thaw_status zstd_add_block(struct zstd_codec *codec, const struct zstd_bloc
 bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct lz_history *history,
                       struct zstd_carried *later);
 
-/* All three at once, as the only frame of the open slice, for a container that holds whole frames. The blocks have
+/* All three at once, for a frame of one block. */
+enum thaw_status zstd_add_short_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,
+                                      struct memory *dictionary, const struct zstd_block_header *block,
+                                      struct payload payload, const uint32_t *checksum);
+
+/* The same, as the only frame of the open slice, for a container that holds whole frames. The blocks have
  * been uploaded, and nothing may follow them. A fault leaves the codec fit only for a rewind. */
 enum thaw_status zstd_add_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,
                                 struct memory *dictionary, struct payload blocks, bool verifies);

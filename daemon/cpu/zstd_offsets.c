@@ -19,11 +19,6 @@ struct backward_reader {
     int64_t left; /* in bits; negative once it has read too far */
 };
 
-static inline uint32_t low_bits(uint64_t word, uint32_t count)
-{
-    return (uint32_t)word & ((1u << count) - 1);
-}
-
 /* At most 31 bits. */
 static inline uint32_t take_bits(struct backward_reader *reader, uint32_t count)
 {

@@ -12,8 +12,9 @@
 #define LARGEST_SECTION (32 * KIB)
 #define SECTIONS_PER_BATCH 256 /* at least */
 #define FIRST_SLICES 1024
-#define PREFETCH_DISTANCE UINT64_C(4)
-#define WORTH_PREFETCHING 512 /* smaller inputs lie close enough for the hardware to do it */
+#define PREFETCH_DISTANCE UINT64_C(6)
+#define FIRST_HEADERS 24     /* bytes that a frame's and its first block's headers mostly take */
+#define WORTH_PREFETCHING 64 /* a smaller input has next to nothing beyond its first cache line */
 
 /* The budget is checked between blocks, so the last block may exceed it by this much. */
 #define OVERRUN (2 * MIB)
@@ -90,15 +91,22 @@ void batch_keep_loops_short(struct batch *batch)
     batch->budget.short_loops = true;
 }
 
-void batch_prefetch(const struct item *items, uint32_t count)
+/* In three stages, since each finds the address for the next. Neighbours are taken to be in the same format. */
+void batch_prefetch(const struct batch *batch, const struct item *items, uint32_t count)
 {
-    if (count > 2 * PREFETCH_DISTANCE)
-        __builtin_prefetch(items[2 * PREFETCH_DISTANCE].input);
-    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING) {
-        const struct item *item = &items[PREFETCH_DISTANCE];
-        const struct planner_class *class = formats[format_index_of(item)]->planner;
+    if (count > 3 * PREFETCH_DISTANCE)
+        item_prefetch(&items[3 * PREFETCH_DISTANCE]);
+    if (count > 2 * PREFETCH_DISTANCE) {
+        const struct item *item = &items[2 * PREFETCH_DISTANCE];
+        __builtin_prefetch(item->input);
+        if (item->input_size > FIRST_HEADERS)
+            __builtin_prefetch(item->input + FIRST_HEADERS);
+    }
+    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING &&
+        batch->slices.count > 0) {
+        const struct planner_class *class = formats[VECTOR_LAST(batch->slices).format]->planner;
         if (class && class->prefetch)
-            class->prefetch(item->input, item->input_size);
+            class->prefetch(items[PREFETCH_DISTANCE].input, items[PREFETCH_DISTANCE].input_size);
     }
 }
 
@@ -111,7 +119,10 @@ struct slice *batch_add(struct batch *batch, struct item *item)
     struct slice *slice = &VECTOR_NEXT(batch->slices);
     struct carry *carry = item->state ? CONTAINER_OF(item->state, struct carry, state) : NULL;
     size_t format = format_index_of(item);
-    *slice = (struct slice){ .item = item, .carry = carry, .format = (uint8_t)format };
+    zero_record(slice, sizeof *slice);
+    slice->item = item;
+    slice->carry = carry;
+    slice->format = (uint8_t)format;
     batch->timed |= item->flags & THAW_TIMED;
     item->engine_used = THAW_ENGINE_OPENCL;
     item->format_used = formats[format]->id;

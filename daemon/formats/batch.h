@@ -43,7 +43,7 @@ static inline bool batch_took_lone_arena(const struct batch *batch)
 void batch_keep_loops_short(struct batch *batch);
 
 /* Call it before adding items[0]. It prefetches later items' headers, since planning waits mostly for cache misses. */
-void batch_prefetch(const struct item *items, uint32_t count);
+void batch_prefetch(const struct batch *batch, const struct item *items, uint32_t count);
 
 /* Plans the item's next slice. NULL if the batch is full. */
 struct slice *batch_add(struct batch *batch, struct item *item);

@@ -10,7 +10,6 @@
 
 #define HASH_STEP 256
 #define PREFETCH_AHEAD (4 * KIB)
-#define CACHE_LINE 64
 #define INTO_SECOND_LEVEL 2
 
 struct planner *planner_new(const struct planner_class *class, enum thaw_format format, struct plan *plan)
@@ -181,6 +180,13 @@ static void take_answer(struct slice *slice, const struct carry *carry, struct s
     slice->between_frames = !carry->in_frame && cursor_is_dispensable(&carry->cursor);
 }
 
+static void close_codecs_slice(struct lz_tables *lz, struct slice *slice)
+{
+    slice->need_count = lz->needs.count - slice->first_need;
+    slice->capacity = lz->slice.capacity;
+    lz_close_slice(lz, 1);
+}
+
 static void close_slice(struct walk *walk, struct step step)
 {
     struct planner *planner = walk->planner;
@@ -196,19 +202,45 @@ static void close_slice(struct walk *walk, struct step step)
         slice->ends_at_boundary = !walk->carry->frame_has_parts;
     }
     slice->part_count = planner->parts.count - slice->first_part;
-    slice->need_count = lz->needs.count - slice->first_need;
     if (step.fault == THAW_E_NO_MEMORY) { /* its tables may have gaps, and without room nothing of it is executed */
         lz->slice.capacity = slice->part_count = 0;
         slice->ends_at_boundary = false;
     }
-    slice->capacity = lz->slice.capacity;
-    lz_close_slice(lz, 1);
+    close_codecs_slice(lz, slice);
 }
 
-void slice_plan(struct planner *planner, struct budget *budget, struct slice *slice)
+/* Such an item needs no carry and no cursor, which would cost more than reading its headers. */
+static bool plan_short_item(struct planner *planner, struct slice *slice)
+{
+    struct lz_tables *lz = planner->lz;
+    if (!planner->class->add_short_item || slice->carry || slice->item->feed || slice->item->consumed > 0 ||
+        !VECTOR_RESERVE(planner->parts, 1) || !VECTOR_RESERVE(planner->block_starts, 1))
+        return false;
+    struct part *part = &planner->parts.at[planner->parts.count];
+    *part = (struct part){ .first_block = planner->block_starts.count,
+                           .block_count = 1,
+                           .first_frame = lz->frames.count,
+                           .frame_count = 1,
+                           .begins = true,
+                           .ends = true };
+    if (!planner->class->add_short_item(planner, slice, part))
+        return false;
+    if (slice->status == THAW_OK) {
+        VECTOR_NEXT(planner->block_starts) = 0;
+        planner->parts.count++;
+        slice->part_count = 1;
+        slice->item->consumed = slice->item->input_size;
+    } else {
+        lz->budget->used.blocks++; /* or a flood of bad frames would never fill a batch */
+    }
+    slice->last = true;
+    close_codecs_slice(lz, slice);
+    return true;
+}
+
+__attribute__((noinline)) static void plan_in_steps(struct planner *planner, struct budget *budget, struct slice *slice)
 {
     struct item *item = slice->item;
-    struct lz_tables *lz = planner->lz;
     struct carry *carry = slice->carry ? slice->carry : blank_carry(planner);
     if (!carry) {
         slice->status = THAW_E_NO_MEMORY;
@@ -218,12 +250,6 @@ void slice_plan(struct planner *planner, struct budget *budget, struct slice *sl
     if (!item->started)
         carry->promised = 0;
     cursor_attach(&carry->cursor, item);
-    slice->first_part = planner->parts.count;
-    slice->first_need = lz->needs.count;
-    slice->first_piece = planner->pieces.count;
-    slice->out = lz_output_size(lz);
-    lz_open_slice(lz, budget, item->room);
-
     struct walk walk = { planner, budget, slice, item, carry, &carry->cursor, .needs_carry = item->feed };
     close_slice(&walk, take_steps(&walk));
     if (!slice->carry && (walk.needs_carry || !slice->last))
@@ -233,6 +259,18 @@ void slice_plan(struct planner *planner, struct budget *budget, struct slice *sl
     carry->promised += slice->capacity;
     carry->state.held =
         planner->class->carry_size + carry->history.held + carry->cursor.kept_capacity + carry->own_bytes;
+}
+
+void slice_plan(struct planner *planner, struct budget *budget, struct slice *slice)
+{
+    struct lz_tables *lz = planner->lz;
+    slice->first_part = planner->parts.count;
+    slice->first_need = lz->needs.count;
+    slice->first_piece = planner->pieces.count;
+    slice->out = lz_output_size(lz);
+    lz_open_slice(lz, budget, slice->item->room);
+    if (!plan_short_item(planner, slice))
+        plan_in_steps(planner, budget, slice);
 }
 
 struct lz_buffers planner_add_input_and_output(struct planner *planner)

@@ -134,6 +134,32 @@ static bool close_part(struct walk *walk, struct part *part, bool goes_on)
                             &walk->carry->history, goes_on ? &own(walk->carry)->carried : NULL);
 }
 
+static bool add_short_item(struct planner *planner, struct slice *slice, struct part *part)
+{
+    struct zstd_codec *codec = codec_of(planner);
+    struct item *item = slice->item;
+    struct zstd_frame_header frame;
+    struct zstd_block_header block;
+    if (zstd_read_frame_header(item->input, item->input_size, &frame) != THAW_OK || frame.skippable ||
+        frame.content_size > item->room)
+        return false;
+    const struct view rest = { item->input + frame.size, item->input_size - frame.size, false };
+    if (zstd_read_block_header(rest.bytes, rest.size, &frame, &block) != THAW_OK || !block.last ||
+        block.size != rest.size || zstd_admit_frame(item, &frame, item->dictionary) != THAW_OK)
+        return false;
+
+    struct payload payload = { rest.bytes + ZSTD_BLOCK_HEADER_BYTES, 0, block.payload_size };
+    if (!lz_upload(&codec->lz, &payload, item->input_memory, false))
+        return false;
+    part->content_size = frame.has_content_size ? frame.content_size : UNKNOWN_SIZE;
+    part->device_verifies = frame.has_checksum && !(item->flags & THAW_NO_CHECK);
+    part->checksum = part->device_verifies ? zstd_checksum_before(rest.bytes + rest.size) : 0;
+    lz_open_part(&codec->lz, part->content_size);
+    slice->status = zstd_add_short_frame(codec, &frame, item->dictionary, &block, payload,
+                                         part->device_verifies ? &part->checksum : NULL);
+    return true;
+}
+
 static void seal(struct planner *planner)
 {
     if (planner->lz->frames.count > 0)
@@ -189,6 +215,7 @@ static const struct planner_class planner_class = {
     .free = free_codec,
     .release = release,
     .prefetch = zstd_prefetch_frame,
+    .add_short_item = add_short_item,
     .step = step,
     .close_part = close_part,
     .seal = seal,

@@ -11,6 +11,7 @@
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
+#define CACHE_LINE 64
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
@@ -34,6 +35,14 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
     return divide_up(value, unit) * unit;
 }
 
+/* For a record that each item needs. Above 80 bytes GCC would use `rep stos`, which is slow to start. */
+static inline void zero_record(void *record, size_t size)
+{
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        memset((char *)record + at, 0, min_u64(size - at, CACHE_LINE));
+}
+
 /* Volatile, so that a field in memory that a client can rewrite is read exactly once. */
 static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
 {
@@ -44,6 +53,22 @@ static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
     for (unsigned i = 0; i < size; i++)
         value |= (uint64_t)bytes[i] << (8 * i);
     return value;
+}
+
+/* The first eight bytes in one load, or as many as there are. Short fields are quicker to cut from this than to read.
+ */
+static inline uint64_t read_le_word(const volatile uint8_t *bytes, uint64_t available)
+{
+    typedef uint64_t __attribute__((aligned(1), may_alias)) unaligned_word;
+    if (__builtin_expect(available < sizeof(unaligned_word), false))
+        return read_le(bytes, (unsigned)available);
+    return le64toh(*(const volatile unaligned_word *)bytes);
+}
+
+/* The count is below 64. */
+static inline uint64_t low_bits(uint64_t value, unsigned count)
+{
+    return value & (((uint64_t)1 << count) - 1);
 }
 
 static inline uint64_t read_be(const volatile uint8_t *bytes, unsigned size)

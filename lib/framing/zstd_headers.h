@@ -9,6 +9,7 @@
 
 /* libthaw.a holds these, and may claim no name outside its prefix. */
 #define zstd_read_frame_header thawlib_zstd_read_frame_header
+#define zstd_frame_header_size thawlib_zstd_frame_header_size
 #define zstd_read_block_header thawlib_zstd_read_block_header
 #define zstd_recognises thawlib_zstd_recognises
 #define zstd_is_trained_dictionary thawlib_zstd_is_trained_dictionary
@@ -55,6 +56,9 @@ bool zstd_is_trained_dictionary(const uint8_t *bytes, uint64_t size);
 
 /* A prefix of a magic number is THAW_E_TRUNCATED; anything else that is none is THAW_E_UNKNOWN_FORMAT. */
 enum thaw_status zstd_read_frame_header(const uint8_t *bytes, uint64_t size, struct zstd_frame_header *header);
+
+/* Of a frame that is not skippable, from the byte after its magic number. */
+uint32_t zstd_frame_header_size(unsigned descriptor);
 
 /* THAW_E_TRUNCATED unless all of header->size is there. */
 enum thaw_status zstd_read_block_header(const uint8_t *bytes, uint64_t size, const struct zstd_frame_header *frame,

@@ -79,7 +79,7 @@ static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t
          next < workload->frame_count && (slice = pipeline_add(pipeline, &rig->items[next]));) {
         if (!slice->last && !slice->pauses)
             break;
-        batch_prefetch(&rig->items[next], (uint32_t)(workload->frame_count - next));
+        batch_prefetch(pipeline->batch, &rig->items[next], (uint32_t)(workload->frame_count - next));
         next = next_unfinished(rig, next + 1);
     }
     require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");

@@ -178,6 +178,64 @@ static void a_result_counts_only_with_its_own_generation_and_a_possible_size(voi
     free(frame.data);
 }
 
+static const struct slice *plan_alone(struct batch *batch, struct item *item)
+{
+    batch_begin(batch, &(struct service_settings){ 0 }, GIB);
+    const struct slice *slice = batch_add(batch, item);
+    seal(batch);
+    if (item->state)
+        state_release(item->state);
+    return slice;
+}
+
+/* Returns the status. */
+static enum thaw_status expect_same_plans(struct batch *one, struct batch *other, struct item item)
+{
+    items[0] = items[1] = item;
+    const struct slice *a = plan_alone(one, &items[0]), *b = plan_alone(other, &items[1]);
+    assert_int_equal(a->status, b->status);
+    assert_int_equal(a->capacity, b->capacity);
+    assert_int_equal(items[0].detail, items[1].detail);
+    assert_memory_equal(&one->budget.used, &other->budget.used, sizeof one->budget.used);
+    assert_int_equal(one->plan.buffers.count, other->plan.buffers.count);
+    for (uint32_t i = 0; i < one->plan.buffers.count; i++) {
+        const struct buffer *x = &one->plan.buffers.at[i], *y = &other->plan.buffers.at[i];
+        assert_int_equal(shape_bytes(x->shape), shape_bytes(y->shape));
+        if (x->table && y->table)
+            assert_memory_equal(x->table, y->table, shape_bytes(x->shape));
+    }
+    return a->status;
+}
+
+static void the_short_cut_plans_what_steps_do(void **state)
+{
+    struct batch *stepping = batch_new();
+    struct planner_class class = *zstd_format.planner;
+    class.add_short_item = NULL;
+    stepping->planners[FORMAT_INDEX_zstd]->class = &class;
+    struct sample frame = small_frame();
+    struct item item = item_for(frame, 5000);
+    item.format = THAW_FORMAT_ZSTD;
+    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_OK);
+    for (size_t bit = 0; bit < 8 * frame.size; bit++) {
+        frame.data[bit / 8] ^= 1 << bit % 8;
+        expect_same_plans(*state, stepping, item);
+        frame.data[bit / 8] ^= 1 << bit % 8;
+    }
+    item.flags = THAW_NO_CHECK;
+    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_OK);
+    item.max_window = 4999;
+    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_WINDOW);
+    item.max_window = 5000;
+    item.room = 4999;
+    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_NO_ROOM);
+    item.room = 5000;
+    while (item.input_size-- > 0)
+        assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_TRUNCATED);
+    batch_free(stepping);
+    free(frame.data);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -186,6 +244,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(no_batch_has_more_spans_than_the_chase_can_finish, make_batch, free_batch),
         cmocka_unit_test_setup_teardown(a_result_counts_only_with_its_own_generation_and_a_possible_size, make_batch,
                                         free_batch),
+        cmocka_unit_test_setup_teardown(the_short_cut_plans_what_steps_do, make_batch, free_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

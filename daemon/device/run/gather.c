@@ -120,7 +120,7 @@ static uint64_t cost_so_far(const struct batch *batch)
 static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
 {
     for (uint32_t i = 0; i < share.count; i++) {
-        batch_prefetch(share.items + i, share.count - i);
+        batch_prefetch(pipeline->batch, share.items + i, share.count - i);
         const struct slice *slice = pipeline_add(pipeline, &share.items[i]);
         *unfinished = slice && !slice->last && !slice->pauses;
         if (!slice || *unfinished)
