@@ -61,6 +61,7 @@ lib_client_files = \
 	lib/client/arrays/containers.c lib/client/arrays/containers.h \
 	lib/client/arrays/grid.c lib/client/arrays/grid.h \
 	lib/client/decode/carried.c lib/client/decode/carried.h \
+	lib/client/decode/checkpoints.c lib/client/decode/checkpoints.h \
 	lib/client/decode/client.c \
 	lib/client/decode/decode.c lib/client/decode/decode.h \
 	lib/client/decode/dictionary.c lib/client/decode/dictionary.h \
@@ -71,6 +72,7 @@ lib_client_files = \
 	lib/client/decode/pacing.c lib/client/decode/pacing.h \
 	lib/client/decode/pipeline.c lib/client/decode/pipeline.h \
 	lib/client/decode/query.c \
+	lib/client/decode/queued_stream.c lib/client/decode/queued_stream.h \
 	lib/client/decode/reader.c lib/client/decode/reader.h \
 	lib/client/decode/reap.c \
 	lib/client/decode/results.c lib/client/decode/results.h \
@@ -210,6 +212,7 @@ kernels.c: cl/embed $(kernels) include/thaw/constants.h
 	$(AM_V_GEN)$(srcdir)/cl/embed $(srcdir) $(kernel_programs) >$@.new && mv $@.new $@
 
 daemon_base_files = \
+	daemon/base/checkpoints.h \
 	daemon/base/config_file.c daemon/base/config_file.h \
 	daemon/base/cursor.c daemon/base/cursor.h \
 	daemon/base/item.h \
@@ -668,6 +671,8 @@ python_tests = \
 	tests/service/test_replay_flag.py \
 	tests/service/test_stage.py \
 	tests/service/test_seeking.py \
+	tests/service/test_seeking_in_gzip.py \
+	tests/service/test_checkpoints.py \
 	tests/service/test_startup.py \
 	tests/service/test_suffixes.py \
 	tests/service/test_thaw.py \
@@ -705,6 +710,7 @@ EXTRA_DIST += \
 	tests/service/cli_support.py \
 	tests/service/container_support.py \
 	tests/service/containers.py \
+	tests/service/long_members.py \
 	tests/service/cpu_support.py \
 	tests/service/cuda_support.py \
 	tests/service/faults.py \

@@ -2,6 +2,7 @@
 #ifndef THAW_ITEM_H
 #define THAW_ITEM_H
 
+#include "daemon/base/checkpoints.h"
 #include "daemon/base/memory.h"
 #include "lib/base/bytes.h"
 
@@ -61,6 +62,8 @@ struct feed {
     /* Set by the server. */
     bool is_long;                         /* much more input will follow */
     void (*hand_over)(struct feed *feed); /* or NULL; see feed_hand_over */
+    const struct stream_start *start;     /* or NULL: the stream starts with a frame */
+    struct checkpoints *checkpoints;      /* or NULL: none are wanted */
 
     /* The result. */
     uint64_t window; /* not 0: a frame began, whose history grows with its output up to this; final at the hand-over */
@@ -191,6 +194,11 @@ static inline void feed_hand_over(struct item *item, bool between_frames)
     feed->hand_over(feed);
 }
 
+static inline struct checkpoints *checkpoints_of(const struct item *item)
+{
+    return item->feed ? item->feed->checkpoints : NULL;
+}
+
 /* Undoes all that an engine has done with the item, so that it can be decoded again. */
 static inline void item_rewind(struct item *item)
 {
@@ -201,6 +209,8 @@ static inline void item_rewind(struct item *item)
         item->feed->format = item->feed->began_format;
         item->feed->last_boundary.is_known = false;
     }
+    if (checkpoints_of(item))
+        checkpoints_of(item)->frames = checkpoints_of(item)->count = 0;
     free(item->outputs);
     item->state = NULL;
     item->outputs = NULL;

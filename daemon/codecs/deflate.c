@@ -53,6 +53,7 @@ void deflate_rewind(struct deflate_codec *codec, const struct deflate_codec *mar
     codec->checkpoints.count = mark->checkpoints.count;
     codec->scratch_bytes = mark->scratch_bytes;
     codec->section_count = mark->section_count;
+    codec->reports_sections = mark->reports_sections;
 }
 
 void deflate_free(struct deflate_codec *codec)
@@ -63,6 +64,9 @@ void deflate_free(struct deflate_codec *codec)
     free(codec->results.at);
     free(codec->next_checkpoints.at);
     free(codec->sums.at);
+    free(codec->section_results.at);
+    free(codec->section_checkpoints.at);
+    free(codec->section_places.at);
 }
 
 static uint64_t most_sequence_bytes(const struct deflate_part *part)
@@ -236,6 +240,11 @@ void deflate_add_runs(struct deflate_codec *codec, struct plan *plan, struct lz_
     buffer_index results = PLAN_ADD_REPORT(plan, "results", codec->results, part_count);
     buffer_index next = PLAN_ADD_REPORT(plan, "next checkpoints", codec->next_checkpoints, open_count);
     buffer_index sums = PLAN_ADD_REPORT(plan, "sums", codec->sums, span_count);
+    if (codec->reports_sections) {
+        PLAN_REPORT(plan, ends, codec->section_results);
+        PLAN_REPORT(plan, end_checkpoints, codec->section_checkpoints);
+        PLAN_REPORT(plan, places, codec->section_places);
+    }
     if (!plan->incomplete)
         plan_buffer(plan, results)->early = plan_buffer(plan, next)->early = open_count > 0;
 
@@ -286,6 +295,27 @@ void deflate_go_on(const struct deflate_codec *codec, uint32_t frame, const stru
     /* A short feed says too little, unless the part could not even finish it. */
     if (used >= LEAST_INPUT || used < part->in_size / 2)
         *pace = (struct deflate_pace){ max_u64(used, 1), result->size, result->spans, result->steps, pace->most_input };
+}
+
+/* Chaining has replaced the first section's result and checkpoint with those of the whole part. */
+struct deflate_pause deflate_pause_after(const struct deflate_codec *codec, uint32_t frame, uint32_t spans,
+                                         uint32_t generation, uint32_t *section)
+{
+    const struct deflate_part *part = &codec->parts.at[frame];
+    struct deflate_result whole;
+    enum thaw_status stop = deflate_result_of(codec, frame, generation, &whole);
+    if (spans == whole.spans && (stop == THAW_E_TRUNCATED || stop == THAW_E_NO_ROOM || stop == THAW_E_AGAIN))
+        return (struct deflate_pause){ &codec->next_checkpoints.at[part->checkpoint], whole.end_bit };
+    for (*section = (uint32_t)max_u64(*section, 1); *section < part->section_count; ++*section) {
+        const uint32_t row = part->first_section + *section, first_span = codec->section_places.at[row].first_span;
+        const struct deflate_result *own = &codec->section_results.at[row];
+        if (first_span == DEFLATE_NONE || first_span + own->spans < spans)
+            continue;
+        if (first_span + own->spans > spans || own->next == DEFLATE_NONE || own->end_bit > whole.end_bit)
+            break;
+        return (struct deflate_pause){ &codec->section_checkpoints.at[row], own->end_bit };
+    }
+    return (struct deflate_pause){ 0 };
 }
 
 /* What carries a CRC over a span is the product of an entry of each. Finding it anew would take ten times as long. */

@@ -12,11 +12,15 @@ struct deflate_codec {
     VECTOR(struct deflate_part) parts; /* one for each of lz.frames, as are the results */
     VECTOR(struct deflate_checkpoint) checkpoints;
     uint32_t scratch_bytes, section_count;
+    bool reports_sections; /* which deflate_pause_after needs */
 
     /* The device's reports. Those of parsing come early if any part has a checkpoint. */
     VECTOR(struct deflate_result) results;
     VECTOR(struct deflate_checkpoint) next_checkpoints;
     VECTOR(struct deflate_sum) sums;
+    VECTOR(struct deflate_result) section_results;
+    VECTOR(struct deflate_checkpoint) section_checkpoints;
+    VECTOR(struct deflate_place) section_places;
 };
 
 /* What a stream's last part used, which the sizes of the next one go by. Zero it to start. */
@@ -62,6 +66,16 @@ enum thaw_status deflate_result_of(const struct deflate_codec *codec, uint32_t f
 /* For a frame that had a checkpoint, and whose result that is: what the stream's next part starts from. */
 void deflate_go_on(const struct deflate_codec *codec, uint32_t frame, const struct deflate_result *result,
                    struct deflate_checkpoint *checkpoint, struct deflate_pace *pace);
+
+/* Where a section or a part ended in the middle of a body. */
+struct deflate_pause {
+    const struct deflate_checkpoint *block; /* NULL: none did */
+    uint32_t bit;                           /* counted from the part's first byte */
+};
+
+/* The pause after so many spans of a frame that had a checkpoint. Ask in rising order, with *section 0 at first. */
+struct deflate_pause deflate_pause_after(const struct deflate_codec *codec, uint32_t frame, uint32_t spans,
+                                         uint32_t generation, uint32_t *section);
 
 /* Adds the frame's span to its member's sum. With THAW_E_OFFSET, only the bytes before that fault count. */
 enum thaw_status deflate_join_span(const struct deflate_codec *codec, uint32_t frame, uint32_t span,

@@ -39,8 +39,9 @@ struct deflate_decoder {
 
     bool library_has_begun; /* this body */
     bool has_fixed_tables;
-    bool in_block, block_is_last, last_was_short;
-    uint64_t block_at; /* the cursor's position at the block's start */
+    bool in_block, last_was_short;
+    struct thaw_wire_block block; /* as its header describes it */
+    uint64_t block_at;            /* the cursor's position at the block's start */
     unsigned block_bit;
     uint32_t block_start_size;
     uint8_t block_start[LONG_BLOCK_START + DEFLATE_HEADER_OVERREAD]; /* where the client cannot rewrite the header */
@@ -51,12 +52,12 @@ struct deflate_decoder {
 
 static bool start_library(struct deflate_decoder *decoder)
 {
-    const struct memory *dictionary = decoder->base.cursor.item->dictionary;
+    const struct memory *dictionary = decoder->wrapper.dictionary;
     if (!decoder->library && !(decoder->library = wiped_alloc(sizeof *decoder->library)))
         return false;
     isal_inflate_init(decoder->library);
     decoder->has_fixed_tables = false;
-    if (decoder->wrapper.uses_dictionary && dictionary->size > 0) {
+    if (dictionary && dictionary->size > 0) {
         uint32_t at = dictionary_window_at(dictionary);
         isal_inflate_set_dict(decoder->library, dictionary->base + at, (uint32_t)(dictionary->size - at));
     }
@@ -181,7 +182,7 @@ static void end_block(struct deflate_decoder *decoder)
 {
     struct cursor *cursor = &decoder->base.cursor;
     decoder->last_was_short = cursor->position - decoder->block_at < SHORT_BLOCK_START && decoder->wrapper.sum.size > 0;
-    if (decoder->block_is_last) {
+    if (decoder->block.is_last) {
         cursor_pass(cursor, decoder->bit > 0);
         decoder->wrapper.phase = IN_TRAILER;
     }
@@ -258,11 +259,10 @@ static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view
     start.bytes = memcpy(decoder->block_start, input.bytes, start.size);
     decoder->block_start_size = (uint32_t)start.size;
     decoder->block_bit = decoder->bit;
-    decoder->block_is_last = start.bytes[0] >> decoder->bit & 1;
     decoder->base.effort += BLOCK_EFFORT;
-    enum deflate_header header = deflate_check_header(start.bytes, start.size, decoder->bit);
+    enum deflate_header header = deflate_read_header(start.bytes, start.size, decoder->bit, &decoder->block);
     if (!decoder->library_has_begun) {
-        if (header == HEADER_WITH_COMPLETE_CODES && decoder->block_is_last && !decoder->wrapper.uses_dictionary &&
+        if (header == HEADER_WITH_COMPLETE_CODES && decoder->block.is_last && !decoder->wrapper.dictionary &&
             decode_at_once(decoder, input))
             return THAW_OK;
         if (!(decoder->library_has_begun = start_library(decoder)))
@@ -297,6 +297,52 @@ static enum thaw_status copy_stored(struct deflate_decoder *decoder)
     return THAW_OK;
 }
 
+/* Between two steps, all that has been decoded is in the room, and ISA-L holds no part of a symbol. */
+static void note_checkpoint(struct deflate_decoder *decoder)
+{
+    struct item *item = decoder->base.cursor.item;
+    struct thaw_wire_checkpoint *added =
+        add_checkpoint(item, decoder->wrapper.format, item->size, decoder->wrapper.sum);
+    if (!added)
+        return;
+    added->input = (uint64_t)cursor_offset(&decoder->base.cursor);
+    added->bit = (uint8_t)decoder->bit;
+    added->frames = item->frames;
+    if (decoder->in_block)
+        added->block = decoder->block;
+    if (added->block.kind == THAW_WIRE_STORED_BLOCK)
+        added->block.stored_left = (uint16_t)decoder->library->type0_block_len;
+}
+
+/* ISA-L builds a block's tables only from a header, and goes straight on. What it makes of the zeros that follow this
+ * one is dropped. */
+static void reenter_block(struct deflate_decoder *decoder)
+{
+    struct inflate_state *library = decoder->library;
+    const int32_t valid = library->tmp_out_valid;
+    memset(decoder->block_start, 0, sizeof decoder->block_start);
+    deflate_write_header(&decoder->block, decoder->block_start);
+    decoder->block_start_size = LONG_BLOCK_START;
+    decoder->block_bit = decoder->bit = 0;
+    run_library(decoder, (struct view){ .bytes = decoder->block_start, .size = LONG_BLOCK_START }, &(uint64_t){ 0 });
+    library->tmp_out_valid = valid;
+    library->block_state = decoder->block.kind == THAW_WIRE_STORED_BLOCK ? ISAL_BLOCK_TYPE0 : ISAL_BLOCK_CODED;
+    library->type0_block_len = decoder->block.stored_left;
+    decoder->in_block = true;
+}
+
+static void start_at(struct deflate_decoder *decoder, const struct thaw_wire_checkpoint *start)
+{
+    decoder->block = start->block;
+    decoder->block_at = 0;
+    decoder->in_block = decoder->last_was_short = false;
+    if (!(decoder->library_has_begun = start_library(decoder)))
+        decoder->fault = THAW_E_NO_MEMORY;
+    else if (start->block.kind != THAW_WIRE_BETWEEN_BLOCKS)
+        reenter_block(decoder);
+    decoder->bit = start->bit;
+}
+
 /* The libraries may read a block in the client's memory: whatever bits they find only select from their tables. */
 static enum thaw_status step(struct decoder *base)
 {
@@ -312,6 +358,8 @@ static enum thaw_status step(struct decoder *base)
     base->fault_passed = cursor->position - decoder->block_at;
     if (decoder->fault != THAW_OK)
         return decoder->fault;
+    if (checkpoint_is_due(checkpoints_of(cursor->item), cursor->item->size))
+        note_checkpoint(decoder);
     if (cursor_left(cursor) == 0)
         return THAW_E_TRUNCATED;
     enum thaw_status status = cursor_need(cursor, min_u64(cursor_left(cursor), LONG_BLOCK_START));
@@ -327,6 +375,9 @@ static void begin(struct decoder *base, enum thaw_format format)
     struct deflate_decoder *decoder = CONTAINER_OF(base, struct deflate_decoder, base);
     decoder->wrapper = (struct wrapper){ .format = format };
     decoder->fault = THAW_OK;
+    const struct thaw_wire_checkpoint *start = wrapper_resume(&decoder->wrapper, &base->cursor);
+    if (start)
+        start_at(decoder, start);
 }
 
 static bool is_between_frames(const struct decoder *base)

@@ -9,7 +9,7 @@
 enum {
     STORED_BLOCK = 0,
     FIXED_BLOCK = 1,
-    DYNAMIC_BLOCK = 2,
+    DYNAMIC_BLOCK = 2, /* each is one less than its enum thaw_wire_block_kind */
 
     END_OF_BLOCK = 256,
     MOST_LITERAL_SYMBOLS = 286,
@@ -34,6 +34,8 @@ struct length_code {
     uint8_t symbols[1 << LONGEST_LENGTH_CODE];
     uint8_t lengths[LENGTH_SYMBOLS];
 };
+
+static const uint8_t order[LENGTH_SYMBOLS] = { 16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15 };
 
 static uint32_t peek_bits(const struct bit_reader *reader, uint32_t count)
 {
@@ -73,7 +75,6 @@ static enum deflate_header check_code(const uint8_t *lengths, uint32_t count)
 /* Codes count upward by length and then by symbol, and are written with their highest bit first. */
 static bool read_length_code(struct bit_reader *reader, uint32_t given, struct length_code *code)
 {
-    static const uint8_t order[LENGTH_SYMBOLS] = { 16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15 };
     for (uint32_t i = 0; i < LENGTH_SYMBOLS; i++)
         code->lengths[order[i]] = (uint8_t)take_bits(reader, i < given ? 3 : 0);
     if (coverage(code->lengths, LENGTH_SYMBOLS) != WHOLE)
@@ -114,12 +115,14 @@ static bool read_lengths(struct bit_reader *reader, const struct length_code *co
     return true;
 }
 
-static enum deflate_header check_dynamic_header(struct bit_reader *reader)
+static enum deflate_header read_dynamic_header(struct bit_reader *reader, struct thaw_wire_block *block)
 {
     uint32_t literals = END_OF_BLOCK + 1 + take_bits(reader, 5), distances = 1 + take_bits(reader, 5);
     uint32_t given = 4 + take_bits(reader, 4);
     struct length_code code = { 0 };
-    uint8_t lengths[MOST_LITERAL_SYMBOLS + MOST_DISTANCE_SYMBOLS] = { 0 };
+    uint8_t *lengths = block->code_lengths;
+    block->literal_codes = (uint16_t)literals;
+    block->distance_codes = (uint16_t)distances;
     if (literals > MOST_LITERAL_SYMBOLS || distances > MOST_DISTANCE_SYMBOLS ||
         !read_length_code(reader, given, &code) || !read_lengths(reader, &code, lengths, literals + distances) ||
         lengths[END_OF_BLOCK] == 0)
@@ -129,23 +132,67 @@ static enum deflate_header check_dynamic_header(struct bit_reader *reader)
 }
 
 /* Its size, and the complement of that, start at the next whole byte. */
-static bool check_stored_header(struct bit_reader *reader)
+static bool read_stored_header(struct bit_reader *reader, struct thaw_wire_block *block)
 {
     reader->at = (uint32_t)round_up(reader->at, 8);
-    uint32_t size = take_bits(reader, 16);
-    return (size ^ take_bits(reader, 16)) == UINT16_MAX;
+    block->stored_left = (uint16_t)take_bits(reader, 16);
+    return (block->stored_left ^ take_bits(reader, 16)) == UINT16_MAX;
 }
 
-enum deflate_header deflate_check_header(const uint8_t *bytes, uint64_t size, unsigned first_bit)
+enum deflate_header deflate_read_header(const uint8_t *bytes, uint64_t size, unsigned first_bit,
+                                        struct thaw_wire_block *block)
 {
-    struct bit_reader reader = { bytes, first_bit + 1 }; /* past the mark of the last block */
-    uint32_t type = take_bits(&reader, 2);
+    struct bit_reader reader = { bytes, first_bit };
+    uint32_t is_last = take_bits(&reader, 1), type = take_bits(&reader, 2);
+    *block = (struct thaw_wire_block){ .kind = (uint8_t)(type + 1), .is_last = (uint8_t)is_last };
     enum deflate_header verdict = HEADER_CORRUPT;
     if (type == DYNAMIC_BLOCK)
-        verdict = check_dynamic_header(&reader);
+        verdict = read_dynamic_header(&reader, block);
     else if (type == FIXED_BLOCK)
         verdict = HEADER_OF_FIXED_BLOCK;
-    else if (type == STORED_BLOCK && check_stored_header(&reader))
+    else if (type == STORED_BLOCK && read_stored_header(&reader, block))
         verdict = HEADER_OF_STORED_BLOCK;
     return reader.at > 8 * size ? HEADER_CUT_SHORT : verdict;
+}
+
+static void put_bits(uint8_t *bytes, uint32_t *at, uint32_t value, uint32_t count)
+{
+    for (; count > 0; count--, value >>= 1, ++*at)
+        bytes[*at / 8] |= (uint8_t)((value & 1) << *at % 8);
+}
+
+/* The lengths are written without repeats, so each has a code of four bits, which is its own value. */
+void deflate_write_header(const struct thaw_wire_block *block, uint8_t *bytes)
+{
+    uint32_t at = 0;
+    put_bits(bytes, &at, block->is_last, 1);
+    put_bits(bytes, &at, block->kind - 1u, 2);
+    if (block->kind == THAW_WIRE_STORED_BLOCK) {
+        at = 8;
+        put_bits(bytes, &at, block->stored_left, 16);
+        put_bits(bytes, &at, ~(uint32_t)block->stored_left, 16);
+    }
+    if (block->kind != THAW_WIRE_DYNAMIC_BLOCK)
+        return;
+    put_bits(bytes, &at, block->literal_codes - (END_OF_BLOCK + 1u), 5);
+    put_bits(bytes, &at, block->distance_codes - 1u, 5);
+    put_bits(bytes, &at, LENGTH_SYMBOLS - 4, 4);
+    for (uint32_t i = 0; i < LENGTH_SYMBOLS; i++)
+        put_bits(bytes, &at, order[i] < REPEAT_LAST ? 4 : 0, 3);
+    for (uint32_t i = 0; i < min_u64(block->literal_codes + block->distance_codes, sizeof block->code_lengths); i++)
+        for (uint32_t bit = 4; bit-- > 0;)
+            put_bits(bytes, &at, block->code_lengths[i] >> bit, 1);
+}
+
+/* A value that no header can hold does not come back from one. */
+bool deflate_block_is_sound(const struct thaw_wire_block *block, unsigned bit)
+{
+    uint8_t header[2 * DEFLATE_HEADER_OVERREAD] = { 0 };
+    struct thaw_wire_block again = { 0 };
+    if (bit >= 8 || (block->kind == THAW_WIRE_STORED_BLOCK && (bit > 0 || block->stored_left == 0)))
+        return false;
+    deflate_write_header(block, header);
+    return (block->kind == THAW_WIRE_BETWEEN_BLOCKS ||
+            deflate_read_header(header, DEFLATE_HEADER_OVERREAD, 0, &again) > HEADER_CORRUPT) &&
+           memcmp(block, &again, sizeof again) == 0;
 }

@@ -1,8 +1,10 @@
-/* Checks a Deflate block's header (RFC 1951, 3.2.7) by zlib's rules. The faster libraries take more. */
+/* A Deflate block's header (RFC 1951, 3.2.7). It is checked by zlib's rules, since the faster libraries take more. */
 #ifndef THAW_CPU_DEFLATE_HEADER_H
 #define THAW_CPU_DEFLATE_HEADER_H
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <thaw/protocol.h>
 
 enum {
     /* The reader runs on past the input, by at most the longest header and one load. Those bytes must exist. */
@@ -18,7 +20,14 @@ enum deflate_header {
     HEADER_WITH_COMPLETE_CODES /* any bits make valid symbols */
 };
 
-/* The header starts at this bit of the first byte. */
-enum deflate_header deflate_check_header(const uint8_t *bytes, uint64_t size, unsigned first_bit);
+/* The header starts at this bit of the first byte. Unless it is cut short or corrupt, *block then describes it. */
+enum deflate_header deflate_read_header(const uint8_t *bytes, uint64_t size, unsigned first_bit,
+                                        struct thaw_wire_block *block);
+
+/* Whether a block that a client describes could have begun with a valid header, and be under way at this bit. */
+bool deflate_block_is_sound(const struct thaw_wire_block *block, unsigned bit);
+
+/* Writes a header for the rest of a sound block, into DEFLATE_HEADER_OVERREAD bytes or more that are zero. */
+void deflate_write_header(const struct thaw_wire_block *block, uint8_t *bytes);
 
 #endif

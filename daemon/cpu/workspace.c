@@ -131,7 +131,7 @@ static enum thaw_status begin_item(struct workspace *workspace, struct item *ite
                                  .class = class,
                                  .client = item->request->client,
                                  .input_copy = decoder->input_copy,
-                                 .cursor.past_first_frame = item->whole != NULL };
+                                 .cursor = { .item = item, .past_first_frame = item->whole != NULL } };
     class->begin(decoder, formats[format]->id);
     if (item->whole && class->begin_task)
         class->begin_task(decoder, decoder_of(item->whole));

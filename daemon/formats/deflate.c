@@ -12,6 +12,7 @@
 #include "daemon/formats/slice.h"
 
 #include <libdeflate.h>
+#include <string.h>
 
 /* Histories are not in the arena, but counting each a few times keeps many batches' worth of them within reach. */
 #define MEMORY_PER_HISTORY ((uint64_t)4 << LZ_PAGE_BITS)
@@ -79,7 +80,7 @@ static bool add_part(struct walk *walk, struct deflate_part *part, const struct 
 {
     struct lz_tables *lz = walk->planner->lz;
     struct item *item = walk->item;
-    struct memory *dictionary = own(walk->carry)->wrapper.uses_dictionary ? item->dictionary : NULL;
+    struct memory *dictionary = own(walk->carry)->wrapper.dictionary;
     struct payload kept = { cursor_view(walk->cursor).bytes, 0,
                             (uint32_t)min_u64(walk->cursor->kept_size, part->in_size) };
     struct payload fresh = { item->input + item->consumed, 0, part->in_size - kept.size };
@@ -114,7 +115,8 @@ static struct step add_open_part(struct walk *walk)
         return step_of(STEP_BATCH_FULL, 0);
     part.member_bytes = open->size;
     part.first_bit = open->first_bit;
-    part.is_gzip = walk->planner->format == THAW_FORMAT_GZIP;
+    part.is_gzip = walk->planner->format == THAW_FORMAT_GZIP && !carry->wrapper.dictionary; /* no other may reach it */
+    codec_of(walk->planner)->reports_sections |= checkpoints_of(walk->item) != NULL;
     if (!add_part(walk, &part, open->is_open ? &carry->checkpoint : &start))
         return step_with(THAW_E_NO_MEMORY);
     open->is_open = true;
@@ -263,9 +265,29 @@ static struct step read_header(struct walk *walk)
     return status == THAW_E_TRUNCATED ? step_of(STEP_NEEDS_INPUT, cursor_left(cursor) + 1) : step_with(status);
 }
 
+/* The member goes on as if earlier slices had decoded its start, with their history as its dictionary. */
+static void start_at(struct deflate_carry *carry, const struct thaw_wire_checkpoint *start)
+{
+    const struct thaw_wire_block *block = &start->block;
+    carry->carry.in_frame = carry->carry.frame_has_parts = true;
+    carry->carry.frame.content_size = UNKNOWN_SIZE;
+    carry->open = (struct open_member){ .is_open = true, .first_bit = start->bit };
+    carry->sum = carry->wrapper.sum;
+    carry->checkpoint = (struct deflate_checkpoint){ .kind = (uint32_t)min_u64(block->kind, DEFLATE_CODED_BLOCK),
+                                                     .is_final = block->is_last,
+                                                     .is_fixed = block->kind == THAW_WIRE_FIXED_BLOCK,
+                                                     .stored_left = block->stored_left,
+                                                     .literal_symbols = block->literal_codes,
+                                                     .distance_symbols = block->distance_codes };
+    memcpy(carry->checkpoint.lengths, block->code_lengths, sizeof block->code_lengths);
+}
+
 static struct step step(struct walk *walk)
 {
     struct deflate_carry *carry = own(walk->carry);
+    const struct thaw_wire_checkpoint *start = wrapper_resume(&carry->wrapper, walk->cursor);
+    if (start)
+        start_at(carry, start);
     if (carry->wrapper.phase == IN_BODY)
         return read_body(walk);
     return carry->wrapper.phase == IN_TRAILER ? read_trailer(walk) : read_header(walk);
@@ -283,13 +305,57 @@ static void seal(struct planner *planner)
         deflate_add_runs(codec_of(planner), planner->plan, planner_add_input_and_output(planner));
 }
 
+/* The device leaves an earlier block's values in the fields that this one does not use. */
+static struct thaw_wire_block describe_block(const struct deflate_checkpoint *from)
+{
+    if (from->kind == DEFLATE_BETWEEN_BLOCKS)
+        return (struct thaw_wire_block){ 0 };
+    struct thaw_wire_block block = { .kind = THAW_WIRE_FIXED_BLOCK, .is_last = from->is_final != 0 };
+    if (from->kind == DEFLATE_STORED_BLOCK) {
+        block.kind = THAW_WIRE_STORED_BLOCK;
+        block.stored_left = (uint16_t)from->stored_left;
+    } else if (!from->is_fixed) {
+        block.kind = THAW_WIRE_DYNAMIC_BLOCK;
+        block.literal_codes = (uint16_t)from->literal_symbols;
+        block.distance_codes = (uint16_t)from->distance_symbols;
+        memcpy(block.code_lengths, from->lengths,
+               min_u64(block.literal_codes + block.distance_codes, sizeof block.code_lengths));
+    }
+    return block;
+}
+
+static void note_checkpoint(const struct planner *planner, struct item *item, const struct part *part,
+                            struct deflate_pause pause, uint64_t output, struct member_sum sum)
+{
+    struct thaw_wire_checkpoint *added = pause.block ? add_checkpoint(item, planner->format, output, sum) : NULL;
+    if (!added)
+        return;
+    added->input = (uint64_t)planner->block_starts.at[part->first_block] + pause.bit / 8;
+    added->bit = pause.bit % 8;
+    added->frames = checkpoints_of(item)->frames;
+    added->block = describe_block(pause.block);
+}
+
+static void count_member(struct item *item)
+{
+    if (checkpoints_of(item))
+        checkpoints_of(item)->frames++;
+}
+
 /* Adds up the part's spans, and checks the members that end among them. */
 static struct outcome settle_spans(struct planner *planner, struct slice *slice, const struct part *part,
                                    const struct deflate_result *result, uint32_t generation, struct member_sum *sum)
 {
     const struct deflate_codec *codec = codec_of(planner);
     struct outcome outcome = { .faulty_block = part->first_block };
-    for (uint32_t i = 0; i < result->spans && outcome.status == THAW_OK; i++) {
+    const uint64_t in_room = slice->carry ? slice->carry->delivered + slice->produced : 0;
+    for (uint32_t i = 0, section = 0; outcome.status == THAW_OK; i++) {
+        if (i > 0 && checkpoint_is_due(checkpoints_of(slice->item), in_room + outcome.size))
+            note_checkpoint(planner, slice->item, part,
+                            deflate_pause_after(codec, part->first_frame, i, generation, &section),
+                            in_room + outcome.size, *sum);
+        if (i == result->spans)
+            break;
         const struct deflate_sum *span = deflate_span(codec, part->first_frame, i);
         uint64_t before = sum->size;
         outcome.status = deflate_join_span(codec, part->first_frame, i, generation, sum);
@@ -305,6 +371,7 @@ static struct outcome settle_spans(struct planner *planner, struct slice *slice,
         *sum = (struct member_sum){ 0 };
         outcome.good_input = span->member_end;
         slice->frames++;
+        count_member(slice->item);
         slice->boundary = (struct boundary){ planner->block_starts.at[part->first_block] + span->member_end,
                                              slice->produced + outcome.size, true };
     }
@@ -343,6 +410,7 @@ static struct outcome settle(struct planner *planner, struct slice *slice, const
         outcome.status = check_trailer(planner->format, slice->item,
                                        (struct trailer){ part->checksum, part->own[STATED_SIZE] }, sum);
         outcome.faulty_block = NO_BLOCK;
+        count_member(slice->item);
     }
     return outcome;
 }

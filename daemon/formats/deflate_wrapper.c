@@ -178,11 +178,12 @@ static enum thaw_status read_zlib_header(struct wrapper *wrapper, struct cursor 
         return cursor->past_first_frame ? THAW_E_TRAILING_DATA : THAW_E_FRAME_HEADER;
     if (present < ZLIB_HEADER_BYTES)
         return cursor_need(cursor, ZLIB_HEADER_BYTES);
-    wrapper->uses_dictionary = header[1] & ZLIB_HAS_DICTIONARY;
-    if (wrapper->uses_dictionary && ((status = copy_field(cursor, header, sizeof header)) != THAW_OK ||
-                                     (status = check_dictionary_id(cursor->item, read_be32(header + 2))) != THAW_OK))
+    const bool has_dictionary = header[1] & ZLIB_HAS_DICTIONARY;
+    if (has_dictionary && ((status = copy_field(cursor, header, sizeof header)) != THAW_OK ||
+                           (status = check_dictionary_id(cursor->item, read_be32(header + 2))) != THAW_OK))
         return status;
-    cursor_pass(cursor, wrapper->uses_dictionary ? sizeof header : ZLIB_HEADER_BYTES);
+    cursor_pass(cursor, has_dictionary ? sizeof header : ZLIB_HEADER_BYTES);
+    wrapper->dictionary = has_dictionary ? cursor->item->dictionary : NULL;
     wrapper->phase = IN_BODY;
     return THAW_OK;
 }
@@ -220,9 +221,36 @@ static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *curs
         return read_zip_header(wrapper, cursor);
     if (cursor->past_first_frame)
         return THAW_E_TRAILING_DATA;
-    wrapper->uses_dictionary = cursor->item->dictionary;
+    wrapper->dictionary = cursor->item->dictionary;
     wrapper->phase = IN_BODY;
     return THAW_OK;
+}
+
+const struct thaw_wire_checkpoint *wrapper_resume(struct wrapper *wrapper, struct cursor *cursor)
+{
+    const struct feed *feed = cursor->item->feed;
+    if (!feed || !feed->start || feed->past_first_frame)
+        return NULL;
+    const struct thaw_wire_checkpoint *checkpoint = &feed->start->checkpoint;
+    *wrapper = (struct wrapper){ .format = checkpoint->format,
+                                 .phase = IN_BODY,
+                                 .dictionary = feed->start->history,
+                                 .sum = { checkpoint->member_size, checkpoint->checksum } };
+    cursor_begin_frame(cursor);
+    return checkpoint;
+}
+
+/* A zip's ending depends on its header, and a member's first bytes may be followed by matches in a dictionary. */
+struct thaw_wire_checkpoint *add_checkpoint(struct item *item, enum thaw_format format, uint64_t output,
+                                            struct member_sum sum)
+{
+    struct checkpoints *list = checkpoints_of(item);
+    if (format == THAW_FORMAT_ZIP || (item->dictionary && sum.size < DEFLATE_WINDOW))
+        return NULL;
+    list->at[list->count] = (struct thaw_wire_checkpoint){
+        .output = output, .member_size = sum.size, .checksum = sum.checksum, .format = (uint8_t)format
+    };
+    return &list->at[list->count++];
 }
 
 struct trailer trailer_at(enum thaw_format format, const uint8_t *bytes)

@@ -25,8 +25,8 @@ enum wrapper_phase {
 struct wrapper {
     enum thaw_format format;
     enum wrapper_phase phase;
-    bool uses_dictionary;
-    uint8_t flags; /* enum gzip_flag */
+    struct memory *dictionary; /* or NULL: what precedes the body, for its matches to reach */
+    uint8_t flags;             /* enum gzip_flag */
     uint32_t extra_left, header_crc;
     struct member_sum sum; /* kept by an engine that has wrapper_read check the trailer */
 
@@ -39,6 +39,15 @@ struct wrapper {
 /* Reads on from outside a body, until a body begins or a member ends, and at most 1 MiB. THAW_E_TRUNCATED if the feed
  * has too little, as from cursor_need. The engine sets IN_TRAILER at a body's end. */
 enum thaw_status wrapper_read(struct wrapper *wrapper, struct cursor *cursor);
+
+/* For a stream that starts at a checkpoint and has not begun: enters the body, and returns the checkpoint. Else NULL.
+ */
+const struct thaw_wire_checkpoint *wrapper_resume(struct wrapper *wrapper, struct cursor *cursor);
+
+/* Adds a checkpoint that is due, which the caller gives its input, frames, bit and block. NULL if no stream could start
+ * there. */
+struct thaw_wire_checkpoint *add_checkpoint(struct item *item, enum thaw_format format, uint64_t output,
+                                            struct member_sum sum);
 
 static inline uint32_t trailer_size(enum thaw_format format)
 {

@@ -21,7 +21,7 @@ enum thaw_wire_type {
     THAW_WIRE_UNLOAD_DICTIONARY = 5, /* id -> ACK */
     THAW_WIRE_DECODE = 6,            /* decode, items, stages, inline bytes -> RESULTS */
     THAW_WIRE_CANCEL = 7,            /* cancel -> ACK, after the reply to the cancelled request */
-    THAW_WIRE_OPEN_STREAM = 8,       /* stream -> ACK */
+    THAW_WIRE_OPEN_STREAM = 8,       /* stream, [checkpoint, history] -> ACK */
     THAW_WIRE_FEED_STREAM = 9,       /* feed, inline bytes -> PROGRESS */
     THAW_WIRE_CLOSE_STREAM = 10,     /* id -> ACK, after the replies to its feeds in flight */
     THAW_WIRE_QUERY = 11,            /* query, inline bytes -> ACK with text */
@@ -30,7 +30,7 @@ enum thaw_wire_type {
     THAW_WIRE_ACK = 0x8000,      /* ack, then UTF-8 text to the end of the message */
     THAW_WIRE_WELCOME = 0x8001,  /* welcome */
     THAW_WIRE_RESULTS = 0x8002,  /* results, one result per item in order, then their outputs in order */
-    THAW_WIRE_PROGRESS = 0x8003, /* progress, or queued_progress */
+    THAW_WIRE_PROGRESS = 0x8003, /* progress, or queued_progress and [checkpoint_list] */
     THAW_WIRE_STARTED = 0x8004   /* no body, and no reply: the request with this tag is about to be decoded */
 };
 
@@ -39,7 +39,8 @@ enum thaw_wire_feature {
     THAW_WIRE_FEATURE_DEVICE_REGIONS = 1 << 1, /* the kinds are known; whether a device takes them shows later */
     THAW_WIRE_FEATURE_QUEUED_FEEDS = 1 << 2,   /* a feed may have the flags that follow END */
     THAW_WIRE_FEATURE_GPU = 1 << 3,            /* one is ready now, so large feeds pay from the start */
-    THAW_WIRE_FEATURE_STAGE = 1 << 4           /* a thaw_wire_placement may follow each item */
+    THAW_WIRE_FEATURE_STAGE = 1 << 4,          /* a thaw_wire_placement may follow each item */
+    THAW_WIRE_FEATURE_CHECKPOINTS = 1 << 5     /* a feed may ask for them, and a stream may start at one */
 };
 
 enum thaw_wire_header_flag {
@@ -212,8 +213,9 @@ enum thaw_wire_feed_flag {
     /* Several may be in flight, and are answered in order. Input that one leaves is decoded into the room of the next,
      * so each byte is sent once. Either all feeds of a stream have this flag, or none. */
     THAW_WIRE_FEED_QUEUED = 1 << 1,
-    THAW_WIRE_FEED_LONG = 1 << 2,     /* much more input will follow, so the stream is worth a GPU */
-    THAW_WIRE_FEED_RESUMABLE = 1 << 3 /* the client can start again, so a daemon that is stopping need not wait */
+    THAW_WIRE_FEED_LONG = 1 << 2,       /* much more input will follow, so the stream is worth a GPU */
+    THAW_WIRE_FEED_RESUMABLE = 1 << 3,  /* the client can start again, so a daemon that is stopping need not wait */
+    THAW_WIRE_FEED_CHECKPOINTS = 1 << 4 /* with QUEUED: the reply lists some that the feed has passed */
 };
 
 struct thaw_wire_feed {
@@ -250,6 +252,41 @@ struct thaw_wire_queued_progress {
     struct thaw_wire_progress progress;
     uint64_t boundary_input, boundary_output; /* the end of the last frame that was verified */
     uint64_t good_input;                      /* a fault lies at this offset or later */
+};
+
+enum thaw_wire_block_kind {
+    THAW_WIRE_BETWEEN_BLOCKS = 0,
+    THAW_WIRE_STORED_BLOCK = 1,
+    THAW_WIRE_FIXED_BLOCK = 2,
+    THAW_WIRE_DYNAMIC_BLOCK = 3
+};
+
+/* A Deflate block that is under way (RFC 1951, 3.2). What its kind does not use is zero. */
+struct thaw_wire_block {
+    uint8_t kind;
+    uint8_t is_last;
+    uint16_t stored_left;
+    uint16_t literal_codes, distance_codes;
+    uint8_t code_lengths[320]; /* of the literal codes, and right after them of the distance codes */
+};
+
+/* A checkpoint's history is the output just before it: this much, or its member_size if that is less. */
+#define THAW_WIRE_HISTORY_BYTES 32768u
+
+/* A place inside a member of gzip, zlib or raw Deflate. With its history, a new stream can start there. */
+struct thaw_wire_checkpoint {
+    uint64_t input, output, frames; /* before it, from the start of the stream that passed it */
+    uint64_t member_size;           /* this and the next are of the member's output so far */
+    uint32_t checksum;
+    uint8_t format;
+    uint8_t bit; /* the first that is still to be read, in the byte at `input` */
+    uint16_t reserved;
+    struct thaw_wire_block block;
+};
+
+/* Follows a queued_progress. The checkpoints follow it, in order. */
+struct thaw_wire_checkpoint_list {
+    uint32_t count, stride;
 };
 
 struct thaw_wire_query {

@@ -16,7 +16,8 @@ SIZES = {
     "wire_range": 24, "wire_dictionary": 32, "wire_params": 16, "wire_item": 64, "wire_decode": 8, "wire_results": 16,
     "wire_result": 24, "wire_output": 32, "wire_cancel": 8, "wire_stream": 24, "wire_feed": 56, "wire_progress": 48,
     "wire_query": 48, "wire_device_region": 32, "wire_filter": 24, "wire_axis": 24, "wire_stage": 992,
-    "wire_placement": 24, "filter": 24, "axis": 24,
+    "wire_placement": 24, "wire_block": 328, "wire_checkpoint": 368, "wire_checkpoint_list": 8, "filter": 24,
+    "axis": 24,
 }
 SIZES_WITH_64_BIT_POINTERS = {"connect_options": 16, "params": 40, "result": 48, "item": 80, "progress": 48,
                               "device_memory": 40, "output": 48, "outputs": 16, "input": 40, "source": 64,

@@ -21,7 +21,7 @@ class Framing(ServerTest):
                    "max-items=44", "max-requests=33", "max-regions=22", "max-dictionaries=11", "max-streams=9")
         welcome = self.connect(greet=False).call(Type.HELLO, hello(version=7, features=255) + b"from the future")
         magic, version, features, formats, *limits = struct.unpack("<4sI5Q6I", welcome.body)
-        self.assertEqual((welcome.type, magic, version, features, formats & 3), (Type.WELCOME, b"THAW", 1, 23, 2))
+        self.assertEqual((welcome.type, magic, version, features, formats & 3), (Type.WELCOME, b"THAW", 1, 55, 2))
         self.assertEqual(limits, [8 * MIB, 7 * MIB, 6 * MIB, 5 * MIB, 44, 33, 22, 11, 9])
 
     def test_bad_hello_ends_the_connection(self) -> None:

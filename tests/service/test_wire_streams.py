@@ -51,7 +51,7 @@ class Streams(ServerTest):
         for kind, body, status, words in (
                 (Type.FEED, feed(1, b"x", span(1, 1, MIB)), Status.RANGE, ""),
                 (Type.FEED, feed(1, b"x", span(2, 0, 1)), Status.UNKNOWN_ID, ""),
-                (Type.FEED, feed(1, b"x", span(1, 0, 1), flags=16), Status.UNSUPPORTED, "flag"),
+                (Type.FEED, feed(1, b"x", span(1, 0, 1), flags=32), Status.UNSUPPORTED, "flag"),
                 (Type.FEED, feed(2, b"x", span(1, 0, 1)), Status.UNKNOWN_ID, "stream 2"),
                 (Type.CLOSE, by_id(2), Status.UNKNOWN_ID, "stream 2"),
                 (Type.OPEN, by_id(1) + params(), Status.ID_IN_USE, "stream 1"),

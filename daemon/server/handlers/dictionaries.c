@@ -27,12 +27,28 @@ static void after_release(struct job *job)
     resource_free(CONTAINER_OF(job, struct resource, disposal));
 }
 
+static void dispose_of_bytes(struct resource *dictionary)
+{
+    job_start(&dictionary->owner->user->jobs[JOB_MEMORY], &dictionary->disposal, release, after_release);
+}
+
 static void dispose(struct resource *dictionary)
 {
     struct connection *owner = dictionary->owner;
     quota_remove(owner, QUOTA_DICTIONARY_BYTES, dictionary->size);
     quota_remove(owner, QUOTA_DICTIONARIES, 1);
-    job_start(&owner->user->jobs[JOB_MEMORY], &dictionary->disposal, release, after_release);
+    dispose_of_bytes(dictionary);
+}
+
+struct resource *history_create(struct connection *owner, const uint8_t *bytes, size_t size)
+{
+    uint8_t *copy = malloc(max_u64(size, 1));
+    struct resource *history = copy ? resource_create(owner, size, dispose_of_bytes) : NULL;
+    if (history)
+        history->memory->base = memcpy(copy, bytes, size);
+    else
+        free(copy);
+    return history;
 }
 
 static void copy(struct job *job)

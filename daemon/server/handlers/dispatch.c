@@ -13,7 +13,7 @@
 
 enum {
     FEATURES = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS | THAW_WIRE_FEATURE_QUEUED_FEEDS |
-               THAW_WIRE_FEATURE_STAGE
+               THAW_WIRE_FEATURE_STAGE | THAW_WIRE_FEATURE_CHECKPOINTS
 };
 
 static void welcome(struct connection *connection, uint64_t tag, uint64_t features)
@@ -84,7 +84,7 @@ static const struct handler handlers[] = {
     [THAW_WIRE_UNLOAD_DICTIONARY] = { handle_unload, "UNLOAD_DICTIONARY", sizeof(struct thaw_wire_id), false, 0 },
     [THAW_WIRE_DECODE] = { handle_decode, "DECODE", sizeof(struct thaw_wire_decode), true, THAW_WIRE_ALONE },
     [THAW_WIRE_CANCEL] = { handle_cancel, "CANCEL", sizeof(struct thaw_wire_cancel), false, 0 },
-    [THAW_WIRE_OPEN_STREAM] = { handle_open_stream, "OPEN_STREAM", sizeof(struct thaw_wire_stream), false, 0 },
+    [THAW_WIRE_OPEN_STREAM] = { handle_open_stream, "OPEN_STREAM", sizeof(struct thaw_wire_stream), true, 0 },
     [THAW_WIRE_FEED_STREAM] = { handle_feed, "FEED_STREAM", sizeof(struct thaw_wire_feed), true, 0 },
     [THAW_WIRE_CLOSE_STREAM] = { handle_close_stream, "CLOSE_STREAM", sizeof(struct thaw_wire_id), false, 0 },
     [THAW_WIRE_QUERY] = { handle_query, "QUERY", sizeof(struct thaw_wire_query), true, 0 },

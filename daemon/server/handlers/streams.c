@@ -2,7 +2,9 @@
  * hand that position over before it has finished a feed, and then several are decoded at once. */
 #include "daemon/server/handlers/streams.h"
 
+#include "daemon/cpu/deflate_header.h"
 #include "daemon/route/service.h"
+#include "daemon/server/handlers/dictionaries.h"
 #include "daemon/server/handlers/work.h"
 #include "lib/base/bytes.h"
 
@@ -15,14 +17,26 @@
                                    */
 #define UNSTATED_CLAIM (64 * MIB) /* the most that is reserved for a frame whose header does not say */
 
+#define CHECKPOINT_SPACING MIB /* or more, in a room that would else have too many */
+
 enum {
-    KNOWN_FLAGS = THAW_WIRE_FEED_END | THAW_WIRE_FEED_QUEUED | THAW_WIRE_FEED_LONG | THAW_WIRE_FEED_RESUMABLE
+    KNOWN_FLAGS = THAW_WIRE_FEED_END | THAW_WIRE_FEED_QUEUED | THAW_WIRE_FEED_LONG | THAW_WIRE_FEED_RESUMABLE |
+                  THAW_WIRE_FEED_CHECKPOINTS,
+    MOST_CHECKPOINTS = 64 /* of one feed */
+};
+
+/* The reply to a feed that wants checkpoints. It lies behind the feed's work, and engines fill in its end. */
+struct long_reply {
+    struct thaw_wire_queued_progress progress;
+    struct thaw_wire_checkpoint_list list;
+    struct thaw_wire_checkpoint checkpoints[];
 };
 
 struct feed_work {
     struct work work;
     struct feed feed;
-    struct admission admission; /* a queued feed learns its input only when it starts */
+    struct checkpoints checkpoints; /* with no capacity unless they are wanted */
+    struct admission admission;     /* a queued feed learns its input only when it starts */
     struct client_stream *stream;
     struct thaw_wire_range room;
     struct callback early_return; /* brings it to the loop before it has finished: at its hand-over, or if cancelled */
@@ -37,6 +51,8 @@ struct client_stream {
     struct connection *owner;
     struct thaw_wire_params params; /* with no dictionary id: the client may unload it and use the id again */
     struct resource *dictionary;
+    struct resource *history; /* NULL unless it starts at a checkpoint */
+    struct stream_start start;
 
     TAILQ_HEAD(feed_list, feed_work) feeds; /* that are not answered yet */
     struct feed position;                   /* what the next feed starts from */
@@ -47,7 +63,7 @@ struct client_stream {
     uint32_t range_count; /* of queued input that is not consumed */
     struct thaw_wire_range *ranges;
 
-    uint64_t consumed, produced; /* by the feeds that were answered */
+    uint64_t consumed, produced, frames; /* by the feeds that were answered */
     struct thaw_wire_queued_progress last_reply;
     struct work_window window;
     bool grows_gradually; /* no faster than bytes pass */
@@ -84,6 +100,7 @@ static void free_if_closed(struct client_stream *stream)
     if (!stream->closed || stream->releasing || !TAILQ_EMPTY(&stream->feeds))
         return;
     resource_unref(stream->dictionary);
+    resource_unref(stream->history);
     connection_unref(stream->owner);
     free(stream->ranges);
     free(stream);
@@ -114,11 +131,46 @@ static void release_stream(struct client_stream *stream)
     free_if_closed(stream);
 }
 
-static void create_stream(const struct call *call, struct resource *dictionary)
+/* Whether what follows an OPEN_STREAM is a checkpoint and its history. The engines rely on all that is checked here. */
+static bool check_start(const struct call *call, struct thaw_wire_checkpoint *start)
+{
+    const uint64_t size = call->message->header.size - call->body_end;
+    const uint8_t format = call->body.stream.params.format;
+    if (size >= sizeof *start)
+        memcpy(start, call->message->bytes + call->body_end, sizeof *start);
+    if (size != sizeof *start + min_u64(start->member_size, THAW_WIRE_HISTORY_BYTES)) {
+        refuse(call->connection, call->tag, THAW_E_PROTOCOL,
+               "only a checkpoint and its history may follow OPEN_STREAM");
+        return false;
+    }
+    const bool is_sound = (start->format == THAW_FORMAT_GZIP || start->format == THAW_FORMAT_ZLIB ||
+                           start->format == THAW_FORMAT_DEFLATE) &&
+                          (format == THAW_FORMAT_AUTO || format == start->format) &&
+                          deflate_block_is_sound(&start->block, start->bit);
+    if (!is_sound)
+        refuse(call->connection, call->tag, THAW_E_INVALID, "no stream of this format has such a checkpoint");
+    return is_sound && check_reserved(call, start->reserved);
+}
+
+static bool take_start(const struct call *call, struct client_stream *stream, const struct thaw_wire_checkpoint *start)
+{
+    const uint64_t at = call->body_end + sizeof *start;
+    stream->history = history_create(call->connection, call->message->bytes + at, call->message->header.size - at);
+    if (!stream->history)
+        return false;
+    stream->start = (struct stream_start){ *start, stream->history->memory };
+    stream->position.format = start->format;
+    return true;
+}
+
+static void create_stream(const struct call *call, struct resource *dictionary,
+                          const struct thaw_wire_checkpoint *start)
 {
     struct connection *connection = call->connection;
     struct client_stream *stream = calloc(1, sizeof *stream);
-    if (!stream || !thawlib_table_add(&connection->streams, call->body.stream.id, stream)) {
+    if (!stream || (start && !take_start(call, stream, start)) ||
+        !thawlib_table_add(&connection->streams, call->body.stream.id, stream)) {
+        resource_unref(stream ? stream->history : NULL);
         free(stream);
         reply_status(connection, call->tag, THAW_E_NO_MEMORY);
         return;
@@ -140,7 +192,10 @@ void handle_open_stream(const struct call *call)
 {
     struct connection *connection = call->connection;
     const struct thaw_wire_stream *wanted = &call->body.stream;
-    if (!check_reserved(call, wanted->reserved) || !check_new_id(call, &connection->streams, wanted->id, "stream") ||
+    const bool has_start = call->message->header.size > call->body_end;
+    struct thaw_wire_checkpoint start = { 0 };
+    if ((has_start && !check_start(call, &start)) || !check_reserved(call, wanted->reserved) ||
+        !check_new_id(call, &connection->streams, wanted->id, "stream") ||
         !check_limit(call, connection->streams.count, 1, connection->limits->streams, "max-streams") ||
         !check_quota(call, QUOTA_STREAMS, 1))
         return;
@@ -154,7 +209,7 @@ void handle_open_stream(const struct call *call)
         if (!dictionary)
             return;
     }
-    create_stream(call, dictionary);
+    create_stream(call, dictionary, has_start ? &start : NULL);
 }
 
 static uint8_t progress_flags(const struct feed_work *feed, const struct item *item)
@@ -195,6 +250,31 @@ static void take_outcome(struct client_stream *stream, const struct feed_work *f
     reply->good_input = stream->consumed + (item->status == THAW_OK ? item->consumed : (uint64_t)feed->feed.good_input);
     stream->consumed += item->consumed;
     stream->produced += item->size;
+    stream->frames += item->frames;
+}
+
+static struct long_reply *long_reply_of(struct feed_work *feed)
+{
+    return (struct long_reply *)(feed + 1);
+}
+
+/* Lists those that lie in the bytes produced, by the stream's offsets. The feed's outcome has just been taken. */
+static void reply_with_checkpoints(const struct client_stream *stream, struct feed_work *feed)
+{
+    const struct thaw_wire_progress *progress = &stream->last_reply.progress;
+    struct long_reply *reply = long_reply_of(feed);
+    uint32_t count = 0;
+    for (; count < feed->checkpoints.count && reply->checkpoints[count].output <= progress->produced; count++) {
+        reply->checkpoints[count].input += stream->consumed - progress->consumed;
+        reply->checkpoints[count].output += stream->produced - progress->produced;
+        reply->checkpoints[count].frames += stream->frames - progress->frames;
+    }
+    if (count > 0 && !deflate_block_is_sound(&reply->checkpoints[count - 1].block, reply->checkpoints[count - 1].bit))
+        count--; /* a device may stop between reading a block's header and finding its codes wrong */
+    reply->progress = stream->last_reply;
+    reply->list = (struct thaw_wire_checkpoint_list){ count, sizeof *reply->checkpoints };
+    reply_with(stream->owner, THAW_WIRE_PROGRESS, feed->work.operation.tag, reply,
+               sizeof *reply + count * sizeof *reply->checkpoints);
 }
 
 /* Feeds after a failure repeat its status, and report no bytes. */
@@ -206,8 +286,11 @@ static void answer(struct client_stream *stream, struct feed_work *feed)
     else
         take_outcome(stream, feed);
     stream->starts_no_more |= has_failed(stream);
-    reply_with(stream->owner, THAW_WIRE_PROGRESS, feed->work.operation.tag, &stream->last_reply,
-               stream->is_queued ? sizeof stream->last_reply : sizeof *progress);
+    if (feed->checkpoints.capacity > 0)
+        reply_with_checkpoints(stream, feed);
+    else
+        reply_with(stream->owner, THAW_WIRE_PROGRESS, feed->work.operation.tag, &stream->last_reply,
+                   stream->is_queued ? sizeof stream->last_reply : sizeof *progress);
     TAILQ_REMOVE(&stream->feeds, feed, in_stream);
     work_end(&feed->work);
     work_free(&feed->work);
@@ -335,6 +418,8 @@ static void start(struct client_stream *stream, struct feed_work *feed)
     feed->feed = stream->position;
     feed->feed.is_long = stream->is_long;
     feed->feed.hand_over = stream->is_queued ? hand_over : NULL;
+    feed->feed.start = stream->history ? &stream->start : NULL;
+    feed->feed.checkpoints = feed->checkpoints.capacity > 0 ? &feed->checkpoints : NULL;
     item->feed = &feed->feed;
     item->dictionary = stream->dictionary ? stream->dictionary->memory : NULL;
     item->more_input = !stream->input_has_ended || stream->range_count > 1;
@@ -397,10 +482,20 @@ static void begin_feed(const struct call *call, struct client_stream *stream)
 {
     const uint32_t flags = call->body.feed.flags;
     struct admission admission;
-    struct feed_work *feed = work_begin(&admission, call, sizeof *feed, 1, call->body_end);
+    struct checkpoints checkpoints = { .spacing = max_u64(call->body.feed.output.size / MOST_CHECKPOINTS,
+                                                          CHECKPOINT_SPACING) };
+    size_t size = sizeof(struct feed_work);
+    if (flags & THAW_WIRE_FEED_CHECKPOINTS) {
+        checkpoints.capacity =
+            (uint32_t)min_u64(call->body.feed.output.size / checkpoints.spacing + 1, MOST_CHECKPOINTS);
+        size += sizeof(struct long_reply) + checkpoints.capacity * sizeof *checkpoints.at;
+    }
+    struct feed_work *feed = work_begin(&admission, call, size, 1, call->body_end);
     if (!feed)
         return;
+    checkpoints.at = checkpoints.capacity > 0 ? long_reply_of(feed)->checkpoints : NULL;
     *feed = (struct feed_work){ .work = feed->work,
+                                .checkpoints = checkpoints,
                                 .admission = admission,
                                 .stream = stream,
                                 .room = call->body.feed.output,
@@ -437,6 +532,8 @@ void handle_feed(const struct call *call)
     const bool takes_no_input = is_queued ? stream->input_has_ended : has_finished(stream);
     if (stream->was_fed && is_queued != stream->is_queued)
         refuse(connection, call->tag, THAW_E_INVALID, "either all feeds of a stream are queued, or none");
+    else if (!is_queued && wanted->flags & THAW_WIRE_FEED_CHECKPOINTS)
+        refuse(connection, call->tag, THAW_E_INVALID, "only a queued feed has checkpoints");
     else if (!is_queued && !TAILQ_EMPTY(&stream->feeds))
         refuse(connection, call->tag, THAW_E_AGAIN, "stream %" PRIu32 " has a feed in flight", wanted->id);
     else if (takes_no_input && (wanted->input.size > 0 || !(wanted->flags & THAW_WIRE_FEED_END)))

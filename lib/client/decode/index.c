@@ -84,8 +84,8 @@ static bool pass_bgzf_member(struct source *source, const uint8_t *header, size_
     if (got != GZIP_SIZE_BYTES &&
         !(got == sizeof trailer && gzip_recognises(trailer + GZIP_SIZE_BYTES, GZIP_MAGIC_BYTES)))
         return false;
-    *place =
-        (struct place){ place->input + member, place->output + read_le(trailer, GZIP_SIZE_BYTES), place->frames + 1 };
+    *place = (struct place){ place->input + member, place->output + read_le(trailer, GZIP_SIZE_BYTES),
+                             place->frames + 1, NULL };
     return true;
 }
 
@@ -111,7 +111,7 @@ static bool pass_zstd_frame(struct source *source, const uint8_t *header, size_t
     }
     if (thawlib_source_peek(source, at - 1, &(uint8_t){ 0 }, 1) != 1)
         return false;
-    *place = (struct place){ at, place->output + frame.content_size, place->frames + 1 };
+    *place = (struct place){ at, place->output + frame.content_size, place->frames + 1, NULL };
     return true;
 }
 
@@ -140,7 +140,7 @@ static bool read_seek_entries(struct index *index, struct source *source, uint64
             return false;
         for (const uint8_t *entry = entries; entry < entries + size; entry += stride) {
             place = (struct place){ place.input + read_le(entry, 4), place.output + read_le(entry + 4, 4),
-                                    place.frames + 1 };
+                                    place.frames + 1, NULL };
             keep(index, place, 1);
         }
     }
@@ -182,7 +182,7 @@ static bool read_gzi_entries(struct index *index, struct source *source, FILE *f
             return false;
         before = last;
         last = (struct place){ read_le(numbers, GZI_NUMBER_BYTES),
-                               read_le(numbers + GZI_NUMBER_BYTES, GZI_NUMBER_BYTES), last.frames + 1 };
+                               read_le(numbers + GZI_NUMBER_BYTES, GZI_NUMBER_BYTES), last.frames + 1, NULL };
         if (last.input <= before.input || last.input > source->size || last.output < before.output)
             return false;
         keep(index, last, SPACING);

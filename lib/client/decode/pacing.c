@@ -20,6 +20,7 @@ enum {
     GROWTH = 4,
     GPU_ADVANTAGE = 4, /* at least, over the CPU */
     FEEDS_OF_INPUT_AHEAD = 2,
+    FEEDS_OF_A_SHORT_WAY = 4, /* at least */
     MOST_FEEDS = THAW_WIRE_MAX_QUEUED_RANGES / 2
 };
 
@@ -64,11 +65,14 @@ void thawlib_pacing_init(struct pacing *pacing, const struct source *source, con
         may_use_gpu && source->client->has_gpu && reads_to_end(pacing) && source->size * FIRST_RATIO >= LONG_OUTPUT;
 }
 
-void thawlib_pacing_restart(struct pacing *pacing, uint64_t origin)
+/* A short way to what is wanted earns nothing, or each seek would set off a read-ahead of several times its length. */
+void thawlib_pacing_restart(struct pacing *pacing, uint64_t start, uint64_t wanted)
 {
-    pacing->origin = origin;
+    pacing->origin = wanted - start < LONG_OUTPUT ? wanted : start;
     pacing->earned = 0;
     pacing->room_size = SMALLEST_ROOM;
+    while (2 * pacing->room_size <= min_u64((pacing->origin - start) / FEEDS_OF_A_SHORT_WAY, pacing->largest_room))
+        pacing->room_size *= 2;
 }
 
 void thawlib_pacing_note_wait(struct pacing *pacing)

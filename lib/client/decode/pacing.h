@@ -9,6 +9,7 @@
 /* Offsets from the source's start, and the frames before them. */
 struct place {
     uint64_t input, output, frames;
+    const struct checkpoint *checkpoint; /* if a stream needs one to start there */
 };
 
 struct pacing {
@@ -29,8 +30,8 @@ struct pacing {
 void thawlib_pacing_init(struct pacing *pacing, const struct source *source, const struct place *reached,
                          bool may_use_gpu);
 
-/* The caller has jumped, and has to earn its read-ahead again. */
-void thawlib_pacing_restart(struct pacing *pacing, uint64_t origin);
+/* The caller has jumped to `wanted`, which is decoded from `start` on, and has to earn its read-ahead again. */
+void thawlib_pacing_restart(struct pacing *pacing, uint64_t start, uint64_t wanted);
 
 /* The caller has had to wait for output. */
 void thawlib_pacing_note_wait(struct pacing *pacing);

@@ -69,20 +69,14 @@ void thawlib_pipeline_free(struct pipeline *pipeline)
     EACH_IN_LIST (struct feed, feed, &pipeline->sent, link)
         free_feed(feed);
     thawlib_source_free(&pipeline->source);
-}
-
-static void close_stream(struct pipeline *pipeline)
-{
-    if (pipeline->stream_id != 0 && pipeline->epoch == pipeline->client->connection.epoch)
-        thawlib_notify(pipeline->client, THAW_WIRE_CLOSE_STREAM, pipeline->stream_id);
-    pipeline->stream_id = 0;
+    thawlib_checkpoints_free(&pipeline->checkpoints);
 }
 
 static void end_if_unused(struct pipeline *pipeline)
 {
     const unsigned tasks = pipeline->running_tasks + pipeline->source.running_tasks;
     if (pipeline->is_closed && pipeline->unanswered == 0 && !pipeline->is_pumping && tasks == 0) {
-        close_stream(pipeline);
+        thawlib_queued_stream_close(&pipeline->stream, pipeline->client);
         pipeline->ended(pipeline);
     }
 }
@@ -94,7 +88,7 @@ static void take_refusal(struct pipeline *pipeline, int status, const uint8_t *t
     if (pipeline->fault.status != THAW_OK)
         return;
     pipeline->fault.status = status;
-    thaw_strerror_detail(status, pipeline->detail, pipeline->fault.text, ERROR_TEXT_SIZE);
+    thaw_strerror_detail(status, pipeline->stream.detail, pipeline->fault.text, ERROR_TEXT_SIZE);
     if (size > 0)
         *(char *)mempcpy(pipeline->fault.text, text, min_u64(size, ERROR_TEXT_SIZE - 1)) = '\0';
 }
@@ -110,43 +104,21 @@ static bool take_opening(thaw_client *client, struct request *request, const str
     return reply->type == THAW_WIRE_ACK;
 }
 
-/* Within the ranges, and no standstill that would have us feed the same again for ever. */
-static bool is_credible(const struct feed *feed, const struct thaw_wire_queued_progress *answer)
-{
-    const struct pipeline *pipeline = feed->pipeline;
-    const struct thaw_wire_progress *progress = &answer->progress;
-    const struct place *start = &pipeline->start, *reached = &pipeline->reached;
-    if (progress->consumed > pipeline->sent_input - reached->input || progress->produced > feed->room_size ||
-        answer->boundary_input > reached->input + progress->consumed - start->input ||
-        answer->boundary_output > reached->output + progress->produced - start->output)
-        return false;
-    if (progress->status != THAW_OK || progress->consumed > 0 || progress->produced > 0)
-        return true;
-    return progress->room_wanted != 0 ? progress->room_wanted > feed->room_size
-                                      : progress->flags & THAW_WIRE_FINISHED || pipeline->unanswered > 1 ||
-                                            (reached->input == pipeline->sent_input && !pipeline->end_was_sent);
-}
-
 static bool should_move(const struct pipeline *pipeline)
 {
-    const struct place *boundary = &pipeline->boundary;
+    const struct place *boundary = &pipeline->stream.boundary;
     return source_can_seek(&pipeline->source) && pipeline->moved_at != boundary->input + 1 &&
-           thawlib_pacing_should_move(&pipeline->pacing, pipeline->reached.output - boundary->output);
+           thawlib_pacing_should_move(&pipeline->pacing, pipeline->stream.reached.output - boundary->output);
 }
 
-static void take_progress(struct feed *feed, const struct thaw_wire_queued_progress *answer)
+static void take_progress(struct feed *feed, const struct thaw_wire_queued_progress *answer, const struct reply *reply)
 {
     struct pipeline *pipeline = feed->pipeline;
     const struct thaw_wire_progress *progress = &answer->progress;
-    struct place *reached = &pipeline->reached;
+    const struct place *reached = &pipeline->stream.reached;
     feed->output = (struct decoded){ feed->room, reached->output, progress->produced };
-    *reached = (struct place){ reached->input + progress->consumed, reached->output + progress->produced,
-                               reached->frames + progress->frames };
-    pipeline->boundary = (struct place){ pipeline->start.input + answer->boundary_input,
-                                         pipeline->start.output + answer->boundary_output, reached->frames };
-    pipeline->good_input = pipeline->start.input + answer->good_input;
-    pipeline->room_wanted = progress->room_wanted;
-    pipeline->detail = progress->detail;
+    thawlib_queued_stream_advance(&pipeline->stream, answer);
+    thawlib_queued_stream_take_checkpoints(&pipeline->stream, reply, feed->output, &pipeline->checkpoints);
     pipeline->last_engine = progress->engine;
     if ((progress->produced > 0 || progress->frames > 0) && progress->engine <= THAW_ENGINE_CPU)
         pipeline->engines |= 1u << progress->engine;
@@ -182,10 +154,11 @@ static bool take_answer(thaw_client *client, struct request *request, const stru
 
     if (reply->status != THAW_OK)
         take_refusal(pipeline, reply->status, reply->body, reply->size);
-    else if (!is_progress || !is_credible(feed, &answer))
+    else if (!is_progress ||
+             !thawlib_queued_stream_believes(&pipeline->stream, &answer, feed->room_size, pipeline->unanswered > 1))
         take_refusal(pipeline, THAW_E_PROTOCOL, NULL, 0);
     else if (pipeline->fault.status != THAW_E_PROTOCOL)
-        take_progress(feed, &answer);
+        take_progress(feed, &answer, reply);
     feed->is_answered = true;
     pipeline->unanswered--;
     if (!pipeline->pacing.has_caller)
@@ -197,34 +170,24 @@ static bool take_answer(thaw_client *client, struct request *request, const stru
 /* Where the input will stand when the feeds in flight have taken their shares. */
 static uint64_t covered_input(const struct pipeline *pipeline)
 {
-    uint64_t covered = pipeline->reached.input;
+    uint64_t covered = pipeline->stream.reached.input;
     EACH_IN_LIST (struct feed, feed, &pipeline->sent, link)
         if (!feed->is_answered)
             covered += min_u64(feed->share, thawlib_source_view(&pipeline->source, covered).size);
-    return min_u64(covered, pipeline->sent_input);
+    return min_u64(covered, pipeline->stream.sent_input);
 }
 
 /* Whether the stream has more to give, even with no more input. */
 static bool is_stuck(const struct pipeline *pipeline)
 {
-    return pipeline->unanswered == 0 && (pipeline->room_wanted != 0 || pipeline->source.has_ended);
+    return pipeline->unanswered == 0 && (pipeline->stream.room_wanted != 0 || pipeline->source.has_ended);
 }
 
 static int open_stream(struct pipeline *pipeline)
 {
-    thaw_client *client = pipeline->client;
-    if (client->connection.epoch != 0 && !(client->limits.features & THAW_WIRE_FEATURE_QUEUED_FEEDS))
-        return FAIL(THAW_E_UNSUPPORTED, "the daemon is older than this client; restart it");
-    pipeline->opening = (struct request){ .tag = client->next_tag++, .answer = take_opening };
-    struct thaw_wire_stream body = { .id = next_id(&client->last_stream_id), .params = pipeline->params };
-    struct thaw_wire_header header = { sizeof header + sizeof body, THAW_WIRE_OPEN_STREAM, 0, pipeline->opening.tag };
-    struct transmission transmission = { &pipeline->opening,
-                                         { { &header, sizeof header }, { &body, sizeof body } },
-                                         .epoch = client->connection.epoch };
-    pipeline->stream_id = body.id;
-    pipeline->epoch = transmission.epoch;
+    pipeline->opening = (struct request){ .answer = take_opening };
     pipeline->unanswered++;
-    int status = thawlib_send(client, &transmission);
+    int status = thawlib_queued_stream_open(&pipeline->stream, pipeline->client, pipeline->params, &pipeline->opening);
     pipeline->unanswered -= status != THAW_OK;
     return status;
 }
@@ -237,26 +200,23 @@ static int send_feed(struct pipeline *pipeline, struct feed *feed, uint64_t cove
     const uint64_t available = thawlib_source_view(source, covered).size;
     feed->share = min_u64(thawlib_pacing_input_for(&pipeline->pacing, feed->room_size), available);
     const thaw_region *region = feed->block ? block_region(feed->block) : pipeline->target.region;
-    struct thaw_wire_feed body = { .id = pipeline->stream_id,
-                                   .output = region_range(region, feed->room, feed->room_size) };
-    if (covered + available > pipeline->sent_input) {
-        const struct extent fresh = thawlib_source_view(source, pipeline->sent_input);
-        body.input = region_range(block_region(fresh.block), fresh.data, covered + available - pipeline->sent_input);
+    struct thaw_wire_feed body = { .output = region_range(region, feed->room, feed->room_size) };
+    if (covered + available > pipeline->stream.sent_input) {
+        const struct extent fresh = thawlib_source_view(source, pipeline->stream.sent_input);
+        body.input =
+            region_range(block_region(fresh.block), fresh.data, covered + available - pipeline->stream.sent_input);
     }
-    pipeline->sent_input += body.input.size;
-    pipeline->end_was_sent = source->has_ended && pipeline->sent_input == source->filled;
-    body.flags = THAW_WIRE_FEED_QUEUED | (pipeline->end_was_sent ? THAW_WIRE_FEED_END : 0) |
-                 (thawlib_pacing_is_long(&pipeline->pacing) ? THAW_WIRE_FEED_LONG : 0) |
-                 (source_can_seek(source) ? THAW_WIRE_FEED_RESUMABLE : 0);
-    feed->request = (struct request){ .tag = client->next_tag++, .answer = take_answer };
-    struct thaw_wire_header header = { sizeof header + sizeof body, THAW_WIRE_FEED_STREAM, 0, feed->request.tag };
-    struct transmission transmission = { &feed->request,
-                                         { { &header, sizeof header }, { &body, sizeof body } },
-                                         .epoch = pipeline->epoch };
+    body.flags =
+        (source->has_ended && pipeline->stream.sent_input + body.input.size == source->filled ? THAW_WIRE_FEED_END
+                                                                                              : 0) |
+        (thawlib_pacing_is_long(&pipeline->pacing) ? THAW_WIRE_FEED_LONG : 0) |
+        (source_can_seek(source) ? THAW_WIRE_FEED_RESUMABLE : 0) |
+        (source_expects_seeks(source) && thawlib_can_use_checkpoints(client) ? THAW_WIRE_FEED_CHECKPOINTS : 0);
+    feed->request = (struct request){ .answer = take_answer };
     list_remove(&feed->link);
     list_append(&pipeline->sent, &feed->link);
     pipeline->unanswered++;
-    int status = thawlib_send(client, &transmission);
+    int status = thawlib_queued_stream_feed(&pipeline->stream, client, body, &feed->request);
     if (status != THAW_OK) {
         pipeline->unanswered--;
         feed->is_answered = true;
@@ -267,7 +227,7 @@ static int send_feed(struct pipeline *pipeline, struct feed *feed, uint64_t cove
 static struct feed *ready_feed(struct pipeline *pipeline)
 {
     EACH_IN_LIST (struct feed, feed, &pipeline->unsent, link) {
-        if (feed->room && feed->room_size >= pipeline->room_wanted)
+        if (feed->room && feed->room_size >= pipeline->stream.room_wanted)
             return feed;
         if (feed->room)
             free_feed(feed);
@@ -279,10 +239,10 @@ static void send_feeds(struct pipeline *pipeline)
 {
     for (struct feed *feed; pipeline->halt == NOT_HALTED && (feed = ready_feed(pipeline));) {
         const uint64_t covered = covered_input(pipeline);
-        const bool lacks_end = pipeline->source.has_ended && !pipeline->end_was_sent;
+        const bool lacks_end = pipeline->source.has_ended && !pipeline->stream.end_was_sent;
         if (covered == pipeline->source.filled && !lacks_end && !is_stuck(pipeline))
             return;
-        int status = pipeline->stream_id == 0 ? open_stream(pipeline) : send_feed(pipeline, feed, covered);
+        int status = pipeline->stream.id == 0 ? open_stream(pipeline) : send_feed(pipeline, feed, covered);
         if (status != THAW_OK)
             fail(pipeline, status);
     }
@@ -302,7 +262,7 @@ static void make_room(thaw_client *client, struct task *task)
     if (status == THAW_OK) {
         feed->room = feed->block->data;
     } else {
-        const bool is_outdated = feed->room_size > max_u64(pipeline->pacing.room_size, pipeline->room_wanted);
+        const bool is_outdated = feed->room_size > max_u64(pipeline->pacing.room_size, pipeline->stream.room_wanted);
         if (!is_shortage(status) || !(is_outdated || thawlib_pacing_economise(&pipeline->pacing)))
             fail(pipeline, status);
         free_feed(feed);
@@ -314,9 +274,9 @@ static void make_room(thaw_client *client, struct task *task)
 static bool aim_at_target(struct pipeline *pipeline, struct feed *feed)
 {
     const struct target *target = &pipeline->target;
-    feed->room = target->data + pipeline->reached.output;
-    feed->room_size = target->room - pipeline->reached.output;
-    if (feed->room_size < pipeline->room_wanted)
+    feed->room = target->data + pipeline->stream.reached.output;
+    feed->room_size = target->room - pipeline->stream.reached.output;
+    if (feed->room_size < pipeline->stream.room_wanted)
         halt(pipeline, HALT_FULL);
     return false;
 }
@@ -348,12 +308,12 @@ static void order_rooms(struct pipeline *pipeline, bool caller_is_idle)
     const struct source *source = &pipeline->source;
     const uint64_t max_window =
         pipeline->params.max_window ? pipeline->params.max_window : pipeline->client->limits.max_window;
-    int status = thawlib_check_room_wanted(pipeline->room_wanted, max_window);
+    int status = thawlib_check_room_wanted(pipeline->stream.room_wanted, max_window);
     if (status != THAW_OK) {
         fail(pipeline, status);
         return;
     }
-    const uint64_t size = max_u64(pipeline->pacing.room_size, pipeline->room_wanted);
+    const uint64_t size = max_u64(pipeline->pacing.room_size, pipeline->stream.room_wanted);
     const uint64_t known_input = source->has_ended ? source->filled
                                  : source->size    ? min_u64(source->assigned, source->size)
                                                    : source->assigned;
@@ -379,7 +339,7 @@ static void order_input(struct pipeline *pipeline, bool caller_is_idle)
     struct source *source = &pipeline->source;
     const struct pacing *pacing = &pipeline->pacing;
     const uint64_t covered = covered_input(pipeline);
-    const uint64_t horizon = max_u64(covered + thawlib_pacing_input_ahead(pacing), pipeline->reached.input + 1);
+    const uint64_t horizon = max_u64(covered + thawlib_pacing_input_ahead(pacing), pipeline->stream.reached.input + 1);
     for (bool more = true; more && source->assigned < horizon;) {
         const uint64_t size = thawlib_pacing_piece_size(pacing);
         const bool is_owed = pacing->has_caller && source->assigned <= covered;
@@ -398,7 +358,7 @@ static void pump(struct pipeline *pipeline, bool caller_is_idle)
     pipeline->is_pumping = true;
     while (pipeline->pump_again && pipeline->halt == NOT_HALTED && !pipeline->client->is_closing) {
         pipeline->pump_again = false;
-        thawlib_pacing_resize(&pipeline->pacing, pipeline->room_wanted, pipeline->feed_count > 0);
+        thawlib_pacing_resize(&pipeline->pacing, pipeline->stream.room_wanted, pipeline->feed_count > 0);
         order_input(pipeline, caller_is_idle && pipeline->unanswered == 0);
         order_rooms(pipeline, caller_is_idle);
         if (!pipeline->client->connecting)
@@ -438,17 +398,15 @@ int thawlib_pipeline_open(struct pipeline *pipeline, thaw_client *client, const 
     int status = thawlib_source_open(&pipeline->source, client, source);
     pipeline->source.held_bytes = source->flags & THAW_READ_TO_END ? &client->read_ahead : &pipeline->own_bytes;
     pipeline->source.changed = take_input;
-    thawlib_pacing_init(&pipeline->pacing, &pipeline->source, &pipeline->reached, params.engine != THAW_ENGINE_CPU);
+    thawlib_pacing_init(&pipeline->pacing, &pipeline->source, &pipeline->stream.reached,
+                        params.engine != THAW_ENGINE_CPU);
     return status;
 }
 
 void thawlib_pipeline_start(struct pipeline *pipeline, struct place place)
 {
-    close_stream(pipeline);
-    pipeline->start = pipeline->reached = pipeline->boundary = place;
-    pipeline->sent_input = pipeline->good_input = place.input;
-    pipeline->room_wanted = pipeline->detail = 0;
-    pipeline->end_was_sent = false;
+    thawlib_queued_stream_close(&pipeline->stream, pipeline->client);
+    thawlib_queued_stream_begin(&pipeline->stream, place);
     pipeline->halt = NOT_HALTED;
     pipeline->fault.status = THAW_OK;
 }
@@ -459,7 +417,7 @@ void thawlib_pipeline_abandon(struct pipeline *pipeline)
     thawlib_withdraw(pipeline->client, &pipeline->pump);
     drop_unsent(pipeline);
     if (!pipeline->is_pumping)
-        close_stream(pipeline);
+        thawlib_queued_stream_close(&pipeline->stream, pipeline->client);
 }
 
 static struct feed *first_sent(const struct pipeline *pipeline)
@@ -528,7 +486,7 @@ static void take_source_fault(struct pipeline *pipeline)
 static void work_towards_feed(struct pipeline *pipeline)
 {
     struct source *source = &pipeline->source;
-    const bool lacks_input = pipeline->reached.input == source->filled && !is_stuck(pipeline);
+    const bool lacks_input = pipeline->stream.reached.input == source->filled && !is_stuck(pipeline);
     if (lacks_input && source->fault.status != THAW_OK)
         take_source_fault(pipeline);
     else if (!(lacks_input && thawlib_source_read_here(source)) && !make_room_here(pipeline))

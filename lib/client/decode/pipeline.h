@@ -6,8 +6,7 @@
 #ifndef THAW_LIB_PIPELINE_H
 #define THAW_LIB_PIPELINE_H
 
-#include "lib/client/decode/pacing.h"
-#include "lib/client/link/transport.h"
+#include "lib/client/decode/queued_stream.h"
 
 enum halt_cause {
     NOT_HALTED,
@@ -16,12 +15,6 @@ enum halt_cause {
     HALT_GPU_READY, /* it is worth starting the frame again */
     HALT_FULL,      /* the target has less room left than room_wanted */
     HALT_ASKED
-};
-
-/* Output that lies in a room, or in the target. */
-struct decoded {
-    const uint8_t *data;
-    uint64_t start, size;
 };
 
 /* A range of a region that takes the whole output in place, one feed at a time. */
@@ -37,17 +30,13 @@ struct pipeline {
     struct thaw_wire_params params;
     struct target target;
     struct pacing pacing;
+    struct checkpoints checkpoints;
 
     /* The present stream. */
-    uint32_t stream_id; /* 0: none has been opened */
-    uint64_t epoch;
-    struct place start, reached, boundary; /* the last is the end of the last frame that was verified */
-    uint64_t sent_input, good_input, room_wanted;
-    bool end_was_sent;
+    struct queued_stream stream;
     struct request opening;
     enum halt_cause halt;
     struct fault fault;
-    uint64_t detail;
 
     /* Feeds whose room is being made or is ready; and those that were sent, of which the caller may hold the first. */
     struct link unsent, sent;

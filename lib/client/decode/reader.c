@@ -27,7 +27,7 @@ struct thaw_reader {
 
     uint64_t position;   /* of the caller's next byte. Output before it is dropped. */
     struct decoded lent; /* the latest output */
-    bool is_passing;     /* the input is its own output, from pipeline.reached on */
+    bool is_passing;     /* the input is its own output, from pipeline.stream.reached on */
     bool has_ended, is_inherited;
     struct fault fault;
     uint32_t likely_format; /* of the input at the fault */
@@ -148,7 +148,7 @@ void thawlib_reader_aim(thaw_reader *reader, const struct target *target)
 
 void thawlib_reader_room_needed(const thaw_reader *reader, uint64_t *least, uint64_t *likely)
 {
-    *least = reader->pipeline.reached.output + reader->pipeline.room_wanted;
+    *least = reader->pipeline.stream.reached.output + reader->pipeline.stream.room_wanted;
     *likely = max_u64(*least, thawlib_pacing_expected_output(&reader->pipeline.pacing));
 }
 
@@ -185,21 +185,21 @@ static bool is_hopeless(thaw_reader *reader)
     if (reader->position_at_loss != reader->position)
         reader->losses_here = 0;
     reader->position_at_loss = reader->position;
-    const bool is_same_place = pipeline->sent_input > pipeline->reached.input &&
+    const bool is_same_place = pipeline->stream.sent_input > pipeline->stream.reached.input &&
                                pipeline->fault.status != THAW_E_SHUTDOWN &&
-                               reader->position - pipeline->reached.output < pipeline->pacing.room_size;
+                               reader->position - pipeline->stream.reached.output < pipeline->pacing.room_size;
     return ++reader->losses_here >= (is_same_place ? 2 : MOST_LOSSES_WITHOUT_OUTPUT);
 }
 
 static int give_up(const thaw_reader *reader, int status, const char *cause, const char *remark)
 {
     return FAIL(status, "%s, at input offset %" PRIu64 " and output offset %" PRIu64 "%s", cause,
-                reader->pipeline.reached.input, reader->position, remark);
+                reader->pipeline.stream.reached.input, reader->position, remark);
 }
 
 static bool has_left(const thaw_client *client, const void *pipeline)
 {
-    return client->connection.epoch != ((const struct pipeline *)pipeline)->epoch || thawlib_is_interrupted();
+    return client->connection.epoch != ((const struct pipeline *)pipeline)->stream.epoch || thawlib_is_interrupted();
 }
 
 static int resume(thaw_reader *reader)
@@ -209,7 +209,7 @@ static int resume(thaw_reader *reader)
     const struct fault *loss = &pipeline->fault;
     if (client->recovery.timeout_ms == 0)
         return give_up(reader, loss->status, loss->text, "");
-    if (!thawlib_source_can_return(&pipeline->source, pipeline->boundary.input))
+    if (!thawlib_source_can_return(&pipeline->source, pipeline->stream.boundary.input))
         return give_up(reader, loss->status, loss->text, "; a pipe cannot be read again");
     if (is_hopeless(reader))
         return loss->status == THAW_E_DEVICE ? give_up(reader, loss->status, loss->text, "")
@@ -219,7 +219,7 @@ static int resume(thaw_reader *reader)
     int status = thawlib_ensure_connected(client);
     if (status == THAW_E_NO_DAEMON)
         return give_up(reader, THAW_E_DISCONNECTED, status_text(THAW_E_DISCONNECTED), "; no daemon came back");
-    return status == THAW_OK ? restart(reader, pipeline->boundary) : status;
+    return status == THAW_OK ? restart(reader, pipeline->stream.boundary) : status;
 }
 
 static int read_head(struct pipeline *pipeline, uint64_t offset, size_t wanted, struct head *head)
@@ -265,7 +265,8 @@ static int look_beyond(thaw_reader *reader, struct place place)
     struct pipeline *pipeline = &reader->pipeline;
     const uint32_t flags = pipeline->source.given.flags;
     struct head head;
-    const bool is_free = reader->given_format == THAW_FORMAT_AUTO, is_at_start = place.input == pipeline->start.input;
+    const bool is_free = reader->given_format == THAW_FORMAT_AUTO,
+               is_at_start = place.input == pipeline->stream.start.input;
     const bool is_by_suffix = is_free && pipeline->params.format != THAW_FORMAT_AUTO;
     const bool tries_suffix = is_free && is_at_start && !is_by_suffix && find_suffix(reader->path) &&
                               (place.input == 0 || reader->goes_by_suffix);
@@ -296,7 +297,7 @@ static int look_beyond(thaw_reader *reader, struct place place)
     reader->is_passing = is_free && identity.format == THAW_FORMAT_AUTO && flags & THAW_PASS_THROUGH &&
                          !identity.never_plain && !pipeline->target.region && !(is_by_suffix && is_at_start);
     if (reader->is_passing) {
-        pipeline->reached = pipeline->boundary = place;
+        pipeline->stream.reached = pipeline->stream.boundary = place;
         return THAW_OK;
     }
     reader->likely_format = identity.likely_format;
@@ -310,16 +311,16 @@ static int look_beyond(thaw_reader *reader, struct place place)
 static bool has_missed_dictionary(thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
-    const bool is_new = reader->lacked_dictionary_at != pipeline->boundary.input + 1;
-    reader->lacked_dictionary_at = pipeline->boundary.input + 1;
-    return is_new && pipeline->start.input > 0 && thawlib_source_can_return(&pipeline->source, 0);
+    const bool is_new = reader->lacked_dictionary_at != pipeline->stream.boundary.input + 1;
+    reader->lacked_dictionary_at = pipeline->stream.boundary.input + 1;
+    return is_new && pipeline->stream.start.input > 0 && thawlib_source_can_return(&pipeline->source, 0);
 }
 
 static int take_fault(thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
     const int status = pipeline->fault.status;
-    const struct place place = pipeline->boundary;
+    const struct place place = pipeline->stream.boundary;
     if (is_loss(status))
         return resume(reader);
     if (status < THAW_E_CORRUPT)
@@ -328,11 +329,11 @@ static int take_fault(thaw_reader *reader)
         return restart(reader, (struct place){ 0 });
     const bool is_at_head = status == THAW_E_TRAILING_DATA || status == THAW_E_UNKNOWN_FORMAT ||
                             (status == THAW_E_TRUNCATED && pipeline->source.filled < place.input + HEAD_SIZE);
-    if (is_at_head && place.output == pipeline->reached.output &&
+    if (is_at_head && !place.checkpoint && place.output == pipeline->stream.reached.output &&
         thawlib_source_can_return(&pipeline->source, place.input))
         return look_beyond(reader, place);
     return status == THAW_E_TRUNCATED ? fail_at(pipeline, status, pipeline->source.filled, "")
-                                      : fail_at(pipeline, status, pipeline->good_input, " or later");
+                                      : fail_at(pipeline, status, pipeline->stream.good_input, " or later");
 }
 
 static int take_halt(thaw_reader *reader)
@@ -343,8 +344,8 @@ static int take_halt(thaw_reader *reader)
         reader->has_ended = true;
         return THAW_OK;
     case HALT_GPU_READY:
-        pipeline->moved_at = pipeline->boundary.input + 1;
-        return restart(reader, pipeline->boundary);
+        pipeline->moved_at = pipeline->stream.boundary.input + 1;
+        return restart(reader, pipeline->stream.boundary);
     case HALT_FULL:
         return FAIL(THAW_E_NO_ROOM, "the output needs more room than %" PRIu64 " bytes", pipeline->target.room);
     default:
@@ -355,7 +356,7 @@ static int take_halt(thaw_reader *reader)
 static int pass_through(thaw_reader *reader)
 {
     struct pipeline *pipeline = &reader->pipeline;
-    struct place *reached = &pipeline->reached;
+    struct place *reached = &pipeline->stream.reached;
     thawlib_source_release(&pipeline->source, reached->input);
     int status = thawlib_pipeline_await_input(pipeline, reached->input + 1);
     const struct extent extent = thawlib_source_view(&pipeline->source, reached->input);
@@ -375,8 +376,8 @@ static int advance(thaw_reader *reader)
     int status = thawlib_pipeline_next(&reader->pipeline, &output);
     if (status == THAW_OK && output.size > 0)
         reader->lent = output;
-    if (source_can_seek(&reader->pipeline.source) && !reads_to_end(reader))
-        thawlib_index_note(&reader->index, reader->pipeline.boundary);
+    if (source_expects_seeks(&reader->pipeline.source) && !reader->pipeline.stream.boundary.checkpoint)
+        thawlib_index_note(&reader->index, reader->pipeline.stream.boundary);
 
     return status == THAW_E_AGAIN ? take_halt(reader) : status;
 }
@@ -418,14 +419,15 @@ static int drain(thaw_reader *reader)
     return status == THAW_E_AGAIN ? THAW_OK : status;
 }
 
-static int jump(thaw_reader *reader, struct place place)
+static int jump(thaw_reader *reader, struct place place, uint64_t offset)
 {
     struct pipeline *pipeline = &reader->pipeline;
     reader->lent = (struct decoded){ .start = place.output };
     reader->is_passing = reader->has_ended = false;
     reader->fault.status = THAW_OK;
+    pipeline->checkpoints.in_use = place.checkpoint;
     int status = drain(reader);
-    thawlib_pacing_restart(&pipeline->pacing, place.output);
+    thawlib_pacing_restart(&pipeline->pacing, place.output, offset);
     pipeline->moved_at = reader->lacked_dictionary_at = 0;
     thawlib_keep_fault(&reader->fault, status == THAW_OK ? restart(reader, place) : status);
     return reader->fault.status;
@@ -439,10 +441,13 @@ static int approach(thaw_reader *reader, uint64_t offset)
     if (!source_can_seek(&pipeline->source))
         return is_behind ? fail_with_name(reader->name, THAW_E_INVALID, "cannot go back, since the source cannot seek")
                          : THAW_OK;
-    if (!is_behind && (offset <= pipeline->reached.output + SHORTEST_JUMP || reader->has_ended || reader->is_passing))
+    if (!is_behind &&
+        (offset <= pipeline->stream.reached.output + SHORTEST_JUMP || reader->has_ended || reader->is_passing))
         return THAW_OK;
-    const struct place place = thawlib_index_find(&reader->index, &pipeline->source, reader->path, offset);
-    return is_behind || place.output > pipeline->reached.output ? jump(reader, place) : THAW_OK;
+    const struct place frame = thawlib_index_find(&reader->index, &pipeline->source, reader->path, offset);
+    const struct place checkpoint = thawlib_checkpoints_find(&pipeline->checkpoints, offset);
+    const struct place place = checkpoint.output > frame.output ? checkpoint : frame;
+    return is_behind || place.output > pipeline->stream.reached.output ? jump(reader, place, offset) : THAW_OK;
 }
 
 int thawlib_reader_seek(thaw_reader *reader, uint64_t offset)
@@ -459,9 +464,9 @@ struct thaw_report thawlib_reader_report(const thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
     return (struct thaw_report){ .engines = pipeline->engines,
-                                 .consumed = pipeline->reached.input,
+                                 .consumed = pipeline->stream.reached.input,
                                  .position = reader->position,
-                                 .frames = pipeline->reached.frames,
+                                 .frames = pipeline->stream.reached.frames,
                                  .format = reader->likely_format,
                                  .flags = reader->has_ended && thawlib_source_lacks_end_marker(&pipeline->source)
                                               ? THAW_LACKS_END_MARKER
@@ -471,7 +476,7 @@ struct thaw_report thawlib_reader_report(const thaw_reader *reader)
 void thawlib_reader_blame(const thaw_reader *reader, struct thaw_wire_result *verdict)
 {
     verdict->engine = reader->pipeline.last_engine;
-    verdict->detail = reader->pipeline.detail;
+    verdict->detail = reader->pipeline.stream.detail;
 }
 
 static bool daemon_has_let_go(const thaw_client *client, const void *pipeline)

@@ -52,6 +52,12 @@ static inline bool source_can_seek(const struct source *source)
     return source->origin >= 0 || source->given.seek;
 }
 
+/* Then it is worth remembering where decoding could start again. */
+static inline bool source_expects_seeks(const struct source *source)
+{
+    return source_can_seek(source) && !(source->given.flags & THAW_READ_TO_END);
+}
+
 /* Adds a piece of at most this size, if there may be more input and it could be read now. */
 bool thawlib_source_extend(struct source *source, size_t size);
 

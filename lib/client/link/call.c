@@ -187,7 +187,7 @@ static int greet(thaw_client *client)
                                      .version = THAW_WIRE_VERSION,
                                      .features = THAW_WIRE_FEATURE_ALONE | THAW_WIRE_FEATURE_DEVICE_REGIONS |
                                                  THAW_WIRE_FEATURE_QUEUED_FEEDS | THAW_WIRE_FEATURE_GPU |
-                                                 THAW_WIRE_FEATURE_STAGE };
+                                                 THAW_WIRE_FEATURE_STAGE | THAW_WIRE_FEATURE_CHECKPOINTS };
     struct call call = { CALL(THAW_WIRE_HELLO, hello), .timeout_ms = HELLO_TIMEOUT_MS, .reply_type = THAW_WIRE_WELCOME,
                          .read = read_welcome, .result = &client->limits };
     int status = thawlib_call(client, &call);
