@@ -1,16 +1,15 @@
 /* Blosc and HDF5's two filters, a block at a time, through each codec's library.
  *
  * libblosc gets only the splits of its own codec. For a whole chunk it would take buffers and contexts from malloc,
- * which may hold another connection's bytes, and damage can make it copy from them. It also cannot read Blosc 2. */
+ * which may hold another connection's bytes, and damage can make it copy from them. It also cannot read Blosc 2.
+ *
+ * A zlib split is an item of its own, so that it gets the Deflate decoder's verdicts. */
 #include "daemon/cpu/decoder.h"
 #include "daemon/cpu/filters.h"
 #include "daemon/formats/chunk_reader.h"
-#include "daemon/formats/deflate_wrapper.h"
 #include "lib/base/bytes.h"
 
 #include <blosc.h>
-#include <isa-l/igzip_lib.h>
-#include <libdeflate.h>
 #include <lz4.h>
 #include <snappy-c.h>
 #include <string.h>
@@ -31,9 +30,11 @@ struct blosc_prefix {
 struct chunk_decoder {
     struct decoder base;
     struct chunk_reader reader;
+    struct chunk_unit unit;
+    uint32_t splits_begun;         /* of the unit, if it is a block */
     struct byte_buffer buffers[2]; /* for a block between its filters, or one that a stream has no room for */
     ZSTD_DCtx *zstd;
-    struct libdeflate_decompressor *deflate;
+    struct item zlib;
 };
 
 /* A private copy, with room for a blosc_prefix before it. */
@@ -67,19 +68,27 @@ static enum thaw_status decode_blosclz(struct coded coded, uint8_t *to, uint32_t
                      (int)size);
 }
 
-static enum thaw_status decode_zlib(struct chunk_decoder *decoder, struct coded coded, uint8_t *to, uint32_t size)
+static void start_zlib(struct chunk_decoder *decoder, struct chunk_split split, uint8_t *to, uint32_t size)
 {
-    if (!decoder->deflate && !(decoder->deflate = wiped_libdeflate_new()))
-        return THAW_E_NO_MEMORY;
-    size_t body = zlib_body_size(coded.bytes, coded.size), consumed = 0;
-    if (body == 0 ||
-        libdeflate_deflate_decompress_ex(decoder->deflate, coded.bytes + ZLIB_HEADER_BYTES, body, to, size, &consumed,
-                                         NULL) != LIBDEFLATE_SUCCESS ||
-        consumed != body)
-        return THAW_E_CORRUPT;
-    return check_trailer(THAW_FORMAT_ZLIB, decoder->base.cursor.item,
-                         trailer_at(THAW_FORMAT_ZLIB, coded.bytes + ZLIB_HEADER_BYTES + body),
-                         (struct member_sum){ size, isal_adler32(1, to, size) });
+    const struct item *item = decoder->base.cursor.item;
+    decoder->zlib = (struct item){ .request = item->request,
+                                   .input = split.bytes,
+                                   .input_size = split.size,
+                                   .output = to,
+                                   .room = size,
+                                   .flags = item->flags,
+                                   .format = THAW_FORMAT_ZLIB,
+                                   .is_one_chunk = true };
+    decoder->base.inner = &decoder->zlib;
+}
+
+static enum thaw_status end_zlib(struct chunk_decoder *decoder)
+{
+    const struct item *zlib = &decoder->zlib;
+    decoder->base.inner = NULL;
+    if (zlib->status == THAW_E_CHECKSUM || (zlib->status != THAW_OK && zlib->status < THAW_E_CORRUPT))
+        return zlib->status;
+    return status_of(zlib->status == THAW_OK && zlib->size == zlib->room && zlib->frames == 1);
 }
 
 static enum thaw_status decode_zstd(struct chunk_decoder *decoder, struct coded coded, uint8_t *to, uint32_t size)
@@ -106,55 +115,59 @@ static enum thaw_status decode_split(struct chunk_decoder *decoder, enum chunk_c
     case CHUNK_SNAPPY:
         return status_of(snappy_uncompress((char *)coded.bytes, coded.size, (char *)to, &produced) == SNAPPY_OK &&
                          produced == size);
-    case CHUNK_ZLIB:
-        return decode_zlib(decoder, coded, to, size);
     default:
         return decode_zstd(decoder, coded, to, size);
     }
 }
 
-static void repeat(struct chunk_split split, uint8_t *to, uint64_t size)
+/* Goes on with the block's splits, until they are all done or one has become an inner item. */
+static enum thaw_status decode_splits(struct chunk_decoder *decoder, uint8_t *all)
 {
-    memcpy(to, split.bytes, split.size);
-    for (uint64_t done = split.size; done < size; done *= 2)
-        memcpy(to + done, to, min_u64(done, size - done));
-}
-
-static enum thaw_status decode_splits(struct chunk_decoder *decoder, const struct chunk_unit *block, uint8_t *to)
-{
+    const struct chunk_unit *block = &decoder->unit;
     enum thaw_status status = THAW_OK;
-    for (uint32_t i = 0; i < block->split_count && status == THAW_OK; i++, to += block->split_size) {
-        struct chunk_split split = block->splits[i];
+    while (decoder->splits_begun < block->split_count && status == THAW_OK && !decoder->base.inner) {
+        uint8_t *to = all + (uint64_t)decoder->splits_begun * block->split_size;
+        struct chunk_split split = block->splits[decoder->splits_begun++];
+        decoder->base.effort += split.size + HEADER_EFFORT;
         if (split.kind == SPLIT_FILLED)
             memset(to, split.byte, block->split_size);
         else if (split.kind == SPLIT_REPEATED)
-            repeat(split, to, block->split_size);
+            fill_with_copies(to, block->split_size, split.bytes, split.size);
+        else if (block->codec == CHUNK_ZLIB)
+            start_zlib(decoder, split, to, block->split_size);
         else
             status = decode_split(decoder, block->codec, split, to, block->split_size);
     }
-    decoder->base.effort += block->input_size + (uint64_t)block->split_count * HEADER_EFFORT;
     return status;
 }
 
-/* The codec is step 0, and each filter another. The last step writes to the room, if that has space. */
-static enum thaw_status decode_block(struct chunk_decoder *decoder, struct item *item, const struct chunk_unit *block)
+/* Where the block goes after this many of its filters. After the last, that is the room if it has space. NULL without
+ * memory. */
+static uint8_t *target_after(struct chunk_decoder *decoder, uint32_t filters)
 {
-    bool fits = block->size <= room_left(item);
-    uint8_t *bytes = NULL;
-    for (uint32_t step = 0; step <= block->filter_count; step++) {
-        struct byte_buffer *buffer = &decoder->buffers[step % 2];
-        bool goes_to_room = fits && step == block->filter_count;
-        if (!goes_to_room && !byte_buffer_reserve(buffer, block->size))
+    const struct item *item = decoder->base.cursor.item;
+    struct byte_buffer *buffer = &decoder->buffers[filters % 2];
+    if (filters == decoder->unit.filter_count && decoder->unit.size <= room_left(item))
+        return item->output + item->size;
+    return byte_buffer_reserve(buffer, decoder->unit.size) ? buffer->bytes : NULL;
+}
+
+static enum thaw_status decode_block(struct chunk_decoder *decoder)
+{
+    const struct chunk_unit *block = &decoder->unit;
+    struct item *item = decoder->base.cursor.item;
+    uint8_t *bytes = target_after(decoder, 0);
+    enum thaw_status status = bytes ? decode_splits(decoder, bytes) : THAW_E_NO_MEMORY;
+    if (status != THAW_OK || decoder->base.inner)
+        return status;
+    for (uint32_t i = 0; i < block->filter_count; i++) {
+        uint8_t *to = target_after(decoder, i + 1);
+        if (!to)
             return THAW_E_NO_MEMORY;
-        uint8_t *to = goes_to_room ? item->output + item->size : buffer->bytes;
-        enum thaw_status status = step == 0 ? decode_splits(decoder, block, to) : THAW_OK;
-        if (status != THAW_OK)
-            return status;
-        if (step > 0)
-            filter_apply(&block->filters[step - 1], bytes, block->size, to);
+        filter_apply(&block->filters[i], bytes, block->size, to);
         bytes = to;
     }
-    if (fits)
+    if (block->size <= room_left(item))
         item->size += block->size;
     else
         decoder->base.undelivered = (struct view){ .bytes = bytes, .size = block->size };
@@ -166,16 +179,19 @@ static enum thaw_status step(struct decoder *base)
 {
     struct chunk_decoder *decoder = own(base);
     struct item *item = base->cursor.item;
-    struct chunk_unit unit;
-    enum thaw_status status = chunk_reader_next(&decoder->reader, &base->cursor, &unit);
+    const struct chunk_unit *unit = &decoder->unit;
+    if (!base->inner)
+        decoder->splits_begun = 0;
+    enum thaw_status status =
+        base->inner ? end_zlib(decoder) : chunk_reader_next(&decoder->reader, &base->cursor, &decoder->unit);
     if (status != THAW_OK)
         return status;
-    if (unit.kind == CHUNK_BLOCK)
-        return decode_block(decoder, item, &unit);
-    item->frames += unit.kind == CHUNK_END;
-    base->stops = unit.kind == CHUNK_INPUT_END;
-    return unit.kind == CHUNK_START && !item->feed && decoder->reader.content_size > room_left(item) ? THAW_E_NO_ROOM
-                                                                                                     : THAW_OK;
+    if (unit->kind == CHUNK_BLOCK)
+        return decode_block(decoder);
+    item->frames += unit->kind == CHUNK_END;
+    base->stops = unit->kind == CHUNK_INPUT_END;
+    bool overflows = unit->kind == CHUNK_START && !item->feed && decoder->reader.content_size > room_left(item);
+    return overflows ? THAW_E_NO_ROOM : THAW_OK;
 }
 
 static void begin(struct decoder *base, enum thaw_format format)
@@ -199,7 +215,6 @@ static void free_libraries(struct decoder *base)
     wiped_free(own(base)->buffers[0].bytes);
     wiped_free(own(base)->buffers[1].bytes);
     ZSTD_freeDCtx(own(base)->zstd);
-    libdeflate_free_decompressor(own(base)->deflate);
 }
 
 /* Only Blosc's chunks may follow one another. */

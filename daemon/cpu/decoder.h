@@ -70,9 +70,8 @@ enum {
 void *wiped_alloc(size_t size);
 void wiped_free(void *bytes);
 
-/* Contexts of libzstd and libdeflate in such memory. NULL without memory. */
+/* A context of libzstd in such memory. NULL without memory. */
 struct ZSTD_DCtx_s *wiped_zstd_new(void);
-struct libdeflate_decompressor *wiped_libdeflate_new(void);
 
 /* Loses the contents. False without memory. */
 bool byte_buffer_reserve(struct byte_buffer *buffer, uint64_t size);

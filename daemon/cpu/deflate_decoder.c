@@ -219,7 +219,7 @@ static void make_libdeflate_wipe(void)
     libdeflate_set_memory_allocator(libdeflate_alloc, free);
 }
 
-struct libdeflate_decompressor *wiped_libdeflate_new(void)
+static struct libdeflate_decompressor *wiped_libdeflate_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_libdeflate_wipe);

@@ -8,6 +8,7 @@
 #include "daemon/formats/deflate_wrapper.h"
 #include "daemon/formats/slice.h"
 #include "lib/framing/snappy_headers.h"
+#include "lib/framing/zlib_headers.h"
 
 #include <blosc.h>
 #include <string.h>
@@ -15,19 +16,16 @@
 #define BYTES_PER_SPLIT 64 /* its row, and its padding in a codec's output */
 #define LARGEST_ZLIB_SPLIT (128 * MIB)
 
-/* A split cannot pause, and runs of one byte are parsed by one lane. So it may take a step for each byte of its output,
- * up to what any GPU allows a dispatch, or to what a device with short loops does. */
+/* A zlib split cannot pause, and one lane parses a long run of one byte. So its quota is a step for each byte of its
+ * output, as far as that keeps a dispatch short. A device with short loops allows only a section's quota. */
 #define ZLIB_FREE_STEPS 4096
 #define MOST_ZLIB_STEPS (1 << 18)
-#define SHORT_ZLIB_STEPS 32767
 
-/* Threads write Blosc's blocks in any order, so a chunk is uploaded in one piece unless it is a large share of a batch.
- */
+/* Blosc's blocks may lie in any order, so a chunk is uploaded in one piece if this many of it would fit a batch. */
 #define WHOLE_UPLOADS_PER_BATCH 16
 
 enum {
-    TOKEN_CODECS = CHUNK_SNAPPY + 1,
-    NO_CODEC = CHUNK_CODECS
+    TOKEN_CODECS = CHUNK_SNAPPY + 1 /* the first in enum chunk_codec */
 };
 
 /* A part's own fields. */
@@ -68,7 +66,7 @@ struct chunk_planner {
     struct token_codec tokens[TOKEN_CODECS];
     struct deflate_codec deflate;
     struct zstd_codec zstd;
-    struct joined_splits joined[CHUNK_CODECS + 1];
+    struct joined_splits joined[NO_CODEC + 1];
     VECTOR(struct coded_split) splits;
     VECTOR(struct filtered_range) ranges;
     uint32_t unfiltered_size;
@@ -76,7 +74,7 @@ struct chunk_planner {
     struct filter_runs runs;
 };
 
-/* What a block may have to take back. */
+/* The planner before a block was added, for rewinding if it does not fit. */
 struct mark {
     union {
         struct token_codec tokens;
@@ -111,7 +109,7 @@ static void set_mark(const struct chunk_planner *planner, enum chunk_codec codec
         mark->zstd = planner->zstd;
     else if (codec == CHUNK_ZLIB)
         mark->deflate = planner->deflate;
-    else if (codec != CHUNK_CODECS)
+    else if (codec != NO_CODEC)
         mark->tokens = planner->tokens[codec];
     mark->input = planner->lz.input;
     mark->coded = planner->joined[codec];
@@ -131,7 +129,7 @@ static void rewind_to(struct chunk_planner *planner, enum chunk_codec codec, con
         zstd_rewind(&planner->zstd, &mark->zstd);
     else if (codec == CHUNK_ZLIB)
         deflate_rewind(&planner->deflate, &mark->deflate);
-    else if (codec != CHUNK_CODECS)
+    else if (codec != NO_CODEC)
         token_rewind(&planner->tokens[codec], &mark->tokens);
     uploads_rewind(&planner->lz.input, &mark->input);
     rewind_joined(&planner->joined[codec], &mark->coded);
@@ -141,7 +139,7 @@ static void rewind_to(struct chunk_planner *planner, enum chunk_codec codec, con
 
 /* ---- Each codec's splits. */
 
-static struct payload after(struct payload payload, uint32_t size)
+static struct payload skip(struct payload payload, uint32_t size)
 {
     return (struct payload){ payload.host + size, payload.at + size, payload.size - size };
 }
@@ -157,7 +155,7 @@ static enum thaw_status add_tokens(struct token_codec *codec, struct payload pay
         uint32_t stated, preamble_size;
         if (snappy_read_varint(payload.host, payload.size, &stated, &preamble_size) != THAW_OK || stated != size)
             return THAW_E_CONTENT_SIZE;
-        payload = after(payload, preamble_size);
+        payload = skip(payload, preamble_size);
     }
     struct token_block block = { .at = payload.at,
                                  .size = payload.size,
@@ -168,10 +166,17 @@ static enum thaw_status add_tokens(struct token_codec *codec, struct payload pay
     return close_frame(&codec->lz, lz_open_frame(&codec->lz, size, NULL, 0) && token_add_block(codec, block));
 }
 
+/* The size of the Deflate stream inside a zlib stream. 0 if its header is wrong. */
+static uint32_t zlib_body_size(const uint8_t *bytes, uint32_t size)
+{
+    uint32_t around = ZLIB_HEADER_BYTES + trailer_size(THAW_FORMAT_ZLIB);
+    return size > around && zlib_recognises(bytes, size) && !(bytes[1] & ZLIB_HAS_DICTIONARY) ? size - around : 0;
+}
+
 static enum thaw_status add_zlib(struct deflate_codec *codec, struct payload payload, struct coded_split *split,
                                  bool verifies)
 {
-    uint32_t most_steps = codec->lz.budget->short_loops ? SHORT_ZLIB_STEPS : MOST_ZLIB_STEPS;
+    uint32_t most_steps = codec->lz.budget->short_loops ? DEFLATE_SECTION_STEPS : MOST_ZLIB_STEPS;
     struct deflate_part part = { .in = payload.at + ZLIB_HEADER_BYTES,
                                  .in_size = zlib_body_size(payload.host, payload.size),
                                  .capacity = split->size,
@@ -196,7 +201,7 @@ static enum thaw_status add_zstd(struct zstd_codec *codec, struct payload payloa
     if (header.has_content_size && header.content_size != size)
         return THAW_E_CONTENT_SIZE;
     header.window = min_u64(header.window, size);
-    enum thaw_status status = zstd_add_frame(codec, &header, NULL, after(payload, header.size), verifies);
+    enum thaw_status status = zstd_add_frame(codec, &header, NULL, skip(payload, header.size), verifies);
     return status == THAW_E_TRUNCATED || status == THAW_E_TRAILING_DATA ? THAW_E_CORRUPT : status;
 }
 
@@ -219,7 +224,7 @@ static enum thaw_status add_coded(struct walk *walk, struct coded_split *split, 
 
 /* ---- Blocks. */
 
-/* Kept bytes would not last until the batch runs. */
+/* Bytes that the cursor has kept would not last until the batch runs, so they are copied. */
 static bool upload_from_view(struct walk *walk, struct payload *payload)
 {
     struct uploads *input = &walk->planner->lz->input;
@@ -230,7 +235,7 @@ static bool upload_from_view(struct walk *walk, struct payload *payload)
     return is_uploaded;
 }
 
-static bool find_in_input(struct walk *walk, const struct chunk_unit *block, struct payload *payload)
+static bool upload_split(struct walk *walk, const struct chunk_unit *block, struct payload *payload)
 {
     struct chunk_planner *planner = own(walk->planner);
     struct payload whole = planner->whole_chunk;
@@ -247,10 +252,10 @@ static enum thaw_status add_split(struct walk *walk, const struct chunk_unit *bl
 {
     struct chunk_planner *planner = own(walk->planner);
     struct chunk_split split = block->splits[index];
-    struct joined_splits *joined = &planner->joined[split.kind == SPLIT_CODED ? block->codec : CHUNK_CODECS];
+    struct joined_splits *joined = &planner->joined[split.kind == SPLIT_CODED ? block->codec : NO_CODEC];
     struct payload payload = { split.bytes, 0, split.size };
     if (!VECTOR_RESERVE(joined->rows, 1) || !VECTOR_RESERVE(planner->splits, 1) ||
-        (split.kind != SPLIT_FILLED && !find_in_input(walk, block, &payload)))
+        (split.kind != SPLIT_FILLED && !upload_split(walk, block, &payload)))
         return THAW_E_NO_MEMORY;
     uint32_t start =
         block->filter_count > 0 ? planner->unfiltered_size : planner->lz.slice.out + planner->lz.slice.capacity;
@@ -275,7 +280,7 @@ static enum thaw_status add_split(struct walk *walk, const struct chunk_unit *bl
     return status;
 }
 
-static bool goes_on_with(const struct filtered_range *range, const struct chunk_unit *block, uint32_t to)
+static bool can_extend(const struct filtered_range *range, const struct chunk_unit *block, uint32_t to)
 {
     uint32_t block_size = range->filters->block_size;
     bool is_alike = range->filter_count == block->filter_count && range->to + range->size == to &&
@@ -292,7 +297,7 @@ static void add_to_output(struct chunk_planner *planner, const struct chunk_unit
     planner->lz.slice.capacity += block->size;
     if (block->filter_count == 0)
         return;
-    if (planner->ranges.count == 0 || !goes_on_with(&VECTOR_LAST(planner->ranges), block, to)) {
+    if (planner->ranges.count == 0 || !can_extend(&VECTOR_LAST(planner->ranges), block, to)) {
         struct filtered_range *range = &VECTOR_NEXT(planner->ranges);
         *range = (struct filtered_range){ planner->unfiltered_size, to, .filter_count = block->filter_count };
         memcpy(range->filters, block->filters, block->filter_count * sizeof *block->filters);
@@ -363,10 +368,13 @@ static struct step add_block(struct walk *walk, const struct chunk_unit *block)
 
     /* Asking once before the splits are added keeps their offsets within 32 bits. */
     struct step step = admit(budget, cost.used.memory);
-    if (step.answer == STEP_GOES_ON && ((!walk->part && !(open_part(walk) && upload_whole_chunk(walk))) ||
-                                        !walk_reserve_block(walk) || !VECTOR_RESERVE(planner->ranges, 1)))
+    if (step.answer != STEP_GOES_ON)
+        return step;
+    bool has_part = walk->part || (open_part(walk) && upload_whole_chunk(walk));
+    if (!has_part || !walk_reserve_block(walk) || !VECTOR_RESERVE(planner->ranges, 1))
         return step_with(THAW_E_NO_MEMORY);
-    if (step.answer != STEP_GOES_ON || (step = try_splits(walk, block, &cost)).answer != STEP_GOES_ON)
+    step = try_splits(walk, block, &cost);
+    if (step.answer != STEP_GOES_ON)
         return step;
     budget->used.memory += cost.used.memory;
     budget->used.output += max_u64(block->size, cost.used.output);
@@ -440,13 +448,13 @@ static void seal(struct planner *base)
     buffer_index input = planner_add_input_and_output(base).input;
     buffer_index unfiltered = plan_add_scratch(base->plan, "unfiltered", shape_of_bytes(planner->unfiltered_size));
     filter_runs_begin(&planner->runs, base->plan);
-    for (enum chunk_codec codec = 0; codec <= CHUNK_CODECS; codec++) {
+    for (enum chunk_codec codec = 0; codec <= NO_CODEC; codec++) {
         const struct joined_splits *joined = &planner->joined[codec];
         if (joined->rows.count == 0)
             continue;
         buffer_index rows = PLAN_ADD_TABLE(base->plan, "joined splits", joined->rows, false);
-        buffer_index source = codec < CHUNK_CODECS ? add_codec_runs(planner, codec, input) : input;
-        buffer_index progress = codec < CHUNK_CODECS ? tables_of(planner, codec)->progress : rows;
+        buffer_index source = codec != NO_CODEC ? add_codec_runs(planner, codec, input) : input;
+        buffer_index progress = codec != NO_CODEC ? tables_of(planner, codec)->progress : rows; /* which is not read */
         filter_runs_add(&planner->runs, &join, joined->tiles, BUFFERS(rows, progress, source),
                         BUFFERS(unfiltered, base->output), RUN_PARAMETERS(joined->rows.count));
     }
@@ -548,7 +556,7 @@ static const struct planner_class planner_class = {
     .settle = settle,
 };
 
-/* The other codecs have their own formats' tests. */
+/* For BloscLZ's known-answer test. The other codecs are tried with their own formats. */
 static size_t encode_blosclz(const uint8_t *plain, size_t size, uint8_t *chunk, size_t room)
 {
     int encoded = blosc_compress_ctx(9, BLOSC_NOSHUFFLE, 1, size, plain, chunk, room, BLOSC_BLOSCLZ_COMPNAME, 0, 1);

@@ -1,11 +1,10 @@
 #include "daemon/formats/chunk_reader.h"
 
-#include "daemon/formats/deflate_wrapper.h"
 #include "lib/base/bytes.h"
 #include "lib/framing/zstd_headers.h"
 
-#define PLAIN_BLOCK (256 * KIB)   /* what a chunk without blocks of its own is taken in */
-#define LONGEST_PADDING (4 * KIB) /* in one step */
+#define PLAIN_BLOCK (256 * KIB)   /* a chunk without blocks of its own is cut into blocks of this size */
+#define LONGEST_PADDING (4 * KIB) /* that one step passes */
 
 /* One work-group decodes a split. */
 #define SERIAL_NS_PER_BYTE 1
@@ -15,7 +14,7 @@ enum {
     RUN_OF_ONE_BYTE = 1 << 0 /* in the byte after a negative size */
 };
 
-/* A stream has to hold this much at once. */
+/* A stream holds a whole chunk or block at once, so the largest window limits their size. */
 static enum thaw_status admit_size(struct item *item, uint64_t size)
 {
     if (!item->feed || size <= item->max_window)
@@ -67,7 +66,7 @@ static void read_plain_block(const struct chunk_reader *reader, const uint8_t *c
     static const uint8_t nans[] = { 0, 0, 0xC0, 0x7F, 0, 0, 0, 0, 0, 0, 0xF8, 0x7F }; /* a float, then a double */
     const struct blosc_header *header = &reader->blosc;
     uint64_t step = header->layout == BLOSC_REPEATED ? round_up(PLAIN_BLOCK, header->width) : PLAIN_BLOCK;
-    begin_block(unit, min_u64(reader->content_size - reader->content_done, step), 1, CHUNK_CODECS);
+    begin_block(unit, min_u64(reader->content_size - reader->content_done, step), 1, NO_CODEC);
     struct chunk_split split = { chunk + header->size, header->width, SPLIT_REPEATED, 0 };
     if (header->layout == BLOSC_STORED)
         split = split_of(unit, split.bytes + reader->content_done, unit->size);
@@ -106,7 +105,7 @@ static bool read_splits(const struct blosc_header *header, const uint8_t *chunk,
     return true;
 }
 
-/* It begins with its decoded size, and ends where the next one starts. */
+/* A block of variable size begins with its decoded size, and ends where the next one starts. */
 static bool read_variable_block(const struct chunk_reader *reader, const uint8_t *chunk, uint64_t start,
                                 struct chunk_unit *unit)
 {
@@ -136,7 +135,7 @@ static enum thaw_status read_blosc_block(const struct chunk_reader *reader, cons
     if (!is_sound || start < first_start || reader->input_done + unit->input_size > header->chunk_size - first_start)
         return THAW_E_BLOCK;
 
-    /* Blosc 1 shuffles a block's bits only if all its elements make whole eights. */
+    /* Blosc 1 is_bitshuffle a block's bits only if it has a multiple of eight elements. */
     for (uint32_t i = 0; i < header->filter_count; i++)
         if (header->filters[i].kind == THAW_FILTER_UNSHUFFLE || !header->is_blosc1 ||
             unit->size / header->width % BITS == 0)
@@ -188,11 +187,11 @@ static enum thaw_status start_hdf5(struct chunk_reader *reader, struct cursor *c
     return THAW_OK;
 }
 
-/* Bitshuffle's blocks hold whole eights of elements, and the rest follows them as it is. */
+/* Bitshuffle's blocks hold multiples of eight elements. Any elements that are left follow them, unchanged. */
 static enum thaw_status read_last_elements(struct cursor *cursor, uint64_t size, struct chunk_unit *unit)
 {
     enum thaw_status status = cursor_need(cursor, size);
-    begin_block(unit, size, 1, CHUNK_CODECS);
+    begin_block(unit, size, 1, NO_CODEC);
     unit->input_size = unit->size;
     unit->splits[0] = split_of(unit, cursor_view(cursor).bytes, size);
     return status;
@@ -200,12 +199,12 @@ static enum thaw_status read_last_elements(struct cursor *cursor, uint64_t size,
 
 static enum thaw_status next_in_hdf5(const struct chunk_reader *reader, struct cursor *cursor, struct chunk_unit *unit)
 {
-    bool shuffles = reader->format == THAW_FORMAT_HDF5_BITSHUFFLE;
-    uint64_t left = reader->content_size - reader->content_done,
-             unit_size = shuffles ? BITS * cursor->item->element_size : 1;
-    if (left < unit_size)
+    bool is_bitshuffle = reader->format == THAW_FORMAT_HDF5_BITSHUFFLE;
+    uint64_t left = reader->content_size - reader->content_done;
+    uint64_t granule = is_bitshuffle ? BITS * cursor->item->element_size : 1;
+    if (left < granule)
         return left > 0 ? read_last_elements(cursor, left, unit) : THAW_OK;
-    begin_block(unit, min_u64(reader->hdf5.block_size, left - left % unit_size), 1, CHUNK_LZ4);
+    begin_block(unit, min_u64(reader->hdf5.block_size, left - left % granule), 1, CHUNK_LZ4);
     enum thaw_status status = admit_size(cursor->item, unit->size);
     if (status != THAW_OK || (status = cursor_need(cursor, CHUNK_SIZE_BYTES)) != THAW_OK)
         return status;
@@ -217,10 +216,11 @@ static enum thaw_status next_in_hdf5(const struct chunk_reader *reader, struct c
         return status;
     const uint8_t *bytes = cursor_view(cursor).bytes + CHUNK_SIZE_BYTES;
     unit->splits[0] = split_of(unit, bytes, size);
-    if (!shuffles)
+    if (!is_bitshuffle)
         return THAW_OK;
 
-    /* Only the data set names the codec. But as LZ4, zstd's magic number is a match that reaches before the block. */
+    /* The chunk does not name its codec. But no LZ4 block begins with zstd's magic number, which would be a match
+     * that reaches before the block. */
     struct zstd_frame_header frame;
     if (zstd_read_frame_header(bytes, size, &frame) == THAW_OK && !frame.skippable)
         unit->codec = CHUNK_ZSTD;
@@ -276,12 +276,6 @@ void chunk_reader_pass(struct chunk_reader *reader, struct cursor *cursor, const
     reader->blocks_done++;
     if (reader->format != THAW_FORMAT_BLOSC)
         cursor_pass(cursor, block->input_size);
-}
-
-uint32_t zlib_body_size(const uint8_t *bytes, uint32_t size)
-{
-    uint32_t around = ZLIB_HEADER_BYTES + trailer_size(THAW_FORMAT_ZLIB);
-    return size > around && zlib_recognises(bytes, size) && !(bytes[1] & ZLIB_HAS_DICTIONARY) ? size - around : 0;
 }
 
 struct first_frame chunk_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size)

@@ -10,7 +10,8 @@
 #include "daemon/base/stage.h"
 #include "daemon/formats/format.h"
 #include "lib/framing/chunk_headers.h"
-#include "lib/framing/zlib_headers.h"
+
+#define NO_CODEC CHUNK_CODECS /* of a block that has no coded split */
 
 /* Set the format, and zero the rest. */
 struct chunk_reader {
@@ -25,12 +26,12 @@ struct chunk_reader {
 
 enum split_kind {
     SPLIT_CODED,
-    SPLIT_REPEATED, /* its bytes, as often as it takes; mostly once */
+    SPLIT_REPEATED, /* its bytes, repeated until it is full; a stored split needs them once */
     SPLIT_FILLED    /* with one byte */
 };
 
 struct chunk_split {
-    const uint8_t *bytes; /* in the cursor's view, unless the block says otherwise */
+    const uint8_t *bytes; /* in the cursor's view, unless the block's is_in_view is false */
     uint32_t size;
     uint8_t kind, byte;
 };
@@ -55,13 +56,10 @@ struct chunk_unit {
     struct chunk_split splits[UINT8_MAX];
 };
 
-/* It passes every unit but a block, which is read again until the caller passes it. A Blosc chunk lies whole in the
- * view while its blocks are read. Sets the item's detail if it refuses a size. */
+/* Moves past every unit but a block, which is read again until the caller calls chunk_reader_pass. A Blosc chunk lies
+ * whole in the view while its blocks are read. Sets the item's detail if it refuses a size. */
 enum thaw_status chunk_reader_next(struct chunk_reader *reader, struct cursor *cursor, struct chunk_unit *unit);
 void chunk_reader_pass(struct chunk_reader *reader, struct cursor *cursor, const struct chunk_unit *block);
-
-/* The size of the Deflate stream inside a split that is a zlib stream. 0 if its header is wrong. */
-uint32_t zlib_body_size(const uint8_t *bytes, uint32_t size);
 
 struct first_frame chunk_peek(enum thaw_format format, const uint8_t *bytes, uint64_t size);
 

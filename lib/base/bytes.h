@@ -43,6 +43,14 @@ static inline void zero_record(void *record, size_t size)
         memset((char *)record + at, 0, min_u64(size - at, CACHE_LINE));
 }
 
+/* The last copy may be cut short. The pattern is not empty, and is read only once. */
+static inline void fill_with_copies(uint8_t *to, uint64_t size, const void *pattern, uint64_t pattern_size)
+{
+    memcpy(to, pattern, min_u64(pattern_size, size));
+    for (uint64_t done = pattern_size; done < size; done *= 2)
+        memcpy(to + done, to, min_u64(done, size - done));
+}
+
 /* Volatile, so that a field in memory that a client can rewrite is read exactly once. */
 static inline uint64_t read_le(const volatile uint8_t *bytes, unsigned size)
 {

@@ -5,6 +5,7 @@ import os
 import random
 import struct
 import unittest
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -182,11 +183,27 @@ class OnCpu(SharedDaemonTest):
                 if status != Status.OK or not output or (case.chunk[0] > 2 and case.chunk[2] >> 5 in unlike):
                     continue
                 expected = from_blosc(case.chunk, 32 * KIB) if case.chunk[0] == 2 else from_blosc2(case.chunk)
-                if expected is None and case.chunk[2] >> 5 == ZLIB:  # libdeflate overlooks some harmless damage
-                    expected = case.content
                 with self.subTest(seed=seed, header=case.chunk[:32].hex(), is_refused=expected is None):
                     self.assertTrue(output == expected)
         self.assertGreater(min(accepted, refused), (accepted + refused) // 10)
+
+    def test_a_zlib_split_is_refused_where_zlib_refuses_it(self) -> None:
+        """Some libraries take the reserved symbol 286 for 285, a match of 258 bytes. The checksum is right for that."""
+        content = b"a" * 259
+
+        def stream(symbol: int) -> bytes:
+            bits = "110" + f"{0x30 + content[0]:08b}" + f"{0xC0 + symbol - 280:08b}" + "0" * (5 + 7)  # a fixed block
+            return b"\x78\x01" + int(bits[::-1], 2).to_bytes(4, "little") + struct.pack(">I", zlib.adler32(content))
+
+        def case(split: bytes) -> Case:
+            header = struct.pack("<4B5I", 2, 1, ZLIB << 5 | 16, 1, 259, 259, 24 + len(split), 20, len(split))
+            return Case("blosc", header + split, content)
+
+        self.assertEqual(from_blosc(case(stream(285)).chunk, KIB), content)
+        self.assert_decode([case(stream(285))])
+        self.assertIsNone(from_blosc(case(stream(286)).chunk, KIB))
+        for status, _ in self.outcomes([case(stream(286)), case(stream(285) + zlib.compress(b""))], KIB):
+            self.assertGreaterEqual(status, Status.CORRUPT)
 
     def test_every_cut_is_refused(self) -> None:
         for case in random_cases(7, 24, 2 * KIB):
