@@ -1,6 +1,6 @@
 /* A token of BloscLZ is literals or a match. Its tag has a length in the top three bits. If that is 0, the low five
- * count the literals. Otherwise they and one more byte are the offset, and the largest such offset says that two more
- * bytes are to be added to it. A length of 7 goes on in further bytes, before the offset's.
+ * count the literals. Otherwise those five and one more byte are the offset. If that is the largest, two more bytes
+ * are added to it. A length of 7 goes on in further bytes, which come before the offset's.
  *
  * A block begins with literals, whatever its first tag's top bits are, and ends with literals too. */
 #ifndef THAW_CL_BLOSCLZ_TOKENS_H
@@ -56,7 +56,7 @@ INLINE uint guess_next(local const uchar *chunk, uint at, uint tag, uint followi
     return is_long && (following & 0xFF) == LENGTH_GOES_ON ? TOKEN_FAR : next;
 }
 
-/* `matched` says here that the first tag has been read. */
+/* In this format, state->matched says that the block's first tag has been read. */
 INLINE void take_tag(struct token_state *state, uint byte)
 {
     state->tag = state->matched ? byte : byte & LOW_BITS;

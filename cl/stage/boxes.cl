@@ -34,7 +34,7 @@ KERNEL(stage_assemble, WIDE_LANES)
         }
         copy_unit(arena, run.chunk + run.from + from, arena + (run.assemblies + run.to + to), run.unit);
     }
-    SIGN(run, BOX_TILE);
+    WRITE_RECEIPT(run, BOX_TILE);
 }
 
 /* Delivery into a client's device memory. Only the boxes' bytes are written. */

@@ -1,4 +1,4 @@
-/* A group sums each tile, and the host joins their checksums. */
+/* Fletcher-32 and CRC-32C. A group sums each tile, and the host joins their checksums. */
 #include "cl/common/crc.h"
 #include "cl/stage/run.h"
 
@@ -10,7 +10,7 @@ struct check_run {
     uint size, first_checksum;
 };
 
-INLINE void report(global uchar *arena, struct check_run run, uint computed)
+INLINE void store_checksum(global uchar *arena, struct check_run run, uint computed)
 {
     global const uchar *end = arena + (run.from + run.size);
     struct tile_checksum checksum = { computed, end[0] | end[1] << 8 | end[2] << 16 | (uint)end[3] << 24 };
@@ -39,8 +39,8 @@ KERNEL(stage_fletcher32, WIDE_LANES)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        report(arena, run, fletcher_fold(sums[1]) << 16 | fletcher_fold(sums[0]));
-        SIGN(run, 1);
+        store_checksum(arena, run, fletcher_fold(sums[1]) << 16 | fletcher_fold(sums[0]));
+        WRITE_RECEIPT(run, 1);
     }
 }
 
@@ -59,7 +59,7 @@ KERNEL(stage_crc32c, NARROW_LANES)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        report(arena, run, crc_finish(CRC_32C, summed, total));
-        SIGN(run, 1);
+        store_checksum(arena, run, crc_finish(CRC_32C, summed, total));
+        WRITE_RECEIPT(run, 1);
     }
 }

@@ -1,5 +1,5 @@
-/* Running sums. Each tile is added up, those sums get their own running sums, and each tile then starts from its own.
- */
+/* Undoes delta. Each tile is added up, the tiles' sums get running sums in the same way, and each tile then starts from
+ * the sum of those before it. */
 #include "cl/common/group_scan.h"
 #include "cl/stage/run.h"
 
@@ -9,7 +9,7 @@ enum {
 
 struct delta_run {
     struct run_head head;
-    uint from, tile_sums; /* those are running sums already; with one tile they are not read */
+    uint from, tile_sums; /* the running sums of the tiles; with one tile they are not read */
     uint to;
     struct receipt receipt;
     uint width, stored_width, is_signed;
@@ -48,7 +48,7 @@ KERNEL(stage_tile_sums, WIDE_LANES)
     ulong own = sum_of_lane(arena, run), before = sum_before(slots, own);
     if (LANE == WIDE_LANES - 1)
         IN_ARENA(ulong, run.to)[GROUP_IN(run)] = before + own;
-    SIGN(run, DELTA_TILE);
+    WRITE_RECEIPT(run, DELTA_TILE);
 }
 
 KERNEL(stage_running_sums, WIDE_LANES)
@@ -60,5 +60,5 @@ KERNEL(stage_running_sums, WIDE_LANES)
         sum += IN_ARENA(const ulong, run.tile_sums)[GROUP_IN(run) - 1];
     for (uint i = first_of_lane(run), end = min(i + DELTAS_PER_LANE, run.head.elements); i < end; i++)
         store_number(arena, run.to, i, run.width, sum += difference_at(arena, run, i));
-    SIGN(run, DELTA_TILE);
+    WRITE_RECEIPT(run, DELTA_TILE);
 }

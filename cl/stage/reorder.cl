@@ -9,23 +9,24 @@ struct reorder_run {
     uint width, block_size;
 };
 
-/* A byte of the output. */
-struct place {
+/* Where a byte of the output lies: in which block, in which of its elements, and which byte of that it is. */
+struct output_byte {
     uint block, block_end;
     uint count; /* of the elements that its block reorders */
     uint element, byte;
 };
 
-INLINE struct place place_of(struct reorder_run run, uint kind, uint at)
+INLINE struct output_byte place_of(struct reorder_run run, uint kind, uint at)
 {
     uint in_block = at % run.block_size, size = min(run.block_size, run.head.elements - (at - in_block));
     uint count = size / run.width;
-    struct place place = { at - in_block, at - in_block + size, kind == THAW_FILTER_BIT_UNSHUFFLE ? count & ~7u : count,
-                           in_block / run.width, in_block % run.width };
+    struct output_byte place = { at - in_block, at - in_block + size,
+                                 kind == THAW_FILTER_BIT_UNSHUFFLE ? count & ~7u : count, in_block / run.width,
+                                 in_block % run.width };
     return place;
 }
 
-/* Each bit of each byte has a row, in which an element is one bit. */
+/* A plane has a row for each of its eight bits, in which each element has one bit. */
 INLINE uint join_bits(global const uchar *rows, uint row_size, uint element)
 {
     uint low = 0, high = 0;
@@ -35,10 +36,10 @@ INLINE uint join_bits(global const uchar *rows, uint row_size, uint element)
         high |= rows[(bit + 4) * row_size + element / 8] << 8 * bit;
     }
     uint spread = (low >> element % 8 & 0x01010101) | (high >> element % 8 & 0x01010101) << 4;
-    return spread * 0x01020408 >> 24;
+    return spread * 0x01020408 >> 24; /* adds bits 0 and 4 of byte n up as bits n and n + 4 of the top byte */
 }
 
-INLINE uint byte_at(global const uchar *from, uint width, uint kind, struct place place, uint at)
+INLINE uint byte_at(global const uchar *from, uint width, uint kind, struct output_byte place, uint at)
 {
     global const uchar *plane = from + (place.block + place.byte * place.count);
     if (place.element >= place.count)
@@ -53,7 +54,7 @@ INLINE void reorder(global uchar *arena, struct reorder_run run, uint kind)
     uint tile = GROUP_IN(run) * REORDER_TILE, tile_size = min(run.head.elements - tile, (uint)REORDER_TILE);
     for (uint offset = 8 * LANE; offset < tile_size; offset += 8 * WIDE_LANES) {
         uint at = tile + offset, size = min(tile_size - offset, 8u);
-        struct place place = place_of(run, kind, at);
+        struct output_byte place = place_of(run, kind, at);
         ulong bytes = 0;
         for (uint i = 0; i < size; i++) {
             if (at + i == place.block_end)
@@ -75,7 +76,7 @@ INLINE void reorder(global uchar *arena, struct reorder_run run, uint kind)
     {                                                                                                                  \
         struct reorder_run run = THIS_RUN(struct reorder_run);                                                         \
         reorder(arena, run, kind);                                                                                     \
-        SIGN(run, REORDER_TILE);                                                                                       \
+        WRITE_RECEIPT(run, REORDER_TILE);                                                                              \
     }
 
 REORDERING_KERNEL(stage_unshuffle, THAW_FILTER_UNSHUFFLE)

@@ -3,7 +3,7 @@
 #include "cl/lz/records.h"
 #include "cl/stage/run.h"
 
-/* A wide group fills any number of bytes. */
+/* By all the lanes of a wide group. */
 INLINE void fill(global uchar *arena, uint to, uint size, uint byte)
 {
     uint head = min(-to % QUAD_BYTES, size), tail = size - (size - head) % QUAD_BYTES;
@@ -42,7 +42,7 @@ KERNEL(stage_blank, WIDE_LANES)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     fill(arena, run.output + chunk.at, total == chunk.size ? 0 : chunk.size, 0);
-    SIGN(run, 1);
+    WRITE_RECEIPT(run, 1);
 }
 
 struct join_run {
@@ -74,5 +74,5 @@ KERNEL(stage_join_splits, WIDE_LANES)
             arena[to + i] = arena[from + i % split.period];
     else
         fill(arena, to + first, size, split.source == SPLIT_FROM_BYTE ? split.from : 0);
-    SIGN(run, 1);
+    WRITE_RECEIPT(run, 1);
 }

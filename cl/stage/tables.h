@@ -18,7 +18,8 @@ INLINE uint32_t fletcher_fold(uint64_t sum)
     return sum == 0 ? 0 : (uint32_t)((sum - 1) % 65535 + 1);
 }
 
-/* The checksum of one tile, as if that were all. Fletcher's last tile is the short one, and the CRC's first. */
+/* The checksum of one tile, as if that were all. For Fletcher-32 the last tile is the short one. For CRC-32C it
+ * is the first, so that the host carries a CRC only over whole tiles. */
 struct tile_checksum {
     uint32_t computed;
     uint32_t stored; /* the word after all the tiles */
@@ -32,8 +33,8 @@ struct coded_chunk {
 
 enum split_source {
     SPLIT_FROM_FRAME, /* `from` is an lz_frame, and if that has failed, the split is zeros */
-    SPLIT_FROM_INPUT, /* `period` bytes at `from`, as often as it takes */
-    SPLIT_FROM_BYTE   /* `from` itself */
+    SPLIT_FROM_INPUT, /* the `period` bytes at `from`, repeated */
+    SPLIT_FROM_BYTE   /* `from` is the byte that fills it */
 };
 
 struct joined_split {
@@ -44,10 +45,10 @@ struct joined_split {
     uint16_t is_filtered; /* then it goes to the filters' input, and else to the output */
 };
 
-/* A box is copied in units of 1 to 16 bytes, the largest that all its places in the target are multiples of. */
+/* A box is copied in units of 1 to 16 bytes: the largest that its rows and their offsets in the target allow. */
 struct assembled_axis {
     uint32_t count;
-    uint32_t from, to; /* the first wraps round if it is negative */
+    uint32_t from, to; /* strides; a negative `from` wraps round */
 };
 
 /* Boxes of one shape that go to a client's device memory, each from bytes that lie together in the arena. Like

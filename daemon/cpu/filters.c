@@ -18,7 +18,7 @@ enum {
     WIDEST_INTERLEAVED = 16,
     BITS = 8,
     BIT_TILE = 512,        /* elements whose planes of bytes are made before they are interleaved */
-    FLETCHER_VECTORS = 256 /* whose second sums still fit 32 bits */
+    FLETCHER_VECTORS = 256 /* the most whose second sums still fit 32 bits */
 };
 
 ALWAYS_INLINE bytes16 load_vector(const uint8_t *bytes)
@@ -47,9 +47,9 @@ ALWAYS_INLINE void interleave_vectors(bytes16 *vectors, unsigned width)
     }
 }
 
-/* Returns how many elements it has done. */
-ALWAYS_INLINE uint64_t interleave_of(unsigned width, const uint8_t *planes, uint64_t plane_size, uint64_t count,
-                                     uint8_t *to)
+/* For a constant width, as in swap_fixed and sum_fixed. Returns how many elements it has done. */
+ALWAYS_INLINE uint64_t interleave_fixed(unsigned width, const uint8_t *planes, uint64_t plane_size, uint64_t count,
+                                        uint8_t *to)
 {
     uint64_t done = 0;
     for (; done + VECTOR_BYTES <= count; done += VECTOR_BYTES) {
@@ -75,16 +75,16 @@ static void interleave(const uint8_t *planes, uint64_t plane_size, uint32_t plan
         memcpy(to, planes, count);
         return;
     case 2:
-        done = interleave_of(2, planes, plane_size, count, to);
+        done = interleave_fixed(2, planes, plane_size, count, to);
         break;
     case 4:
-        done = interleave_of(4, planes, plane_size, count, to);
+        done = interleave_fixed(4, planes, plane_size, count, to);
         break;
     case 8:
-        done = interleave_of(8, planes, plane_size, count, to);
+        done = interleave_fixed(8, planes, plane_size, count, to);
         break;
     case 16:
-        done = interleave_of(16, planes, plane_size, count, to);
+        done = interleave_fixed(16, planes, plane_size, count, to);
         break;
     default:
         break;
@@ -149,7 +149,7 @@ static void unshuffle_bits(const uint8_t *from, uint64_t count, uint8_t *to, uin
     }
 }
 
-ALWAYS_INLINE void swap_of(uint32_t width, const uint8_t *from, uint64_t count, uint8_t *to)
+ALWAYS_INLINE void swap_fixed(uint32_t width, const uint8_t *from, uint64_t count, uint8_t *to)
 {
     for (uint64_t i = 0; i < count; i++) {
         uint64_t value = 0;
@@ -168,17 +168,17 @@ static void swap_bytes(const uint8_t *from, uint64_t count, uint8_t *to, uint32_
         memcpy(to + 2 * done, &vector, sizeof vector);
     }
     if (width == 4)
-        swap_of(4, from, count, to);
+        swap_fixed(4, from, count, to);
     else if (width == 8)
-        swap_of(8, from, count, to);
+        swap_fixed(8, from, count, to);
     else
         for (; done < count; done++)
             for (uint64_t i = 0; i < width; i++)
                 to[done * width + i] = from[(done + 1) * width - 1 - i];
 }
 
-ALWAYS_INLINE void sum_of(uint32_t width, uint32_t stored_width, bool is_signed, const uint8_t *from, uint64_t size,
-                          uint8_t *to)
+ALWAYS_INLINE void sum_fixed(uint32_t width, uint32_t stored_width, bool is_signed, const uint8_t *from, uint64_t size,
+                             uint8_t *to)
 {
     uint64_t sum = 0, sign = is_signed && stored_width < width ? (uint64_t)1 << (BITS * stored_width - 1) : 0;
     for (uint64_t i = 0; i < size / stored_width; i++) {
@@ -193,30 +193,32 @@ static void sum_differences(const struct filter *filter, const uint8_t *from, ui
 {
     switch (filter->width == filter->stored_width ? filter->width : 0) {
     case 1:
-        sum_of(1, 1, false, from, size, to);
+        sum_fixed(1, 1, false, from, size, to);
         break;
     case 2:
-        sum_of(2, 2, false, from, size, to);
+        sum_fixed(2, 2, false, from, size, to);
         break;
     case 4:
-        sum_of(4, 4, false, from, size, to);
+        sum_fixed(4, 4, false, from, size, to);
         break;
     case 8:
-        sum_of(8, 8, false, from, size, to);
+        sum_fixed(8, 8, false, from, size, to);
         break;
     default:
-        sum_of(filter->width, filter->stored_width, filter->is_signed, from, size, to);
+        sum_fixed(filter->width, filter->stored_width, filter->is_signed, from, size, to);
     }
 }
 
-/* Bytes that make no whole element, and with bits no whole eight, stay as they are. */
+/* Bytes after the last whole element stay as they are. With bits, so do those after the last eight whole elements. */
 static void reorder_block(const struct filter *filter, const uint8_t *from, uint64_t size, uint8_t *to)
 {
     uint64_t count = size / filter->width;
+    if (filter->kind == THAW_FILTER_BIT_UNSHUFFLE)
+        count -= count % BITS;
     if (filter->kind == THAW_FILTER_UNSHUFFLE)
         interleave(from, count, filter->width, count, to, filter->width);
     else if (filter->kind == THAW_FILTER_BIT_UNSHUFFLE)
-        unshuffle_bits(from, count -= count % BITS, to, filter->width);
+        unshuffle_bits(from, count, to, filter->width);
     else
         swap_bytes(from, count, to, filter->width);
     memcpy(to + count * filter->width, from + count * filter->width, size - count * filter->width);
@@ -232,7 +234,8 @@ void filter_apply(const struct filter *filter, const uint8_t *from, uint64_t siz
         reorder_block(filter, from + at, min_u64(size - at, filter->block_size), to + at);
 }
 
-/* The words are big-endian. Each of a vector's eight places has its own sums, which are then weighed. */
+/* The words are big-endian. Each of a vector's eight words has its own two sums. They are then added up, with the
+ * second sums weighted by how far their word lies from the end. */
 static uint32_t fletcher32(const uint8_t *bytes, uint64_t size)
 {
     uint64_t first = 0, second = 0, at = 0;

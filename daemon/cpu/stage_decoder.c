@@ -10,7 +10,7 @@ struct stage_decoder {
     struct item codec;
     struct view bytes; /* as the steps so far have left them */
     uint32_t filters_done;
-    bool has_begun, has_decoded;
+    bool has_begun, has_started_codec;
 };
 
 static struct stage_decoder *own(const struct decoder *base)
@@ -25,17 +25,20 @@ static uint8_t *other_buffer(struct stage_decoder *decoder, uint64_t size)
     return byte_buffer_reserve(buffer, size) ? buffer->bytes : NULL;
 }
 
+/* The stored checksum follows the bytes. */
+static enum thaw_status verify(enum thaw_filter_kind kind, const uint8_t *bytes, uint64_t size)
+{
+    uint32_t stored = (uint32_t)read_le(bytes + size, CHECK_BYTES);
+    return check_passes(kind, filter_checksum(kind, bytes, size), stored) ? THAW_OK : THAW_E_CHECKSUM;
+}
+
 static enum thaw_status apply(struct stage_decoder *decoder, const struct item *item, const struct filter *filter)
 {
     struct view from = decoder->bytes;
     uint64_t size = decoder->bytes.size = filter_output_size(filter, from.size);
     decoder->base.effort += size;
     if (filter_is_check(filter->kind))
-        return item->flags & THAW_NO_CHECK ||
-                       check_passes(filter->kind, filter_checksum(filter->kind, from.bytes, size),
-                                    (uint32_t)read_le(from.bytes + size, CHECK_BYTES))
-                   ? THAW_OK
-                   : THAW_E_CHECKSUM;
+        return item->flags & THAW_NO_CHECK ? THAW_OK : verify(filter->kind, from.bytes, size);
     uint8_t *to = other_buffer(decoder, size);
     if (!to)
         return THAW_E_NO_MEMORY;
@@ -46,7 +49,7 @@ static enum thaw_status apply(struct stage_decoder *decoder, const struct item *
 
 static enum thaw_status start_codec(struct stage_decoder *decoder, const struct item *item)
 {
-    decoder->has_decoded = true;
+    decoder->has_started_codec = true;
     if (item->format == THAW_FORMAT_STORED)
         return THAW_OK;
     decoder->codec = (struct item){ .request = item->request,
@@ -86,7 +89,7 @@ static enum thaw_status step(struct decoder *base)
     decoder->has_begun = true;
     if (base->inner)
         return end_codec(decoder, item);
-    if (decoder->filters_done == stage->filters_before_codec && !decoder->has_decoded)
+    if (decoder->filters_done == stage->filters_before_codec && !decoder->has_started_codec)
         return start_codec(decoder, item);
     if (decoder->filters_done < stage->filter_count)
         return apply(decoder, item, &stage->filters[decoder->filters_done++]);
@@ -101,7 +104,7 @@ static enum thaw_status step(struct decoder *base)
 static void begin(struct decoder *base, enum thaw_format format)
 {
     (void)format;
-    own(base)->has_begun = own(base)->has_decoded = false;
+    own(base)->has_begun = own(base)->has_started_codec = false;
     own(base)->filters_done = 0;
 }
 

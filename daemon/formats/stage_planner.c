@@ -17,16 +17,16 @@ enum source {
     FROM_NOWHERE, /* they do not run */
     FROM_INPUT,
     FROM_CODEC,
-    FROM_HOST /* which holds what an earlier pass decoded */
+    FROM_HOST /* the codec's output of an earlier pass: see passes.h */
 };
 
 /* An item's share of the stage in this batch. */
 struct planned_stage {
     const struct item *item;
     uint32_t slice_index;
-    bool filters_input; /* with the filters before the codec */
+    bool filters_input; /* whether the filters before the codec run */
     enum source source;
-    uint32_t input_at, source_at; /* in the uploads, or the latter in the planner's output */
+    uint32_t input_at, source_at; /* in the uploads; with FROM_CODEC, source_at is in the planner's output */
     const struct planner *planner;
     uint32_t first_frame, frame_count;
 
@@ -37,20 +37,20 @@ struct planned_stage {
 
     /* From sealing. */
     buffer_index chunk;
-    uint32_t first_check, first_inner_check, end_check;
+    uint32_t first_check, first_inner_check, end_check; /* the inner checks follow the codec */
 };
 
 void stage_planner_clear(struct stage_planner *stages)
 {
     ranges_clear(&stages->input.ranges);
-    stages->stages.count = stages->checks.count = stages->members.count = 0;
+    stages->planned.count = stages->checks.count = stages->members.count = 0;
     stages->chunks.count = stages->axes.count = stages->assemblies.count = 0;
 }
 
 void stage_planner_free(struct stage_planner *stages)
 {
     uploads_free(&stages->input);
-    free(stages->stages.at);
+    free(stages->planned.at);
     free(stages->checks.at);
     free((void *)stages->members.at);
     free(stages->chunks.at);
@@ -68,7 +68,7 @@ static enum pass next_pass(const struct item *item)
     return must_filter_first ? PASS_BEFORE_CODEC : pass_of(item);
 }
 
-static struct planned_stage outline(const struct item *item, enum pass pass)
+static struct planned_stage describe_pass(const struct item *item, enum pass pass)
 {
     const struct item_stage *own = item->stage;
     const struct stage *stage = own->shared;
@@ -114,7 +114,7 @@ bool stage_is_likely_to_fit(const struct budget *budget, const struct item *item
     enum pass pass = next_pass(item);
     if (pass == PASS_CODEC_ALONE)
         return true;
-    struct planned_stage planned = outline(item, pass);
+    struct planned_stage planned = describe_pass(item, pass);
     uint64_t codec_memory = planned.source == FROM_CODEC ? item->room * LIKELY_CODEC_MEMORY_PER_BYTE : 0;
     return budget->used.memory + memory_of(&planned) + codec_memory <= budget->limit.memory &&
            budget->used.output + item->room <= budget->limit.output;
@@ -129,17 +129,17 @@ static bool upload_bytes(struct stage_planner *stages, struct memory *memory, co
     return is_uploaded;
 }
 
-static enum thaw_status keep(struct stage_planner *stages, struct planned_stage planned, struct slice *slice)
+static enum thaw_status upload_and_add(struct stage_planner *stages, struct planned_stage planned, struct slice *slice)
 {
     const struct item *item = planned.item;
-    if (!VECTOR_RESERVE(stages->stages, 1) ||
+    if (!VECTOR_RESERVE(stages->planned, 1) ||
         (planned.filters_input &&
          !upload_bytes(stages, item->input_memory, item->input, item->stage->input_size, &planned.input_at)) ||
         (planned.source == FROM_HOST &&
          !upload_bytes(stages, NULL, item->stage->passes->decoded, item->room, &planned.source_at)))
         return THAW_E_NO_MEMORY;
-    VECTOR_NEXT(stages->stages) = planned;
-    slice->stage = stages->stages.count;
+    VECTOR_NEXT(stages->planned) = planned;
+    slice->stage = stages->planned.count;
     return THAW_OK;
 }
 
@@ -152,7 +152,7 @@ static void charge(struct budget *budget, const struct planned_stage *planned)
     budget->used.blocks += 1 + stage->filter_count;
 }
 
-/* Such work cannot be cut, so it may have the largest arena. */
+/* Filters cannot be cut into slices, so they may have the largest arena. */
 static enum thaw_status plan_without_codec(struct stage_planner *stages, struct planned_stage planned,
                                            struct budget *budget, struct slice *slice)
 {
@@ -168,10 +168,10 @@ static enum thaw_status plan_without_codec(struct stage_planner *stages, struct 
     if (planned.source == FROM_INPUT)
         item->consumed = item->input_size;
     charge(budget, &planned);
-    return keep(stages, planned, slice);
+    return upload_and_add(stages, planned, slice);
 }
 
-/* The slice is its item's first, and it fails. A carry ends it, as it does after any fault. */
+/* For an item's first slice, after it was planned. */
 static void fail_slice(struct slice *slice, enum thaw_status status)
 {
     slice->status = status;
@@ -180,7 +180,8 @@ static void fail_slice(struct slice *slice, enum thaw_status status)
     slice->part_count = 0;
 }
 
-/* Only planning shows whether the codec will be done in this batch. Where its output goes is still open by then. */
+/* Only planning shows whether the codec will be done in this batch. If not, its output can still be turned to the host,
+ * and the filters wait for a later pass. */
 static void plan_with_codec(struct stage_planner *stages, struct planner *planner, struct planned_stage planned,
                             struct budget *budget, struct slice *slice)
 {
@@ -196,8 +197,8 @@ static void plan_with_codec(struct stage_planner *stages, struct planner *planne
         planned.source = FROM_NOWHERE;
         planned.box = NULL;
     }
-    bool is_planned =
-        has_room && !slice->carry ? keep(stages, planned, slice) == THAW_OK : pass_begin(slice->item, PASS_CODEC_ALONE);
+    bool is_planned = has_room && !slice->carry ? upload_and_add(stages, planned, slice) == THAW_OK
+                                                : pass_begin(slice->item, PASS_CODEC_ALONE);
     if (!is_planned)
         fail_slice(slice, THAW_E_NO_MEMORY);
 }
@@ -206,7 +207,7 @@ void stage_plan(struct stage_planner *stages, struct planner *planner, struct bu
                 uint32_t slice_index)
 {
     enum pass pass = next_pass(slice->item);
-    struct planned_stage planned = outline(slice->item, pass);
+    struct planned_stage planned = describe_pass(slice->item, pass);
     planned.slice_index = slice_index;
     if (pass == PASS_CODEC_ALONE) {
         slice_plan(planner, budget, slice);
@@ -220,7 +221,7 @@ void stage_plan(struct stage_planner *stages, struct planner *planner, struct bu
 
 /* ---- Sealing. Each list of operands matches its kernel's row. */
 
-/* Its rows are filled in afterwards. */
+/* Unlike PLAN_ADD_TABLE, for rows that are filled in afterwards. */
 static buffer_index add_table(struct plan *plan, const char *name, const void *rows, uint32_t width, uint32_t count)
 {
     return plan_add_buffer(
@@ -247,7 +248,8 @@ static buffer_index add_filters(struct stage_planner *stages, const struct item 
     return bytes;
 }
 
-/* A format that has no frames of its own writes all its output, whatever fails. */
+/* Blosc and HDF5's framings have no frames in their planner's own tables. They write all their output, whatever fails.
+ */
 static bool needs_blanking(const struct planned_stage *planned)
 {
     return planned->source == FROM_CODEC && planned->frame_count > 0;
@@ -257,9 +259,9 @@ static bool needs_blanking(const struct planned_stage *planned)
 static void add_blanking(struct stage_planner *stages, struct plan *plan, uint32_t count)
 {
     buffer_index table = add_table(plan, "coded chunks", stages->chunks.at, sizeof *stages->chunks.at, count);
-    const struct planned_stage *end = stages->stages.at + stages->stages.count;
+    const struct planned_stage *end = stages->planned.at + stages->planned.count;
     uint64_t done = 0; /* a bit for each format */
-    for (const struct planned_stage *first = stages->stages.at; first < end; first++) {
+    for (const struct planned_stage *first = stages->planned.at; first < end; first++) {
         const struct planner *planner = first->planner;
         if (!needs_blanking(first) || done >> planner->format & 1)
             continue;
@@ -309,7 +311,7 @@ static int by_request_and_place(const void *left, const void *right)
     return order ? order : compare((uintptr_t)a->to, (uintptr_t)b->to);
 }
 
-/* A failure makes the rest of its assembly run again, so that holds only the items of one request. */
+/* A failure makes the rest of its assembly run again, so an assembly holds the items of only one request. */
 static bool may_join(const struct stage_planner *stages, const struct assembly *first, const struct assembly *second)
 {
     const struct item *a = stages->members.at[first->first_member]->item;
@@ -374,10 +376,10 @@ static void add_assemblies(struct stage_planner *stages, struct plan *plan, uint
 
 void stage_seal(struct stage_planner *stages, struct plan *plan)
 {
-    uint32_t count = stages->stages.count, filter_count = 0, axis_count = 0, chunk_count = 0;
+    uint32_t count = stages->planned.count, filter_count = 0, axis_count = 0, chunk_count = 0;
     if (count == 0)
         return;
-    for (const struct planned_stage *planned = stages->stages.at; planned < stages->stages.at + count; planned++) {
+    for (const struct planned_stage *planned = stages->planned.at; planned < stages->planned.at + count; planned++) {
         filter_count += planned->item->stage->shared->filter_count;
         axis_count += planned->box ? planned->box->rank : 0;
         chunk_count += needs_blanking(planned);
@@ -392,7 +394,7 @@ void stage_seal(struct stage_planner *stages, struct plan *plan)
     add_blanking(stages, plan, chunk_count);
     buffer_index input = uploads_add_buffer(&stages->input, plan);
     for (uint32_t i = 0; i < count; i++)
-        add_stage(stages, &stages->stages.at[i], input);
+        add_stage(stages, &stages->planned.at[i], input);
     if (stages->members.count > 0)
         add_assemblies(stages, plan, axis_count);
     filter_runs_end(&stages->runs);
@@ -407,12 +409,13 @@ static bool checks_pass(const struct stage_planner *stages, uint32_t first, uint
     return first == end;
 }
 
-/* Damaged input is best named by its checksum, and damaged output by whatever damaged it. */
+/* Faults count in the order of decoding: the input's checks, the codec, and then the output's checks. */
 static enum thaw_status status_of(struct stage_planner *stages, const struct planned_stage *planned,
                                   const struct slice *slice, uint32_t generation)
 {
-    bool blames_service = slice->status != THAW_OK && slice->status != THAW_E_NO_ROOM && slice->status < THAW_E_CORRUPT;
-    if (blames_service)
+    bool is_fault_of_service =
+        slice->status != THAW_OK && slice->status != THAW_E_NO_ROOM && slice->status < THAW_E_CORRUPT;
+    if (is_fault_of_service)
         return slice->status;
     if (filter_runs_status(&stages->runs, generation) != THAW_OK)
         return THAW_E_DEVICE;
@@ -427,7 +430,7 @@ static enum thaw_status status_of(struct stage_planner *stages, const struct pla
 
 void stage_settle(struct stage_planner *stages, struct slice *slice, uint32_t generation)
 {
-    enum thaw_status status = status_of(stages, &stages->stages.at[slice->stage - 1], slice, generation);
+    enum thaw_status status = status_of(stages, &stages->planned.at[slice->stage - 1], slice, generation);
     if (status == THAW_OK)
         slice->produced = slice->item->stage->shared->chunk_size;
     else
