@@ -384,6 +384,7 @@ lib_cli_thaw_files = \
 	lib/cli/thaw/file.c lib/cli/thaw/file.h \
 	lib/cli/thaw/files.c lib/cli/thaw/files.h \
 	lib/cli/thaw/frames.c lib/cli/thaw/frames.h \
+	lib/cli/thaw/gzip_label.c lib/cli/thaw/gzip_label.h \
 	lib/cli/thaw/input.c lib/cli/thaw/input.h \
 	lib/cli/thaw/inputs.c lib/cli/thaw/inputs.h \
 	lib/cli/thaw/list.c lib/cli/thaw/list.h \

@@ -3,6 +3,7 @@
 #include "lib/base/bytes.h"
 #include "lib/cli/contents.h"
 #include "lib/cli/message.h"
+#include "lib/framing/zstd_headers.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,6 @@
 #include <unistd.h>
 
 #define LARGEST_DICTIONARY (2 * GIB)
-#define TRAINED_DICTIONARY_MAGIC 0xEC30A437u
 
 /* Were standard output closed, the socket would take its number and receive the decoded bytes.
  * Each stand-in is opened the wrong way round, so that using it still fails. */
@@ -67,7 +67,7 @@ bool load_reference_file(thaw_client *client, const char *path, struct thaw_para
     if (params->max_window != 0)
         params->max_window = max_u64(params->max_window, contents.size);
     /* Matches count back from the end, so a byte in front only hides the magic number. */
-    if (contents.size >= sizeof(uint32_t) && read_le(contents.data, sizeof(uint32_t)) == TRAINED_DICTIONARY_MAGIC) {
+    if (zstd_is_trained_dictionary(contents.data, contents.size)) {
         uint8_t *grown = realloc(contents.data, contents.size + 1);
         if (!grown) {
             free(contents.data);

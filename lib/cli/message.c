@@ -89,7 +89,7 @@ bool complain(const char *format, ...)
     return false;
 }
 
-bool object(int status, const char *format, ...)
+bool complain_or_warn(int status, const char *format, ...)
 {
     const bool is_warning = status != EXIT_FAILURE;
     va_list arguments;

@@ -19,9 +19,9 @@ void print_escaped(FILE *stream, const char *text);
 /* One escaped line on standard error. It returns false, so that a failing function can end with it. */
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* A complaint if the status is 1. Otherwise a warning: it returns true, and the status stands unless the program fails.
- */
-bool object(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* With the exit status 1, a complaint. With any other, a warning: it returns true, and the program exits with that
+ * status unless it fails. */
+bool complain_or_warn(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* From now on, they are not shown. */
 void silence_warnings(void);

@@ -10,6 +10,7 @@ import unittest
 from typing import Any
 
 import wire
+from chunk_support import by_blosc
 from cli_support import SharedDaemonTest, ToolTest, compress, run, sample
 from harness import PATIENCE, Daemon, program, wait_until
 
@@ -168,6 +169,9 @@ class Bench(JsonTest):
         report = self.ask("bench", "--compressed", "a.zst", "b.c.zst", "--total", "1", "--format", "zstd")
         self.assertEqual([(row["decoder"], row["bytes"]) for row in report["results"][:2]],
                          [("thaw", 201_000), ("libzstd", 201_000)])
+        self.write("a.blosc", by_blosc(DATA))
+        report = self.ask("bench", "--compressed", "a.blosc", "--total", "1", "--format", "blosc", "--runs", "1")
+        self.assertEqual([(row["decoder"], row["bytes"]) for row in report["results"]], [("thaw", len(DATA))])
 
     def test_ready_made_frames_need_their_true_originals(self) -> None:
         for name in ("a.zst", "bare", "wrong.zst"):

@@ -12,12 +12,12 @@
 #define FULL_INPUT (2 * MIB)
 #define FULL_OUTPUT (6 * MIB)
 #define LARGEST_SMALL_OUTPUT (2 * MIB)
-#define OUTPUT_OF_ANY_INPUT (4 * KIB)
+#define SPARE_ROOM (4 * KIB)
 
 enum {
     BATCH_FILES = 1024,
     READERS = 16,
-    RATIO_ALLOWED_FOR = 16 /* to a small file that does not state its size */
+    GUESSED_RATIO = 16 /* of a small file that does not state its size */
 };
 
 /* The small files among the inputs from `first` up to `end`. */
@@ -39,7 +39,7 @@ struct ahead {
     const struct inputs *inputs;
     struct thaw_params params; /* of the batches */
     struct batch batches[2], *present, *next;
-    struct input large[READERS]; /* by index, modulo; those in use have a name */
+    struct input large[READERS]; /* by index modulo READERS; those in use have a name */
     size_t examined;             /* the inputs before this have had their chance of a reader */
 };
 
@@ -70,7 +70,7 @@ static uint64_t limit_for(const uint8_t *bytes, size_t size, uint32_t format)
         return UINT64_MAX;
     if (kind == THAW_SIZE_EXACT || (kind == THAW_SIZE_UNKNOWN && stated >= size))
         return stated;
-    return min_u64(size * RATIO_ALLOWED_FOR + OUTPUT_OF_ANY_INPUT, LARGEST_SMALL_OUTPUT);
+    return min_u64(size * GUESSED_RATIO + SPARE_ROOM, LARGEST_SMALL_OUTPUT);
 }
 
 static bool needs_warning(const uint8_t *bytes, size_t size)
@@ -113,7 +113,7 @@ static void clear_batch(struct batch *batch, size_t first)
     batch->count = batch->taken = 0;
 }
 
-static void turn_batches(struct ahead *ahead)
+static void swap_batches(struct ahead *ahead)
 {
     struct batch *due = ahead->next, *spent = ahead->present;
     if (due->has_thread)
@@ -130,7 +130,7 @@ static void turn_batches(struct ahead *ahead)
 static bool take_small(struct ahead *ahead, size_t index, struct input *input)
 {
     if (index == ahead->present->end)
-        turn_batches(ahead);
+        swap_batches(ahead);
     struct batch *batch = ahead->present;
     if (batch->taken == batch->count || batch->indices[batch->taken] != index)
         return false;
@@ -139,7 +139,7 @@ static bool take_small(struct ahead *ahead, size_t index, struct input *input)
     return input->decoded->status == THAW_OK;
 }
 
-/* Not among small files, where it would look at each of them a second time for nothing. */
+/* Called only at a file that no batch has decoded, so that a long series of small files is not examined twice. */
 static void start_readers(struct ahead *ahead, size_t index)
 {
     const size_t last = min_u64(index + READERS, ahead->inputs->count);

@@ -1,6 +1,6 @@
 /* Decodes the next files while the present one is written. Small ones go to the daemon together, in a batch, and each
- * large one gets a reader. Whatever does not succeed in a batch is left for its turn, where every odd case is known and
- * every fault is worded. */
+ * large one gets a reader. Whatever does not succeed in a batch is decoded again by a reader, so only that path has to
+ * handle odd cases and word errors. */
 #ifndef THAW_CLI_THAW_AHEAD_H
 #define THAW_CLI_THAW_AHEAD_H
 

@@ -18,7 +18,8 @@
 
 static const char *advice_on(const struct options *options, const struct input *input, const struct outcome *outcome)
 {
-    if (outcome->status == THAW_E_WINDOW && !options->has_size && kind_of(&input->head).format == THAW_FORMAT_OPENZL)
+    if (outcome->status == THAW_E_WINDOW && !options->has_size &&
+        identity_of(&input->head).format == THAW_FORMAT_OPENZL)
         return "; --size decodes it in one piece";
     if (outcome->status == THAW_E_WINDOW)
         return options->params.max_window ? "; raise --memory" : "; raise the daemon's max-window";
@@ -26,9 +27,10 @@ static const char *advice_on(const struct options *options, const struct input *
         options->params.format == THAW_FORMAT_AUTO)
         return "; if it is zlib data, give --format zlib";
     const bool is_taken_for_compressor = !options->decompress && !options->test;
-    const bool is_named = strchr(outcome->cause, ';') != NULL;
-    return outcome->status == THAW_E_UNKNOWN_FORMAT && is_taken_for_compressor && !is_named ? "; thaw only decompresses"
-                                                                                            : "";
+    const bool has_remark = strchr(outcome->cause, ';') != NULL; /* such as that it is xz data */
+    if (outcome->status == THAW_E_UNKNOWN_FORMAT && is_taken_for_compressor && !has_remark)
+        return "; thaw only decompresses";
+    return "";
 }
 
 static void append(char cause[CAUSE_SIZE], const char *text)
@@ -137,7 +139,8 @@ bool decode_input(struct decoder *decoder, struct input *input, const struct out
     else
         decode_stream(decoder, input, output, outcome);
     if (outcome->report.flags & THAW_LACKS_END_MARKER)
-        object(EXIT_SUCCESS, "%s: BGZF's end marker is missing, so the file may have been cut short", input->name);
+        complain_or_warn(EXIT_SUCCESS, "%s: BGZF's end marker is missing, so the file may have been cut short",
+                         input->name);
     append(outcome->cause, advice_on(decoder->options, input, outcome));
     return outcome->status == THAW_OK && !outcome->write_error;
 }

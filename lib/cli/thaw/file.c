@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-struct task {
+/* The file that is being decoded. */
+struct current {
     struct work *work;
     const struct options *options;
     struct input *input;
@@ -48,48 +49,48 @@ static bool complain_of_overwriting(const struct input *input)
 enum result {
     FAILED,
     WHOLE,
-    FOLLOWED /* the output is whole, but other bytes follow in the source, which therefore stays */
+    WHOLE_BUT_FOLLOWED /* by other bytes in the source, which therefore stays */
 };
 
 /* Clears *succeeded unless it has at most a warning to give. */
-static enum result decode_into(const struct task *task, const struct output *output, bool *succeeded)
+static enum result decode_into(const struct current *current, const struct output *output, bool *succeeded)
 {
-    const struct input *input = task->input;
+    const struct input *input = current->input;
     struct outcome outcome = { 0 };
     if (output && output_is(output, &input->status)) {
         *succeeded = complain_of_overwriting(input);
-    } else if (decode_input(task->work->decoder, task->input, output, &outcome)) {
-        if (task->options->verbose)
+    } else if (decode_input(current->work->decoder, current->input, output, &outcome)) {
+        if (current->options->verbose)
             print_report(input, &outcome.report);
         return WHOLE;
     } else if (output && outcome.write_error) {
         *succeeded = complain_of_output(input->name, output, outcome.write_error);
-    } else if (outcome.status == THAW_E_TRAILING_DATA && !task->options->has_size) {
-        *succeeded = object(task->options->tool->status_of_trailing_data, "%s: %s", input->name, outcome.cause);
-        return FOLLOWED;
+    } else if (outcome.status == THAW_E_TRAILING_DATA && !current->options->has_size) {
+        *succeeded =
+            complain_or_warn(current->options->tool->status_of_trailing_data, "%s: %s", input->name, outcome.cause);
+        return WHOLE_BUT_FOLLOWED;
     } else {
         *succeeded = complain("%s: %s", input->name, outcome.cause);
     }
     return FAILED;
 }
 
-static bool decode_to_path(const struct task *task, const char *path)
+static bool decode_to_path(const struct current *current, const char *path)
 {
-    const struct input *input = task->input;
+    const struct input *input = current->input;
     struct output output;
-    removals_settle(&task->work->removals, path);
-    int error = output_open(&output, path, task->options);
+    removals_settle(&current->work->removals, path);
+    int error = output_open(&output, path, current->options);
     if (error == EEXIST && output_is(&output, &input->status))
         return complain_of_overwriting(input);
-
     if (error == EEXIST)
-        return object(task->options->tool->status_of_skipping, "%s: %s already exists; -f replaces it", input->name,
-                      path);
+        return complain_or_warn(current->options->tool->status_of_skipping, "%s: %s already exists; -f replaces it",
+                                input->name, path);
     if (error)
         return complain_of_output(input->name, &output, error);
-    bool succeeded = !is_sole_copy(&task->work->removals, &output.existing) ||
+    bool succeeded = !is_sole_copy(&current->work->removals, &output.existing) ||
                      complain("%s: %s holds another input, which --rm has removed", input->name, path);
-    const enum result result = succeeded ? decode_into(task, &output, &succeeded) : FAILED;
+    const enum result result = succeeded ? decode_into(current, &output, &succeeded) : FAILED;
     if (result == FAILED) {
         output_discard(&output);
         return false;
@@ -99,39 +100,39 @@ static bool decode_to_path(const struct task *task, const char *path)
     error = output_commit(&output, is_named_file ? &input->status : NULL);
     if (error)
         return complain_of_output(input->name, &output, error);
-    if (task->options->remove_source && is_named_file && output.is_new_file && result == WHOLE)
-        removals_add(&task->work->removals, task->options, input, path);
+    if (current->options->remove_source && is_named_file && output.is_new_file && result == WHOLE)
+        removals_add(&current->work->removals, current->options, input, path);
     return succeeded;
 }
 
-static bool decode_beside(const struct task *task)
+static bool decode_beside(const struct current *current)
 {
-    const struct options *options = task->options;
-    const struct input *input = task->input;
+    const struct options *options = current->options;
+    const struct input *input = current->input;
     struct stat name;
     char path[PATH_MAX];
     if (options->tool->spares_symbolic_links && !options->force && lstat(input->name, &name) == 0 &&
         S_ISLNK(name.st_mode))
         return complain("%s: is a symbolic link; -f follows it", input->name);
     if (options->tool->spares_hard_links && !options->force && input->status.st_nlink > 1)
-        return object(options->tool->status_of_skipping, "%s: has other links; -f decodes it", input->name);
+        return complain_or_warn(options->tool->status_of_skipping, "%s: has other links; -f decodes it", input->name);
     if (!has_known_suffix(options, input->name))
-        return object_to_suffix(options, input);
-    return name_output(options, task->input, path) && decode_to_path(task, path);
+        return skip_unknown_suffix(options, input);
+    return name_output(options, current->input, path) && decode_to_path(current, path);
 }
 
 static bool run(struct work *work, struct input *input)
 {
     const struct options *options = work->decoder->options;
-    struct task task = { work, options, input };
+    struct current current = { work, options, input };
     if (options->test || work->joint_output) {
         bool succeeded = true;
-        work->whole_outputs += decode_into(&task, work->joint_output, &succeeded) != FAILED;
+        work->whole_outputs += decode_into(&current, work->joint_output, &succeeded) != FAILED;
         return succeeded;
     }
     if (options->output || input->fd == STDIN_FILENO)
-        return decode_to_path(&task, options->output ? options->output : "-");
-    return decode_beside(&task);
+        return decode_to_path(&current, options->output ? options->output : "-");
+    return decode_beside(&current);
 }
 
 bool decode_file(struct work *work, const char *path, struct input *early)
@@ -139,7 +140,7 @@ bool decode_file(struct work *work, const char *path, struct input *early)
     const struct options *options = work->decoder->options;
     struct input input;
     removals_settle(&work->removals, path);
-    /* One of the files before it may have replaced it since, or been it and been removed. */
+    /* Since it was opened, an earlier output may have replaced it, or --rm may have removed it under another name. */
     if (early && (options->force || options->remove_source) && has_changed(path, &early->status)) {
         close_input(early);
         early = NULL;

@@ -26,8 +26,8 @@ static bool examine(const struct options *options, struct input *input)
         return complain("%s: %s", input->name, strerror(errno));
     if (S_ISDIR(input->status.st_mode)) {
         close_input(input);
-        return object(options->tool->status_of_skipping, "%s: is a directory; -r takes the files under it",
-                      input->name);
+        return complain_or_warn(options->tool->status_of_skipping, "%s: is a directory; -r takes the files under it",
+                                input->name);
     }
     if (!options->force && isatty(input->fd))
         return complain("%s: is a terminal; name a file, or see thaw --help", input->name);
@@ -68,9 +68,9 @@ uint32_t format_for(const struct options *options, const struct input *input, bo
     struct head head = input->head;
     if (S_ISFIFO(input->status.st_mode) && formats[1])
         peek_into_pipe(input->fd, &head);
-    const struct identity kind = kind_of(&head);
+    const struct identity identity = identity_of(&head);
     for (const uint32_t *format = formats; *format; format++)
-        if (*format == kind.format || *format == kind.likely_format)
+        if (*format == identity.format || *format == identity.likely_format)
             return *format;
     return *formats;
 }

@@ -39,7 +39,7 @@ bool has_changed(const char *name, const struct stat *status);
 
 struct head head_of(const uint8_t *bytes, size_t size);
 
-static inline struct identity kind_of(const struct head *head)
+static inline struct identity identity_of(const struct head *head)
 {
     return identify_head(head->bytes, head->size);
 }

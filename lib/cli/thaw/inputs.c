@@ -68,6 +68,11 @@ static bool add_path(const struct options *options, struct inputs *inputs, char 
     return add_name(inputs, complete_name(options, path, completed) ? completed : path);
 }
 
+static char *pass_byte_order_mark(char *line)
+{
+    return line + (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0);
+}
+
 static bool add_lines(const struct options *options, struct inputs *inputs, const char *path, FILE *list)
 {
     bool all_found = true, any = false, is_first = true;
@@ -78,14 +83,12 @@ static bool add_lines(const struct options *options, struct inputs *inputs, cons
             line[--length] = '\0';
         if (length > 0 && line[length - 1] == '\r' && access(line, F_OK) != 0)
             line[--length] = '\0';
-        any |= length > 0;
+        char *name = is_first ? pass_byte_order_mark(line) : line;
+        any |= length > name - line;
         if (strlen(line) != (size_t)length)
             all_found = complain("list %s: a line holds a NUL byte", path);
-        else if (length > 0)
-            all_found &= add_path(options, inputs,
-                                  line + (is_first && strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0
-                                              ? strlen(BYTE_ORDER_MARK)
-                                              : 0));
+        else if (*name)
+            all_found &= add_path(options, inputs, name);
         is_first = false;
     }
     if (!feof(list))

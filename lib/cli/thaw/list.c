@@ -3,7 +3,9 @@
 #include "lib/base/bytes.h"
 #include "lib/cli/arguments.h"
 #include "lib/cli/thaw/frames.h"
+#include "lib/cli/thaw/gzip_label.h"
 #include "lib/cli/thaw/names.h"
+#include "lib/framing/gzip_headers.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -113,14 +115,16 @@ static bool summarise(struct decoder *decoder, struct input *input, struct summa
     if (status == THAW_OK)
         return true;
 
-    struct identity kind = kind_of(&head);
-    enum thaw_format given = decoder->options->params.format, format = given != THAW_FORMAT_AUTO ? given : kind.format;
+    struct identity identity = identity_of(&head);
+    enum thaw_format given = decoder->options->params.format,
+                     format = given != THAW_FORMAT_AUTO ? given : identity.format;
     format = format != THAW_FORMAT_AUTO ? format : named;
     if (status == THAW_E_UNKNOWN_FORMAT && format != THAW_FORMAT_AUTO)
         return summarise_by_decoding(decoder, input, format, &head, summary);
     char cause[CAUSE_SIZE];
     status = status == THAW_E_UNKNOWN_FORMAT && summary->frames > 0 ? THAW_E_TRAILING_DATA : status;
-    return complain("%s: %s%s", input->name, thaw_strerror_detail(status, detail, cause, sizeof cause), kind.remark);
+    return complain("%s: %s%s", input->name, thaw_strerror_detail(status, detail, cause, sizeof cause),
+                    identity.remark);
 }
 
 static double ratio_of(const struct summary *summary)
@@ -199,6 +203,13 @@ static bool list_file(struct decoder *decoder, const char *path, struct summary 
 }
 
 /* gzip's ratio leaves out the header and the trailer. */
+static uint64_t gzip_overhead(const struct input *input)
+{
+    struct gzip_label label;
+    read_gzip_label(input, &label);
+    return label.end + GZIP_TRAILER_BYTES;
+}
+
 static void print_gzip_row(const struct summary *summary, uint64_t overhead, const char *name)
 {
     const double saved = (double)summary->decoded - (double)summary->compressed + (double)overhead;

@@ -1,17 +1,12 @@
 #include "lib/cli/thaw/names.h"
 
-#include "lib/base/bytes.h"
 #include "lib/cli/message.h"
-#include "lib/framing/gzip_headers.h"
+#include "lib/cli/thaw/gzip_label.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
-
-enum {
-    GZIP_TIME_AT = 4
-};
 
 static bool replace_suffix(const char *name, struct suffix suffix, char base[NAME_MAX + 1])
 {
@@ -52,56 +47,24 @@ bool complete_name(const struct options *options, const char *name, char complet
     return false;
 }
 
-bool object_to_suffix(const struct options *options, const struct input *input)
+bool skip_unknown_suffix(const struct options *options, const struct input *input)
 {
-    const char *remark = kind_of(&input->head).remark;
+    const char *remark = identity_of(&input->head).remark;
     if (!*remark)
         remark = *options->tool->suffixes
                      ? " -- ignored"
                      : " (not .zst, .tzst, .zl, .lz4, .sz, .gz or .tgz); name the output with -o, or use -c";
-    /* gzip -q does not even count it. */
+    /* Under gzip -q, it does not change the exit status. */
     const int status = options->tool->status_of_skipping;
-    return object(options->quiet && status != EXIT_FAILURE ? EXIT_SUCCESS : status, "%s: unknown suffix%s", input->name,
-                  remark);
-}
-
-struct gzip_label {
-    uint64_t time, end;
-    char name[PATH_MAX];
-};
-
-/* What the first header does not hold is empty. */
-static void read_label(const struct input *input, struct gzip_label *label)
-{
-    uint8_t header[GZIP_FIXED_HEADER_BYTES + sizeof(uint16_t)];
-    label->time = 0;
-    label->name[0] = '\0';
-    label->end = GZIP_FIXED_HEADER_BYTES;
-    if (kind_of(&input->head).format != THAW_FORMAT_GZIP || pread(input->fd, header, sizeof header, 0) != sizeof header)
-        return;
-    label->time = read_le(header + GZIP_TIME_AT, sizeof(uint32_t));
-    if (header[GZIP_FLAGS_AT] & GZIP_HAS_EXTRA)
-        label->end += sizeof(uint16_t) + read_le(header + GZIP_FIXED_HEADER_BYTES, sizeof(uint16_t));
-    ssize_t size =
-        header[GZIP_FLAGS_AT] & GZIP_HAS_NAME ? pread(input->fd, label->name, PATH_MAX, (off_t)label->end) : 0;
-    if (size > 0 && memchr(label->name, '\0', size))
-        label->end += strlen(label->name) + 1;
-    else
-        label->name[0] = '\0';
-}
-
-uint64_t gzip_overhead(const struct input *input)
-{
-    struct gzip_label label;
-    read_label(input, &label);
-    return label.end + GZIP_TRAILER_BYTES;
+    return complain_or_warn(options->quiet && status != EXIT_FAILURE ? EXIT_SUCCESS : status, "%s: unknown suffix%s",
+                            input->name, remark);
 }
 
 /* The stored name is a stranger's, so only its last part counts. */
 static void take_stored_name(struct input *input, char base[NAME_MAX + 1])
 {
     struct gzip_label label;
-    read_label(input, &label);
+    read_gzip_label(input, &label);
     if (label.time != 0)
         input->status.st_mtim = (struct timespec){ .tv_sec = (time_t)label.time };
     const char *name = basename(label.name);

@@ -11,11 +11,8 @@ bool has_known_suffix(const struct options *options, const char *name);
 /* For a tool that tries a name which does not exist with its suffix. False if the name stays as it is. */
 bool complete_name(const struct options *options, const char *name, char completed[PATH_MAX]);
 
-/* The size of a regular gzip file's trailer, and of its first header up to the end of the name. */
-uint64_t gzip_overhead(const struct input *input);
-
-/* For an input without a known suffix. False if that is a failure. */
-bool object_to_suffix(const struct options *options, const struct input *input);
+/* Says that the input has no known suffix. False if the tool counts that as a failure. */
+bool skip_unknown_suffix(const struct options *options, const struct input *input);
 
 /* The name has a known suffix. Makes the directories that a mirror needs. With -N it also sets the input's time to the
  * stored one. Complains when it fails. */

@@ -163,9 +163,8 @@ static bool apply_option(int option, struct parser *parser)
         options->progress = option == OPTION_PROGRESS ? CHOICE_YES : CHOICE_NO;
         return true;
     case 'h':
-
         if (strncmp(program_invocation_short_name, "thaw", strlen("thaw")) != 0)
-            printf("This is thaw, which takes the options for decoding of %s. Its own are these.\n\n",
+            printf("This is thaw, which takes %s's options for decoding. Its own are these.\n\n",
                    program_invocation_short_name);
         fputs(usage, stdout);
         exit(exit_status(true));
@@ -221,7 +220,7 @@ static bool conclude(const struct parser *parser, enum preset preset)
         options->params.max_window = (uint64_t)1 << parser->window_log;
     if (parser->quiet_count > 0)
         silence_warnings();
-    if (parser->quiet_count > 1 && !options->tool->lists_as_gzip)
+    if (parser->quiet_count > 1 && !options->tool->always_shows_errors)
         silence_complaints();
     return true;
 }

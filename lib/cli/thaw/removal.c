@@ -43,16 +43,17 @@ bool is_sole_copy(const struct removals *removals, const struct stat *file)
     return S_ISREG(file->st_mode) && thawlib_table_get(&removals->sole_copies, key_of(file));
 }
 
-/* FUSE passes no syncfs(2) on to its servers. Gives 0 or an errno. */
-static int sync_output(const char *path, bool *takes_file_system)
+/* Syncs the file and its directory, or with *whole_file_system all of that. FUSE does not pass syncfs(2) on to its
+ * servers, so there the flag is cleared. Gives 0 or an errno. */
+static int sync_output(const char *path, bool *whole_file_system)
 {
     int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         return errno;
     struct statfs system;
-    *takes_file_system = *takes_file_system && fstatfs(fd, &system) == 0 && system.f_type != FUSE_SUPER_MAGIC;
-    int error = (*takes_file_system ? syncfs(fd) : fsync(fd)) == 0 ? 0 : errno;
-    if (!error && !*takes_file_system)
+    *whole_file_system = *whole_file_system && fstatfs(fd, &system) == 0 && system.f_type != FUSE_SUPER_MAGIC;
+    int error = (*whole_file_system ? syncfs(fd) : fsync(fd)) == 0 ? 0 : errno;
+    if (!error && !*whole_file_system)
         error = sync_directory_of(path, fd);
     close(fd);
     return error;
@@ -62,11 +63,11 @@ static void sync_outputs(struct removals *removals)
 {
     const struct removal *covering = NULL;
     for (struct removal *each = removals->waiting; each < removals->waiting + removals->count; each++) {
-        bool takes_file_system = removals->count > MOST_SYNCED_SINGLY || removals->has_new_directories;
+        bool whole_file_system = removals->count > MOST_SYNCED_SINGLY || removals->has_new_directories;
         if (covering && covering->output_device == each->output_device)
             continue;
-        each->error = sync_output(each->output, &takes_file_system);
-        covering = takes_file_system && !each->error ? each : NULL;
+        each->error = sync_output(each->output, &whole_file_system);
+        covering = whole_file_system && !each->error ? each : NULL;
     }
 }
 
@@ -82,7 +83,7 @@ static bool remove_source(struct removals *removals, const struct removal *remov
         return complain("%s: it is kept, since it has changed", removal->source);
     if (unlink(removal->source) != 0)
         return complain("%s: cannot remove it: %s", removal->source, strerror(errno));
-    /* It may be an earlier output, and the next file may get its number. */
+    /* The source may have been an earlier output, and a new file may now get its inode number. */
     thawlib_table_take(&removals->sole_copies, key_of(before));
     return true;
 }

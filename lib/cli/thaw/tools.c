@@ -81,50 +81,39 @@ static const struct option thaw_options[] = {
     EVERY_TOOLS_OPTIONS,
 };
 
-static const struct option gzip_options[] = { FLAG("list", 'l'),
-                                              FLAG("name", 'N'),
-                                              FLAG("no-name", 'n'),
-                                              FLAG("recursive", 'r'),
-                                              FLAG("silent", 'q'),
-                                              VALUE("suffix", 'S'),
-                                              FLAG("synchronous", OPTION_SYNCHRONOUS),
-                                              FLAG("license", 'V'),
-                                              FLAG("best", OPTION_IGNORED),
-                                              FLAG("fast", OPTION_IGNORED),
-                                              FLAG("rsyncable", OPTION_IGNORED),
-                                              FLAG("ascii", OPTION_IGNORED),
-                                              VALUE("bits", OPTION_IGNORED),
-                                              FLAG("lzw", OPTION_IGNORED),
-                                              FLAG("-presume-input-tty", OPTION_IGNORED),
-                                              EVERY_TOOLS_OPTIONS };
+#define GZIP_AND_PIGZ_OPTIONS                                                                                          \
+    FLAG("list", 'l'), FLAG("name", 'N'), FLAG("no-name", 'n'), FLAG("recursive", 'r'), FLAG("silent", 'q'),           \
+        VALUE("suffix", 'S'), FLAG("synchronous", OPTION_SYNCHRONOUS), FLAG("license", 'V'),                           \
+        FLAG("best", OPTION_IGNORED), FLAG("fast", OPTION_IGNORED), FLAG("rsyncable", OPTION_IGNORED)
 
-static const struct option pigz_options[] = { FLAG("list", 'l'),
-                                              FLAG("name", 'N'),
-                                              FLAG("no-name", 'n'),
-                                              FLAG("recursive", 'r'),
-                                              FLAG("silent", 'q'),
-                                              VALUE("suffix", 'S'),
-                                              FLAG("synchronous", OPTION_SYNCHRONOUS),
-                                              FLAG("license", 'V'),
-                                              FLAG("best", OPTION_IGNORED),
-                                              FLAG("fast", OPTION_IGNORED),
-                                              FLAG("rsyncable", OPTION_IGNORED),
-                                              VALUE("alias", OPTION_IGNORED),
-                                              VALUE("blocksize", OPTION_IGNORED),
-                                              VALUE("comment", OPTION_IGNORED),
-                                              FLAG("first", OPTION_IGNORED),
-                                              FLAG("huffman", OPTION_IGNORED),
-                                              FLAG("independent", OPTION_IGNORED),
-                                              VALUE("iterations", OPTION_IGNORED),
-                                              VALUE("maxsplits", OPTION_IGNORED),
-                                              FLAG("no-time", OPTION_IGNORED),
-                                              FLAG("oneblock", OPTION_IGNORED),
-                                              VALUE("processes", OPTION_IGNORED),
-                                              FLAG("rle", OPTION_IGNORED),
-                                              FLAG("time", OPTION_IGNORED),
-                                              FLAG("zip", OPTION_IGNORED),
-                                              FLAG("zlib", OPTION_IGNORED),
-                                              EVERY_TOOLS_OPTIONS };
+static const struct option gzip_options[] = {
+    GZIP_AND_PIGZ_OPTIONS,
+    FLAG("ascii", OPTION_IGNORED),
+    VALUE("bits", OPTION_IGNORED),
+    FLAG("lzw", OPTION_IGNORED),
+    FLAG("-presume-input-tty", OPTION_IGNORED),
+    EVERY_TOOLS_OPTIONS,
+};
+
+static const struct option pigz_options[] = {
+    GZIP_AND_PIGZ_OPTIONS,
+    VALUE("alias", OPTION_IGNORED),
+    VALUE("blocksize", OPTION_IGNORED),
+    VALUE("comment", OPTION_IGNORED),
+    FLAG("first", OPTION_IGNORED),
+    FLAG("huffman", OPTION_IGNORED),
+    FLAG("independent", OPTION_IGNORED),
+    VALUE("iterations", OPTION_IGNORED),
+    VALUE("maxsplits", OPTION_IGNORED),
+    FLAG("no-time", OPTION_IGNORED),
+    FLAG("oneblock", OPTION_IGNORED),
+    VALUE("processes", OPTION_IGNORED),
+    FLAG("rle", OPTION_IGNORED),
+    FLAG("time", OPTION_IGNORED),
+    FLAG("zip", OPTION_IGNORED),
+    FLAG("zlib", OPTION_IGNORED),
+    EVERY_TOOLS_OPTIONS,
+};
 
 static const struct option igzip_options[] = { FLAG("compress", 'z'), FLAG("rm", OPTION_RM),
                                                VALUE("suffix", 'S'),  FLAG("name", 'N'),
@@ -182,6 +171,7 @@ static const struct tool gzip = { .short_options = ":dtlrkS:cfNnvqhHLVab:mMZ" LE
                                   .finds_suffix = true,
                                   .skips_other_suffixes = true,
                                   .lists_as_gzip = true,
+                                  .always_shows_errors = true,
                                   .status_of_skipping = 2,
                                   .status_of_trailing_data = 2 };
 
@@ -196,6 +186,7 @@ static const struct tool pigz = { .short_options = ":dtlrkS:cfNnvqhLVYA:b:C:FHiI
                                   .finds_suffix = true,
                                   .skips_other_suffixes = true,
                                   .lists_as_gzip = true,
+                                  .always_shows_errors = true,
                                   .status_of_skipping = 1 };
 
 static const struct tool igzip = { .short_options = ":dztkS:co:fNnvqhVT:" LEVELS,

@@ -58,6 +58,7 @@ struct tool {
     bool skips_other_suffixes;                     /* under -r */
     bool second_name_is_output;
     bool lists_as_gzip;
+    bool always_shows_errors;                        /* even with -qq */
     int status_of_skipping, status_of_trailing_data; /* 0 and 2 are warnings */
 };
 
@@ -70,10 +71,10 @@ enum preset {
     PRESET_CAT /* -dcfq, with pass-through */
 };
 
-/* thaw's own, for any name that is no other tool's. */
+/* Any name that is no other tool's gives thaw's own. */
 const struct tool *tool_named(const char *name, enum preset *preset);
 
-/* For what getopt_long has returned. */
+/* The option of thaw's that stands for what getopt_long has returned. */
 int tool_meaning(const struct tool *tool, int option, bool is_long);
 
 #endif

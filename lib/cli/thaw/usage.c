@@ -3,7 +3,7 @@
 const char usage[] =
     "Usage: thaw [OPTION]... [FILE]...\n"
     "Decompress each FILE through the thaw daemon. With no FILE, or with -, read standard input.\n"
-    "thawcat is thaw -dcf.\n"
+    "thawcat is thaw -dcfq.\n"
     "\n"
     "  -d, --decompress             for zstd's sake: thaw always decompresses\n"
     "  -t, --test                   decode and verify, but write nothing\n"
@@ -36,7 +36,7 @@ const char usage[] =
     "      --format NAME            zstd, openzl, lz4, lz4-block, snappy, snappy-framed, gzip, zlib, deflate,\n"
     "                               blosc, lz4-sized, hdf5-lz4, hdf5-bitshuffle,\n"
     "                               snappy-java, hadoop-snappy, hadoop-lz4, lz4-java, mozlz4 or zip;\n"
-    "                               by default the input's magic number decides\n"
+    "                               by default the input's magic number decides, or else its suffix\n"
     "      --element-size BYTES     for hdf5-bitshuffle, whose chunks do not state it\n"
     "      --size BYTES             decode each input in one piece, into this much room\n"
     "      --offset N, --length N   decode only this part of each output, to standard output\n"

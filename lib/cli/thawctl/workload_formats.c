@@ -1,6 +1,7 @@
 #include "lib/cli/thawctl/workload_formats.h"
 
 #include "lib/base/bytes.h"
+#include "lib/framing/formats.h"
 
 #include <libdeflate.h>
 #include <lz4.h>
@@ -269,15 +270,6 @@ static const struct workload_format known_formats[] = {
     { "gzip", &libdeflate, THAW_FORMAT_GZIP, CHECKSUMS_ALWAYS, DEFLATE_CODERS(deflate_encode) },
     { "bgzf", &libdeflate, THAW_FORMAT_GZIP, CHECKSUMS_ALWAYS, DEFLATE_CODERS(bgzf_encode_piece),
       .piece_size = BGZF_PIECE_SIZE, .piece_format = "deflate", .end = bgzf_end },
-    { "snappy-framed", .id = THAW_FORMAT_SNAPPY_FRAMED },
-    { "snappy-java", .id = THAW_FORMAT_SNAPPY_JAVA },
-    { "hadoop-snappy", .id = THAW_FORMAT_HADOOP_SNAPPY },
-    { "hadoop-lz4", .id = THAW_FORMAT_HADOOP_LZ4 },
-    { "lz4-java", .id = THAW_FORMAT_LZ4_JAVA },
-    { "mozlz4", .id = THAW_FORMAT_MOZLZ4 },
-    { "zip", .id = THAW_FORMAT_ZIP },
-    { "openzl", .id = THAW_FORMAT_OPENZL },
-    { "auto", .id = THAW_FORMAT_AUTO },
 };
 
 const struct workload_format *workload_format_named(const char *name)
@@ -285,7 +277,12 @@ const struct workload_format *workload_format_named(const char *name)
     for (size_t i = 0; i < COUNT_OF(known_formats); i++)
         if (strcmp(known_formats[i].name, name) == 0)
             return &known_formats[i];
-    return NULL;
+    static struct workload_format without_library[FORMAT_NUMBERS];
+    uint32_t id;
+    if (!format_named(name, &id))
+        return NULL;
+    without_library[id] = (struct workload_format){ format_name(id), .id = id };
+    return &without_library[id];
 }
 
 bool coder_open(const struct coder *coder, const struct workload_spec *spec, void **state)

@@ -30,9 +30,7 @@ static const char *repeat_source(struct workload *workload, const void *source)
     workload->plain = malloc(size);
     if (!workload->plain)
         return no_memory;
-    memcpy(workload->plain, source, workload->source_size);
-    for (size_t done = workload->source_size; done < size; done *= 2)
-        memcpy(workload->plain + done, workload->plain, min_u64(done, size - done));
+    fill_with_copies(workload->plain, size, source, workload->source_size);
     return NULL;
 }
 
