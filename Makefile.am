@@ -58,8 +58,8 @@ libcommon_la_SOURCES = $(lib_base_files) $(lib_framing_files)
 
 lib_client_files = \
 	lib/client/arrays/array.c lib/client/arrays/array.h \
-	lib/client/arrays/containers.c lib/client/arrays/containers.h \
 	lib/client/arrays/grid.c lib/client/arrays/grid.h \
+	lib/client/arrays/holders.c lib/client/arrays/holders.h \
 	lib/client/decode/carried.c lib/client/decode/carried.h \
 	lib/client/decode/checkpoints.c lib/client/decode/checkpoints.h \
 	lib/client/decode/client.c \

@@ -14,6 +14,7 @@ import numpy
 import zarr
 import zarr.codecs.numcodecs as wrapped
 from arrays_support import CASES, ArrayChecks, ArrayTest, frames, random_values
+from chunk_support import NEVER_SPLIT, by_blosc
 from cli_support import ToolTest
 from harness import SANITIZED, Daemon, wait_until
 from python_support import python, spoil, thaw, zstd
@@ -41,7 +42,7 @@ class Values(ArrayTest):
     def test_random_arrays_selections_and_destinations(self):
         def case(chance):
             array, whole = random_array(chance, self.folder)
-            with mock.patch("thaw.arrays._read_alone", side_effect=AssertionError("Zarr was asked")):
+            with mock.patch("thaw.arrays._read_by_library", side_effect=AssertionError("Zarr was asked")):
                 self.assert_reads(chance, array, whole)
                 with mock.patch("thaw.arrays._chunks.MOST_CHUNKS", 3), mock.patch("thaw.arrays._zarr._FETCHED_BYTES",
                                                                                   1):
@@ -232,7 +233,7 @@ class Faults(ArrayTest):
                 with self.assert_one_warning(f"^thaw lacks {pattern}.*, so .*{self.folder}.* its own library"):
                     self.assert_values(thaw.arrays.read(array, selection), array[...][selection])
                 out = numpy.empty_like(values[selection])
-                with self.assert_one_warning(pattern), mock.patch("thaw.arrays._BYTES_READ_ALONE", 5000):
+                with self.assert_one_warning(pattern), mock.patch("thaw.arrays._BYTES_READ_BY_LIBRARY", 5000):
                     self.assert_values(thaw.arrays.read(array, selection, out=out), array[...][selection])
 
     @unittest.skipUnless("read_missing_chunks" in zarr.config.get("array"), "this Zarr always fills missing chunks")
@@ -253,6 +254,17 @@ class OwnDaemon(ArrayChecks, ToolTest):
         self.start("--device", "none", "--set", "max-region-bytes=1M")
         array, chunk = large(self.folder, 8)
         self.assert_values(thaw.arrays.read(array), numpy.tile(chunk, (2, 4, 4)))
+
+    def test_a_sound_chunk_that_the_kernels_refuse_goes_to_zarr(self):
+        """One work-group parses a Blosc chunk's zlib split, and this one is too long for that."""
+        self.start("--on-demand", "--idle-exit=0")
+        values = numpy.random.default_rng(1).integers(0, 4, 16 << 20, "u1")
+        array = zarr.create_array(self.folder, shape=values.shape, dtype="u1", chunks=values.shape, zarr_format=2,
+                                  compressors=numcodecs.Blosc())
+        chunk = by_blosc(values.tobytes(), "zlib", 1, 0, block_size=values.size, level=1, split=NEVER_SPLIT)
+        (self.folder / "0").write_bytes(chunk)
+        with self.assert_one_warning("a variant of the codec blosc .the chunk 0 in "):
+            self.assert_values(thaw.arrays.read(array, engine="opencl"), values)
 
     def test_a_read_outlives_its_daemon(self):
         daemon = self.start("--on-demand", "--idle-exit=0", "--set", "batch-delay=60000", "--set", "batch-size=1G")

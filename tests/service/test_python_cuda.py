@@ -147,7 +147,7 @@ class GpuArrays(ArrayChecks, CudaTest):
 
     def check_fallback(self):
         array, values = self.write(zarr_format=2, compressors=numcodecs.BZ2())
-        with self.assert_one_warning("bz2"), mock.patch("thaw.arrays._BYTES_READ_ALONE", 3000):
+        with self.assert_one_warning("bz2"), mock.patch("thaw.arrays._BYTES_READ_BY_LIBRARY", 3000):
             self.assert_values(from_dlpack(thaw.arrays.read(array, numpy.s_[::-3, 7:], device="cuda")),
                                values[::-3, 7:])
 

@@ -37,7 +37,7 @@ class Datasets(ArrayTest):
                 self.assert_reads(chance, dataset, whole)
                 dataset.id.chunk_iter(lambda chunk: sizes.append(chunk.size))
                 may_be_unfiltered = math.prod(dataset.chunks) * dataset.dtype.itemsize in sizes
-                with mock.patch("thaw.arrays._read_alone", wraps=thaw.arrays._read_alone) as alone:
+                with mock.patch("thaw.arrays._read_by_library", wraps=thaw.arrays._read_by_library) as alone:
                     self.assert_reads(chance, dataset, whole, engine="cpu")
                     with mock.patch("thaw.arrays._chunks.MOST_CHUNKS", 3):
                         self.assert_reads(chance, dataset, whole, engine="cpu")

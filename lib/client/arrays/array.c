@@ -21,20 +21,23 @@ enum {
     MOST_SLOTS = 8,
     MOST_IN_A_GROUP = 4096,
     MOST_FETCHED_TOGETHER = 64,
-    INPUT_MARGIN = 8, /* a slot has this part more room for input than the average group needs */
+    INPUT_MARGIN = 8, /* a slot's room for input exceeds the average group's by 1/8 */
     STAGES_COMPARED = 32,
-    SHRINKING = 4
+    SHRINKING = 4 /* of a group for which there is no memory */
 };
 
-/* A group is this part of the decoded bytes, within bounds. A GPU takes milliseconds over a group of any size. On the
- * CPU, the largest is what makes an on-demand daemon start its GPU. */
-static const struct scale {
-    uint64_t share, smallest, largest;
+/* A group is the decoded bytes over `divisor`, within bounds. A GPU takes milliseconds over a group of any size, so its
+ * groups are larger. The CPU's largest is enough to make an on-demand daemon start its GPU. */
+struct scale {
+    uint64_t divisor, smallest, largest;
     unsigned slots;
-} cpu_scale = { 16, 2 * MIB, 16 * MIB, 4 }, gpu_scale = { 8, 8 * MIB, 32 * MIB, 6 },
-  device_scale = { 8, 16 * MIB, 64 * MIB, 6 };
+};
 
-struct stage {
+static const struct scale cpu_scale = { 16, 2 * MIB, 16 * MIB, 4 };
+static const struct scale gpu_scale = { 8, 8 * MIB, 32 * MIB, 6 };
+static const struct scale device_region_scale = { 8, 16 * MIB, 64 * MIB, 6 };
+
+struct stage_and_axes {
     struct thaw_stage stage;
     struct thaw_axis axes[THAW_MOST_AXES];
 };
@@ -45,11 +48,11 @@ struct slot {
     struct reading *reading;
     struct block *block; /* the input, then the chunks, then two areas that the passes take turns to fill */
 
-    uint64_t first_turn;
+    uint64_t first_ordinal;
     size_t count;
     struct chunk_bytes *chunks; /* as far as they are decoded */
     struct thaw_item *items;
-    struct stage *stages;
+    struct stage_and_axes *stages;
     size_t stage_count;
     uint64_t submission;
 };
@@ -67,7 +70,7 @@ struct reading {
     unsigned slot_count, started_slots, busy_slots;
     struct slot slots[MOST_SLOTS];
 
-    uint64_t next_turn;
+    uint64_t next_ordinal;
     struct fault fault;
     uint64_t blamed;
 };
@@ -76,6 +79,7 @@ static const struct pass fill_pass = { .params = { .struct_size = sizeof fill_pa
                                                    .format = THAW_FORMAT_STORED } };
 static const struct chain fill_chain = { (struct pass *)&fill_pass, 1 };
 
+/* Keeps the first fault, and the number of its chunk or ABSENT. Success changes nothing. */
 static void blame(struct reading *reading, uint64_t number, int status)
 {
     if (reading->fault.status == THAW_OK && status != THAW_OK)
@@ -85,7 +89,7 @@ static void blame(struct reading *reading, uint64_t number, int status)
 
 static uint64_t number_of(const struct slot *slot, size_t index)
 {
-    return thawlib_chunk_number(&slot->reading->read->grid, slot->first_turn + index);
+    return thawlib_chunk_number(&slot->reading->read->grid, slot->first_ordinal + index);
 }
 
 static const struct stored_chunk *stored_of(const struct slot *slot, size_t index)
@@ -103,9 +107,9 @@ static void survey(struct reading *reading)
     const struct array_read *read = reading->read;
     for (uint64_t number = 0; number < read->grid.chunk_count; number++) {
         const struct stored_chunk *chunk = &read->chunks[number];
-        if (chunk->container == ABSENT)
+        if (chunk->holder == ABSENT)
             continue;
-        const uint64_t end = read->containers[chunk->container].stamp.size;
+        const uint64_t end = read->holders[chunk->holder].stamp.size;
         if (chunk->offset > end || chunk->size > end - chunk->offset) {
             blame(reading, number,
                   FAIL(THAW_E_TRUNCATED, "its %" PRIu64 " bytes reach past the end of the file", chunk->size));
@@ -124,10 +128,7 @@ static int make_fill_row(struct reading *reading)
     int status = thawlib_pool_alloc(reading->client->pool, size, HEAP_GRANULE, BRIEF, &reading->fill_row);
     if (status != THAW_OK)
         return status;
-    uint8_t *row = reading->fill_row->data;
-    memcpy(row, reading->read->fill, reading->read->grid.element_size);
-    for (uint64_t filled = reading->read->grid.element_size; filled < size; filled *= 2)
-        memcpy(row + filled, row, min_u64(filled, size - filled));
+    fill_with_copies(reading->fill_row->data, size, reading->read->fill, reading->read->grid.element_size);
     return THAW_OK;
 }
 
@@ -135,7 +136,7 @@ static const struct scale *scale_of(const struct reading *reading)
 {
     const uint32_t engine = reading->read->engine;
     if (reading->read->is_on_device)
-        return &device_scale;
+        return &device_region_scale;
     return engine == THAW_ENGINE_OPENCL || (engine == THAW_ENGINE_AUTO && reading->client->has_gpu) ? &gpu_scale
                                                                                                     : &cpu_scale;
 }
@@ -154,15 +155,16 @@ static void size_groups(struct reading *reading, uint64_t count)
     reading->fetched_together = min_u64(divide_up(FETCHED_TOGETHER, usual_input + 1), MOST_FETCHED_TOGETHER);
 }
 
-static void plan(struct reading *reading)
+static void choose_sizes(struct reading *reading)
 {
     const struct array_read *read = reading->read;
     const struct scale *scale = scale_of(reading);
     reading->chunk_room = read->is_on_device || reading->present_count == 0 ? 0 : read->grid.chunk_size;
     if (reading->most_passes > 1)
         reading->room_between_passes = max_u64(read->room_between_passes, reading->largest_input);
-    const uint64_t each = read->grid.chunk_size + 2 * reading->room_between_passes, all = each * read->grid.chunk_count;
-    const uint64_t group_size = min_u64(max_u64(all / scale->share, scale->smallest), scale->largest);
+    const uint64_t each = read->grid.chunk_size + 2 * reading->room_between_passes;
+    const uint64_t all = each * read->grid.chunk_count;
+    const uint64_t group_size = min_u64(max_u64(all / scale->divisor, scale->smallest), scale->largest);
     const uint64_t for_the_cores =
         min_u64(divide_up(thawlib_crew_width(reading->client), scale->slots), MOST_MEMORY / 2 / scale->slots / each);
     const uint64_t count = max_u64(max_u64(group_size / each, for_the_cores), 1);
@@ -192,7 +194,7 @@ static void slot_close(struct slot *slot)
 
 static bool has_more(const struct reading *reading)
 {
-    return reading->fault.status == THAW_OK && reading->next_turn < reading->read->grid.chunk_count;
+    return reading->fault.status == THAW_OK && reading->next_ordinal < reading->read->grid.chunk_count;
 }
 
 /* Inputs lie end to end, so that the daemon moves them in one transfer. */
@@ -201,10 +203,10 @@ static void take_group(struct slot *slot)
     struct reading *reading = slot->reading;
     const struct grid *grid = &reading->read->grid;
     uint64_t filled = 0;
-    slot->first_turn = reading->next_turn;
-    for (slot->count = 0; slot->count < reading->group_count && has_more(reading); reading->next_turn++) {
+    slot->first_ordinal = reading->next_ordinal;
+    for (slot->count = 0; slot->count < reading->group_count && has_more(reading); reading->next_ordinal++) {
         const struct stored_chunk *stored = stored_of(slot, slot->count);
-        if (stored->container == ABSENT) {
+        if (stored->holder == ABSENT) {
             slot->chunks[slot->count++] =
                 (struct chunk_bytes){ reading->fill_row->data, thawlib_fill_row_size(grid), true };
         } else if (stored->size <= reading->input_room - filled) {
@@ -225,9 +227,9 @@ static void fetch_some(void *context, size_t step)
     const size_t first = step * reading->fetched_together;
     for (size_t i = first; i < min_u64(first + reading->fetched_together, slot->count) && status == THAW_OK; i++) {
         const struct stored_chunk *stored = stored_of(slot, i);
-        if (stored->container != ABSENT)
-            status = thawlib_fetch(&fetcher, &reading->read->containers[stored->container], stored->offset,
-                                   stored->size, (uint8_t *)slot->chunks[i].data);
+        if (stored->holder != ABSENT)
+            status = thawlib_fetch(&fetcher, &reading->read->holders[stored->holder], stored->offset, stored->size,
+                                   (uint8_t *)slot->chunks[i].data);
     }
     status = status == THAW_OK ? thawlib_fetch_finish(&fetcher) : status;
     if (status != THAW_OK) {
@@ -237,7 +239,7 @@ static void fetch_some(void *context, size_t step)
     }
 }
 
-/* Items that point to one stage share it on the wire. With a piece, the daemon places that. */
+/* Items that point to one stage share it on the wire. If a piece is given, the daemon places it. */
 static const struct thaw_stage *find_stage(struct slot *slot, const struct pass *pass, uint64_t size,
                                            const struct piece *piece)
 {
@@ -245,12 +247,12 @@ static const struct thaw_stage *find_stage(struct slot *slot, const struct pass 
     const size_t axes_size = piece ? grid->rank * sizeof *piece->axes : 0;
     const uint64_t element_size = piece ? grid->element_size : 0;
     for (size_t age = 1; age <= min_u64(slot->stage_count, STAGES_COMPARED); age++) {
-        const struct stage *old = &slot->stages[slot->stage_count - age];
+        const struct stage_and_axes *old = &slot->stages[slot->stage_count - age];
         if (old->stage.filters == pass->filters && old->stage.chunk_size == size &&
             (!piece || memcmp(old->axes, piece->axes, axes_size) == 0))
             return &old->stage;
     }
-    struct stage *new = &slot->stages[slot->stage_count++];
+    struct stage_and_axes *new = &slot->stages[slot->stage_count++];
     new->stage = (struct thaw_stage){ .struct_size = sizeof new->stage,
                                       .filter_count = pass->filter_count,
                                       .filters_before_codec = pass->filters_before_codec,
@@ -271,7 +273,7 @@ static void aim_at_device(struct slot *slot, const struct pass *pass, struct tha
     struct piece piece;
     int64_t lowest;
     uint64_t room;
-    thawlib_find_piece(&read->grid, slot->first_turn + item->tag, chunk->is_missing, &piece);
+    thawlib_find_piece(&read->grid, slot->first_ordinal + item->tag, chunk->is_missing, &piece);
     thawlib_grid_extent(&read->grid, &lowest, &room);
     item->output = read->result + lowest;
     item->room = room;
@@ -406,7 +408,8 @@ static void place_group(struct slot *slot)
                        read->grid.chunk_size));
     }
     if (reading->fault.status == THAW_OK)
-        thawlib_place_on_host(reading->client, &read->grid, slot->first_turn, slot->chunks, slot->count, read->result);
+        thawlib_place_on_host(reading->client, &read->grid, slot->first_ordinal, slot->chunks, slot->count,
+                              read->result);
 }
 
 static void run_slot(thaw_client *client, struct task *task);
@@ -490,7 +493,7 @@ int thawlib_read_array(thaw_client *client, const struct array_read *read, uint6
     if (has_more(&reading) && reading.present_count < read->grid.chunk_count)
         blame(&reading, ABSENT, make_fill_row(&reading));
     if (has_more(&reading)) {
-        plan(&reading);
+        choose_sizes(&reading);
         blame(&reading, ABSENT, open_first_slot(&reading));
         work_in(reading.slots);
         await_other_slots(&reading);

@@ -2,11 +2,11 @@
 #ifndef THAW_LIB_ARRAY_H
 #define THAW_LIB_ARRAY_H
 
-#include "lib/client/arrays/containers.h"
 #include "lib/client/arrays/grid.h"
+#include "lib/client/arrays/holders.h"
 
-/* What one item can undo: a codec and its filters. Only a chain's last pass knows the size of its output, so each
- * one before it has either filters or a codec. */
+/* What one item can undo: a codec and its filters. Filters after a codec need the size of its output, which is known
+ * only in a chain's last pass. So each pass before that has either filters or a codec. */
 struct pass {
     struct thaw_params params;
     uint32_t filter_count, filters_before_codec;
@@ -19,7 +19,7 @@ struct chain {
 };
 
 struct stored_chunk {
-    uint64_t container; /* ABSENT for a missing chunk */
+    uint64_t holder; /* ABSENT for a missing chunk */
     uint64_t offset, size;
     uint64_t chain;
 };
@@ -27,7 +27,7 @@ struct stored_chunk {
 struct array_read {
     struct grid grid;
     const struct stored_chunk *chunks; /* by number */
-    const struct container *containers;
+    const struct holder *holders;
     const struct chain *chains;
     uint64_t room_between_passes;
     const uint8_t *fill; /* one element */

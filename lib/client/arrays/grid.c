@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* A thread reads at least this much in one place of a chunk, or a transpose would fetch each line many times. */
+/* A thread reads at least this much of a chunk in one place, or a transpose would fetch each cache line many times. */
 #define SHORTEST_READ 256
 
 /* A result is fresh memory, and clearing it costs more than the copy. One chunk may reach into many huge pages, and
@@ -15,7 +15,7 @@
  * many neighbouring chunks: about a page, which is then in its cache. */
 struct placing {
     const struct grid *grid;
-    uint64_t first_turn;
+    uint64_t first_ordinal;
     const struct chunk_bytes *chunks;
     size_t count;
     uint8_t *result;
@@ -57,11 +57,11 @@ void thawlib_grid_init(struct grid *grid, const struct selected_axis *axes, unsi
     }
 }
 
-uint64_t thawlib_chunk_number(const struct grid *grid, uint64_t turn)
+uint64_t thawlib_chunk_number(const struct grid *grid, uint64_t ordinal)
 {
     uint64_t number = 0;
-    for (unsigned i = grid->rank; i-- > 0; turn /= grid->axes[i].chunks)
-        number += turn % grid->axes[i].chunks * grid->axes[i].number_stride;
+    for (unsigned i = grid->rank; i-- > 0; ordinal /= grid->axes[i].chunks)
+        number += ordinal % grid->axes[i].chunks * grid->axes[i].number_stride;
     return number;
 }
 
@@ -78,13 +78,13 @@ static uint64_t selected_before(const struct selected_axis *axis, uint64_t chunk
     return min_u64(divide_up(chunk * axis->chunk_length - axis->first, axis->step), axis->count);
 }
 
-void thawlib_find_piece(const struct grid *grid, uint64_t turn, bool is_missing, struct piece *piece)
+void thawlib_find_piece(const struct grid *grid, uint64_t ordinal, bool is_missing, struct piece *piece)
 {
     piece->chunk_offset = is_missing ? 0 : grid->chunk_offset;
     piece->result_offset = 0;
-    for (unsigned i = grid->rank; i-- > 0; turn /= grid->axes[i].chunks) {
+    for (unsigned i = grid->rank; i-- > 0; ordinal /= grid->axes[i].chunks) {
         const struct selected_axis *axis = &grid->axes[i].selected;
-        const uint64_t chunk = turn % grid->axes[i].chunks, before = selected_before(axis, chunk);
+        const uint64_t chunk = ordinal % grid->axes[i].chunks, before = selected_before(axis, chunk);
         piece->axes[i] = (struct thaw_axis){ selected_before(axis, chunk + 1) - before, 0, axis->result_stride };
         piece->result_offset += (int64_t)before * axis->result_stride;
         if (is_missing) {
@@ -145,13 +145,13 @@ static void place_layer(void *context, size_t index)
     const size_t first = index / placing->layers * placing->neighbours;
     for (size_t i = first; i < min_u64(first + placing->neighbours, placing->count); i++) {
         struct piece piece;
-        thawlib_find_piece(placing->grid, placing->first_turn + i, placing->chunks[i].is_missing, &piece);
+        thawlib_find_piece(placing->grid, placing->first_ordinal + i, placing->chunks[i].is_missing, &piece);
         if (placing->grid->rank == 0 || cut_layer(&piece, index % placing->layers, placing->layers))
             copy_piece(placing->grid, &piece, placing->chunks[i].data, placing->result);
     }
 }
 
-void thawlib_place_on_host(thaw_client *client, const struct grid *grid, uint64_t first_turn,
+void thawlib_place_on_host(thaw_client *client, const struct grid *grid, uint64_t first_ordinal,
                            const struct chunk_bytes *chunks, size_t count, uint8_t *result)
 {
     uint64_t piece_size = grid->element_size, side_by_side = 1, most_layers = 1;
@@ -166,6 +166,6 @@ void thawlib_place_on_host(thaw_client *client, const struct grid *grid, uint64_
     const uint64_t to_a_page = max_u64(HUGE_PAGE / piece_size, 1);
     const uint64_t neighbours = max_u64(min_u64(to_a_page * most_layers, side_by_side), to_a_page);
     const uint64_t layers = min_u64(max_u64(min_u64(neighbours, count) * piece_size / HUGE_PAGE, 1), most_layers);
-    struct placing placing = { grid, first_turn, chunks, count, result, neighbours, layers };
+    struct placing placing = { grid, first_ordinal, chunks, count, result, neighbours, layers };
     thawlib_in_parallel(client, divide_up(count, neighbours) * layers, place_layer, &placing);
 }

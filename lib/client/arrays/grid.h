@@ -18,7 +18,7 @@ struct grid_axis {
     uint64_t number_stride;
 };
 
-/* A chunk's number counts the touched chunks in C order. Its turn counts them in the order of the result's memory. */
+/* A chunk's number counts the touched chunks in C order. Its ordinal counts them in the result's order. */
 struct grid {
     uint64_t chunk_size, element_size;
     uint64_t chunk_count;
@@ -36,12 +36,12 @@ struct piece {
 /* No count, step or length is 0, and there are at most THAW_MOST_AXES. */
 void thawlib_grid_init(struct grid *grid, const struct selected_axis *axes, unsigned rank, uint64_t element_size);
 
-uint64_t thawlib_chunk_number(const struct grid *grid, uint64_t turn);
+uint64_t thawlib_chunk_number(const struct grid *grid, uint64_t ordinal);
 
 /* A missing chunk is stood in for by one row of the fill value, of this size. */
 uint64_t thawlib_fill_row_size(const struct grid *grid);
 
-void thawlib_find_piece(const struct grid *grid, uint64_t turn, bool is_missing, struct piece *piece);
+void thawlib_find_piece(const struct grid *grid, uint64_t ordinal, bool is_missing, struct piece *piece);
 
 /* The lowest offset that the selection has in the result, which is at most 0, and the bytes from there to its end. */
 void thawlib_grid_extent(const struct grid *grid, int64_t *lowest, uint64_t *size);
@@ -52,8 +52,8 @@ struct chunk_bytes {
     bool is_missing;
 };
 
-/* Copies the pieces of the chunks that follow each other from a turn on, on several threads. May wait. */
-void thawlib_place_on_host(thaw_client *client, const struct grid *grid, uint64_t first_turn,
+/* Copies the pieces of the chunks that follow each other from an ordinal on, on several threads. May wait. */
+void thawlib_place_on_host(thaw_client *client, const struct grid *grid, uint64_t first_ordinal,
                            const struct chunk_bytes *chunks, size_t count, uint8_t *result);
 
 #endif

@@ -8,8 +8,8 @@
 
 /* What a call has made of its arguments. */
 struct parsed {
-    struct container *containers;
-    size_t container_count;
+    struct holder *holders;
+    size_t holder_count;
     Py_buffer *exports;
     size_t export_count;
     struct chain *chains;
@@ -23,7 +23,7 @@ static void release(struct parsed *parsed)
         PyBuffer_Release(&parsed->exports[--parsed->export_count]);
     while (parsed->chain_count > 0)
         free(parsed->chains[--parsed->chain_count].passes);
-    free(parsed->containers);
+    free(parsed->holders);
     free(parsed->exports);
     free(parsed->chains);
     free(parsed->chunks);
@@ -49,46 +49,46 @@ static bool parse_paths(struct parsed *parsed, PyObject *paths)
 {
     const char *path = PyBytes_AsString(paths), *end = path + PyBytes_Size(paths);
     for (const char *at = path; at < end; at += strlen(at) + 1)
-        parsed->container_count++;
-    parsed->containers = allocate((Py_ssize_t)parsed->container_count, sizeof *parsed->containers);
-    for (size_t i = 0; parsed->containers && i < parsed->container_count; i++, path += strlen(path) + 1)
-        parsed->containers[i].path = path;
-    return parsed->containers;
+        parsed->holder_count++;
+    parsed->holders = allocate((Py_ssize_t)parsed->holder_count, sizeof *parsed->holders);
+    for (size_t i = 0; parsed->holders && i < parsed->holder_count; i++, path += strlen(path) + 1)
+        parsed->holders[i].path = path;
+    return parsed->holders;
 }
 
 static bool parse_memory(struct parsed *parsed, PyObject *list)
 {
     const Py_ssize_t count = PyList_Size(list);
-    parsed->containers = allocate(count, sizeof *parsed->containers);
+    parsed->holders = allocate(count, sizeof *parsed->holders);
     parsed->exports = allocate(count, sizeof *parsed->exports);
-    if (!parsed->containers || !parsed->exports)
+    if (!parsed->holders || !parsed->exports)
         return false;
     for (Py_ssize_t i = 0; i < count; i++, parsed->export_count++) {
         Py_buffer *export = &parsed->exports[i];
         if (PyObject_GetBuffer(PyList_GetItem(list, i), export, PyBUF_SIMPLE) != 0)
             return false;
-        parsed->containers[i] = (struct container){ .memory = export->buf, .stamp.size = (uint64_t) export->len };
+        parsed->holders[i] = (struct holder){ .memory = export->buf, .stamp.size = (uint64_t) export->len };
     }
-    parsed->container_count = (size_t)count;
+    parsed->holder_count = (size_t)count;
     return true;
 }
 
 static bool parse_descriptor(struct parsed *parsed, PyObject *number)
 {
-    parsed->container_count = 1;
-    parsed->containers = allocate(1, sizeof *parsed->containers);
-    return parsed->containers && (parsed->containers->fd = PyObject_AsFileDescriptor(number)) >= 0;
+    parsed->holder_count = 1;
+    parsed->holders = allocate(1, sizeof *parsed->holders);
+    return parsed->holders && (parsed->holders->fd = PyObject_AsFileDescriptor(number)) >= 0;
 }
 
-static bool parse_containers(struct parsed *parsed, PyObject *containers, const char *stamps, size_t stamps_size)
+static bool parse_holders(struct parsed *parsed, PyObject *holders, const char *stamps, size_t stamps_size)
 {
-    if (PyList_Check(containers))
-        return parse_memory(parsed, containers);
-    if (!(PyBytes_Check(containers) ? parse_paths(parsed, containers) : parse_descriptor(parsed, containers)) ||
-        !require(stamps_size == parsed->container_count * sizeof(struct stamp), "the stamps"))
+    if (PyList_Check(holders))
+        return parse_memory(parsed, holders);
+    if (!(PyBytes_Check(holders) ? parse_paths(parsed, holders) : parse_descriptor(parsed, holders)) ||
+        !require(stamps_size == parsed->holder_count * sizeof(struct stamp), "the stamps"))
         return false;
-    for (size_t i = 0; i < parsed->container_count; i++)
-        memcpy(&parsed->containers[i].stamp, stamps + i * sizeof(struct stamp), sizeof(struct stamp));
+    for (size_t i = 0; i < parsed->holder_count; i++)
+        memcpy(&parsed->holders[i].stamp, stamps + i * sizeof(struct stamp), sizeof(struct stamp));
     return true;
 }
 
@@ -150,8 +150,7 @@ static bool parse_chunks(struct parsed *parsed, const char *table, size_t size, 
     memcpy(parsed->chunks, table, size);
     bool fit = true;
     for (const struct stored_chunk *chunk = parsed->chunks; chunk < parsed->chunks + count; chunk++)
-        fit &= chunk->container == ABSENT ||
-               (chunk->container < parsed->container_count && chunk->chain < parsed->chain_count);
+        fit &= chunk->holder == ABSENT || (chunk->holder < parsed->holder_count && chunk->chain < parsed->chain_count);
     return require(fit, "the chunks");
 }
 
@@ -163,12 +162,12 @@ PyObject *array_stamp_files(PyObject *Py_UNUSED(module), PyObject *arguments)
     int status = THAW_OK;
     if (PyArg_ParseTuple(arguments, "O&S", parse_pool, &pool, &paths) && parse_paths(&parsed, paths)) {
         thaw_client *client = pool->connection.client;
-        WITHOUT_GIL(LOCKED(client, status = thawlib_stamp_files(client, parsed.containers, parsed.container_count)));
+        WITHOUT_GIL(LOCKED(client, status = thawlib_stamp_files(client, parsed.holders, parsed.holder_count)));
     }
     if (file_succeeded(status))
-        stamps = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(parsed.container_count * sizeof(struct stamp)));
-    for (size_t i = 0; stamps && i < parsed.container_count; i++)
-        memcpy(PyBytes_AsString(stamps) + i * sizeof(struct stamp), &parsed.containers[i].stamp, sizeof(struct stamp));
+        stamps = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(parsed.holder_count * sizeof(struct stamp)));
+    for (size_t i = 0; stamps && i < parsed.holder_count; i++)
+        memcpy(PyBytes_AsString(stamps) + i * sizeof(struct stamp), &parsed.holders[i].stamp, sizeof(struct stamp));
     release(&parsed);
     return stamps;
 }
@@ -187,24 +186,24 @@ PyObject *array_read(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct pool_object *pool;
     struct array_read read = { 0 };
-    PyObject *axes, *chains, *containers, *is_cancelled, *outcome = NULL;
+    PyObject *axes, *chains, *holders, *is_cancelled, *outcome = NULL;
     const char *stamps, *chunks;
     Py_ssize_t element_size, stamps_size, chunks_size;
     struct view *view;
     unsigned long long address;
     if (!PyArg_ParseTuple(arguments, "O&IO!y#O!O&Oy#y#O&KO", parse_pool, &pool, &read.engine, &PyList_Type, &axes,
                           &read.fill, &element_size, &PyList_Type, &chains, parse_byte_count, &read.room_between_passes,
-                          &containers, &stamps, &stamps_size, &chunks, &chunks_size, parse_view, &view, &address,
+                          &holders, &stamps, &stamps_size, &chunks, &chunks_size, parse_view, &view, &address,
                           &is_cancelled))
         return NULL;
     read.is_on_device = view != NULL;
     read.result = view ? (uint8_t *)view->block->buffer + (address - view->address) : (uint8_t *)(uintptr_t)address;
     struct parsed parsed = { 0 };
     if (parse_grid(&read.grid, axes, (size_t)element_size) && parse_chains(&parsed, chains, read.engine) &&
-        parse_containers(&parsed, containers, stamps, (size_t)stamps_size) &&
+        parse_holders(&parsed, holders, stamps, (size_t)stamps_size) &&
         parse_chunks(&parsed, chunks, (size_t)chunks_size, read.grid.chunk_count)) {
         read.chains = parsed.chains;
-        read.containers = parsed.containers;
+        read.holders = parsed.holders;
         read.chunks = parsed.chunks;
         outcome = run(pool->connection.client, &read, is_cancelled);
     }

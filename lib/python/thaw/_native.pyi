@@ -22,7 +22,7 @@ Source: TypeAlias = tuple[bytes, int, Callable[[int], bytes] | None, Callable[[i
 Pass: TypeAlias = tuple[int, int, int, tuple[tuple[int, int, int, int, int], ...]]
 
 # Paths that each end in a zero byte; or a descriptor; or memory.
-Containers: TypeAlias = bytes | int | list[Any]
+Holders: TypeAlias = bytes | int | list[Any]
 
 _View = TypeVar("_View", bound=View)
 
@@ -86,7 +86,7 @@ def read_array(
     fill: bytes,
     chains: list[tuple[Pass, ...]],
     room_between_passes: int,
-    containers: Containers,
+    holders: Holders,
     stamps: bytes,
     chunks: bytes,  # of struct stored_chunk
     buffer: View | None,

@@ -26,7 +26,7 @@ from thaw._options import Engine, Format, engine_number
 from thaw.arrays._chunks import Declined, Lacking
 from thaw.arrays._results import is_same_type, result_in
 from thaw.arrays._selection import Ranges, Selection, grid_of, in_grid
-from thaw.arrays._zarr import Reading, folder_of, is_zarrs_turn
+from thaw.arrays._zarr import Reading, folder_of, is_left_to_zarr
 from thaw.arrays._zarr_layout import ZarrLayout, layout_of
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class CodecPipeline(BatchedCodecPipeline):
     async def read(self, batch_info: Iterable[Any], out: NDBuffer, drop_axes: tuple[int, ...] = ()) -> Any:
         batch: _Batch = list(batch_info)
         try:
-            if batch and not is_zarrs_turn.get():
+            if batch and not is_left_to_zarr.get():
                 missing = await _read(self.layout, batch, out, drop_axes)
                 return tuple({"status": "missing" if entry[0].path in missing else "present"} for entry in batch)
         except Declined as reason:

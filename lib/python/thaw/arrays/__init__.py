@@ -21,7 +21,7 @@ __all__ = ["FallbackWarning", "GpuArray", "read"]
 
 FallbackWarning.__module__ = GpuArray.__module__ = __name__
 
-_BYTES_READ_ALONE = 128 << 20  # at a time, on their way to `out` or a GPU
+_BYTES_READ_BY_LIBRARY = 128 << 20  # at a time, on their way to `out` or a GPU
 
 
 def read(array: Any, selection: Any = ..., *, device: object = "cpu", out: Any = None, engine: Engine = "auto") -> Any:
@@ -34,9 +34,9 @@ def read(array: Any, selection: Any = ..., *, device: object = "cpu", out: Any =
     result = None if out is None and device == "cpu" else _result_for(source, chosen, device, out)
     if 0 in chosen.shape:
         return (result or _result_for(source, chosen, device, out)).value
-    if engine == "auto" and (not result or result.device == "cpu") and source.is_quicker_alone(chosen.ranges):
+    if engine == "auto" and (not result or result.device == "cpu") and source.library_is_quicker(chosen.ranges):
         try:
-            return _read_alone(source, chosen, result)
+            return _read_by_library(source, chosen, result)
         except OSError:  # the library does not say which chunk is damaged
             pass
     try:
@@ -44,7 +44,7 @@ def read(array: Any, selection: Any = ..., *, device: object = "cpu", out: Any =
     except Declined as reason:
         if isinstance(reason, Lacking):
             warnings.warn(reason.warning_for(source), stacklevel=2)
-    return _read_alone(source, chosen, result)
+    return _read_by_library(source, chosen, result)
 
 
 @functools.cache
@@ -62,15 +62,15 @@ def _result_for(source: Source, chosen: Selection, device: str, out: Any) -> Res
     return result_in(out, chosen, source.dtype, device)
 
 
-def _read_alone(source: Source, chosen: Selection, result: Result | None) -> Any:
+def _read_by_library(source: Source, chosen: Selection, result: Result | None) -> Any:
     """By the array's own library, which takes neither negative steps nor new axes."""
     if result is None:
-        values: NDArray[Any] = source.read_alone(slices_of(chosen.ranges))
+        values: NDArray[Any] = source.read_by_library(slices_of(chosen.ranges))
         if backwards := tuple([axis for axis, (_, is_reversed) in enumerate(chosen.destinations) if is_reversed]):
             values = numpy.flip(values, backwards)
         shape = chosen.shape + source.dtype.shape
         return values if values.shape == shape else values.reshape(shape)
-    most = _BYTES_READ_ALONE // max(math.prod(source.chunk_shape) * source.dtype.itemsize, 1)
+    most = _BYTES_READ_BY_LIBRARY // max(math.prod(source.chunk_shape) * source.dtype.itemsize, 1)
     for part in parts_of(chosen.ranges, source.chunk_shape, most, result.order):
-        result.put(part, source.read_alone(slices_of(part)))
+        result.put(part, source.read_by_library(slices_of(part)))
     return result.value

@@ -19,14 +19,21 @@ from thaw.arrays._selection import Ranges, Shape
 ABSENT = 2**64 - 1
 MOST_CHUNKS = 65536  # in one call of libthaw's, whose tables then take a few megabytes
 
+# The columns of a table of chunks, whose rows are each a struct stored_chunk.
+HOLDER, OFFSET, SIZE, CHAIN = range(4)
+
 # From <thaw/constants.h>.
 UNSHUFFLE, BIT_UNSHUFFLE, DELTA, BYTE_SWAP, FLETCHER32, CRC32C = range(1, 7)
 _STORED = 20
 _MOST_FILTERS = 8
 _MOST_AXES = 32
 
-_LARGEST_CHUNK = 2**31 - 1
+_SLACK = 65536  # more than any codec adds to what it cannot compress
+_LARGEST_CHUNK = 2**31 - 1 - _SLACK
 _CHECK_BYTES = 4
+
+# These say that thaw cannot decode a chunk, and not that it is damaged.
+_LACKS = ("UNSUPPORTED", "FEATURE", "CUSTOM_CODEC", "LONG_BITSTREAM")
 
 
 class FallbackWarning(UserWarning):
@@ -54,12 +61,12 @@ class Source(Protocol):
 
     def __init__(self, array: Any) -> None: ...
 
-    def is_quicker_alone(self, ranges: Ranges) -> bool: ...
+    def library_is_quicker(self, ranges: Ranges) -> bool: ...
 
-    def read_alone(self, slices: tuple[slice, ...]) -> NDArray[Any]: ...
+    def read_by_library(self, slices: tuple[slice, ...]) -> NDArray[Any]: ...
 
     def read(self, make_result: Callable[[], Result], engine: int) -> Result:
-        """Or raises Declined."""
+        """Fills the result and returns it, or raises Declined."""
 
 
 class Codec(NamedTuple):
@@ -118,11 +125,11 @@ class Layout(NamedTuple):
 
     @property
     def largest_output(self) -> int:
-        """Of a codec. Like Zarr, this allows one that is not the last far more than any valid chunk needs."""
+        """Of any codec. Only the last one's is known. Like Zarr, this allows the others far more than they need."""
         size = largest = self.chunk_size
         for step in reversed(self.chain):
             if isinstance(step, Codec):
-                largest, size = size, 2 * size + 65536
+                largest, size = size, 2 * size + _SLACK
             elif step.kind == DELTA:
                 size = size // step.width * step.stored_width
             elif step.kind in (FLETCHER32, CRC32C):
@@ -132,19 +139,19 @@ class Layout(NamedTuple):
     def check(self) -> None:
         if self.dtype.hasobject or self.dtype.subdtype or self.dtype.itemsize == 0:
             raise Lacking(f"the type {self.dtype}")
-        if len(self.shape) > _MOST_AXES or max(self.chunk_size, self.largest_output) > _LARGEST_CHUNK - 65536:
+        if len(self.shape) > _MOST_AXES or max(self.chunk_size, self.largest_output) > _LARGEST_CHUNK:
             raise Lacking(f"chunks of the shape {self.shape}")
         codecs = [at for at, step in enumerate(self.chain) if isinstance(step, Codec)]
         if len(self.chain) - len(codecs) >= _MOST_FILTERS:  # one is kept for the result's byte order
             raise Lacking(f"a chain of {len(self.chain) - len(codecs)} filters")
-        if any(step[0] == DELTA for step in self.chain[:max(codecs, default=0)]):
+        if any(isinstance(step, Filter) and step.kind == DELTA for step in self.chain[:max(codecs, default=0)]):
             raise Lacking("the codec delta after a compressor")
 
 
 class Stored(NamedTuple):
     """Where the chunks are that a part of a selection touches."""
 
-    containers: _native.Containers
+    holders: _native.Holders
     stamps: bytes
     table: NDArray[numpy.uint64]  # in C order; see table_of
     name_of: Callable[[int], str]
@@ -152,16 +159,16 @@ class Stored(NamedTuple):
     chains: Sequence[Chain] = ()  # in place of the layout's
 
 
-def table_of(containers: Any, offsets: Any, sizes: NDArray[Any], chains: Any = 0) -> NDArray[numpy.uint64]:
-    """A struct stored_chunk for each of the sizes. That of a missing chunk is ABSENT."""
+def table_of(holders: Any, offsets: Any, sizes: NDArray[Any], chains: Any = 0) -> NDArray[numpy.uint64]:
+    """A row for each of the sizes. A missing chunk's size is ABSENT."""
     table = numpy.empty((*sizes.shape, 4), numpy.uint64)
-    table[..., 0], table[..., 1], table[..., 2], table[..., 3] = containers, offsets, sizes, chains
-    table[sizes == ABSENT, 0] = ABSENT
+    table[..., HOLDER], table[..., OFFSET], table[..., SIZE], table[..., CHAIN] = holders, offsets, sizes, chains
+    table[sizes == ABSENT, HOLDER] = ABSENT
     return table
 
 
 def table_of_memory(pieces: Sequence[Any]) -> tuple[list[Any], NDArray[numpy.uint64]]:
-    """The containers and the table for chunks that are each bytes of their own, or None."""
+    """The holders and the table for chunks that are each bytes of their own, or None."""
     sizes = numpy.array([ABSENT if piece is None else len(piece) for piece in pieces], numpy.uint64)
     return [b"" if piece is None else piece for piece in pieces], table_of(numpy.arange(len(pieces)), 0, sizes)
 
@@ -178,7 +185,7 @@ def decode(result: Result, part: Ranges, layout: Layout, stored: Stored, engine:
                 for chosen, length, chunk_stride, stride in zip(part, layout.shape, chunk_strides, box.strides)]
         try:
             fault = _native.read_array(result.pool, engine, axes, stored.fill.astype(result.dtype).tobytes(), chains,
-                                       layout.largest_output, stored.containers, stored.stamps, stored.table.tobytes(),
+                                       layout.largest_output, stored.holders, stored.stamps, stored.table.tobytes(),
                                        buffer, box.address, is_cancelled)
         except Error as error:
             # A writer has replaced a file since it was measured. The library takes each file as it finds it.
@@ -188,6 +195,6 @@ def decode(result: Result, part: Ranges, layout: Layout, stored: Stored, engine:
         if fault:
             number, cause = fault
             formats = " or ".join(step.format for step in layout.chain if isinstance(step, Codec))
-            if formats and cause.name in ("UNSUPPORTED", "CUSTOM_CODEC"):
+            if formats and cause.name in _LACKS:
                 raise Lacking(f"a variant of the codec {formats} ({stored.name_of(number)}: {cause})")
             raise type(cause)(f"{stored.name_of(number)}: {cause}", cause.status, cause.name)

@@ -15,7 +15,7 @@ import numpy
 from numpy.typing import NDArray
 
 from thaw.arrays import _chunks
-from thaw.arrays._chunks import ABSENT, Chain, Codec, Declined, Filter, Lacking, Layout, Stored
+from thaw.arrays._chunks import ABSENT, CHAIN, HOLDER, SIZE, Chain, Codec, Declined, Filter, Lacking, Layout, Stored
 from thaw.arrays._results import Result
 from thaw.arrays._selection import Ranges, Shape, grid_of, in_grid, parts_of, touched
 
@@ -85,8 +85,8 @@ class Source:
     def __str__(self) -> str:
         return f"{self._dataset.name} in {self._dataset.file.filename}"
 
-    def is_quicker_alone(self, ranges: Ranges) -> bool:
-        """Also if most of what is decoded is not wanted, and fits h5py's cache: the next read is likely to want it."""
+    def library_is_quicker(self, ranges: Ranges) -> bool:
+        """For a small read, and for a thin one whose chunks fit h5py's cache, since the next is likely to want them."""
         count = math.prod(grid_of(ranges, self.chunk_shape)) * math.prod(self.chunk_shape)
         size = count * self.dtype.itemsize
         if size <= _SMALL_WITH_GZIP or not self._is_chunked or (size <= _SMALL and self._dataset.compression != "gzip"):
@@ -94,7 +94,7 @@ class Source:
         is_thin = 2 * math.prod(map(len, ranges)) <= count
         return is_thin and size <= self._dataset.id.get_access_plist().get_chunk_cache()[1]
 
-    def read_alone(self, slices: tuple[slice, ...]) -> NDArray[Any]:
+    def read_by_library(self, slices: tuple[slice, ...]) -> NDArray[Any]:
         values: NDArray[Any] = self._dataset[slices or ...]
         return values
 
@@ -119,8 +119,8 @@ class Source:
         if not (self._has_a_sound_index(file) and self._is_worth_listing(result.ranges, layout.chunk_size)):
             for part in parts_of(result.ranges, layout.shape, min(most, _BYTES_READ_BY_H5PY // layout.chunk_size),
                                  result.order):
-                containers, table = self._read_chunks(part)
-                _chunks.decode(result, part, layout, self._stored(part, layout, filters, containers, b"", table),
+                holders, table = self._read_chunks(part)
+                _chunks.decode(result, part, layout, self._stored(part, layout, filters, holders, b"", table),
                                engine)
             return
         fd = os.dup(file.id.get_vfd_handle())  # another thread may close the file
@@ -161,9 +161,9 @@ class Source:
 
     def _read_chunks(self, part: Ranges) -> tuple[list[Any], NDArray[numpy.uint64]]:
         masks, pieces = zip(*map(self._read_chunk, itertools.product(*self._corners(part))))
-        containers, table = _chunks.table_of_memory(pieces)
-        table[:, 3] = masks
-        return containers, table.reshape(*grid_of(part, self.chunk_shape), -1)
+        holders, table = _chunks.table_of_memory(pieces)
+        table[:, CHAIN] = masks
+        return holders, table.reshape(*grid_of(part, self.chunk_shape), -1)
 
     def _read_chunk(self, corner: Shape) -> tuple[int, bytes | None]:
         try:
@@ -175,13 +175,13 @@ class Source:
         return mask, stored
 
     def _list_chunks(self, ranges: Ranges) -> NDArray[numpy.uint64]:
-        """Its table has masks in place of chains."""
+        """Gives a table with filter masks in the column for chains."""
         corners = [numpy.array(axis, numpy.uint64) for axis in self._corners(ranges)]
         table = _chunks.table_of(0, 0, numpy.full(grid_of(ranges, self.chunk_shape), ABSENT, numpy.uint64))
         listed: list[int] = []
         width = len(corners) + 3
 
-        def enter() -> None:
+        def add_listed_to_table() -> None:
             rows = numpy.array(listed, numpy.uint64).reshape(-1, width)
             places = [axis.searchsorted(column).clip(max=len(axis) - 1) for axis, column in zip(corners, rows.T)]
             wanted = numpy.all([axis[place] == column for axis, place, column in zip(corners, places, rows.T)], 0)
@@ -192,13 +192,13 @@ class Source:
         def note(chunk: Any) -> None:
             listed.extend(chunk[0] + chunk[1:])
             if len(listed) > _chunks.MOST_CHUNKS:
-                enter()
+                add_listed_to_table()
 
         self._dataset.id.chunk_iter(note)
-        enter()
+        add_listed_to_table()
         return table
 
-    def _stored(self, part: Ranges, layout: Layout, filters: list[Chain], containers: list[Any] | int, stamp: bytes,
+    def _stored(self, part: Ranges, layout: Layout, filters: list[Chain], holders: list[Any] | int, stamp: bytes,
                 table: NDArray[numpy.uint64]) -> Stored:
         def corner_of(places: Any) -> Shape:
             return tuple(axis[place] for axis, place in zip(self._corners(part), places))
@@ -207,19 +207,19 @@ class Source:
             return f"the chunk at {corner_of(numpy.unravel_index(number, table.shape[:-1]))} of {self}"
 
         # Edge chunks may have been stored without their filters, and only a flag that h5py does not show says so.
-        is_plain = (table[..., 2] == layout.chunk_size) & (table[..., 3] == 0)
+        is_plain = (table[..., SIZE] == layout.chunk_size) & (table[..., CHAIN] == 0)
         for axis, (chosen, extent, length) in enumerate(zip(part, self.shape, layout.shape)):
             if chosen[-1] >= extent - extent % length and is_plain.take(-1, axis).any():
                 raise Declined
 
-        # What a missing chunk reads as depends on several properties.
+        # What a missing chunk reads as depends on several properties, so h5py is asked for one element.
         fill = numpy.zeros((), self.dtype)
-        missing = table[..., 0] == ABSENT
+        missing = table[..., HOLDER] == ABSENT
         if missing.any():
             fill[...] = self._dataset[corner_of(numpy.unravel_index(missing.argmax(), missing.shape))]
 
         masks = [0]
-        if table[..., 3].any():
-            found, chains = numpy.unique(table[..., 3], return_inverse=True)
-            table[..., 3], masks = chains.reshape(missing.shape), found.tolist()
-        return Stored(containers, stamp, table, name_of, fill, [_chain_of(filters, mask) for mask in masks])
+        if table[..., CHAIN].any():
+            found, chains = numpy.unique(table[..., CHAIN], return_inverse=True)
+            table[..., CHAIN], masks = chains.reshape(missing.shape), found.tolist()
+        return Stored(holders, stamp, table, name_of, fill, [_chain_of(filters, mask) for mask in masks])

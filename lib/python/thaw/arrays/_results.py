@@ -155,7 +155,9 @@ class _OnHost(Result):
 
 
 class _OnGpu(Result):
-    """The daemon fills only memory that was made to be shared with it. For any other, each part is staged there."""
+    """The daemon fills only memory that was made to be shared with it. For any other, each part is made in such
+    memory, and then copied.
+    """
 
     def __init__(self, value: Any, device: str, dtype: numpy.dtype[Any], selection: Selection, whole: Box) -> None:
         from thaw import _cuda  # ctypes is slow to import

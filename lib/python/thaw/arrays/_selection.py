@@ -76,7 +76,7 @@ def slices_of(ranges: Ranges) -> tuple[slice, ...]:
 
 
 def count_touched(chosen: range, length: int) -> int:
-    """How many chunks of this length a range touches. It is not empty."""
+    """How many chunks of this length a range touches. The range is not empty."""
     return len(chosen) if chosen.step >= length else chosen[-1] // length - chosen[0] // length + 1
 
 

@@ -24,7 +24,7 @@ from thaw import _native
 from thaw._client import in_thread
 from thaw._options import engine_number
 from thaw.arrays import _chunks
-from thaw.arrays._chunks import ABSENT, Declined, Stored
+from thaw.arrays._chunks import ABSENT, HOLDER, OFFSET, SIZE, Declined, Stored
 from thaw.arrays._results import Result, new_result
 from thaw.arrays._selection import Ranges, Selection, Shape, grid_of, parts_of, touched
 from thaw.arrays._zarr_layout import Sharding, ZarrLayout, key_shape_of, layout_of
@@ -33,8 +33,8 @@ _FETCHED_BYTES = 64 << 20  # decoded; one such part is fetched while the one bef
 _MOST_FETCHED_CHUNKS = 4096
 _LARGEST_REQUEST = 16 << 20  # of neighbouring chunks in a shard
 
-# Set while `read` has Zarr read an array, which may have thaw's pipeline.
-is_zarrs_turn = contextvars.ContextVar("is_zarrs_turn", default=False)
+# Set while `read` leaves an array to Zarr, so that thaw's pipeline does not try it again.
+is_left_to_zarr = contextvars.ContextVar("is_left_to_zarr", default=False)
 
 
 def folder_of(store: Store) -> str | None:
@@ -72,21 +72,22 @@ class Reading:
         return (part for outer in parts_of(result.ranges, layout.key_shape, shards, result.order)
                 for part in parts_of(outer, layout.chunks.shape, most, result.order))
 
-    def _whole(self, keys: list[str], containers: _native.Containers, stamps: bytes,
+    def _whole(self, keys: list[str], holders: _native.Holders, stamps: bytes,
                table: NDArray[numpy.uint64]) -> Stored:
+        """For a table with a row for each key."""
         if self.missing_keys is not None:
-            self.missing_keys.update(itertools.compress(keys, (table[:, 0] == ABSENT).tolist()))
+            self.missing_keys.update(itertools.compress(keys, (table[:, HOLDER] == ABSENT).tolist()))
         kind = "the index of the shard" if self._layout.sharding else "the chunk"
-        return Stored(containers, stamps, table, lambda number: f"{kind} {keys[number]} in {self._store}",
+        return Stored(holders, stamps, table, lambda number: f"{kind} {keys[number]} in {self._store}",
                       self._layout.fill)
 
     def _within_shards(self, part: Ranges, keys: list[str], sharding: Sharding, indexes: Stored,
                        is_cancelled: Callable[[], bool]) -> Stored:
+        """Reads the shards' indexes, and looks the part's chunks up in them."""
         selection = Selection.parse(..., (len(keys), *sharding.chunks, 2))
         entries = new_result(selection, numpy.dtype(numpy.uint64), "C", "cpu")
         _chunks.decode(entries, selection.ranges, sharding.index_layout,
-                       indexes._replace(fill=numpy.array(ABSENT, "u8")),
-                       engine_number("cpu"), is_cancelled)
+                       indexes._replace(fill=numpy.array(ABSENT, "u8")), engine_number("cpu"), is_cancelled)
 
         shards, places = numpy.zeros((), numpy.intp), []
         for chosen, length, count in zip(part, self._layout.chunks.shape, sharding.chunks):
@@ -95,7 +96,7 @@ class Reading:
             shards = shards[..., None] * (number[-1] + 1) + number
             places.append(place)
         offsets, sizes = entries.value[(shards, *numpy.ix_(*places))].reshape(-1, 2).T
-        # Only both together mean that a chunk is missing. Any other such entry reaches past the end.
+        # A chunk is missing only if its offset is ABSENT too. With the size alone, it must fail as past the end.
         table = _chunks.table_of(shards.ravel(), offsets, sizes - ((sizes == ABSENT) & (offsets != ABSENT)))
 
         def name_of(number: int) -> str:
@@ -113,11 +114,12 @@ class Reading:
             keys = self._keys_of(part)
             paths = os.fsencode(folder + f"\0{folder}".join(keys) + "\0")
             stamps = _native.stamp_files(self._result.pool, paths)
-            sizes = numpy.frombuffer(stamps, numpy.uint64)[::3]
+            sizes = numpy.frombuffer(stamps, numpy.uint64)[::3]  # the first field of each struct stamp
             stored = self._whole(keys, paths, stamps, _chunks.table_of(numpy.arange(len(keys)), 0, sizes))
             if sharding:
-                stored.table[:, 1] = sizes - numpy.minimum(sizes, sharding.index_size) if sharding.index_is_last else 0
-                stored.table[:, 2] = sharding.index_size
+                if sharding.index_is_last:
+                    stored.table[:, OFFSET] = sizes - numpy.minimum(sizes, sharding.index_size)
+                stored.table[:, SIZE] = sharding.index_size
                 stored = self._within_shards(part, keys, sharding, stored, is_cancelled)
             self._decode(part, stored, is_cancelled)
 
@@ -150,8 +152,8 @@ class Reading:
         if sharding:
             size = sharding.index_size
             wanted = SuffixByteRequest(size) if sharding.index_is_last else RangeByteRequest(0, size)
-        containers, table = _chunks.table_of_memory(await self._get_all([(key, wanted) for key in keys]))
-        stored = self._whole(keys, containers, b"", table)
+        holders, table = _chunks.table_of_memory(await self._get_all([(key, wanted) for key in keys]))
+        stored = self._whole(keys, holders, b"", table)
         if sharding:
             stored = await in_thread(functools.partial(self._within_shards, part, keys, sharding, stored))
             stored = await self._fetch_ranges(keys, stored)
@@ -161,19 +163,19 @@ class Reading:
         """Chunks that touch in a shard take one request."""
         requests: list[list[int]] = []  # a shard, a start and an end
         rows = stored.table.tolist()
-        for row in sorted(row for row in rows if row[0] != ABSENT):
+        for row in sorted(row for row in rows if row[HOLDER] != ABSENT):
             shard, offset, size, _ = row
-            if offset >= 2**62 or size >= 2**32:  # the index is damaged, so this one gets the empty container
-                row[0] = 0
+            if offset >= 2**62 or size >= 2**32:  # the index is damaged, so this one gets the empty holder
+                row[HOLDER] = 0
                 continue
             if not requests or requests[-1][::2] != [shard, offset] or offset - requests[-1][1] >= _LARGEST_REQUEST:
                 requests.append([shard, offset, offset])
             requests[-1][2] += size
-            row[:2] = len(requests), offset - requests[-1][1]
+            row[HOLDER], row[OFFSET] = len(requests), offset - requests[-1][1]
         pieces = await self._get_all([(keys[shard], RangeByteRequest(start, end)) for shard, start, end in requests])
         if any(piece is None for piece in pieces):  # a shard has gone since its index was read
             raise Declined
-        return stored._replace(containers=[b"", *pieces], table=numpy.array(rows, numpy.uint64))
+        return stored._replace(holders=[b"", *pieces], table=numpy.array(rows, numpy.uint64))
 
 
 class Source:
@@ -187,15 +189,15 @@ class Source:
     def __str__(self) -> str:
         return str(self._array.store_path)
 
-    def is_quicker_alone(self, ranges: Ranges) -> bool:
+    def library_is_quicker(self, ranges: Ranges) -> bool:
         return False
 
-    def read_alone(self, slices: tuple[slice, ...]) -> NDArray[Any]:
-        token = is_zarrs_turn.set(True)
+    def read_by_library(self, slices: tuple[slice, ...]) -> NDArray[Any]:
+        token = is_left_to_zarr.set(True)
         try:
             values = self._array.get_basic_selection(slices, prototype=cpu.buffer_prototype)
         finally:
-            is_zarrs_turn.reset(token)
+            is_left_to_zarr.reset(token)
         return numpy.asarray(values, None if slices else self.dtype)
 
     def read(self, make_result: Callable[[], Result], engine: int) -> Result:
@@ -218,8 +220,8 @@ class Source:
         if metadata.zarr_format == 2:
             encoding, separator = "v2", metadata.dimension_separator
         else:
-            encoding, separator = metadata.chunk_key_encoding.name, getattr(metadata.chunk_key_encoding, "separator",
-                                                                            "")
+            encoding = metadata.chunk_key_encoding.name
+            separator = getattr(metadata.chunk_key_encoding, "separator", "")
         if encoding not in ("v2", "default") or not part:
             return [lead + metadata.encode_chunk_key(chunk) for chunk in itertools.product(*numbers)]
         lead += f"c{separator}" if encoding == "default" else ""

@@ -47,7 +47,7 @@ def key_shape_of(metadata: Any) -> Shape | None:
 
 
 def layout_of(metadata: Any) -> ZarrLayout:
-    """Or raises Lacking."""
+    """Raises Lacking if thaw cannot read such chunks."""
     shape, dtype = key_shape_of(metadata), metadata.dtype.to_native_dtype()
     if shape is None:
         raise Lacking("chunks of several shapes")

@@ -1,4 +1,4 @@
-#include "lib/client/arrays/containers.h"
+#include "lib/client/arrays/holders.h"
 
 #include "lib/base/bytes.h"
 #include "lib/client/link/crew.h"
@@ -15,7 +15,7 @@ enum {
 
 struct stamping {
     thaw_client *client;
-    struct container *files;
+    struct holder *files;
     size_t count;
     struct fault fault;
 };
@@ -31,7 +31,7 @@ static bool means_absent(int error)
     return error == ENOENT || error == ENOTDIR;
 }
 
-static int stamp_file(struct container *file)
+static int stamp_file(struct holder *file)
 {
     struct stat status;
     const bool exists = TEMP_FAILURE_RETRY(stat(file->path, &status)) == 0;
@@ -51,55 +51,54 @@ static void stamp_some(void *context, size_t step)
     thawlib_unlock(stamping->client);
 }
 
-int thawlib_stamp_files(thaw_client *client, struct container *files, size_t count)
+int thawlib_stamp_files(thaw_client *client, struct holder *files, size_t count)
 {
     struct stamping stamping = { .client = client, .files = files, .count = count };
     thawlib_in_parallel(client, divide_up(count, FILES_STAMPED_TOGETHER), stamp_some, &stamping);
     return stamping.fault.status == THAW_OK ? THAW_OK : FAIL_AGAIN(&stamping.fault);
 }
 
-static const char *name_of(const struct container *container)
+static const char *name_of(const struct holder *holder)
 {
-    return container->path ? container->path : "the array's file";
+    return holder->path ? holder->path : "the array's file";
 }
 
-static int fail_changed(const struct container *container)
+static int fail_changed(const struct holder *holder)
 {
-    return FAIL(THAW_E_AGAIN, "%s changed while it was read", name_of(container));
+    return FAIL(THAW_E_AGAIN, "%s changed while it was read", name_of(holder));
 }
 
-static void leave_container(struct fetcher *fetcher)
+static void leave_holder(struct fetcher *fetcher)
 {
-    if (fetcher->container && fetcher->container->path && fetcher->fd >= 0)
+    if (fetcher->holder && fetcher->holder->path && fetcher->fd >= 0)
         close(fetcher->fd);
-    fetcher->container = NULL;
+    fetcher->holder = NULL;
 }
 
-static int enter_container(struct fetcher *fetcher, const struct container *container)
+static int enter_holder(struct fetcher *fetcher, const struct holder *holder)
 {
-    leave_container(fetcher);
-    *fetcher = (struct fetcher){ .container = container, .fd = container->fd };
-    if (!container->path)
+    leave_holder(fetcher);
+    *fetcher = (struct fetcher){ .holder = holder, .fd = holder->fd };
+    if (!holder->path)
         return THAW_OK;
     struct stat status;
-    fetcher->fd = (int)TEMP_FAILURE_RETRY(open(container->path, O_RDONLY | O_CLOEXEC | O_NOCTTY));
+    fetcher->fd = (int)TEMP_FAILURE_RETRY(open(holder->path, O_RDONLY | O_CLOEXEC | O_NOCTTY));
     if (fetcher->fd < 0 || fstat(fetcher->fd, &status) != 0)
-        return means_absent(errno) ? fail_changed(container) : FAIL_SYSTEM("cannot read %s", container->path);
+        return means_absent(errno) ? fail_changed(holder) : FAIL_SYSTEM("cannot read %s", holder->path);
     const struct stamp stamp = stamp_of(&status);
-    return memcmp(&stamp, &container->stamp, sizeof stamp) == 0 ? THAW_OK : fail_changed(container);
+    return memcmp(&stamp, &holder->stamp, sizeof stamp) == 0 ? THAW_OK : fail_changed(holder);
 }
 
 static int read_pending(struct fetcher *fetcher)
 {
     while (fetcher->size > 0) {
         ssize_t size = (ssize_t)fetcher->size;
-        if (fetcher->container->memory)
-            memcpy(fetcher->to, fetcher->container->memory + fetcher->offset, fetcher->size);
+        if (fetcher->holder->memory)
+            memcpy(fetcher->to, fetcher->holder->memory + fetcher->offset, fetcher->size);
         else
             size = TEMP_FAILURE_RETRY(pread(fetcher->fd, fetcher->to, fetcher->size, (off_t)fetcher->offset));
         if (size <= 0)
-            return size == 0 ? fail_changed(fetcher->container)
-                             : FAIL_SYSTEM("cannot read %s", name_of(fetcher->container));
+            return size == 0 ? fail_changed(fetcher->holder) : FAIL_SYSTEM("cannot read %s", name_of(fetcher->holder));
         fetcher->to += size;
         fetcher->offset += (uint64_t)size;
         fetcher->size -= (uint64_t)size;
@@ -107,21 +106,19 @@ static int read_pending(struct fetcher *fetcher)
     return THAW_OK;
 }
 
-int thawlib_fetch(struct fetcher *fetcher, const struct container *container, uint64_t offset, uint64_t size,
-                  uint8_t *to)
+int thawlib_fetch(struct fetcher *fetcher, const struct holder *holder, uint64_t offset, uint64_t size, uint8_t *to)
 {
-    if (container == fetcher->container && offset == fetcher->offset + fetcher->size &&
-        to == fetcher->to + fetcher->size) {
+    if (holder == fetcher->holder && offset == fetcher->offset + fetcher->size && to == fetcher->to + fetcher->size) {
         fetcher->size += size;
         return THAW_OK;
     }
     if (size == 0) /* so a named pipe, which could block, is never opened */
         return THAW_OK;
     int status = read_pending(fetcher);
-    if (status == THAW_OK && container != fetcher->container)
-        status = enter_container(fetcher, container);
+    if (status == THAW_OK && holder != fetcher->holder)
+        status = enter_holder(fetcher, holder);
     if (status != THAW_OK) {
-        leave_container(fetcher);
+        leave_holder(fetcher);
         return status;
     }
     fetcher->offset = offset;
@@ -133,6 +130,6 @@ int thawlib_fetch(struct fetcher *fetcher, const struct container *container, ui
 int thawlib_fetch_finish(struct fetcher *fetcher)
 {
     const int status = read_pending(fetcher);
-    leave_container(fetcher);
+    leave_holder(fetcher);
     return status;
 }
