@@ -1,4 +1,4 @@
-/* Takes items through planning, settling and landing as a device does, but runs no kernel: the reports are the
+/* Takes items through planning, settling and completing as a device does, but runs no kernel: the reports are the
  * fuzzer's. It aborts where a plan would make a real device touch memory that is not the item's. */
 #ifndef THAW_FUZZ_MOCK_DEVICE_H
 #define THAW_FUZZ_MOCK_DEVICE_H
