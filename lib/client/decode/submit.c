@@ -333,7 +333,8 @@ static int submit(struct draft *draft, uint64_t *number)
 
     uint64_t own_number = draft->submission->number;
     struct transmission transmission = { .requests = &draft->submission->parts[0].request,
-                                         .pieces = { { draft->messages, draft->messages_size } } };
+                                         .pieces = { { draft->messages, draft->messages_size } },
+                                         .has_many_items = draft->submission->parts[0].count > 1 };
     status = thawlib_connect_and_send(client, &transmission);
     if (status != THAW_OK) {
         thawlib_submission_withdraw(client, draft->submission);

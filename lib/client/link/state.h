@@ -20,6 +20,7 @@ struct connection {
     int socket;     /* -1, or open: a lost one stays so until its reader and its writer have left */
     uint64_t epoch; /* tells a client's connections apart; 0 while there is none */
     bool reading, writing;
+    bool sent_many_items; /* in its last transmission */
     uint64_t reads;       /* finished so far */
     struct table pending; /* struct request by tag */
     struct link waiters;

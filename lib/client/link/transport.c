@@ -207,14 +207,19 @@ static bool is_hang_up(int error)
     return error == EPIPE || error == ECONNRESET;
 }
 
-static ssize_t read_some(int socket, void *bytes, size_t room, int64_t deadline)
+/* Linux wakes a thread in recv, but not one in poll, each time that the daemon reads from the socket. Before a quick
+ * reply that hides the time of waking. Before any other it only costs the daemon's event loop, and this thread. */
+static ssize_t read_some(int socket, void *bytes, size_t room, int64_t deadline, bool may_be_quick)
 {
-    if (deadline == NO_DEADLINE)
+    if (deadline == NO_DEADLINE && may_be_quick)
         return recv(socket, bytes, room, 0);
-    int64_t left = deadline - clock_now();
-    if (left > 0) {
+    struct pollfd watch = { .fd = socket, .events = POLLIN };
+    int64_t left = deadline == NO_DEADLINE ? 0 : deadline - clock_now();
+    if (deadline == NO_DEADLINE) {
+        poll(&watch, 1, -1);
+    } else if (left > 0) {
         struct timespec timeout = to_timespec(left);
-        ppoll(&(struct pollfd){ .fd = socket, .events = POLLIN }, 1, &timeout, NULL);
+        ppoll(&watch, 1, &timeout, NULL);
     }
     return recv(socket, bytes, room, MSG_DONTWAIT);
 }
@@ -228,10 +233,11 @@ static bool receive(thaw_client *client, int64_t deadline)
         thawlib_transport_close(client, ENDED_BY_FAULT, status_text(THAW_E_NO_MEMORY));
         return false;
     }
+    const bool may_be_quick = !connection->sent_many_items;
     connection->reading = true;
     thawlib_unlock(client);
     ssize_t size = read_some(connection->socket, connection->received + connection->received_size,
-                             connection->received_capacity - connection->received_size, deadline);
+                             connection->received_capacity - connection->received_size, deadline, may_be_quick);
     int error = errno;
     thawlib_lock(client);
     connection->reading = false;
@@ -495,6 +501,7 @@ int thawlib_send(thaw_client *client, struct transmission *transmission)
         return FAIL_SYSTEM("cannot write to the daemon");
     for (struct request *request = transmission->requests; request; request = request->next)
         thawlib_table_put(&connection->pending, request->tag, request);
+    connection->sent_many_items = transmission->has_many_items;
     if (!is_written(transmission->pieces))
         write_rest(client, transmission->pieces, error == 0 ? NULL : transmission->fd, epoch);
     return THAW_OK;

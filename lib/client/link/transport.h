@@ -49,6 +49,7 @@ struct transmission {
     struct iovec pieces[TRANSMISSION_PIECES];
     const int *fd;  /* goes with the first byte; may be NULL */
     uint64_t epoch; /* of the connection to use */
+    bool has_many_items;
 };
 
 /* Takes the socket, even when it fails. */
