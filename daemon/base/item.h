@@ -108,25 +108,26 @@ struct item {
     uint8_t format_used; /* enum thaw_format; AUTO until an engine takes it */
     uint8_t size_kind;
     uint16_t status;
+    uint32_t output_count;
     uint64_t size; /* produced; for an item with THAW_E_NO_ROOM, needed */
     uint64_t detail, consumed, frames, room_wanted;
     struct typed_output *outputs; /* of an item in a typed format; the item's owner frees them, whatever the status */
-    uint32_t output_count;
 
     /* The service's own. */
     struct decoder_state *state;
-    struct item *next_share;
     struct item *whole; /* of a task: the item that it is a part of */
-    atomic_uint unfinished_tasks;
     uint64_t cost;
+    int64_t taken_at;        /* from a queue, by the engine that started it; 0 if it never was */
+    struct item *next_share; /* these three are set in the first item of a queued share */
+    uint64_t share_cost;
     uint32_t share_length;
+    atomic_uint unfinished_tasks;
     bool started;
     uint8_t routed_format;  /* the index that the router took it for */
+    uint8_t way;            /* where the router lets it go */
     uint8_t replays;        /* after a device failed */
     bool guessed_wrong;     /* with THAW_E_AGAIN: a planner guessed where a frame ends, and has to start again */
     bool has_guessed_wrong; /* in an earlier try */
-
-    int64_t taken_at; /* from a queue, by the engine that started it; 0 if it never was */
 };
 
 /* For a thread that is about to work on an item that another has written. */
@@ -135,6 +136,14 @@ static inline void item_prefetch(const struct item *item)
 #pragma GCC unroll 4
     for (size_t at = 0; at < sizeof *item; at += CACHE_LINE)
         __builtin_prefetch((const char *)item + at, 1);
+}
+
+/* Before each turn or slice. The queue leaves this to the engine, so that it need not touch each item under its lock.
+ */
+static inline void item_note_taken(struct item *item, int64_t now)
+{
+    if (!item->started)
+        item->taken_at = now;
 }
 
 /* A client's waiting items in one queue. */

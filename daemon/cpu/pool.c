@@ -42,6 +42,7 @@ static void decode_share(struct worker *worker, struct share share)
     /* Costs are guesses, so the bytes moved end the turn too. */
     for (uint64_t moved = 0; done < share.count && moved < WORKER_TURN; done++) {
         struct item *item = &share.items[done];
+        item_note_taken(item, (int64_t)start);
         struct turn_result result = workspace_decode(&worker->workspace, item);
         tasks = result.tasks;
         if (!result.is_done)

@@ -49,7 +49,7 @@ void queue_close(struct queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-uint64_t share_cost(struct share share)
+static uint64_t share_cost(struct share share)
 {
     uint64_t cost = 0;
     for (uint32_t i = 0; i < share.count; i++)
@@ -115,8 +115,10 @@ static void insert(struct queue *queue, struct share share, uint64_t cost, bool 
     struct account *account = account_of(queue, head->request);
     const int64_t now = clock_now();
     head->share_length = share.count;
+    head->share_cost = cost;
     head->next_share = NULL;
     pthread_mutex_lock(&queue->lock);
+    const bool was_waiting = !TAILQ_EMPTY(&account->flows);
     if (!flow->first) {
         flow->first = flow->last = head;
         join(queue, account, flow);
@@ -134,10 +136,11 @@ static void insert(struct queue *queue, struct share share, uint64_t cost, bool 
         TAILQ_INSERT_HEAD(&account->flows, flow, in_account);
     }
     note_arrival(queue, account, now);
-    /* Each taker wakes the next, but tasks are too short to wait for that. */
-    unsigned takers = head->whole && !head->started ? (unsigned)min_u64(share.count - 1, queue->threads - 1) : 0;
+    /* Each taker wakes the next, so a user who was waiting already has one on the way. Tasks are too short for that. */
+    const bool are_tasks = head->whole && !head->started;
+    unsigned takers = are_tasks ? (unsigned)max_u64(min_u64(share.count, queue->threads) - 1, 1) : !was_waiting;
     pthread_mutex_unlock(&queue->lock);
-    for (takers += takers == 0; takers > 0; takers--)
+    for (; takers > 0; takers--)
         pthread_cond_signal(&queue->filled);
 }
 
@@ -235,21 +238,27 @@ enum queue_event queue_wait(struct queue *queue, uint64_t timeout_ns)
     return event;
 }
 
-static struct share take_from_flow(struct flow *flow, uint64_t budget, int64_t now, uint64_t *cost)
+/* The longest start of a queued share that is within the budget, but at least one item. */
+static struct share cut_share(struct item *head, uint64_t budget, uint64_t *cost)
+{
+    *cost = head->share_cost;
+    if (*cost <= budget)
+        return (struct share){ head, head->share_length };
+    struct share share = { head, 1 };
+    for (*cost = head->cost; share.count < head->share_length && *cost + head[share.count].cost <= budget;)
+        *cost += head[share.count++].cost;
+    return share;
+}
+
+static struct share take_from_flow(struct flow *flow, uint64_t budget, uint64_t *cost)
 {
     struct item *head = flow->first;
-    struct share share = { head, 0 };
-    for (*cost = 0; share.count < head->share_length; share.count++) {
-        struct item *item = &head[share.count];
-        if (share.count > 0 && *cost + item->cost > budget)
-            break;
-        *cost += item->cost;
-        item->taken_at = item->started ? item->taken_at : now;
-    }
+    const struct share share = cut_share(head, budget, cost);
     flow->first = head->next_share;
     if (share.count < head->share_length) {
         struct item *rest = head + share.count;
         rest->share_length = head->share_length - share.count;
+        rest->share_cost = head->share_cost - *cost;
         rest->next_share = head->next_share;
         flow->first = rest;
         if (flow->last == head)
@@ -258,11 +267,10 @@ static struct share take_from_flow(struct flow *flow, uint64_t budget, int64_t n
     return share;
 }
 
-static struct share take_from(struct queue *queue, struct account *account, uint64_t budget, int64_t now,
-                              uint64_t *cost)
+static struct share take_from(struct queue *queue, struct account *account, uint64_t budget, uint64_t *cost)
 {
     struct flow *flow = TAILQ_FIRST(&account->flows);
-    const struct share share = take_from_flow(flow, budget, now, cost);
+    const struct share share = take_from_flow(flow, budget, cost);
     account->backlog -= *cost;
     account->started -= share.items->started;
     if (flow->first) {
@@ -288,7 +296,7 @@ struct share queue_take(struct queue *queue, uint64_t budget)
     uint64_t cost = 0;
     pthread_mutex_lock(&queue->lock);
     struct account *account = next_account(queue, NULL, now);
-    const struct share share = account ? take_from(queue, account, budget, now, &cost) : (struct share){ 0 };
+    const struct share share = account ? take_from(queue, account, budget, &cost) : (struct share){ 0 };
     unlock_and_pass_on(queue);
     return share;
 }
@@ -323,7 +331,7 @@ void queue_withdraw(struct queue *queue, const struct request *request)
             *link = head->next_share;
             head->next_share = withdrawn;
             withdrawn = head;
-            account->backlog -= share_cost((struct share){ head, head->share_length });
+            account->backlog -= head->share_cost;
         } else {
             flow->last = head;
             link = &head->next_share;
@@ -344,6 +352,7 @@ void turn_begin(struct turn *turn, struct queue *queue, uint64_t capacity)
 {
     turn->queue = queue;
     turn->capacity = capacity;
+    turn->taken = 0;
     turn->crowded = turn->exclusive = turn->closed = false;
     turn->bill_count = 0;
 }
@@ -379,7 +388,8 @@ static struct share take_into(struct turn *turn, struct account *account, uint64
     turn->closed = TAILQ_FIRST(&account->flows)->first->request->alone;
 
     uint64_t cost = 0;
-    const struct share share = take_from(turn->queue, account, turn->closed ? turn->capacity : budget, now, &cost);
+    const struct share share = take_from(turn->queue, account, turn->closed ? turn->capacity : budget, &cost);
+    turn->taken += cost;
     cost = min_u64(cost, turn->capacity);
     bill->advance += cost;
     account->advance += cost;

@@ -15,8 +15,6 @@ struct share {
     uint32_t count;
 };
 
-uint64_t share_cost(struct share share);
-
 struct queue {
     unsigned index; /* which of a client's flows, and of a user's accounts, is its place here */
     void (*finished)(struct queue *queue, struct share share);
@@ -46,6 +44,7 @@ struct turn {
     struct queue *queue;
     int64_t began;
     uint64_t capacity;
+    uint64_t taken; /* the cost of its shares */
     bool crowded;   /* another user than its first has brought work lately */
     bool exclusive; /* it is its first user's alone */
     bool closed;

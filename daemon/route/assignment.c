@@ -58,8 +58,6 @@ bool cpu_can_take(const struct item *item)
 
 static enum way way_of(const struct item *item)
 {
-    if (item->status != THAW_OK)
-        return TO_NOWHERE;
     if (item->state || is_imported(item))
         return TO_ITS_ENGINE;
     if (item->engine == THAW_ENGINE_CPU)
@@ -84,10 +82,11 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
         times = divide_up(LONG_STREAM_COST, item->cost);
     if ((item->more_input || frame.serial_ns >= LONG_SERIAL_NS) && frame.serial_ns >= item->cost / SERIAL_COST_PER_NS)
         item->routed_format |= SERIAL;
+    item->way = (uint8_t)way_of(item);
     uint64_t history = frame.history + (item->dictionary ? item->dictionary->size : 0);
     if (item->feed && !item->state && item->input_size > 0)
-        item->feed->gpu_history = way_of(item) == TO_THE_SOONER ? max_u64(history, 1) : 0;
-    if (way_of(item) != TO_THE_SOONER)
+        item->feed->gpu_history = item->way == TO_THE_SOONER ? max_u64(history, 1) : 0;
+    if (item->way != TO_THE_SOONER)
         return;
     struct demand *demand = &assigner->demands[kind_of(item)];
     demand->cost += times * item->cost;
@@ -105,6 +104,7 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
     for (uint32_t i = 0, looked = 0; i < share.count; i++) {
         struct item *item = &share.items[i];
         item->state = item->feed ? item->feed->state : NULL;
+        item->way = TO_NOWHERE;
         if (item->status != THAW_OK)
             continue;
         bool is_unlike = look_at_all || !before || item->format != before->format;
@@ -240,14 +240,14 @@ static struct assignment to_the_sooner(struct assigner *assigner, size_t kind, u
 
 static bool goes_with(const struct item *item, const struct item *first, enum way way)
 {
-    return way_of(item) == way && (way == TO_NOWHERE || way == TO_THE_CPU || kind_of(item) == kind_of(first)) &&
+    return item->way == way && (way == TO_NOWHERE || way == TO_THE_CPU || kind_of(item) == kind_of(first)) &&
            (way != TO_ITS_ENGINE || (item->output_memory == first->output_memory && item->engine == first->engine));
 }
 
 struct assignment assigner_next(struct assigner *assigner, struct share rest)
 {
     const struct item *first = rest.items;
-    enum way way = way_of(first);
+    enum way way = (enum way)first->way;
     uint64_t cost = first->cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
     uint32_t count = 1;
     while (count < rest.count && cost < most && goes_with(first + count, first, way))

@@ -51,10 +51,7 @@ bool service_stop(struct service *service)
 
 uint64_t service_formats(void)
 {
-    uint64_t bits = 0;
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
-        bits |= (uint64_t)1 << formats[i]->id;
-    return bits;
+    return low_bits(UINT64_MAX, FORMAT_COUNT) << 1; /* they are numbered from 1 */
 }
 
 void service_submit(struct service *service, struct request *request)

@@ -36,7 +36,6 @@ static bool take_share(struct gathering *gathering, uint64_t budget)
     if (share.count == 0)
         return false;
     gathering->shares[gathering->share_count++] = share;
-    gathering->taken += share_cost(share);
     return true;
 }
 
@@ -44,8 +43,8 @@ static bool take_share(struct gathering *gathering, uint64_t budget)
  * so this may take more than the batch turns out to hold. */
 static void take_more(struct gathering *gathering, uint64_t enough, uint64_t most)
 {
-    while (gathering->taken < most && gathering->share_count < MOST_SHARES &&
-           !(gathering->taken >= enough && ends_its_request(gathering->shares[gathering->share_count - 1])) &&
+    while (gathering->turn.taken < most && gathering->share_count < MOST_SHARES &&
+           !(gathering->turn.taken >= enough && ends_its_request(gathering->shares[gathering->share_count - 1])) &&
            take_share(gathering, SHARE_COST))
         continue;
 }
@@ -66,9 +65,9 @@ static void fill(struct gatherer *gatherer, struct gathering *gathering, const s
     const uint64_t most = cost_of_output(limit->output);
     const uint64_t enough = delay_ns || gathering->turn.crowded ? most : most >> (busy >= 2 ? 1 : 3 - busy);
     take_more(gathering, enough, most);
-    if (delay_ns == 0 && busy >= 2 && gathering->taken < enough / 4)
+    if (delay_ns == 0 && busy >= 2 && gathering->turn.taken < enough / 4)
         delay_ns = LINGER_NS;
-    if (delay_ns > 0 && gathering->taken < enough && !gathering->turn.closed) {
+    if (delay_ns > 0 && gathering->turn.taken < enough && !gathering->turn.closed) {
         const struct timespec delay = to_timespec(delay_ns);
         nanosleep(&delay, NULL);
         take_more(gathering, enough, most);
@@ -79,7 +78,6 @@ bool gather_take(struct gatherer *gatherer, struct gathering *gathering, struct 
 {
     struct load *limit = &batch->budget.limit;
     gathering->share_count = 0;
-    gathering->taken = 0;
     turn_begin(&gathering->turn, gatherer->queue, cost_of_output(limit->output));
     pthread_mutex_lock(&gatherer->lock);
     const bool any = take_share(gathering, SHARE_COST);
@@ -88,7 +86,7 @@ bool gather_take(struct gatherer *gatherer, struct gathering *gathering, struct 
             shrink(limit, gatherer->device);
         fill(gatherer, gathering, limit);
         if (gathering->share_count == 1 && gathering->shares->count == 1 &&
-            gatherer->queue->outstanding <= gathering->taken)
+            gatherer->queue->outstanding <= gathering->turn.taken)
             batch_offer_lone_arena(batch, device_lone_arena_limit(gatherer->device));
         gatherer->busy++;
     }
@@ -117,10 +115,11 @@ static uint64_t cost_so_far(const struct batch *batch)
 }
 
 /* Plans the share's items until one does not fit, or does not end. Returns how many it got to. */
-static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *unfinished)
+static uint32_t plan_share(struct pipeline *pipeline, struct share share, int64_t now, bool *unfinished)
 {
     for (uint32_t i = 0; i < share.count; i++) {
         batch_prefetch(pipeline->batch, share.items + i, share.count - i);
+        item_note_taken(&share.items[i], now);
         const struct slice *slice = pipeline_add(pipeline, &share.items[i]);
         *unfinished = slice && !slice->last && !slice->pauses;
         if (!slice || *unfinished)
@@ -133,12 +132,13 @@ static uint32_t plan_share(struct pipeline *pipeline, struct share share, bool *
 uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
 {
     struct queue *queue = gathering->turn.queue;
+    const int64_t now = clock_now();
     uint32_t reached = 0, planned = 0, client_count = 0;
     bool unfinished = false;
     for (; reached < gathering->share_count; reached++) {
         const struct share share = gathering->shares[reached];
         const uint64_t before = cost_so_far(pipeline->batch);
-        planned = plan_share(pipeline, share, &unfinished);
+        planned = plan_share(pipeline, share, now, &unfinished);
         turn_bill(&gathering->turn, share.items->request, cost_so_far(pipeline->batch) - before);
         if (planned > 0)
             gathering->clients[client_count++] = share.items->request->client;
@@ -154,7 +154,9 @@ uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
             queue_put_back(queue, (struct share){ share.items + done - 1, 1 });
     }
     const struct batch *batch = pipeline->batch;
-    for (const struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++)
+    const bool has_carries = pipeline->delivered.count > 0;
+    for (const struct slice *slice = batch->slices.at; has_carries && slice < batch->slices.at + batch->slices.count;
+         slice++)
         if (slice->carry && slice->hands_over)
             feed_hand_over(slice->item, slice->between_frames);
     return count_distinct(gathering->clients, client_count);

@@ -20,7 +20,6 @@ struct gatherer {
 /* What one worker has gathered. */
 struct gathering {
     struct turn turn;
-    uint64_t taken; /* the cost of its shares */
     uint32_t share_count;
     struct share shares[MOST_SHARES];
     uint64_t clients[MOST_SHARES];

@@ -286,6 +286,8 @@ void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
         settle(pipeline, slice, status, slice->carry ? delivered++ : NULL);
 
     status = deliver(pipeline);
+    if (status == THAW_OK && pipeline->delivered.count == 0)
+        return;
     delivered = pipeline->delivered.at;
     for (struct slice *slice = slices; slice < end; slice++) {
         if (status != THAW_OK)

@@ -34,11 +34,6 @@ void resource_check(const struct resource *resource)
         hole_guard_check(&resource->owner->server->hole_guard, &resource->mapping->range);
 }
 
-bool resource_has_holes(const struct resource *resource)
-{
-    return resource->mapping && resource->mapping->range.has_holes;
-}
-
 static void drop_table(struct table *table)
 {
     size_t cursor = 0;

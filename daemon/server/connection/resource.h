@@ -33,7 +33,10 @@ void resource_unref(struct resource *resource);
 void resource_check(const struct resource *resource);
 
 /* Whether holes were found. What was read or written there since then means nothing. */
-bool resource_has_holes(const struct resource *resource);
+static inline bool resource_has_holes(const struct resource *resource)
+{
+    return resource->mapping && resource->mapping->range.has_holes;
+}
 
 /* Forgets the ids of all its regions and dictionaries. */
 void resources_drop_all(struct connection *connection);

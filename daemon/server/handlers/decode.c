@@ -12,10 +12,12 @@
 
 #define LARGE_WINDOW (32 * MIB) /* smaller ones of items are left to the queue, which bounds how many are begun */
 #define MOST_HEADERS_READ 64
+#define ITEMS_AHEAD 8 /* their memory was last in a worker's cache, or in none */
 
 struct decode {
     struct work work;
     struct work_window window;
+    struct thaw_wire_result results[]; /* good if the work is plain */
 };
 
 /* A request that was in flight when a daemon died, and may have killed it. These are decoded one at a time, and each
@@ -50,15 +52,14 @@ static uint32_t count_outputs(struct item *items, uint32_t count, bool may_send)
     return total;
 }
 
-static uint8_t *put_result(uint8_t *bytes, const struct item *item)
+static struct thaw_wire_result result_of(const struct item *item)
 {
-    const struct thaw_wire_result result = { .status = item->status,
-                                             .engine = item->engine_used,
-                                             .size_kind = item->size_kind,
-                                             .output_count = item->output_count,
-                                             .size = item->size,
-                                             .detail = item->detail };
-    return mempcpy(bytes, &result, sizeof result);
+    return (struct thaw_wire_result){ .status = item->status,
+                                      .engine = item->engine_used,
+                                      .size_kind = item->size_kind,
+                                      .output_count = item->output_count,
+                                      .size = item->size,
+                                      .detail = item->detail };
 }
 
 static uint8_t *put_outputs(uint8_t *bytes, const struct item *item)
@@ -71,9 +72,9 @@ static uint8_t *put_outputs(uint8_t *bytes, const struct item *item)
     return bytes;
 }
 
-static void reply_results(struct connection *connection, uint64_t tag, struct item *items, uint32_t count)
+/* Returns where the results go, or NULL. */
+static uint8_t *begin_results(struct connection *connection, uint64_t tag, uint32_t count, uint32_t output_count)
 {
-    const uint32_t output_count = count_outputs(items, count, may_send_outputs(connection));
     const struct thaw_wire_results results = { .result_count = count,
                                                .output_count = output_count,
                                                .body_size = sizeof results,
@@ -82,19 +83,48 @@ static void reply_results(struct connection *connection, uint64_t tag, struct it
     uint8_t *bytes = reply_begin(connection, THAW_WIRE_RESULTS, tag,
                                  sizeof results + count * sizeof(struct thaw_wire_result) +
                                      output_count * sizeof(struct thaw_wire_output));
+    return bytes ? mempcpy(bytes, &results, sizeof results) : NULL;
+}
+
+static void reply_from_items(struct connection *connection, uint64_t tag, struct item *items, uint32_t count)
+{
+    const uint32_t output_count = count_outputs(items, count, may_send_outputs(connection));
+    uint8_t *bytes = begin_results(connection, tag, count, output_count);
     if (!bytes)
         return;
-    bytes = mempcpy(bytes, &results, sizeof results);
-    for (uint32_t i = 0; i < count; i++)
-        bytes = put_result(bytes, &items[i]);
+    for (uint32_t i = 0; i < count; i++) {
+        const struct thaw_wire_result result = result_of(&items[i]);
+        bytes = mempcpy(bytes, &result, sizeof result);
+    }
     for (uint32_t i = 0; output_count > 0 && i < count; i++)
         bytes = put_outputs(bytes, &items[i]);
+}
+
+/* On the thread that finished the last item. There are many of those and one event loop, which then touches no item. */
+static void collect_results(struct request *request)
+{
+    struct decode *decode = CONTAINER_OF(request, struct decode, work.request);
+    bool is_plain = true;
+    for (uint32_t i = 0; i < request->item_count; i++) {
+        const struct item *item = &request->items[i];
+        decode->results[i] = result_of(item);
+        is_plain &= !item->outputs && item->status != THAW_E_NO_ROOM;
+    }
+    decode->work.is_plain = is_plain;
+    operation_post(&decode->work.operation);
 }
 
 static void complete(struct operation *operation)
 {
     struct work *work = (struct work *)operation;
-    reply_results(operation->connection, operation->tag, work->request.items, work->request.item_count);
+    const uint32_t count = work->request.item_count;
+    if (work->is_plain) {
+        uint8_t *bytes = begin_results(operation->connection, operation->tag, count, 0);
+        if (bytes)
+            memcpy(bytes, ((struct decode *)work)->results, count * sizeof(struct thaw_wire_result));
+    } else {
+        reply_from_items(operation->connection, operation->tag, work->request.items, count);
+    }
     work_end(work);
     work_free(work);
 }
@@ -199,6 +229,8 @@ static void admit_items(struct admission *admission, const uint8_t *bytes, uint3
     const struct request *request = &admission->work->request;
     struct item_stage *own = (struct item_stage *)(stages.shared + stages.count);
     for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
+        if (request->item_count - i > ITEMS_AHEAD)
+            item_prefetch(&request->items[i + ITEMS_AHEAD]);
         const struct thaw_wire_placement placement = placement_of(bytes, stride);
         struct thaw_wire_item wire;
         memcpy(&wire, bytes, sizeof wire);
@@ -240,6 +272,7 @@ static void release_and_complete(struct operation *operation)
 static void submit(struct decode *decode)
 {
     struct work *work = &decode->work;
+    work->request.finished = collect_results;
     const uint64_t claim = work->bytes >= LARGE_WINDOW ? largest_window(&work->request) : 0;
     if (claim < LARGE_WINDOW) {
         work_submit(work, complete);
@@ -255,7 +288,8 @@ static void begin_decode(const struct call *call, uint32_t items_end)
     struct admission admission;
     const uint32_t item_count = call->body.decode.item_count;
     struct stages stages = { .count = count_stages(call, items_end) };
-    const size_t stages_at = alone ? sizeof(struct replay) : sizeof(struct decode);
+    const size_t stages_at =
+        alone ? sizeof(struct replay) : sizeof(struct decode) + item_count * sizeof(struct thaw_wire_result);
     const size_t stages_size =
         stages.count > 0 ? stages.count * sizeof(struct stage) + item_count * sizeof(struct item_stage) : 0;
     struct work *work = work_begin(&admission, call, stages_at + stages_size, item_count, items_end);
@@ -285,7 +319,7 @@ void handle_decode(const struct call *call)
     } else if (items_end > call->message->header.size) {
         refuse(connection, call->tag, THAW_E_PROTOCOL, "%" PRIu32 " items do not fit in the message", count);
     } else if (count == 0) {
-        reply_results(connection, call->tag, NULL, 0);
+        begin_results(connection, call->tag, 0, 0);
     } else if (check_limit(call, 0, count, connection->limits->items, "max-items")) {
         begin_decode(call, (uint32_t)items_end);
     }

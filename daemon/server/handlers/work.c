@@ -152,8 +152,9 @@ static void begin_item(struct admission *admission, const struct thaw_wire_item 
                        struct item *item)
 {
     const uint64_t limit = admission->connection->limits->window;
-    *item = (struct item){ .request = &admission->work->request,
-                           .max_window = wire->params.max_window ? min_u64(wire->params.max_window, limit) : limit };
+    zero_record(item, sizeof *item);
+    item->request = &admission->work->request;
+    item->max_window = wire->params.max_window ? min_u64(wire->params.max_window, limit) : limit;
     item->status = (uint16_t)resolve(admission, wire, has_stage, item);
 }
 
@@ -164,7 +165,7 @@ static void count_bytes(struct admission *admission, uint64_t bytes)
     quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
 }
 
-void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
+__attribute__((flatten)) void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
 {
     begin_item(admission, wire, false, item);
     count_bytes(admission, item->input_size + item->room);
@@ -214,6 +215,7 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
     work->resources = (void *)(bytes + resources_at);
     work->resource_count = 0;
     work->bytes = 0;
+    work->is_plain = false;
     work->message = takes_message ? transport_take_message(&connection->transport) : NULL;
     work->inline_input = (struct memory){ .size = inline_size };
     work->inline_input.base = takes_message
@@ -258,6 +260,7 @@ static void conclude(struct work *work)
     bool met_holes = false;
     for (uint32_t i = 0; i < work->resource_count; i++)
         met_holes |= resource_has_holes(work->resources[i]);
+    work->is_plain &= !met_holes;
     for (uint32_t i = 0; met_holes && i < work->request.item_count; i++) {
         struct item *item = &work->request.items[i];
         item->status = THAW_E_BAD_REGION;
@@ -276,7 +279,7 @@ static void after_measuring(struct job *job)
 static void after_engines(struct operation *operation)
 {
     struct work *work = (struct work *)operation;
-    for (uint32_t i = 0; i < work->request.item_count; i++) {
+    for (uint32_t i = 0; !work->is_plain && i < work->request.item_count; i++) {
         if (needs_measuring(&work->request.items[i]) && !atomic_load(&work->request.cancelled)) {
             job_start(&operation->connection->user->jobs[JOB_MEASURING], &work->job, measure, after_measuring);
             return;
@@ -342,7 +345,7 @@ void work_free(struct work *work)
 {
     for (uint32_t i = 0; i < work->resource_count; i++)
         resource_unref(work->resources[i]);
-    for (uint32_t i = 0; i < work->request.item_count; i++)
+    for (uint32_t i = 0; !work->is_plain && i < work->request.item_count; i++)
         free(work->request.items[i].outputs);
     memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
     free(work->message);

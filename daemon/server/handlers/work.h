@@ -20,6 +20,7 @@ struct work {
     struct work_window *window; /* while it waits for memory */
     void (*complete)(struct operation *operation);
     uint64_t bytes; /* the input and room of its items */
+    bool is_plain;  /* its items are known to be final, and to have no typed outputs */
 };
 
 /* A window that work can wait for. Zero it, and set the window's owner. */
