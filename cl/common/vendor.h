@@ -76,6 +76,14 @@ INLINE uint load_atomically(volatile global uint *word)
 #endif
 }
 
+/* A hint that the lane's group will soon read there. */
+INLINE void prefetch_line(global const void *address)
+{
+#if NVIDIA_PTX
+    __asm__ volatile("prefetch.global.L1 [%0];" : : "l"(address));
+#endif
+}
+
 /* Loads that take no branch. The address must depend on something read since the last barrier, since the compiler
  * is not told that these read memory. */
 INLINE uint load_byte_if(bool wanted, global const uchar *address, uint otherwise)

@@ -11,7 +11,7 @@
 enum {
     SECTOR_BYTES = 32,
     SECTOR_WORDS = 8,
-    RING_ECHO = 2 /* the ring's last words again before its first, so that a window never wraps */
+    RING_ECHO = 3 /* the ring's last words again before its first, so that a window never wraps */
 };
 
 /* A ring can be filled for reads of up to words * 32 - 288 bits. */
@@ -49,8 +49,9 @@ INLINE void bits_fill(struct backward_bits *bits, int count)
         word[6 * stride] = bits->high.z;
         word[7 * stride] = bits->high.w;
         if (index == bits->words - SECTOR_WORDS) {
-            bits->ring[0] = bits->high.z;
-            bits->ring[stride] = bits->high.w;
+            bits->ring[0] = bits->high.y;
+            bits->ring[stride] = bits->high.z;
+            bits->ring[2 * stride] = bits->high.w;
         }
         bits_fetch(bits);
     }
@@ -93,24 +94,22 @@ INLINE bool bits_open(struct backward_bits *bits, global const uchar *arena, uin
     return last_byte != 0;
 }
 
-INLINE local const uint *bits_word(const struct backward_bits *bits, int at)
+/* The 32 bits that lie `skipped` words below `at`, the nearest one highest. It is a constant under RING_ECHO. */
+INLINE uint bits_word(const struct backward_bits *bits, int at, uint skipped)
 {
-    return bits->ring + (uint)at / 32 % bits->words * bits->stride;
+    local const uint *word = bits->ring + (uint)at / 32 % bits->words * bits->stride;
+    return funnel_right(word[(RING_ECHO - skipped) * bits->stride], word[(RING_ECHO - skipped - 1) * bits->stride], at);
 }
 
-/* The 32 bits below `at`, the nearest one highest. */
 INLINE uint bits_below(const struct backward_bits *bits, int at)
 {
-    local const uint *word = bits_word(bits, at);
-    return funnel_right(word[2 * bits->stride], word[bits->stride], at);
+    return bits_word(bits, at, 0);
 }
 
 /* The next 64 bits, the first one highest. */
 INLINE ulong bits_window(const struct backward_bits *bits)
 {
-    local const uint *word = bits_word(bits, bits->at);
-    uint middle = word[bits->stride];
-    return upsample(funnel_right(word[2 * bits->stride], middle, bits->at), funnel_right(middle, word[0], bits->at));
+    return upsample(bits_word(bits, bits->at, 0), bits_word(bits, bits->at, 1));
 }
 
 /* The highest `count` bits of a word; count is taken mod 32. */

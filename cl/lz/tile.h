@@ -14,7 +14,10 @@ enum {
     TILE = LZ_LANES * LZ_BYTES_PER_LANE,
     TILE_WORDS = TILE / 32,
     SPLIT_BITS = 13,
-    CELL_POINTER = 256 /* a cell below this is a byte; any other is this plus a position in the frame's part */
+
+    /* A cell under this is a byte, and a larger one is this plus a position in the frame's part. Until its tile is
+     * finished, a cell may also be negative: the index of another cell of the tile, less TILE. */
+    CELL_POINTER = 256
 };
 
 struct tile_memory {
@@ -99,9 +102,23 @@ INLINE uint checked_offset(const struct execution *execution, const struct lz_sp
     return offset <= reach ? offset : 0;
 }
 
+/* A tile's bytes are gathered in several turns, and each would otherwise wait for memory. */
+INLINE void prefetch_sources(const struct execution *execution, const struct lz_span *span, uint literal, uint match_at,
+                             uint offset, bool chased)
+{
+    uint from = span->position + match_at - offset;
+    if (chased && offset <= match_at)
+        prefetch_line(execution->cells + from);
+    if (!chased && offset <= span->position + match_at)
+        prefetch_line(execution->arena + (execution->out + from));
+    if (!(span->flags & LZ_ONE_LITERAL))
+        prefetch_line(execution->arena + (span->literals + literal));
+}
+
 /* The tile is [base, end) of the span. The literals after the last sequence count as one more. */
 INLINE void describe_sequence(const struct execution *execution, const struct lz_span *span, struct records records,
-                              uint index, uint base, uint end, local struct tile_memory *tile, local uint2 *marks)
+                              uint index, uint base, uint end, local struct tile_memory *tile, local uint2 *marks,
+                              bool chased)
 {
     struct lz_sequence before = lz_unpack(records.before), own = lz_unpack(records.own);
     if (index == 0)
@@ -124,6 +141,7 @@ INLINE void describe_sequence(const struct execution *execution, const struct lz
             atomic_or(&tile->has_failed, true);
         }
     }
+    prefetch_sources(execution, span, literals.source, match_at, offset, chased);
     tile->sequences[LANE] = (uint2)(literal_shift << SPLIT_BITS | (clamp(match_at, base, end) - base), offset);
 
     uint start = max(before.end, base) - base, stop = min(own.end, end) - base;
@@ -156,12 +174,13 @@ INLINE uint2 sequence_of_byte(local const struct tile_memory *memory, const stru
 INLINE uint gather_byte(const struct execution *execution, const struct lz_span *span, const struct tile *tile, uint i,
                         uint2 sequence, uint literal_mask, bool chased)
 {
-    uint offset = sequence.y, from = tile->position + i - offset, cell = CELL_POINTER + from;
+    uint offset = sequence.y, from = tile->position + i - offset, cell = i - offset - TILE;
     uint literal = span->literals + ((i + ((int)sequence.x >> SPLIT_BITS)) & literal_mask);
     bool exists = i < tile->length, is_literal = i < (sequence.x & ((1u << SPLIT_BITS) - 1));
     if (!chased)
         return load_byte_if(exists & (is_literal | (offset > i)),
                             execution->arena + (is_literal ? literal : execution->out + from), cell);
+    cell = offset > i ? CELL_POINTER + from : cell;
     cell =
         load_word_if(exists & (offset > i) & (offset <= tile->base + i) & !is_literal, execution->cells + from, cell);
     return load_byte_if(exists & is_literal, execution->arena + literal, cell);
@@ -212,27 +231,27 @@ INLINE void store_cell(const struct execution *execution, uint position, uint ce
 }
 
 /* In these two, lanes publish their progress so that others skip ahead: the same deliberate race as in chase.cl. */
-INLINE uint follow_in_tile(volatile local uint *cells, uint i, uint first_inside)
+INLINE uint follow_in_tile(volatile local int *cells, uint i)
 {
-    uint cell = cells[i];
-    while (cell >= first_inside)
-        cells[i] = cell = cells[cell - first_inside];
+    int cell = cells[i];
+    while (cell < 0)
+        cells[i] = cell = cells[TILE + cell];
     return cell;
 }
 
-INLINE uint4 follow_four_in_tile(volatile local uint *cells, uint i, uint first_inside)
+INLINE int4 follow_four_in_tile(volatile local int *cells, uint i)
 {
-    volatile local uint4 *own = (volatile local uint4 *)(cells + i);
-    uint4 quad = *own;
-    while (max(max(quad.x, quad.y), max(quad.z, quad.w)) >= first_inside) {
-        if (quad.x >= first_inside)
-            quad.x = cells[quad.x - first_inside];
-        if (quad.y >= first_inside)
-            quad.y = cells[quad.y - first_inside];
-        if (quad.z >= first_inside)
-            quad.z = cells[quad.z - first_inside];
-        if (quad.w >= first_inside)
-            quad.w = cells[quad.w - first_inside];
+    volatile local int4 *own = (volatile local int4 *)(cells + i);
+    int4 quad = *own;
+    while ((quad.x | quad.y | quad.z | quad.w) < 0) {
+        if (quad.x < 0)
+            quad.x = cells[TILE + quad.x];
+        if (quad.y < 0)
+            quad.y = cells[TILE + quad.y];
+        if (quad.z < 0)
+            quad.z = cells[TILE + quad.z];
+        if (quad.w < 0)
+            quad.w = cells[TILE + quad.w];
         *own = quad;
     }
     return quad;
@@ -241,12 +260,11 @@ INLINE uint4 follow_four_in_tile(volatile local uint *cells, uint i, uint first_
 INLINE void finish_tile(const struct execution *execution, const struct tile *tile, local struct tile_memory *memory,
                         bool chased)
 {
-    volatile local uint *cells = (local uint *)memory->cells + tile->skew;
-    uint first_inside = CELL_POINTER + tile->position;
+    volatile local int *cells = (local int *)memory->cells + tile->skew;
     uint head = min((4 - tile->skew) % 4, tile->length), tail = head + (tile->length - head) / 4 * 4;
 #pragma unroll 1
     for (uint i = head + 4 * LANE; i < tail; i += 4 * LZ_LANES) {
-        uint4 quad = follow_four_in_tile(cells, i, first_inside);
+        uint4 quad = as_uint4(follow_four_in_tile(cells, i));
         if (chased)
             *(global uint4 *)(execution->cells + tile->position + i) = quad;
         else
@@ -255,7 +273,7 @@ INLINE void finish_tile(const struct execution *execution, const struct tile *ti
     }
     uint loose = LZ_LANES - 1 - LANE, i = loose < head ? loose : tail + loose - head;
     if (i < tile->length)
-        store_cell(execution, tile->position + i, follow_in_tile(cells, i, first_inside), chased);
+        store_cell(execution, tile->position + i, follow_in_tile(cells, i), chased);
 }
 
 /* Every lane of the group calls this with the same span. Returns the parity for the next one. */
@@ -267,7 +285,7 @@ INLINE uint execute_span(const struct execution *execution, const struct lz_span
     for (uint base = 0, end = 0; base < span->size; base = end, parity ^= 1) {
         local uint2 *marks = memory->marks[parity];
         end = min(base + TILE, first + LZ_LANES <= span->sequence_count ? lz_unpack(records.last).end : span->size);
-        describe_sequence(execution, span, records, first + LANE, base, end, memory, marks);
+        describe_sequence(execution, span, records, first + LANE, base, end, memory, marks, chased);
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
         first = memory->next_sequence;

@@ -9,7 +9,7 @@ enum {
     SEQUENCE_RING_WORDS = 32,
     MOST_STATE_BITS = 9 + 8 + 9,
     MOST_EXTRA_BITS = 31 + 16 + 16,
-    ONE_SEQUENCE_FILL = MOST_EXTRA_BITS + 32,
+    ONE_SEQUENCE_FILL = 3 * 32,
     BURST_FILL = (SEQUENCE_BURST - 1) * (MOST_EXTRA_BITS + MOST_STATE_BITS) + ONE_SEQUENCE_FILL
 };
 
@@ -61,7 +61,7 @@ INLINE void update_offsets(struct sequence_decoder *decoder, uint value, uint li
 {
     uint first = decoder->last.offset, second = decoder->second_offset, third = decoder->third_offset;
     uint choice = value + (literal_length == 0);
-    uint repeated = choice == 1 ? first : choice == 2 ? second : choice == 3 ? third : first - 1;
+    uint repeated = select(select(first, second, choice == 2), select(third, first - 1, choice == 4), choice > 2);
     bool is_new = value > 3;
     decoder->last.offset = is_new ? min(value - 3, decoder->offset_limit) : repeated;
     decoder->second_offset = is_new || choice > 1 ? first : second;
@@ -72,6 +72,7 @@ INLINE void update_offsets(struct sequence_decoder *decoder, uint value, uint li
 INLINE uint2 decode_sequence(struct sequence_decoder *decoder, local const struct sequences_memory *memory)
 {
     ulong window = bits_window(&decoder->bits);
+    uint after_window = bits_word(&decoder->bits, decoder->bits.at, 2); /* seldom needed, but a branch costs more */
     uint literal_entry = decoder->literals.table[decoder->literals.state];
     uint match_entry = decoder->matches.table[decoder->matches.state];
     uint offset_entry = decoder->offsets.table[decoder->offsets.state];
@@ -83,9 +84,7 @@ INLINE uint2 decode_sequence(struct sequence_decoder *decoder, local const struc
     uint match_step = fse_bit_count(match_entry, decoder->matches.log);
     uint offset_step = fse_bit_count(offset_entry, decoder->offsets.log);
     decoder->values_end = decoder->bits.at - extra_bits;
-    uint steps = window << extra_bits >> 32;
-    if (extra_bits > 64 - MOST_STATE_BITS)
-        steps = bits_below(&decoder->bits, decoder->values_end);
+    uint steps = (window << extra_bits >> 32) | (ulong)(after_window >> 1) >> (63 - extra_bits);
     decoder->literals.state = fse_next_state(literal_entry, steps, literal_step);
     decoder->matches.state = fse_next_state(match_entry, funnel_left(steps, 0, literal_step), match_step);
     decoder->offsets.state =
