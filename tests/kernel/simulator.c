@@ -113,7 +113,7 @@ cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bo
         return CL_SUCCESS;
     }
     const struct batch *batch = simulator.pipeline->batch;
-    struct copy copy = { (uint8_t *)ptr, (uint32_t)offset, (uint32_t)size, true };
+    struct copy copy = { (uint8_t *)ptr, (uint32_t)offset, (uint32_t)size, .is_upload = true };
     for (uint32_t i = 0; i < batch->plan.buffers.count; i++) {
         const struct buffer *stored = &batch->plan.buffers.at[i];
         if (stored->kind != BUFFER_STORED || stored->first_wave == NEVER)

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from harness import PATIENCE, Daemon
-from wire import DEVICES, OPENCL, Client, Status, Type, compress, decode, params, sample, span
+from wire import DEVICES, OPENCL, TIMED, Client, Status, Type, compress, decode, params, sample, span
 
 SIZE = 2000
 CLIENTS = 4
@@ -72,6 +72,35 @@ class Batching(unittest.TestCase):
             dispatches.append(self.daemon.status()["dispatches"] - before)
         self.assertGreater(dispatches[0], 0)
         self.assertEqual(dispatches[1], dispatches[0])
+
+    def downloads_for(self, places: list[int], size: int, bad: int = -1) -> int:
+        """Decodes a frame to each place, and checks every byte of the region."""
+        def downloads() -> int:
+            return int(self.daemon.status()["stages"].get("download", {"count": 0})["count"])
+
+        texts = [sample(size, seed) for seed in range(len(places))]
+        frames, expected = [compress(text) for text in texts], bytearray(b"\xEE" * (max(places) + size + 100))
+        items, offset, before = [], 24 + 64 * len(frames), downloads()
+        with Client(self.daemon.socket) as client:
+            memory = client.share(1, len(expected))
+            memory[:len(expected)] = expected
+            for i, (place, text, frame) in enumerate(zip(places, texts, frames, strict=True)):
+                items.append(span(0, offset, len(frame) - (i == bad)) + span(1, place, size) + params(0, OPENCL, TIMED))
+                offset += len(frame)
+                if i != bad:
+                    expected[place:place + size] = text
+            client.call(Type.DECODE, decode(items, b"".join(frames)))
+            self.assertTrue(memory[:len(expected)] == expected)
+        return downloads() - before
+
+    def test_evenly_spaced_outputs_take_one_download(self) -> None:
+        size = 50001
+        even = [7 + i * (size + 33) for i in range(10)]
+        adjacent = self.downloads_for([i * size for i in range(10)], size)
+        self.assertEqual(self.downloads_for(even, size), adjacent)
+        self.assertEqual(self.downloads_for(even, size, bad=4), adjacent + 1)
+        self.assertEqual(self.downloads_for([place + i * i for i, place in enumerate(even)], size), adjacent + 9)
+        self.assertEqual(self.downloads_for(even[::-1], size), adjacent + 9)
 
 
 if __name__ == "__main__":

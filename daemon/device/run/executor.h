@@ -18,6 +18,7 @@ struct copy {
     uint8_t *host;
     uint32_t at, size; /* in the arena */
     bool is_upload;
+    uint32_t rows, pitch, host_pitch; /* 0, or so many rows of that size, that far apart */
 };
 
 /* An assembly in staging, to copy to its array once the queue is empty. */

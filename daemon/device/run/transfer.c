@@ -15,6 +15,7 @@
 /* An H200 moves rectangles with rows this short at 36 GB/s, and with longer ones at the link's speed. */
 #define SHORTEST_RECTANGLE_ROW 256
 #define LARGEST_PITCH INT32_MAX
+#define FEWEST_ROWS 4
 
 static bool is_imported(const struct range *range)
 {
@@ -33,6 +34,11 @@ static bool is_staged(const struct executor *executor, const struct copy *copy)
 
 static cl_int enqueue_copy(struct executor *executor, const struct copy *copy)
 {
+    if (copy->rows > 0)
+        return clEnqueueReadBufferRect(executor->queue, executor->arena, CL_FALSE, (size_t[3]){ copy->at },
+                                       (size_t[3]){ 0 }, (size_t[3]){ copy->size, copy->rows, 1 }, copy->pitch, 0,
+                                       copy->host_pitch, 0, copy->host, 0, NULL,
+                                       executor_event_for(executor, "download"));
     if (copy->is_upload)
         return clEnqueueWriteBuffer(executor->queue, executor->arena, CL_FALSE, copy->at, copy->size, copy->host, 0,
                                     NULL, executor_event_for(executor, "upload"));
@@ -109,10 +115,47 @@ static void add_copy(struct executor *executor, struct copy copy)
         executor->status = THAW_E_NO_MEMORY;
 }
 
+/* NVIDIA's copy engines do this themselves. Other drivers may copy each row, or pin all that lies between them. */
+static bool moves_rectangles(const struct device *device)
+{
+    return device->info.driver_id == DRIVER_NVIDIA || device->info.driver_id == DRIVER_POCL;
+}
+
+static bool is_next_row(const struct range *range, uint64_t pitch, uint64_t host_pitch)
+{
+    const struct range *before = range - 1;
+    return range->memory == before->memory && range->size == before->size && range->offset == before->offset + pitch &&
+           (uintptr_t)range->host == (uintptr_t)before->host + host_pitch;
+}
+
+/* Outputs of one size in evenly spaced slots take one transfer. Returns how many of the ranges, from the first. */
+static uint32_t download_rows(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count)
+{
+    if (count < FEWEST_ROWS || ranges->size < SHORTEST_RECTANGLE_ROW || !moves_rectangles(executor->device))
+        return 0;
+    const uint64_t pitch = (uint64_t)ranges[1].offset - ranges->offset;
+    const uint64_t host_pitch = (uintptr_t)ranges[1].host - (uintptr_t)ranges->host;
+    if (min_u64(pitch, host_pitch) < ranges->size || max_u64(pitch, host_pitch) > LARGEST_PITCH)
+        return 0;
+    uint32_t rows = 1;
+    const uint64_t most = min_u64(count, (executor->arena_size - base.bytes - ranges->offset) / pitch);
+    while (rows < most && is_next_row(ranges + rows, pitch, host_pitch))
+        rows++;
+    if (rows < FEWEST_ROWS || (uint64_t)rows * ranges->size < SMALLEST_DIRECT ||
+        !region_is_reachable(&executor->device->region_buffers, ranges->memory))
+        return 0;
+    add_copy(executor, (struct copy){ ranges->host, base.bytes + ranges->offset, ranges->size, false, rows,
+                                      (uint32_t)pitch, (uint32_t)host_pitch });
+    return rows;
+}
+
 /* Moves the first of the ranges, and those that can go with it. Returns how many that was. */
 static uint32_t move_some(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
                           bool is_upload)
 {
+    const uint32_t rows = is_upload ? 0 : download_rows(executor, base, ranges, count);
+    if (rows > 0)
+        return rows;
     struct staging *staging = &executor->staging;
     uint32_t staged = staged_together(executor, ranges, count), size = extent_of(ranges, staged ? staged : 1);
     if (size == 0)
@@ -129,7 +172,7 @@ static uint32_t move_some(struct executor *executor, arena_offset base, const st
             VECTOR_NEXT(executor->unpacking) =
                 (struct range){ NULL, ranges[i].host, (uint32_t)(place - staging->bytes), ranges[i].size };
     }
-    add_copy(executor, (struct copy){ bytes, base.bytes + ranges->offset, size, is_upload });
+    add_copy(executor, (struct copy){ bytes, base.bytes + ranges->offset, size, .is_upload = is_upload });
     return staged ? staged : 1;
 }
 
@@ -205,14 +248,11 @@ static uint32_t rank_of_rectangle(const struct box *box)
     return box->rank > 1 && box->axes[1].to % box->axes[0].to == 0 ? 2 : 1;
 }
 
-/* NVIDIA's copy engines do this themselves. Other GPUs' drivers may copy each row, or pin all that lies between them.
- */
 static bool goes_in_rectangles(struct executor *executor, const struct assembly *assembly)
 {
     struct device *device = executor->device;
     const struct box *box = &assembly->box;
-    if (box->rank == 0 || is_in_an_import(assembly) ||
-        (device->info.driver_id != DRIVER_NVIDIA && device->info.driver_id != DRIVER_POCL))
+    if (box->rank == 0 || is_in_an_import(assembly) || !moves_rectangles(device))
         return false;
     const struct axis *outermost = &box->axes[rank_of_rectangle(box) - 1];
     return box->row >= SHORTEST_RECTANGLE_ROW && outermost->to <= LARGEST_PITCH &&
@@ -325,7 +365,8 @@ static void stage_assembly(struct executor *executor, arena_offset base, const s
             (struct staged_assembly){ assembly, (uint64_t)(bytes - executor->staging.bytes) };
     else if (bytes)
         executor->status = THAW_E_NO_MEMORY;
-    add_copy(executor, (struct copy){ bytes, base.bytes + assembly->offset, staged_size(assembly), false });
+    add_copy(executor,
+             (struct copy){ bytes, base.bytes + assembly->offset, staged_size(assembly), .is_upload = false });
 }
 
 void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
@@ -354,7 +395,7 @@ static void upload_table(struct executor *executor, arena_offset offset, const v
     uint8_t *bytes = claim_staging(executor, padded);
     if (bytes && size > 0)
         memcpy(bytes, table, size);
-    add_copy(executor, (struct copy){ bytes, offset.bytes, padded, true });
+    add_copy(executor, (struct copy){ bytes, offset.bytes, padded, .is_upload = true });
 }
 
 void transfer_upload(struct executor *executor, const struct batch *batch, bool late)
