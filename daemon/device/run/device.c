@@ -44,6 +44,29 @@ void transfer_queue_leave(struct transfer_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
+void due_reports_ask(struct due_reports *reports)
+{
+    pthread_mutex_lock(&reports->lock);
+    reports->asked++;
+    pthread_mutex_unlock(&reports->lock);
+}
+
+void due_reports_receive(struct due_reports *reports)
+{
+    pthread_mutex_lock(&reports->lock);
+    reports->received++;
+    pthread_cond_broadcast(&reports->came);
+    pthread_mutex_unlock(&reports->lock);
+}
+
+void due_reports_await(struct due_reports *reports)
+{
+    pthread_mutex_lock(&reports->lock);
+    for (const uint64_t asked = reports->asked; reports->received < asked;)
+        pthread_cond_wait(&reports->came, &reports->lock);
+    pthread_mutex_unlock(&reports->lock);
+}
+
 struct device *device_new(const struct device_info *info, const struct tuning *tuning,
                           const struct service_settings *settings, struct metrics *metrics)
 {
@@ -56,6 +79,7 @@ struct device *device_new(const struct device_info *info, const struct tuning *t
         .metrics = metrics,
         .literal_store = settings->literal_store == LITERAL_STORE_AUTO ? LITERAL_STORE_PACKED : settings->literal_store,
         .batches_in_flight = settings->batches_in_flight,
+        .due_reports = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER },
         .memory_limit = settings->device_memory ? min_u64(settings->device_memory, info->memory)
                                                 : min_u64(DEFAULT_MEMORY, info->memory / 4),
     };

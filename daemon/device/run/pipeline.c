@@ -6,7 +6,8 @@
 
 #include <stdlib.h>
 
-#define SMALLEST_QUEUED ((uint64_t)8 << 20)
+#define SMALLEST_QUEUED (8 * MIB)
+#define LONG_DOWNLOAD (48 * MIB) /* takes the link a millisecond */
 
 bool pipeline_init(struct pipeline *pipeline, struct device *device)
 {
@@ -93,11 +94,20 @@ static bool queues_for_the_link(const struct batch *batch)
     return batch->budget.used.output >= SMALLEST_QUEUED;
 }
 
+/* Each slice of such an item starts from the early report of the one before, so those reports set its speed. While it
+ * has the device to itself, its downloads go between them, and never ahead of one that is due. */
+static bool is_long_chained_slice(const struct batch *batch)
+{
+    return batch->plan.has_early_reports && batch_took_lone_arena(batch) && batch->budget.used.output >= LONG_DOWNLOAD;
+}
+
 /* Takes the batch as far as its late tables, or to its end if those are filled in already. */
 static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
 {
     struct executor *executor = pipeline->executor;
     const struct batch *batch = pipeline->batch;
+    if (is_long_chained_slice(batch))
+        due_reports_ask(&executor->device->due_reports);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->uploads);
     if (has_resumed)
@@ -113,6 +123,8 @@ static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
         transfer_queue_leave(&executor->device->uploads);
     if (batch->plan.has_early_reports)
         executor_wait(executor);
+    if (is_long_chained_slice(batch))
+        due_reports_receive(&executor->device->due_reports);
 }
 
 /* Lets the items that need only the early reports go on. The early kernels will not run again by now, which could give
@@ -263,6 +275,8 @@ static enum thaw_status deliver(struct pipeline *pipeline)
 
     transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT, stages->assemblies.at,
                                stages->assemblies.count);
+    if (is_long_chained_slice(batch))
+        due_reports_await(&executor->device->due_reports);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->downloads);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
