@@ -15,7 +15,7 @@
 #define LOOKS_PER_CLOCK 16
 #define LARGE_FEED (4 * MIB)
 #define FEEDS_TO_COME 4
-#define LONG_STREAM_COST (256 * MIB) /* assumed for a stream that says that it is long */
+#define LONG_STREAM_COST (512 * MIB) /* assumed for a stream that says that it is long */
 #define DEVICE_UNDER_LOAD (8 * MIB)
 #define SMALL_REQUEST (256 * KIB)
 #define MUCH_FASTER 2

@@ -30,7 +30,7 @@ static const struct scale {
     uint64_t least_room; /* unless the whole output is less */
     uint64_t largest_room, largest_piece;
     unsigned feeds, half_rooms_per_piece;
-} cpu_scale = { SMALLEST_ROOM, 8 * MIB, 4 * MIB, 4, 1 }, gpu_scale = { 16 * MIB, 64 * MIB, 64 * MIB, 4, 4 };
+} cpu_scale = { SMALLEST_ROOM, 8 * MIB, 4 * MIB, 4, 1 }, gpu_scale = { 8 * MIB, 64 * MIB, 64 * MIB, 4, 2 };
 
 /* For one reader, or for all of a client's that read to the end. The reserve is for those that have a caller. */
 static const struct budget {
