@@ -698,7 +698,6 @@ EXTRA_DIST += \
 	tests/bench/files.py \
 	tests/bench/gzip_members \
 	tests/bench/openzl_workloads.py \
-	tests/bench/queued_feeds.py \
 	tests/bench/slow_inputs.py \
 	tests/bench/small_files \
 	tests/bench/table \

@@ -91,6 +91,7 @@ static void interleave(const uint8_t *planes, uint64_t plane_size, uint32_t plan
     }
     for (; done < count; done++)
         for (uint64_t i = 0; i < plane_count; i++)
+            /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): join_bits fills `count` bytes of each plane */
             to[done * width + i] = planes[i * plane_size + done];
 }
 

@@ -164,6 +164,16 @@ class Bench(Report):
             theirs = self.zstd_alone if checksum else self.theirs(["zstd", "-dc", self.frame(False)])
             self.row(f"thaw -dc, one zstd frame, {name}", self.size, self.ours([*self.thaw, self.frame(checksum)]),
                      "zstd", theirs, target)
+        peak = self.peak_memory([*self.thaw, self.frame(False)])
+        self.verdict("the command's memory", f"{peak // MIB} MiB", "", "", "512 MiB at most", peak <= 512 * MIB)
+
+    def peak_memory(self, command: Command) -> int:
+        """Read while the command waits to write its last bytes. The figure from wait4 would include its parent's."""
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as decoder:
+            run_together([["head", "-c", str(self.size - 2 * MIB)]], stdin=decoder.stdout)
+            status = Path(f"/proc/{decoder.pid}/status").read_text()
+            decoder.communicate()
+        return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
     @functools.cached_property
     def bare_writes(self) -> tuple[Cost, Cost]:
@@ -209,13 +219,18 @@ class Bench(Report):
 
     def cold(self) -> None:
         """Each run starts a daemon in a folder of its own."""
-        def run() -> None:
+        def run(packed: Path) -> None:
             folder = tempfile.mkdtemp(dir=self.folder)
-            run_together([[*self.thaw, self.frame(True)]], env={**os.environ, "XDG_RUNTIME_DIR": folder})
+            run_together([[*self.thaw, packed]], env={**os.environ, "XDG_RUNTIME_DIR": folder})
 
+        small = self.folder / "small.zst"
+        with self.plain.open("rb") as file:
+            subprocess.run(["zstd", "-qo", small], input=file.read(10 << 10), check=True)
+        seconds = self.measure(lambda: run(small)).wall
+        self.verdict("no daemon running, 10 KiB", f"{seconds * 1e3:.1f} ms", "", "", "30 ms", seconds <= 0.03)
         theirs = self.zstd_alone
-        self.row("no daemon running, warm cache", self.size, self.measure(run, self.options.peer_runs), "zstd", theirs,
-                 2)
+        self.row("no daemon running, warm cache", self.size,
+                 self.measure(lambda: run(self.frame(True)), self.options.peer_runs), "zstd", theirs, 2)
 
     def many(self) -> None:
         parts = self.parts(["zstd", "-qf"], ".zst")
