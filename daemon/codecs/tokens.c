@@ -46,7 +46,7 @@ void token_free(struct token_codec *codec)
 /* The times that a count fills the unit and still goes on. */
 static uint32_t times_past(uint32_t count, uint32_t unit)
 {
-    return count > 0 ? (count - 1) / unit : 0;
+    return count > unit ? (count - 1) / unit : 0;
 }
 
 /* A round ends at its limit of input or of output. So does a span, and also with its round. */

@@ -67,11 +67,11 @@ static struct deflate_carry *own(struct carry *carry)
     return CONTAINER_OF(carry, struct deflate_carry, carry);
 }
 
-static uint8_t checksum_kind(const struct walk *walk)
+static uint8_t checksum_kind(enum thaw_format format, const struct item *item)
 {
-    if (!checksum_is_wanted(walk->planner->format, walk->item))
+    if (!checksum_is_wanted(format, item))
         return DEFLATE_NO_CHECKSUM;
-    return walk->planner->format == THAW_FORMAT_ZLIB ? DEFLATE_ADLER32 : DEFLATE_CRC32;
+    return format == THAW_FORMAT_ZLIB ? DEFLATE_ADLER32 : DEFLATE_CRC32;
 }
 
 /* Gives the codec a part that has its sizes, from the cursor on. Uploads follow one another without a gap, so kept
@@ -90,7 +90,7 @@ static bool add_part(struct walk *walk, struct deflate_part *part, const struct 
         return false;
     walk->part->own[HAS_ALL_THE_ROOM] = part->capacity == walk_room(walk);
     part->in = fresh.at - kept.size;
-    part->checksum = checksum_kind(walk);
+    part->checksum = checksum_kind(walk->planner->format, item);
     if (!deflate_add_part(codec_of(walk->planner), part, from))
         return false;
     walk_note_block(walk);
@@ -188,6 +188,13 @@ static struct step end_member(struct walk *walk, struct trailer trailer)
     return step_with(walk_end_frame(walk, trailer.checksum) ? THAW_OK : THAW_E_NO_MEMORY);
 }
 
+/* Of a whole part with a body of this size. */
+static uint64_t guess_output(enum thaw_format format, uint64_t size, struct trailer trailer)
+{
+    uint64_t output = format == THAW_FORMAT_GZIP ? trailer.size : max_u64(size * GENEROUS_RATIO, GENEROUS_ROOM);
+    return min_u64(output, size * DEFLATE_GREATEST_RATIO);
+}
+
 static struct step read_body(struct walk *walk)
 {
     enum thaw_format format = walk->planner->format;
@@ -196,8 +203,7 @@ static struct step read_body(struct walk *walk)
     if (rest == 0)
         return add_open_part(walk);
     struct trailer trailer = trailer_at(format, cursor_view(walk->cursor).bytes + size);
-    uint64_t output = format == THAW_FORMAT_GZIP ? trailer.size : max_u64(size * GENEROUS_RATIO, GENEROUS_ROOM);
-    output = min_u64(output, size * DEFLATE_GREATEST_RATIO);
+    uint64_t output = guess_output(format, size, trailer);
     uint64_t capacity = min_u64(output, walk_room(walk));
     struct deflate_part part;
     if (format == THAW_FORMAT_GZIP && output > capacity && rest < cursor_left(walk->cursor))
@@ -297,6 +303,35 @@ static bool close_part(struct walk *walk, struct part *part, bool goes_on)
 {
     (void)part;
     return lz_close_frame(walk->planner->lz, &walk->carry->history, goes_on);
+}
+
+/* A member with the plainest header, which goes as a whole part. */
+static bool add_short_item(struct planner *planner, struct slice *slice, struct part *part)
+{
+    const enum thaw_format format = planner->format;
+    const struct item *item = slice->item;
+    struct lz_tables *lz = planner->lz;
+    uint32_t header_size;
+    if (item->dictionary || item->has_guessed_wrong || !wrapper_is_plain(format, item, &header_size))
+        return false;
+    const uint64_t size = item->input_size - header_size - trailer_size(format);
+    const struct trailer trailer = trailer_at(format, item->input + header_size + size);
+    struct payload body = { item->input + header_size, 0, (uint32_t)size };
+    struct deflate_part whole;
+    budget_widen(lz->budget);
+    if (!deflate_size_whole_part(lz->budget, size, min_u64(guess_output(format, size, trailer), item->room), &whole) ||
+        !lz_upload(lz, &body, item->input_memory, false))
+        return false;
+
+    part->checksum = trailer.checksum;
+    part->own[STATED_SIZE] = trailer.size;
+    part->own[HAS_ALL_THE_ROOM] = whole.capacity == item->room;
+    whole.in = body.at;
+    whole.checksum = checksum_kind(format, item);
+    lz_open_part(lz, UNKNOWN_SIZE);
+    bool added = lz_open_frame(lz, DEFLATE_WINDOW, NULL, 0) && deflate_add_part(codec_of(planner), &whole, NULL);
+    slice->status = lz_close_frame(lz, &(struct lz_history){ 0 }, false) && added ? THAW_OK : THAW_E_NO_MEMORY;
+    return true;
 }
 
 static void seal(struct planner *planner)
@@ -439,6 +474,7 @@ static const struct planner_class planner_class = {
     .clear = clear,
     .free = free_codec,
     .prefetch = prefetch_trailer,
+    .add_short_item = add_short_item,
     .step = step,
     .close_part = close_part,
     .seal = seal,

@@ -226,6 +226,21 @@ static enum thaw_status read_header(struct wrapper *wrapper, struct cursor *curs
     return THAW_OK;
 }
 
+bool wrapper_is_plain(enum thaw_format format, const struct item *item, uint32_t *header_size)
+{
+    const uint8_t optional_fields = GZIP_HAS_HEADER_CRC | GZIP_HAS_EXTRA | GZIP_HAS_NAME | GZIP_HAS_COMMENT;
+    *header_size = format == THAW_FORMAT_GZIP   ? GZIP_FIXED_HEADER_BYTES
+                   : format == THAW_FORMAT_ZLIB ? ZLIB_HEADER_BYTES
+                                                : 0;
+    if (item->input_size <= *header_size + trailer_size(format))
+        return false;
+    if (format == THAW_FORMAT_GZIP)
+        return gzip_starts_member(item->input, item->input_size) && !(item->input[GZIP_FLAGS_AT] & optional_fields);
+    if (format == THAW_FORMAT_ZLIB)
+        return zlib_recognises(item->input, ZLIB_HEADER_BYTES) && !(item->input[1] & ZLIB_HAS_DICTIONARY);
+    return format == THAW_FORMAT_DEFLATE;
+}
+
 const struct thaw_wire_checkpoint *wrapper_resume(struct wrapper *wrapper, struct cursor *cursor)
 {
     const struct feed *feed = cursor->item->feed;

@@ -40,6 +40,9 @@ struct wrapper {
  * has too little, as from cursor_need. The engine sets IN_TRAILER at a body's end. */
 enum thaw_status wrapper_read(struct wrapper *wrapper, struct cursor *cursor);
 
+/* Whether the item begins with a valid header that has no optional field, and has more than that and a trailer. */
+bool wrapper_is_plain(enum thaw_format format, const struct item *item, uint32_t *header_size);
+
 /* For a stream that starts at a checkpoint and has not begun: enters the body, and returns the checkpoint. Else NULL.
  */
 const struct thaw_wire_checkpoint *wrapper_resume(struct wrapper *wrapper, struct cursor *cursor);

@@ -121,7 +121,7 @@ static bool close_part(struct walk *walk, bool goes_on)
     return closed;
 }
 
-bool walk_end_frame(struct walk *walk, uint32_t checksum)
+__attribute__((flatten)) bool walk_end_frame(struct walk *walk, uint32_t checksum)
 {
     if (!walk->part && !walk_open_part(walk))
         return false;
@@ -217,7 +217,8 @@ static bool plan_short_item(struct planner *planner, struct slice *slice)
         !VECTOR_RESERVE(planner->parts, 1) || !VECTOR_RESERVE(planner->block_starts, 1))
         return false;
     struct part *part = &planner->parts.at[planner->parts.count];
-    *part = (struct part){ .first_block = planner->block_starts.count,
+    *part = (struct part){ .content_size = UNKNOWN_SIZE,
+                           .first_block = planner->block_starts.count,
                            .block_count = 1,
                            .first_frame = lz->frames.count,
                            .frame_count = 1,
@@ -238,7 +239,9 @@ static bool plan_short_item(struct planner *planner, struct slice *slice)
     return true;
 }
 
-__attribute__((noinline)) static void plan_in_steps(struct planner *planner, struct budget *budget, struct slice *slice)
+/* Kept apart, so that the short cut does not pay for its registers. */
+__attribute__((noinline, flatten)) static void plan_in_steps(struct planner *planner, struct budget *budget,
+                                                             struct slice *slice)
 {
     struct item *item = slice->item;
     struct carry *carry = slice->carry ? slice->carry : blank_carry(planner);

@@ -156,8 +156,8 @@ struct planner_class {
     /* Starts loading the headers that lie deeper in the input than its first bytes. May be NULL. */
     void (*prefetch)(const uint8_t *input, uint64_t size);
 
-    /* May be NULL. A short cut for the commonest item, which is one frame of one block and fits its room. It gives the
-     * frame to the codec, and sets the slice's status and the part's content size. For any other item it adds nothing
+    /* May be NULL. A short cut for the commonest item: one frame that the codec takes as one block. It gives the codec
+     * that block, and sets the slice's status and what the headers say of the part. For any other item it adds nothing
      * and returns false, and steps are taken. */
     bool (*add_short_item)(struct planner *planner, struct slice *slice, struct part *part);
 

@@ -308,7 +308,8 @@ static void take_yield(struct walk *walk)
     carry->reader.framing.yield_is_bound = carry->awaits_yield = false;
 }
 
-static struct step step(struct walk *walk)
+/* Flattened, since copying its structs from call to call would cost more than the work. */
+__attribute__((flatten)) static struct step step(struct walk *walk)
 {
     struct token_carry *carry = own(walk->carry);
     const struct token_frame *frame = frame_of(walk);

@@ -1,10 +1,11 @@
-/* Planning and settling zstd batches, with no device. */
+/* Planning and settling zstd batches, and the planners' short cuts, with no device. */
 #include "cl/common/binding.h"
 #include "cl/lz/records.h"
 #include "cl/zstd/tables.h"
 #include "daemon/device/driver/tuning.h"
 #include "daemon/formats/batch.h"
 #include "tests/support/check.h"
+#include "tests/support/deflate_streams.h"
 #include "tests/support/frames.h"
 
 enum {
@@ -195,6 +196,14 @@ static enum thaw_status expect_same_plans(struct batch *one, struct batch *other
     const struct slice *a = plan_alone(one, &items[0]), *b = plan_alone(other, &items[1]);
     assert_int_equal(a->status, b->status);
     assert_int_equal(a->capacity, b->capacity);
+    assert_int_equal(a->last, b->last);
+    if (a->status == THAW_OK && a->part_count > 0) {
+        const struct part *x = one->planners[a->format]->parts.at, *y = other->planners[b->format]->parts.at;
+        assert_int_equal(x->content_size, y->content_size);
+        assert_int_equal(x->device_verifies, y->device_verifies);
+        assert_memory_equal(x->own, y->own, sizeof x->own);
+        assert_true(x->checksum == y->checksum || item.flags & THAW_NO_CHECK);
+    }
     assert_int_equal(items[0].detail, items[1].detail);
     assert_memory_equal(&one->budget.used, &other->budget.used, sizeof one->budget.used);
     assert_int_equal(one->plan.buffers.count, other->plan.buffers.count);
@@ -207,33 +216,41 @@ static enum thaw_status expect_same_plans(struct batch *one, struct batch *other
     return a->status;
 }
 
-static void the_short_cut_plans_what_steps_do(void **state)
+/* On a frame of 5000 bytes, with each bit flipped, each length, and other limits. */
+static void compare_short_cut_with_steps(struct batch *batch, enum thaw_format format, struct sample frame)
 {
     struct batch *stepping = batch_new();
-    struct planner_class class = *zstd_format.planner;
-    class.add_short_item = NULL;
-    stepping->planners[FORMAT_INDEX_zstd]->class = &class;
-    struct sample frame = small_frame();
     struct item item = item_for(frame, 5000);
-    item.format = THAW_FORMAT_ZSTD;
-    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_OK);
+    item.format = format;
+    struct planner *planner = stepping->planners[format_index_of(&item)];
+    struct planner_class class = *planner->class;
+    assert_non_null(class.add_short_item);
+    class.add_short_item = NULL;
+    planner->class = &class;
+    assert_int_equal(expect_same_plans(batch, stepping, item), THAW_OK);
     for (size_t bit = 0; bit < 8 * frame.size; bit++) {
         frame.data[bit / 8] ^= 1 << bit % 8;
-        expect_same_plans(*state, stepping, item);
+        expect_same_plans(batch, stepping, item);
         frame.data[bit / 8] ^= 1 << bit % 8;
     }
     item.flags = THAW_NO_CHECK;
-    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_OK);
-    item.max_window = 4999;
-    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_WINDOW);
-    item.max_window = 5000;
-    item.room = 4999;
-    assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_NO_ROOM);
-    item.room = 5000;
+    for (item.max_window = 4999; item.max_window <= 5000; item.max_window++)
+        for (item.room = 4999; item.room <= 5001; item.room++)
+            expect_same_plans(batch, stepping, item);
     while (item.input_size-- > 0)
-        assert_int_equal(expect_same_plans(*state, stepping, item), THAW_E_TRUNCATED);
+        expect_same_plans(batch, stepping, item);
     batch_free(stepping);
     free(frame.data);
+}
+
+static void short_cuts_plan_what_steps_do(void **state)
+{
+    struct sample plain = sample_make(SAMPLE_TEXT, 5000, 1);
+    compare_short_cut_with_steps(*state, THAW_FORMAT_ZSTD, small_frame());
+    for (enum thaw_format format = THAW_FORMAT_GZIP; format <= THAW_FORMAT_DEFLATE; format++)
+        compare_short_cut_with_steps(*state, format,
+                                     deflate_compress(plain, (struct deflate_coding){ .format = format, .level = 6 }));
+    free(plain.data);
 }
 
 int main(void)
@@ -244,7 +261,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(no_batch_has_more_spans_than_the_chase_can_finish, make_batch, free_batch),
         cmocka_unit_test_setup_teardown(a_result_counts_only_with_its_own_generation_and_a_possible_size, make_batch,
                                         free_batch),
-        cmocka_unit_test_setup_teardown(the_short_cut_plans_what_steps_do, make_batch, free_batch),
+        cmocka_unit_test_setup_teardown(short_cuts_plan_what_steps_do, make_batch, free_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
