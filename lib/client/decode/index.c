@@ -106,7 +106,7 @@ static bool pass_zstd_frame(struct source *source, const uint8_t *header, size_t
     for (struct zstd_block_header block = { 0 }; !block.last; at += block.size) {
         uint8_t bytes[ZSTD_BLOCK_HEADER_BYTES];
         if (thawlib_source_peek(source, at, bytes, sizeof bytes) != sizeof bytes ||
-            zstd_read_block_header(bytes, UINT64_MAX, &frame, &block) != THAW_OK)
+            zstd_read_block_header(bytes, sizeof bytes, &frame, &block) == THAW_E_BLOCK)
             return false;
     }
     if (thawlib_source_peek(source, at - 1, &(uint8_t){ 0 }, 1) != 1)
