@@ -762,10 +762,6 @@ device_region_SOURCES = \
 	tests/bench/device_region/main.c
 device_region_LDADD = libworkload.a libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -ldl -lm
 
-check_PROGRAMS += placement
-placement_SOURCES = tests/bench/device_region/cuda.c tests/bench/device_region/cuda.h tests/bench/placement.c
-placement_LDADD = libcli.a libclient.la $(JANSSON_LIBS) $(CODEC_LIBS) -lblosc -ldl -lm
-
 check_PROGRAMS += longest_dispatch
 longest_dispatch_SOURCES = \
 	tests/bench/longest_dispatch/main.c
