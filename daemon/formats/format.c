@@ -22,13 +22,12 @@ static size_t detect(const struct item *item)
     uint64_t at = pass_skippable_frames(item->input, item->input_size);
     if (at == item->input_size)
         return FORMAT_INDEX_zstd;
-    size_t index = index_of(format_by_magic(item->input + at, item->input_size - at));
     bool follows_skippable = at > 0 || (item->feed && item->feed->past_first_frame);
-    if (follows_skippable && index != FORMAT_INDEX_lz4)
-        index = FORMAT_INDEX_zstd;
+    enum thaw_format id =
+        format_to_read_as(format_by_magic(item->input + at, item->input_size - at), follows_skippable);
     if (item->feed)
-        item->feed->format = (uint8_t)formats[index]->id;
-    return index;
+        item->feed->format = (uint8_t)id;
+    return index_of(id);
 }
 
 size_t format_index_of(const struct item *item)

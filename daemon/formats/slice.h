@@ -1,15 +1,15 @@
 /* The driver that takes an item of any format through batches.
  *
  * The share of an item that is in one batch is a slice, and the share of a frame that is in one slice is a part. An
- * item of several slices has a carry, and so has every stream. A slice goes through four stages:
+ * item of several slices has a carry, and so has every stream. A slice goes through four phases:
  *
  *   plan      the format's step reads headers through the cursor, and gives blocks to its codec
  *   resume    what depends on the slice before is filled in
  *   settle    the device's reports become the slice's outcome
  *   complete  its bytes are with the client: the host checks what the device has not, and the item gets the outcome
  *
- * An item's slices may be in flight together, on different threads. Each goes through a stage after the slice before
- * it, and resumes after that one has settled. So each stage has fields of the carry to itself. */
+ * An item's slices may be in flight together, on different threads. Each goes through a phase after the slice before
+ * it, and resumes after that one has settled. So each phase has fields of the carry to itself. */
 #ifndef THAW_SLICE_H
 #define THAW_SLICE_H
 

@@ -190,8 +190,7 @@ enum thaw_format format_by_suffix(const char *name, const uint8_t *bytes, uint64
 static enum thaw_format detect(const uint8_t *bytes, uint64_t size)
 {
     uint64_t at = pass_skippable_frames(bytes, size);
-    enum thaw_format format = format_by_magic(bytes + at, size - at);
-    return format == THAW_FORMAT_AUTO || (at > 0 && format != THAW_FORMAT_LZ4) ? THAW_FORMAT_ZSTD : format;
+    return format_to_read_as(format_by_magic(bytes + at, size - at), at > 0);
 }
 
 enum thaw_status measure_frames(enum thaw_format format, const uint8_t *bytes, uint64_t size, uint64_t *decoded,

@@ -30,6 +30,14 @@ bool format_named(const char *name, uint32_t *format);
  * A skippable frame counts as zstd. */
 enum thaw_format format_by_magic(const uint8_t *bytes, uint64_t size);
 
+/* The format that reads a frame, given the one that its magic number names. Only zstd and LZ4 have skippable frames,
+ * and zstd's reader refuses what has no known magic number. */
+static inline enum thaw_format format_to_read_as(enum thaw_format by_magic, bool follows_skippable)
+{
+    const bool is_zstds = by_magic == THAW_FORMAT_AUTO || (follows_skippable && by_magic != THAW_FORMAT_LZ4);
+    return is_zstds ? THAW_FORMAT_ZSTD : by_magic;
+}
+
 /* What a file is, by its first HEAD_SIZE bytes or all that it has. */
 struct identity {
     enum thaw_format format;        /* THAW_FORMAT_AUTO: none that is found by its magic number */

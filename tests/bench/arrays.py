@@ -24,7 +24,7 @@ import tensorstore
 import thaw.arrays
 import thaw.zarr
 import zarr
-from files import CORES, Cost, Report
+from files import CORES, Cost, Report, common_options
 
 GROUPS = ["cuda", "numpy", "config", "hdf5", "shards", "small_chunks", "real", "one_chunk", "dask", "no_gpu"]
 CHUNKS, SMALL_CHUNKS, SHARDS = (32, 128, 128), (8, 64, 64), (128, 512, 512)
@@ -259,17 +259,13 @@ class Bench(Report):
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common_options(__doc__)
     parser.add_argument("groups", nargs="+", choices=GROUPS)
     parser.add_argument("--planes", type=int, default=512, help="of 2 MiB each; a multiple of 32")
     parser.add_argument("--real", type=Path, help="an HDF5 file with one dataset, such as pvlib's LinkeTurbidities.h5")
-    parser.add_argument("--bin", type=lambda text: Path(text).resolve(), default="build", help="the build folder")
-    parser.add_argument("--runs", type=int, default=5, help="timed runs of each row, of which the median counts")
-    parser.add_argument("--cache", type=Path, help="keep the built kernels there")
     options = parser.parse_args()
     if "real" in options.groups and not options.real:
         parser.error("the real group needs --real")
-    print("| work | thaw | peer | result | target | |\n| --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory(prefix="thaw-") as folder:
         bench = Bench(options, Path(folder))
         if groups := [group for group in options.groups if group != "no_gpu"]:

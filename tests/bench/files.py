@@ -73,6 +73,7 @@ class Report:
         self.short = 0
         os.environ.update(XDG_RUNTIME_DIR=str(folder), XDG_CACHE_HOME=str(options.cache or folder))
         os.environ.pop("THAW_SOCKET", None)
+        print("| work | thaw | peer | result | target | |\n| --- | --- | --- | --- | --- | --- |")
 
     @contextlib.contextmanager
     def daemon(self, *settings: str) -> Iterator[None]:
@@ -325,19 +326,23 @@ class Bench(Report):
             self.cpu_row("its CPU time", ours, peer, theirs, most)
 
 
+def common_options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--bin", type=lambda text: Path(text).resolve(), default="build", help="the build folder")
+    parser.add_argument("--runs", type=int, default=5, help="timed runs of each row, of which the median counts")
+    parser.add_argument("--cache", type=Path, help="keep the built kernels there")
+    return parser
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common_options(__doc__)
     parser.add_argument("plain", type=Path, help="uncompressed data, such as 2 GiB of a tar; a multiple of 128 KiB")
     parser.add_argument("groups", nargs="+", choices=GROUPS)
     parser.add_argument("--gzip", type=Path, action="append", default=[], help="the data as one gzip member")
-    parser.add_argument("--bin", type=lambda text: Path(text).resolve(), default="build", help="the build folder")
-    parser.add_argument("--runs", type=int, default=5, help="timed runs of each row, of which the median counts")
     parser.add_argument("--peer-runs", type=int, default=3, help="the same for work that takes seconds")
-    parser.add_argument("--cache", type=Path, help="keep the built kernels there")
     options = parser.parse_args()
     if "gzip" in options.groups and not options.gzip:
         parser.error("the gzip group needs --gzip")
-    print("| work | thaw | peer | result | target | |\n| --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory(prefix="thaw-") as folder:
         bench = Bench(options, Path(folder))
         with bench.daemon():
