@@ -73,7 +73,7 @@ class Checkpoints(unittest.TestCase):
                 for each in listed:
                     output, progress, _ = self.decode(data[each.input:][:100_000], CPU, 0, each.with_history(), 0)
                     self.assertTrue(progress.status == Status.OK and output and TEXT.startswith(output, each.output))
-                for each, engine in itertools.product(listed[-2:], (CPU, OPENCL)):
+                for each, engine in itertools.product((listed[0 if maker == CPU else -2], listed[-1]), (CPU, OPENCL)):
                     output, rest, _ = self.decode(data[each.input:], engine, form, each.with_history())
                     self.assertEqual((rest.status, rest.flags & FINISHED, rest.engine, each.frames + rest.frames),
                                      (Status.OK, FINISHED, engine, whole.frames))

@@ -17,6 +17,11 @@ from python_support import ClientTest, thaw, zstd
 LATE = 5 * MIB
 
 
+class Trickle(io.BytesIO):
+    def read(self, size):
+        return super().read(min(size, 1000))
+
+
 def read_until_fault(file):
     pieces = []
     try:
@@ -69,6 +74,10 @@ class OnTheCpu(Seeks):
     def test_what_follows_the_member_is_read_too(self):
         data = zstd(TEXT[:100]) + deflate(TEXT[100:-2000]) + bytes(9) + deflate(TEXT[-2000:-1000]) + zstd(TEXT[-1000:])
         self.assert_seeks_cheaply(self.enterContext(thaw.open(io.BytesIO(data), engine=self.engine)))
+
+    def test_a_source_that_gives_little_at_a_time(self):
+        source = Trickle(gzip_files()["dynamic blocks"])
+        self.assert_seeks_cheaply(self.enterContext(thaw.open(source, engine=self.engine)))
 
     def test_damage_gives_the_same_bytes_and_fault_after_a_seek(self):
         good, stored = deflate(TEXT[:LATE + MIB]), deflate(TEXT[:LATE + MIB], 0)
