@@ -125,6 +125,7 @@ kernels = $(kernel_programs) \
 	cl/common/copy.cl \
 	cl/common/copy.h \
 	cl/common/crc.h \
+	cl/common/crc_product.h \
 	cl/common/group_scan.h \
 	cl/common/kernel.h \
 	cl/common/scatter.cl \

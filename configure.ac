@@ -15,7 +15,7 @@ LT_INIT
 
 PKG_CHECK_MODULES([DAEMON], [libuv >= 1.44 OpenCL inih libisal blosc libsystemd])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
-PKG_CHECK_MODULES([CODEC], [libzstd >= 1.5.0 liblz4 >= 1.9.4 snappy libdeflate zlib >= 1.2.12 libxxhash])
+PKG_CHECK_MODULES([CODEC], [libzstd >= 1.5.0 liblz4 >= 1.9.4 snappy libdeflate zlib libxxhash])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes],
                   [AC_MSG_WARN([cmocka is missing, so `make check' will not run])])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

@@ -5,12 +5,8 @@
 #ifndef THAW_CL_CRC_H
 #define THAW_CL_CRC_H
 
+#include "cl/common/crc_product.h"
 #include "cl/common/kernel.h"
-
-enum crc_kind {
-    CRC_32,
-    CRC_32C
-};
 
 enum {
     CRC_LANES = 32,
@@ -41,21 +37,6 @@ INLINE struct summed summed_range(global const uchar *arena, uint at, uint size)
 {
     uint head = min(-at % 4, size);
     return (struct summed){ arena + at, size, head, (size - head) / 4 };
-}
-
-INLINE uint crc_times_x(enum crc_kind kind, uint value)
-{
-    uint polynomial = kind == CRC_32 ? 0xEDB88320u : 0x82F63B78u;
-    return value >> 1 ^ (value & 1 ? polynomial : 0);
-}
-
-INLINE uint crc_multiply(enum crc_kind kind, uint left, uint right)
-{
-    uint product = 0;
-#pragma unroll
-    for (uint bit = 0; bit < 32; bit++)
-        product = crc_times_x(kind, product) ^ (left >> bit & 1 ? right : 0);
-    return product;
 }
 
 INLINE uint crc_of_bytes(enum crc_kind kind, uint crc, global const uchar *bytes, uint count)

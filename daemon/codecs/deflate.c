@@ -1,5 +1,6 @@
 #include "daemon/codecs/deflate.h"
 
+#include "cl/common/crc_product.h"
 #include "lib/framing/gzip_headers.h"
 
 #include <pthread.h>
@@ -319,22 +320,30 @@ struct deflate_pause deflate_pause_after(const struct deflate_codec *codec, uint
 }
 
 /* What carries a CRC over a span is the product of an entry of each. Finding it anew would take ten times as long. */
-static uLong over_low_bits[1 << LOW_SIZE_BITS], over_high_bits[(DEFLATE_LARGEST_SPAN >> LOW_SIZE_BITS) + 1];
+static uint32_t over_low_bits[1 << LOW_SIZE_BITS], over_high_bits[(DEFLATE_LARGEST_SPAN >> LOW_SIZE_BITS) + 1];
+
+/* Returns the next power. */
+static uint32_t fill_with_powers(uint32_t *table, size_t count, uint32_t base)
+{
+    uint32_t power = CRC_ONE;
+    for (size_t i = 0; i < count; i++, power = crc_multiply(CRC_32, power, base))
+        table[i] = power;
+    return power;
+}
 
 static void fill_crc_tables(void)
 {
-    for (size_t i = 0; i < COUNT_OF(over_low_bits); i++)
-        over_low_bits[i] = crc32_combine_gen((z_off_t)i);
-    for (size_t i = 0; i < COUNT_OF(over_high_bits); i++)
-        over_high_bits[i] = crc32_combine_gen((z_off_t)i << LOW_SIZE_BITS);
+    const uint32_t over_a_step = fill_with_powers(over_low_bits, COUNT_OF(over_low_bits), CRC_OVER_A_BYTE);
+    fill_with_powers(over_high_bits, COUNT_OF(over_high_bits), over_a_step);
 }
 
 static uint32_t join_crcs(uint32_t first, const struct deflate_sum *span)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_crc_tables);
-    uLong carried = crc32_combine_op(first, 0, over_low_bits[span->size % COUNT_OF(over_low_bits)]);
-    return (uint32_t)crc32_combine_op(carried, span->checksum, over_high_bits[span->size >> LOW_SIZE_BITS]);
+    const uint32_t over_the_span = crc_multiply(CRC_32, over_low_bits[span->size % COUNT_OF(over_low_bits)],
+                                                over_high_bits[span->size >> LOW_SIZE_BITS]);
+    return crc_multiply(CRC_32, first, over_the_span) ^ span->checksum;
 }
 
 enum thaw_status deflate_join_span(const struct deflate_codec *codec, uint32_t frame, uint32_t span,

@@ -1,12 +1,13 @@
 #include "daemon/codecs/filter_runs.h"
 
+#include "cl/common/crc_product.h"
+
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define CRC32C_POLYNOMIAL 0x82F63B78u
-#define CRC32C_OVER_A_TILE 0xFE7740E6u /* x to the power of CHECK_TILE's bits, modulo that */
+#define CRC32C_OVER_A_TILE 0xFE7740E6u /* x to the power of CHECK_TILE's bits, modulo the polynomial */
 #define BYTES_PER_FILTER 768           /* the rows, receipts and padding of delta's five runs */
 
 static const struct transform reordering[] = {
@@ -113,15 +114,6 @@ enum thaw_status filter_runs_status(struct filter_runs *runs, uint32_t generatio
     return runs->signed_count == runs->run_count ? THAW_OK : THAW_E_DEVICE;
 }
 
-/* The highest bit is x^0. */
-static uint32_t carry_crc_over_a_tile(uint32_t crc)
-{
-    uint32_t product = 0;
-    for (unsigned bit = 0; bit < 32; bit++)
-        product = product >> 1 ^ (product & 1 ? CRC32C_POLYNOMIAL : 0) ^ (crc >> bit & 1 ? CRC32C_OVER_A_TILE : 0);
-    return product;
-}
-
 static uint32_t join_fletcher(uint32_t before, uint32_t tile, uint64_t tile_size)
 {
     uint64_t first = before & UINT16_MAX, second = (before >> 16) + first * divide_up(tile_size, 2) + (tile >> 16);
@@ -134,7 +126,7 @@ bool filter_runs_check_passes(const struct filter_runs *runs, struct planned_che
     uint32_t checksum = tiles->computed;
     for (uint64_t i = 1; i < tiles_of(check); i++)
         checksum = check.kind == THAW_FILTER_CRC32C
-                       ? carry_crc_over_a_tile(checksum) ^ tiles[i].computed
+                       ? crc_multiply(CRC_32C, checksum, CRC32C_OVER_A_TILE) ^ tiles[i].computed
                        : join_fletcher(checksum, tiles[i].computed, min_u64(check.size - i * CHECK_TILE, CHECK_TILE));
     return check_passes(check.kind, checksum, tiles->stored);
 }
