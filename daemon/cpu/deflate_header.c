@@ -21,7 +21,9 @@ enum {
     LENGTH_SYMBOLS = 19,
     LONGEST_LENGTH_CODE = 7,
     REPEAT_LAST = 16,
-    REPEAT_ZERO = 17
+    REPEAT_ZERO = 17,
+    REPEAT_ZERO_OFTEN = 18,
+    SYMBOLS_IN_A_WORD = 4 /* each has at most 14 bits, and a load from any bit gives 57 */
 };
 
 struct bit_reader {
@@ -31,11 +33,18 @@ struct bit_reader {
 
 /* By the next LONGEST_LENGTH_CODE bits, the first one lowest. */
 struct length_code {
-    uint8_t symbols[1 << LONGEST_LENGTH_CODE];
+    struct length_entry {
+        uint8_t symbol, bits; /* of its code and its extra bits */
+    } entries[1 << LONGEST_LENGTH_CODE];
     uint8_t lengths[LENGTH_SYMBOLS];
 };
 
 static const uint8_t order[LENGTH_SYMBOLS] = { 16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15 };
+
+static const uint8_t extra_bits[LENGTH_SYMBOLS] = { [REPEAT_LAST] = 2, [REPEAT_ZERO] = 3, [REPEAT_ZERO_OFTEN] = 7 };
+static const uint8_t further_repeats[LENGTH_SYMBOLS] = {
+    [REPEAT_LAST] = 2, [REPEAT_ZERO] = 2, [REPEAT_ZERO_OFTEN] = 10
+};
 
 static uint32_t peek_bits(const struct bit_reader *reader, uint32_t count)
 {
@@ -57,6 +66,7 @@ static uint32_t coverage(const uint8_t *lengths, uint32_t count)
     static const uint16_t shares[LONGEST_CODE + 1] = { 0,   16384, 8192, 4096, 2048, 1024, 512, 256,
                                                        128, 64,    32,   16,   8,    4,    2,   1 };
     uint32_t sum = 0;
+#pragma GCC unroll 4
     for (uint32_t i = 0; i < count; i++)
         sum += shares[lengths[i]];
     return sum;
@@ -79,13 +89,14 @@ static bool read_length_code(struct bit_reader *reader, uint32_t given, struct l
         code->lengths[order[i]] = (uint8_t)take_bits(reader, i < given ? 3 : 0);
     if (coverage(code->lengths, LENGTH_SYMBOLS) != WHOLE)
         return false;
-    uint32_t reversed = 0;
+    uint32_t reversed = 0, symbols_of_length[LONGEST_LENGTH_CODE + 1] = { 0 };
+    for (uint32_t symbol = 0; symbol < LENGTH_SYMBOLS; symbol++)
+        symbols_of_length[code->lengths[symbol]] |= 1u << symbol;
     for (uint32_t length = 1; length <= LONGEST_LENGTH_CODE; length++) {
-        for (uint32_t symbol = 0; symbol < LENGTH_SYMBOLS; symbol++) {
-            if (code->lengths[symbol] != length)
-                continue;
-            for (uint32_t bits = reversed; bits < sizeof code->symbols; bits += 1u << length)
-                code->symbols[bits] = (uint8_t)symbol;
+        for (uint32_t left = symbols_of_length[length]; left != 0; left &= left - 1) {
+            const uint8_t symbol = (uint8_t)__builtin_ctz(left);
+            for (uint32_t bits = reversed; bits < COUNT_OF(code->entries); bits += 1u << length)
+                code->entries[bits] = (struct length_entry){ symbol, (uint8_t)(length + extra_bits[symbol]) };
             uint32_t carry = 1u << (length - 1);
             for (; reversed & carry; carry >>= 1)
                 reversed ^= carry;
@@ -95,24 +106,31 @@ static bool read_length_code(struct bit_reader *reader, uint32_t given, struct l
     return true;
 }
 
+/* No processor can predict the symbols, so all take one path: it writes a length eight times, and moves on by as many
+ * as the symbol gives. Only zeros repeat more often than that. */
 static bool read_lengths(struct bit_reader *reader, const struct length_code *code, uint8_t *lengths, uint32_t count)
 {
-    for (uint32_t done = 0; done < count;) {
-        uint32_t symbol = code->symbols[peek_bits(reader, LONGEST_LENGTH_CODE)];
-        reader->at += code->lengths[symbol];
-        if (symbol < REPEAT_LAST) {
-            lengths[done++] = (uint8_t)symbol;
-            continue;
+    uint8_t padded[MOST_LITERAL_SYMBOLS + MOST_DISTANCE_SYMBOLS + sizeof(uint64_t)] = { 0 };
+    uint32_t done = 0, at = reader->at, held = 0;
+    uint64_t word = 0;
+    for (uint32_t length = 0; done < count; held--) {
+        if (held == 0) {
+            word = read_le_word(reader->bytes + at / 8, sizeof word) >> at % 8;
+            held = SYMBOLS_IN_A_WORD;
         }
-        uint32_t repeats = symbol == REPEAT_LAST   ? 3 + take_bits(reader, 2)
-                           : symbol == REPEAT_ZERO ? 3 + take_bits(reader, 3)
-                                                   : 11 + take_bits(reader, 7);
-        if (repeats > count - done || (symbol == REPEAT_LAST && done == 0))
-            return false;
-        memset(lengths + done, symbol == REPEAT_LAST ? lengths[done - 1] : 0, repeats);
-        done += repeats;
+        const struct length_entry entry = code->entries[word % COUNT_OF(code->entries)];
+        const uint32_t symbol = entry.symbol, extra = (uint32_t)low_bits(word, entry.bits) >> code->lengths[symbol];
+        word >>= entry.bits;
+        at += entry.bits;
+        if (done == 0 && symbol == REPEAT_LAST)
+            break;
+        length = (symbol & -(uint32_t)(symbol < REPEAT_LAST)) | (length & -(uint32_t)(symbol == REPEAT_LAST));
+        memset(padded + done, (int)length, sizeof(uint64_t));
+        done += 1 + further_repeats[symbol] + extra;
     }
-    return true;
+    reader->at = at;
+    memcpy(lengths, padded, count);
+    return done == count;
 }
 
 static enum deflate_header read_dynamic_header(struct bit_reader *reader, struct thaw_wire_block *block)
