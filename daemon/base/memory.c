@@ -31,11 +31,9 @@ static struct attachment *find(struct memory *memory, const void *key)
     return attachment;
 }
 
-struct attachment *memory_attachment(struct memory *memory, const void *key, attachment_maker *make, void *context)
+__attribute__((noinline)) static struct attachment *make_once(struct memory *memory, const void *key,
+                                                              attachment_maker *make, void *context)
 {
-    struct attachment *attachment = find(memory, key);
-    if (attachment)
-        return attachment;
     struct pending pending = { memory, key, NULL };
     pthread_mutex_lock(&lock);
     while (*link_to_pending(memory, key))
@@ -43,7 +41,7 @@ struct attachment *memory_attachment(struct memory *memory, const void *key, att
     *link_to_pending(memory, key) = &pending;
     pthread_mutex_unlock(&lock);
 
-    attachment = find(memory, key);
+    struct attachment *attachment = find(memory, key);
     struct attachment *made = attachment ? NULL : make(memory, context);
 
     pthread_mutex_lock(&lock);
@@ -56,6 +54,12 @@ struct attachment *memory_attachment(struct memory *memory, const void *key, att
     pthread_cond_broadcast(&pending_ended);
     pthread_mutex_unlock(&lock);
     return made ? made : attachment;
+}
+
+struct attachment *memory_attachment(struct memory *memory, const void *key, attachment_maker *make, void *context)
+{
+    struct attachment *attachment = find(memory, key);
+    return attachment ? attachment : make_once(memory, key, make, context);
 }
 
 void memory_release_attachments(struct memory *memory)

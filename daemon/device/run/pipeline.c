@@ -61,8 +61,8 @@ struct slice *pipeline_add(struct pipeline *pipeline, struct item *item)
 static bool lock_memory(struct pipeline *pipeline, bool holds_arena)
 {
     const struct batch *batch = pipeline->batch;
-    return memory_lock_acquire(&pipeline->executor->device->budget.memory_lock, batch->slices.at, batch->slices.count,
-                               holds_arena);
+    const uint32_t count = pipeline->delivered.count > 0 ? batch->slices.count : 0; /* only carries have to wait */
+    return memory_lock_acquire(&pipeline->executor->device->budget.memory_lock, batch->slices.at, count, holds_arena);
 }
 
 static void resume_slices(struct pipeline *pipeline)

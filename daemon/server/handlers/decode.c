@@ -224,26 +224,37 @@ static void read_stages(struct stages stages, const uint8_t *bytes)
     }
 }
 
+/* For a stride with room for more than the item. */
+static void admit_long_item(struct admission *admission, const uint8_t *bytes, uint32_t stride, struct stages stages,
+                            uint32_t index)
+{
+    struct item *item = &admission->work->request.items[index];
+    struct item_stage *own = (struct item_stage *)(stages.shared + stages.count);
+    const struct thaw_wire_placement placement = placement_of(bytes, stride);
+    struct thaw_wire_item wire;
+    memcpy(&wire, bytes, sizeof wire);
+    const size_t known = sizeof wire + (placement.stage ? sizeof placement : 0);
+    if (placement.stage == 0)
+        admit(admission, &wire, item);
+    else if (placement.stage > stages.count)
+        admit_with_stage(admission, &wire, item, NULL, NULL, &placement);
+    else
+        admit_with_stage(admission, &wire, item, own + index, &stages.shared[placement.stage - 1], &placement);
+    if (placement.reserved != 0 || !all_zero(bytes + known, stride - known))
+        item->status = THAW_E_UNSUPPORTED;
+}
+
 static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride, struct stages stages)
 {
     const struct request *request = &admission->work->request;
-    struct item_stage *own = (struct item_stage *)(stages.shared + stages.count);
     for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
         if (request->item_count - i > ITEMS_AHEAD)
             item_prefetch(&request->items[i + ITEMS_AHEAD]);
-        const struct thaw_wire_placement placement = placement_of(bytes, stride);
         struct thaw_wire_item wire;
-        memcpy(&wire, bytes, sizeof wire);
-        const size_t known = sizeof wire + (placement.stage ? sizeof placement : 0);
-        if (placement.stage == 0)
-            admit(admission, &wire, &request->items[i]);
-        else if (placement.stage > stages.count)
-            admit_with_stage(admission, &wire, &request->items[i], NULL, NULL, &placement);
+        if (stride == sizeof wire)
+            admit(admission, memcpy(&wire, bytes, sizeof wire), &request->items[i]);
         else
-            admit_with_stage(admission, &wire, &request->items[i], own + i, &stages.shared[placement.stage - 1],
-                             &placement);
-        if (placement.reserved != 0 || !all_zero(bytes + known, stride - known))
-            request->items[i].status = THAW_E_UNSUPPORTED;
+            admit_long_item(admission, bytes, stride, stages, i);
     }
 }
 
