@@ -20,7 +20,7 @@ struct request {
 
 struct worker {
     const struct task *task;
-    size_t first_frame, frame_count, request_count, gap;
+    size_t first_frame, frame_count, request_count;
     struct thaw_item *items; /* one for each frame, with its index as the tag */
     struct request *requests;
 
@@ -44,6 +44,12 @@ static bool fail_frame(const struct worker *worker, size_t index, struct report 
     return false;
 }
 
+/* Gaps differ, since evenly spaced outputs would move in one transfer. */
+static size_t gap_after(const struct worker *worker, size_t frame)
+{
+    return worker->task->scattered ? GAP_SIZE * (1 + frame % 2) : 0;
+}
+
 static void lay_out(struct worker *worker, uint8_t *input, uint8_t *output)
 {
     for (size_t i = 0; i < worker->frame_count; i++) {
@@ -58,9 +64,9 @@ static void lay_out(struct worker *worker, uint8_t *input, uint8_t *output)
             .params = &worker->params,
         };
         workload_poison(worker->task->workload, worker->first_frame + i, output);
-        memset(output + frame.size, GAP_BYTE, worker->gap);
+        memset(output + frame.size, GAP_BYTE, gap_after(worker, i));
         input += frame.compressed_size;
-        output += frame.size + worker->gap;
+        output += frame.size + gap_after(worker, i);
     }
 }
 
@@ -104,7 +110,7 @@ static bool prepare(struct worker *worker, struct report *report)
     for (size_t i = 0; i < worker->frame_count; i++) {
         struct frame frame = workload_frame(worker->task->workload, worker->first_frame + i);
         input_size += frame.compressed_size;
-        output_size += frame.size + worker->gap;
+        output_size += frame.size + gap_after(worker, i);
     }
     if (!input_size)
         return fail(report, "a process has no frames");
@@ -126,7 +132,6 @@ struct worker *worker_create(const struct task *task, size_t first_frame, size_t
     worker->first_frame = first_frame;
     worker->frame_count = frame_count;
     worker->request_count = divide_up(frame_count, task->request_frames);
-    worker->gap = task->scattered ? GAP_SIZE : 0;
     if (prepare(worker, report))
         return worker;
     worker_destroy(worker);
@@ -251,7 +256,7 @@ void worker_check(struct worker *worker, struct report *report)
             fail_frame(worker, i, report, "the decoded bytes are wrong");
             return;
         }
-        if (!gap_is_intact(output + worker->items[i].room, worker->gap)) {
+        if (!gap_is_intact(output + worker->items[i].room, gap_after(worker, i))) {
             fail_frame(worker, i, report, "bytes past its output were written");
             return;
         }
