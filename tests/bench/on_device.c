@@ -24,6 +24,7 @@
     "                 FILE [[FORMAT:]FRAME:TOTAL[:LEVEL] | ready:TOTAL:GLOB]...\n"                                     \
     "FORMAT and ready-made frames are as for thawctl bench."
 #define LARGEST_SOURCE GIB
+#define STEADY_MS 300 /* a run that is longer than this varies little, so it is timed once */
 
 enum {
     MOST_RUNS = 99,
@@ -221,7 +222,8 @@ static void measure(const char *decoder, struct rig *rig, const struct frames *f
 {
     const struct workload_spec *spec = &frames->workload->spec;
     double ms[MOST_RUNS];
-    timed_run(rig, frames);
+    if (timed_run(rig, frames) > STEADY_MS)
+        runs = 1;
     for (unsigned run = 0; run < runs; run++)
         ms[run] = timed_run(rig, frames);
     qsort(ms, runs, sizeof *ms, ascending);
