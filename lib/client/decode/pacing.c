@@ -25,12 +25,14 @@ enum {
 };
 
 /* A GPU takes milliseconds over a feed of any size. So its rooms are large early, and so are the pieces, since the end
- * of each cuts a feed short. */
+ * of each cuts a feed short. A lone file pays for each room that it makes. Files that start early pass theirs on, so
+ * they can afford larger ones. */
 static const struct scale {
     uint64_t least_room; /* unless the whole output is less */
     uint64_t largest_room, largest_piece;
     unsigned feeds, half_rooms_per_piece;
-} cpu_scale = { SMALLEST_ROOM, 8 * MIB, 4 * MIB, 4, 1 }, gpu_scale = { 8 * MIB, 64 * MIB, 64 * MIB, 4, 2 };
+} cpu_scale = { SMALLEST_ROOM, 8 * MIB, 4 * MIB, 4, 1 }, gpu_scale = { 8 * MIB, 64 * MIB, 64 * MIB, 4, 2 },
+  early_gpu_scale = { 16 * MIB, 64 * MIB, 64 * MIB, 4, 4 };
 
 /* For one reader, or for all of a client's that read to the end. The reserve is for those that have a caller. */
 static const struct budget {
@@ -39,7 +41,9 @@ static const struct budget {
 
 static const struct scale *scale_of(const struct pacing *pacing)
 {
-    return pacing->expects_gpu ? &gpu_scale : &cpu_scale;
+    if (!pacing->expects_gpu)
+        return &cpu_scale;
+    return pacing->source->given.flags & THAW_START_EARLY ? &early_gpu_scale : &gpu_scale;
 }
 
 static bool reads_to_end(const struct pacing *pacing)
