@@ -2,6 +2,7 @@
 """Checkpoints over the raw protocol: those that a large feed lists, and streams that start at them on either engine."""
 
 import itertools
+import random
 import struct
 import unittest
 import zlib
@@ -112,6 +113,27 @@ class Checkpoints(unittest.TestCase):
         for engine in (CPU, OPENCL):
             output, progress, _ = self.decode(member * 40, engine, 0, start)
             self.assertEqual((output == member, progress.status), (True, Status.CHECKSUM))
+
+    def test_a_forged_one_is_refused_or_gives_both_engines_the_same_bytes(self) -> None:
+        chooser, taken = random.Random(1), 0
+        for name, data in gzip_files().items():
+            real = self.decode(data, CPU)[2][0]
+            for _ in range(25):
+                lengths = bytearray(real.code_lengths)
+                first, second = (chooser.randrange(real.literal_codes or 1) for _ in range(2))
+                lengths[first], lengths[second] = lengths[second], lengths[first]
+                field, limit = chooser.choice([("bit", 9), ("kind", 5), ("is_last", 3), ("stored_left", 65536),
+                                               ("literal_codes", 400), ("distance_codes", 40), ("member_size", 40000)])
+                forged = real._replace(code_lengths=bytes(lengths), **{field: chooser.randrange(limit)})
+                status = self.client.call(Type.OPEN, by_id(1) + params() + forged.with_history()).status
+                self.assertIn(status, (Status.OK, Status.INVALID))
+                if status == Status.OK:
+                    self.client.call(Type.CLOSE, by_id(1))
+                    by_cpu, by_device = (self.decode(data[real.input:][:5000], engine, 0, forged.with_history())[0]
+                                         for engine in (CPU, OPENCL))
+                    self.assertTrue(by_cpu == by_device, (name, forged[:13], len(by_cpu), len(by_device)))
+                    taken += 1
+        self.assertGreater(taken, 40)
 
     def test_refusals(self) -> None:
         sound = next(each for each in self.decode(deflate(TEXT[:4 * MIB]), CPU)[2] if each.kind == DYNAMIC)
