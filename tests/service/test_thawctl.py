@@ -12,7 +12,7 @@ from typing import Any
 import wire
 from chunk_support import by_blosc
 from cli_support import SharedDaemonTest, ToolTest, compress, run, sample
-from harness import PATIENCE, Daemon, program, wait_until
+from harness import PATIENCE, SANITIZED, Daemon, program, wait_until
 
 DATA = sample(200_000)
 FRAME = compress(DATA)
@@ -266,6 +266,7 @@ class WithOpenCL(JsonTest):
 
 
 class WithoutAnIcd(ToolTest):
+    @unittest.skipIf(SANITIZED, "it loads all of the machine's drivers, and sanitizers cannot run Intel's")
     def test_nvidias_library_is_asked_without_an_icd_file_unless_the_vendors_are_chosen(self) -> None:
         stand_in = b"""#include <stdio.h>
             #include <string.h>
