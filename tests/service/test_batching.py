@@ -2,6 +2,7 @@
 """What the OpenCL engine gathers into a batch, as clients see it."""
 
 import multiprocessing
+import os
 import threading
 import unittest
 from concurrent.futures import ProcessPoolExecutor
@@ -93,6 +94,7 @@ class Batching(unittest.TestCase):
             self.assertTrue(memory[:len(expected)] == expected)
         return downloads() - before
 
+    @unittest.skipIf(os.environ.get("THAW_TEST_DRIVER", "nvidia") != "nvidia", "that driver gets no rectangles")
     def test_evenly_spaced_outputs_take_one_download(self) -> None:
         size = 50001
         even = [7 + i * (size + 33) for i in range(10)]

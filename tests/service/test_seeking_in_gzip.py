@@ -3,6 +3,7 @@
 
 import gzip
 import io
+import os
 import random
 import re
 import unittest
@@ -52,6 +53,9 @@ class Seeks(ClientTest):
         generator = random.Random(2)
         offsets = [0, len(text) - MIB // 2, *(generator.randrange(len(text)) for _ in range(4)), 1, len(text) - MIB]
         costs = [self.cost_of(file, offset, text[offset:offset + 1000]) for offset in offsets]
+        if "THAW_TEST_DRIVER" in os.environ:  # a short step forward counts as reading on, and a GPU reads far ahead
+            costs = [cost for cost, offset, before in zip(costs, offsets, [len(text), *offsets], strict=False)
+                     if not 0 < offset - before < MIB]
         self.assertTrue(MIB < sum(costs) and max(costs) < 4 * MIB, costs)
         self.assert_same(file.read(), text[-MIB + 1000:])
 

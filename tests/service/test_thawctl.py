@@ -267,6 +267,7 @@ class WithOpenCL(JsonTest):
 
 class WithoutAnIcd(ToolTest):
     @unittest.skipIf(SANITIZED, "it loads all of the machine's drivers, and sanitizers cannot run Intel's")
+    @unittest.skipIf("THAW_TEST_DRIVER" in os.environ, "an NVIDIA driver may seem to be there")
     def test_nvidias_library_is_asked_without_an_icd_file_unless_the_vendors_are_chosen(self) -> None:
         stand_in = b"""#include <stdio.h>
             #include <string.h>
