@@ -44,27 +44,19 @@ void transfer_queue_leave(struct transfer_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-void due_reports_ask(struct due_reports *reports)
+void transfer_queue_join(struct transfer_queue *queue)
 {
-    pthread_mutex_lock(&reports->lock);
-    reports->asked++;
-    pthread_mutex_unlock(&reports->lock);
+    pthread_mutex_lock(&queue->lock);
+    queue->arrived++;
+    pthread_mutex_unlock(&queue->lock);
 }
 
-void due_reports_receive(struct due_reports *reports)
+void transfer_queue_await(struct transfer_queue *queue)
 {
-    pthread_mutex_lock(&reports->lock);
-    reports->received++;
-    pthread_cond_broadcast(&reports->came);
-    pthread_mutex_unlock(&reports->lock);
-}
-
-void due_reports_await(struct due_reports *reports)
-{
-    pthread_mutex_lock(&reports->lock);
-    for (const uint64_t asked = reports->asked; reports->received < asked;)
-        pthread_cond_wait(&reports->came, &reports->lock);
-    pthread_mutex_unlock(&reports->lock);
+    pthread_mutex_lock(&queue->lock);
+    for (const uint64_t arrived = queue->arrived; queue->admitted < arrived;)
+        pthread_cond_wait(&queue->advanced, &queue->lock);
+    pthread_mutex_unlock(&queue->lock);
 }
 
 struct device *device_new(const struct device_info *info, const struct tuning *tuning,
@@ -79,7 +71,6 @@ struct device *device_new(const struct device_info *info, const struct tuning *t
         .metrics = metrics,
         .literal_store = settings->literal_store == LITERAL_STORE_AUTO ? LITERAL_STORE_PACKED : settings->literal_store,
         .batches_in_flight = settings->batches_in_flight,
-        .due_reports = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER },
         .memory_limit = settings->device_memory ? min_u64(settings->device_memory, info->memory)
                                                 : min_u64(DEFAULT_MEMORY, info->memory / 4),
     };
@@ -89,6 +80,7 @@ struct device *device_new(const struct device_info *info, const struct tuning *t
     tuning_launch_shapes(tuning, device->shapes);
     transfer_queue_init(&device->uploads, UPLOADS_AT_ONCE);
     transfer_queue_init(&device->downloads, DOWNLOADS_AT_ONCE);
+    transfer_queue_init(&device->due_reports, 0);
     import_readers_init(&device->import_readers, &device->context);
     region_buffers_init(&device->region_buffers, &device->context);
 

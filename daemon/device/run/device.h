@@ -13,13 +13,6 @@ struct transfer_queue {
     uint64_t arrived, admitted;
 };
 
-/* Counts the batches that wait for early reports. A report would queue behind any download that is under way. */
-struct due_reports {
-    pthread_mutex_t lock;
-    pthread_cond_t came;
-    uint64_t asked, received;
-};
-
 struct device {
     struct device_info info;
     const struct service_settings *settings;
@@ -35,7 +28,7 @@ struct device {
     struct region_buffers region_buffers;
     struct import_readers import_readers;
     struct transfer_queue uploads, downloads;
-    struct due_reports due_reports;
+    struct transfer_queue due_reports; /* early ones, which would wait behind any download that is under way */
 
     unsigned failed_transfer_tests; /* in a row, in which staging worked and the best method gave an error */
     atomic_uint generation;
@@ -72,11 +65,10 @@ uint64_t device_lone_arena_limit(const struct device *device);
 void transfer_queue_enter(struct transfer_queue *queue);
 void transfer_queue_leave(struct transfer_queue *queue);
 
-void due_reports_ask(struct due_reports *reports);
-void due_reports_receive(struct due_reports *reports);
-
-/* Until as many have come as are due now. */
-void due_reports_await(struct due_reports *reports);
+/* For a queue that admits none, and only counts: takes a place without waiting, and waits until as many have left as
+ * have joined so far. */
+void transfer_queue_join(struct transfer_queue *queue);
+void transfer_queue_await(struct transfer_queue *queue);
 
 static inline bool device_is_cpu(const struct device *device)
 {

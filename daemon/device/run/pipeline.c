@@ -107,7 +107,7 @@ static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
     struct executor *executor = pipeline->executor;
     const struct batch *batch = pipeline->batch;
     if (is_long_chained_slice(batch))
-        due_reports_ask(&executor->device->due_reports);
+        transfer_queue_join(&executor->device->due_reports);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->uploads);
     if (has_resumed)
@@ -124,7 +124,7 @@ static void upload_and_dispatch(struct pipeline *pipeline, bool has_resumed)
     if (batch->plan.has_early_reports)
         executor_wait(executor);
     if (is_long_chained_slice(batch))
-        due_reports_receive(&executor->device->due_reports);
+        transfer_queue_leave(&executor->device->due_reports);
 }
 
 /* Lets the items that need only the early reports go on. The early kernels will not run again by now, which could give
@@ -276,7 +276,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT, stages->assemblies.at,
                                stages->assemblies.count);
     if (is_long_chained_slice(batch))
-        due_reports_await(&executor->device->due_reports);
+        transfer_queue_await(&executor->device->due_reports);
     if (queues_for_the_link(batch))
         transfer_queue_enter(&executor->device->downloads);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {

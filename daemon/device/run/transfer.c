@@ -138,6 +138,7 @@ static uint32_t download_rows(struct executor *executor, arena_offset base, cons
     if (min_u64(pitch, host_pitch) < ranges->size || max_u64(pitch, host_pitch) > LARGEST_PITCH)
         return 0;
     uint32_t rows = 1;
+    /* A driver may hold the last row's whole pitch against the arena's size. */
     const uint64_t most = min_u64(count, (executor->arena_size - base.bytes - ranges->offset) / pitch);
     while (rows < most && is_next_row(ranges + rows, pitch, host_pitch))
         rows++;
