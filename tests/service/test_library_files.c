@@ -252,6 +252,40 @@ static void a_reader_outlives_its_daemon_and_its_dictionary(void **state)
     frame_free(frame);
 }
 
+struct fatal_tape {
+    struct tape tape;
+    struct fixture *fixture;
+    size_t kills_at;
+};
+
+static int read_fatal_tape(void *context, void *buffer, size_t room, size_t *size)
+{
+    struct fatal_tape *fatal = context;
+    if (fatal->tape.at >= fatal->kills_at && fatal->fixture->daemon != 0)
+        kill_daemon(fatal->fixture);
+    return read_tape(&fatal->tape, buffer, room, size);
+}
+
+/* A new client has no memory yet, so the loss may first show when it shares some, with no feed in flight. */
+static void a_loss_is_reported_alike_wherever_it_shows(void **state)
+{
+    struct fixture *fixture = *state;
+    struct frame frame = frame_make(SAMPLE_TEXT, 8 * MIB, (struct sample_format){ .level = 1 });
+    for (size_t round = 0; round < 8; round++) {
+        thaw_client *client = connect_to(fixture->socket);
+        assert_ok(thaw_set_recovery(client, round & 1));
+        struct fatal_tape fatal = { { frame.packed, .step = 64 * KIB }, fixture, round / 4 * 64 * KIB };
+        struct thaw_source source = source_of_tape(&fatal.tape, round & 2);
+        source.read = read_fatal_tape;
+        source.size = 64 * MIB; /* so that its rooms need regions of their own */
+        assert_status(thaw_decode_file(client, &source, NULL, NULL, NULL), THAW_E_DISCONNECTED);
+        assert_error_mentions(", at input offset ");
+        thaw_disconnect(client);
+        start_daemon(fixture, NULL);
+    }
+    frame_free(frame);
+}
+
 /* The client ends with one reader open, whose thread is waiting for the pipe. */
 static void closing_waits_for_neither_a_pipe_nor_the_daemon(void **state)
 {
@@ -375,6 +409,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest on_cpu[] = {
         CPU_TEST(readers_that_start_early_share_one_budget),
         CPU_TEST(a_reader_outlives_its_daemon_and_its_dictionary),
+        CPU_TEST(a_loss_is_reported_alike_wherever_it_shows),
         CPU_TEST(closing_waits_for_neither_a_pipe_nor_the_daemon),
         CPU_TEST(a_child_cannot_use_its_parents_reader),
         CPU_TEST(true_claims_far_past_an_ordinary_ratio_are_decoded),

@@ -197,6 +197,12 @@ static int give_up(const thaw_reader *reader, int status, const char *cause, con
                 reader->pipeline.stream.reached.input, reader->position, remark);
 }
 
+static int give_up_on_daemon(const thaw_reader *reader)
+{
+    return give_up(reader, THAW_E_DISCONNECTED, status_text(THAW_E_DISCONNECTED),
+                   reader->pipeline.client->recovery.timeout_ms != 0 ? "; no daemon came back" : "");
+}
+
 static bool has_left(const thaw_client *client, const void *pipeline)
 {
     return client->connection.epoch != ((const struct pipeline *)pipeline)->stream.epoch || thawlib_is_interrupted();
@@ -218,7 +224,7 @@ static int resume(thaw_reader *reader)
         thawlib_wait_for_daemon(client, has_left, pipeline, deadline_after(client->recovery.timeout_ms));
     int status = thawlib_ensure_connected(client);
     if (status == THAW_E_NO_DAEMON)
-        return give_up(reader, THAW_E_DISCONNECTED, status_text(THAW_E_DISCONNECTED), "; no daemon came back");
+        return give_up_on_daemon(reader);
     return status == THAW_OK ? restart(reader, pipeline->stream.boundary) : status;
 }
 
@@ -323,6 +329,9 @@ static int take_fault(thaw_reader *reader)
     const struct place place = pipeline->stream.boundary;
     if (is_loss(status))
         return resume(reader);
+    /* The loss showed while memory was being shared, and that call has waited for the next daemon already. */
+    if (status == THAW_E_NO_DAEMON)
+        return give_up_on_daemon(reader);
     if (status < THAW_E_CORRUPT)
         return FAIL_AGAIN(&pipeline->fault);
     if ((status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG) && has_missed_dictionary(reader))
