@@ -62,6 +62,8 @@ class Suffixes(SharedDaemonTest):
             self.write_all(files)
             self.assertEqual(self.assert_quiet(self.thaw("-dcf", *files)), content * len(files))
             self.assertEqual(self.assert_quiet(self.thaw("-c", *files)), content * len(files))
+            rows = [line.split() for line in self.assert_quiet(self.thaw("-l", *files)).decode().splitlines()]
+            self.assertEqual([row[4] for row in rows[1:-2]], [str(len(content))] * len(files))
 
     def test_what_cannot_be_in_the_format_passes_through(self) -> None:
         lines = (SOURCE / "man/thaw-formats.7.md").read_bytes().splitlines(keepends=True)

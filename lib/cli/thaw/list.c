@@ -100,9 +100,11 @@ static bool summarise(struct decoder *decoder, struct input *input, struct summa
 {
     if (!S_ISREG(input->status.st_mode))
         return complain("%s: only regular files can be listed", input->name);
-    if (input->status.st_size == 0)
-        return complain("%s: %s", input->name, thaw_strerror(THAW_E_TRUNCATED));
     *summary = (struct summary){ .format = THAW_FORMAT_ZSTD, .compressed = input->status.st_size, .check = NO_CHECK };
+    if (summary->compressed == 0) { /* which is a whole file in Hadoop's formats */
+        summary->format = format_by_suffix(input->name, (const uint8_t *)"", 0);
+        return summary->format != THAW_FORMAT_AUTO || complain("%s: %s", input->name, thaw_strerror(THAW_E_TRUNCATED));
+    }
     struct mapped_file file;
     int error = map_file(input->fd, summary->compressed, &file);
     if (error)
