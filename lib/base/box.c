@@ -9,6 +9,10 @@
  * lines compete for one set. */
 #define STRIP 8
 
+/* The processor foresees the next line within a row, but not the next row. That matters for rows up to this size. */
+#define LONGEST_PREFETCHED_ROW KIB
+#define ROWS_AHEAD 8
+
 uint64_t box_bytes(const struct box *box)
 {
     uint64_t bytes = box->row;
@@ -88,6 +92,21 @@ static inline __attribute__((always_inline)) void copy_plane_of(struct plane pla
     }
 }
 
+static void copy_plane_by_lines(struct plane plane)
+{
+    for (uint32_t j = 0; j < plane.outer.count; j++) {
+        for (uint32_t i = 0; i < plane.inner.count; i++) {
+            const uint8_t *from = plane.from + (int64_t)plane.outer.from * j + (int64_t)plane.inner.from * i;
+            uint8_t *to = plane.to + plane.outer.to * j + plane.inner.to * i;
+            const uint8_t *later = plane.inner.count - i > ROWS_AHEAD ? to + ROWS_AHEAD * plane.inner.to : to;
+            for (uint32_t at = 0; at < plane.row; at += CACHE_LINE) {
+                __builtin_prefetch(later + at, 1);
+                memcpy(to + at, from + at, CACHE_LINE);
+            }
+        }
+    }
+}
+
 /* Rows of the usual elements' sizes become one load and one store. */
 static void copy_plane(void *context, int64_t from, uint64_t to)
 {
@@ -108,7 +127,10 @@ static void copy_plane(void *context, int64_t from, uint64_t to)
         copy_plane_of(plane, 8);
         break;
     default:
-        copy_plane_of(plane, plane.row);
+        if (plane.row % CACHE_LINE == 0 && plane.row <= LONGEST_PREFETCHED_ROW && plane.strip == plane.inner.count)
+            copy_plane_by_lines(plane);
+        else
+            copy_plane_of(plane, plane.row);
     }
 }
 
