@@ -349,6 +349,22 @@ static void a_stream_ends_with_its_daemon(void **state)
     frame_free(frame);
 }
 
+/* Its first call shares memory before it sends anything, and finds no daemon for that. */
+static void a_stream_ends_alike_if_no_daemon_comes_back(void **state)
+{
+    struct fixture *fixture = *state;
+    thaw_stream *stream;
+    assert_ok(thaw_set_recovery(fixture->client, 0));
+    assert_ok(thaw_stream_open(fixture->client, NULL, &stream));
+    kill_daemon(fixture);
+    uint8_t output[100];
+    struct thaw_progress progress = { .struct_size = sizeof progress };
+    assert_status(thaw_stream_decode(stream, "(", 1, output, sizeof output, 0, &progress), THAW_E_DISCONNECTED);
+    assert_error_mentions("was lost, and the stream with it");
+    thaw_stream_close(stream);
+    start_daemon(fixture, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -362,6 +378,7 @@ int main(void)
         CPU_TEST(patience_has_an_end),
         CPU_TEST(what_waits_for_a_daemon_can_be_let_go),
         CPU_TEST(a_stream_ends_with_its_daemon),
+        CPU_TEST(a_stream_ends_alike_if_no_daemon_comes_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) > 0;
 }

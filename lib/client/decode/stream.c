@@ -277,6 +277,8 @@ static int check_and_run(thaw_stream *stream, struct pass *pass)
     if (first && is_device_region(first))
         return FAIL(THAW_E_UNSUPPORTED, "a device region cannot hold a stream's output");
     int status = run(stream, pass);
+    if (status == THAW_E_NO_DAEMON) /* the loss showed while memory was being shared */
+        status = thawlib_fail_disconnected(stream->client);
     if (status == THAW_E_DISCONNECTED)
         return FAIL(status, "%s, and the stream with it", thaw_last_error());
     return status;
