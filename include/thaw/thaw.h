@@ -267,7 +267,8 @@ int thaw_reader_next(thaw_reader *reader, size_t most, const void **data, size_t
 int thaw_reader_seek(thaw_reader *reader, uint64_t offset);
 
 enum thaw_report_flag {
-    THAW_LACKS_END_MARKER = 1 << 0 /* it is BGZF, and may have been cut between members; known at the end */
+    THAW_LACKS_END_MARKER = 1 << 0,       /* it is BGZF, and may have been cut between members; known at the end */
+    THAW_COMPRESSED_DATA_FOLLOWS = 1 << 1 /* the trailing data is in a format that thaw does not decode */
 };
 
 struct thaw_report {

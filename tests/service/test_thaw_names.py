@@ -82,6 +82,15 @@ class Names(SharedDaemonTest):
             status, _, left = self.play(line)
             self.assertEqual((status, left["a"], "a.gz" in left), (0, TEXT, keeps), line)
 
+    def test_compressed_data_that_is_left_over_fails_under_every_name(self):
+        """gzip and pigz would decode some of these, so a mere warning would hide that the output is short."""
+        for rest in (b"\x1f\x9d\x90abcd", b"\x1f\x1e\0\0\0\4", b"\x1f\xa0abcd", bz2.compress(TEXT)):
+            self.write("joined.gz", MEMBER + rest)
+            for line in ("zcat ../joined.gz", "cat ../joined.gz | unpigz", "igzip -dc ../joined.gz"):
+                self.assertEqual(self.play(line)[:2], (1, TEXT), (line, rest[:4]))
+            status, _, left = self.play("cp ../joined.gz . && gunzip joined.gz")
+            self.assertEqual((status, left["joined"], "joined.gz" in left), (1, TEXT, True))
+
     def test_the_calls_that_containerd_makes(self):
         """It pipes a layer in, reads the tar as it comes, and takes any status but 0 for a failure."""
         page = (SOURCE / "man/thaw-deploy.7.md").read_text()
@@ -118,7 +127,8 @@ class Habits(SharedDaemonTest):
         self.assertEqual(self.assert_quiet(self.thaw("-dcf", "empty", "a.gz", "empty")), TEXT)
         for before in (b"", MEMBER):
             for data, name in ((bz2.compress(TEXT), "bzip2"), (bz2.compress(b""), "bzip2"),
-                               (b"\x1f\x9d\x90abcd", "compress")):
+                               (b"\x1f\x9d\x90abcd", "compress"), (b"\x1f\x1e\0\0\0\4", "pack"),
+                               (b"\x1f\xa0abcd", "SCO compress"), (b"\x1f\x9e\x08abc", "gzip 0.5")):
                 result = self.thaw("-dcf", input=before + data)
                 self.assert_fails(result, f"it is {name}")
                 self.assertEqual(result.stdout, TEXT * bool(before))

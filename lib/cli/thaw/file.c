@@ -66,8 +66,10 @@ static enum result decode_into(const struct current *current, const struct outpu
     } else if (output && outcome.write_error) {
         *succeeded = complain_of_output(input->name, output, outcome.write_error);
     } else if (outcome.status == THAW_E_TRAILING_DATA && !current->options->has_size) {
-        *succeeded =
-            complain_or_warn(current->options->tool->status_of_trailing_data, "%s: %s", input->name, outcome.cause);
+        /* The tool that thaw stands in for may decode that data, and then a warning would hide a loss. */
+        const bool is_content = outcome.report.flags & THAW_COMPRESSED_DATA_FOLLOWS;
+        *succeeded = complain_or_warn(is_content ? EXIT_FAILURE : current->options->tool->status_of_trailing_data,
+                                      "%s: %s", input->name, outcome.cause);
         return WHOLE_BUT_FOLLOWED;
     } else {
         *succeeded = complain("%s: %s", input->name, outcome.cause);

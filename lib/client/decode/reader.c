@@ -30,7 +30,7 @@ struct thaw_reader {
     bool is_passing;     /* the input is its own output, from pipeline.stream.reached on */
     bool has_ended, is_inherited;
     struct fault fault;
-    uint32_t likely_format; /* of the input at the fault */
+    struct identity at_fault; /* what the input is there */
     uint8_t given_format;
     bool goes_by_suffix;
     bool has_sought_dictionary;
@@ -306,7 +306,7 @@ static int look_beyond(thaw_reader *reader, struct place place)
         pipeline->stream.reached = pipeline->stream.boundary = place;
         return THAW_OK;
     }
-    reader->likely_format = identity.likely_format;
+    reader->at_fault = identity;
     status = pipeline->fault.status;
     if (status == THAW_E_TRUNCATED)
         return fail_at(pipeline, status, pipeline->source.filled, "");
@@ -472,14 +472,15 @@ int thawlib_reader_seek(thaw_reader *reader, uint64_t offset)
 struct thaw_report thawlib_reader_report(const thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
+    const bool lacks_end_marker = reader->has_ended && thawlib_source_lacks_end_marker(&pipeline->source);
+    const bool is_followed = reader->fault.status == THAW_E_TRAILING_DATA && reader->at_fault.never_plain;
     return (struct thaw_report){ .engines = pipeline->engines,
                                  .consumed = pipeline->stream.reached.input,
                                  .position = reader->position,
                                  .frames = pipeline->stream.reached.frames,
-                                 .format = reader->likely_format,
-                                 .flags = reader->has_ended && thawlib_source_lacks_end_marker(&pipeline->source)
-                                              ? THAW_LACKS_END_MARKER
-                                              : 0 };
+                                 .format = reader->at_fault.likely_format,
+                                 .flags = (lacks_end_marker ? THAW_LACKS_END_MARKER : 0) |
+                                          (is_followed ? THAW_COMPRESSED_DATA_FOLLOWS : 0) };
 }
 
 void thawlib_reader_blame(const thaw_reader *reader, struct thaw_wire_result *verdict)
