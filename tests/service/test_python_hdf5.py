@@ -129,6 +129,17 @@ class Datasets(ArrayTest):
             with self.subTest(pattern), self.assert_one_warning(f"^thaw lacks {pattern}.*, so /values in .*h5 is read"):
                 self.assert_values(thaw.arrays.read(dataset, numpy.s_[::-1, 1], engine="cpu"), dataset[...][::-1, 1])
 
+    def test_bytes_are_decoded_whatever_order_they_state(self):
+        for stored in (h5py.h5t.STD_I8BE, h5py.h5t.STD_U8BE, h5py.h5t.STD_B8LE):
+            def fill(dataset):  # h5py cannot write bitfields
+                dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, VALUES.astype("u1"), mtype=stored)
+
+            dataset = self.write(["gzip"], None, change=fill, shape=VALUES.shape, dtype=h5py.Datatype(stored.copy()))
+            self.assertEqual(dataset.id.get_type(), stored)
+            before = frames(self.daemon)
+            self.assert_values(thaw.arrays.read(dataset, engine="cpu"), dataset[...])
+            self.assertEqual(frames(self.daemon) - before, 64)
+
     def test_a_type_that_h5py_converts_goes_to_h5py(self):
         narrow = h5py.h5t.STD_I16LE.copy()
         narrow.set_precision(12)

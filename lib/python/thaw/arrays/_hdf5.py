@@ -43,6 +43,9 @@ _MISSING = re.compile("storage is not allocated|chunk address isn't defined")
 
 _BYTES_READ_BY_H5PY = 64 << 20  # at a time
 
+# Not the types that h5py would write, but it reads them unchanged. netCDF and PyTables write them.
+_PLAIN_BYTES = (h5py.h5t.STD_I8BE, h5py.h5t.STD_U8BE, h5py.h5t.STD_B8LE)
+
 
 def _bitshuffle(values: tuple[int, ...]) -> Chain:
     _, _, width, block, compressor = (*values, 0, 0, 0, 0, 0)[:5]
@@ -107,7 +110,7 @@ class Source:
             raise Declined
         layout = Layout(self.chunk_shape, tuple(range(len(self.shape))), self.dtype, _chain_of(filters, 0))
         layout.check()
-        if self._dataset.id.get_type() != h5py.h5t.py_create(self.dtype, logical=True):
+        if self._dataset.id.get_type() not in (h5py.h5t.py_create(self.dtype, logical=True), *_PLAIN_BYTES):
             raise Lacking(f"the stored form of the type {self.dtype}")
         result = make_result()
         self._fill(layout, filters, result, engine)
