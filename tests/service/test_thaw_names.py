@@ -82,6 +82,17 @@ class Names(SharedDaemonTest):
             status, _, left = self.play(line)
             self.assertEqual((status, left["a"], "a.gz" in left), (0, TEXT, keeps), line)
 
+    def test_force_copies_only_what_the_tool_would(self):
+        self.assert_alike("lz4 -df <d/plain || echo failed", "lz4 -dcf <d/plain", "cat d/plain | lz4cat", "lz4 -dc empty.gz",
+                          "cat a.lz4 taken >b; lz4cat b || echo failed", "cat a.lz4 taken | lz4cat || echo failed")
+        for line, expected in (("unpigz -cf d/plain", (0, TEXT)), ("unpigz -f <d/plain", (1, b"")),
+                               ("igzip -dcf d/plain", (1, b"")), ("bgzip -dcf d/plain", (1, b"")),
+                               ("cat a.gz taken | igzip -dcf", (0, TEXT))):
+            self.assertEqual(self.play(line)[:2], expected, line)
+
+    def test_standard_input_begins_where_it_stands(self):
+        self.assert_alike("(printf 'PK\\3\\4'; cat a.gz) >b; (dd bs=4 count=1 of=skipped status=none; zcat) <b")
+
     def test_compressed_data_that_is_left_over_fails_under_every_name(self):
         """gzip and pigz would decode some of these, so a mere warning would hide that the output is short."""
         for rest in (b"\x1f\x9d\x90abcd", b"\x1f\x1e\0\0\0\4", b"\x1f\xa0abcd", bz2.compress(TEXT)):

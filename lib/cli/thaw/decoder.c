@@ -39,38 +39,47 @@ static void append(char cause[CAUSE_SIZE], const char *text)
 }
 
 /* Without -d, the caller may be tar or a script that means to compress, and must not get its own input back. */
-static bool may_pass_through(const struct options *options, bool has_output, bool is_standard_output)
+static bool asks_for_pass_through(const struct options *options, bool is_standard_output)
 {
-    if (!has_output || options->pass_through != CHOICE_DEFAULT)
-        return has_output && options->pass_through == CHOICE_YES;
-    return options->force && options->decompress && is_standard_output;
+    if (options->pass_through != CHOICE_DEFAULT)
+        return options->pass_through == CHOICE_YES;
+    const enum copying copying = options->tool->copying;
+    return options->force && options->decompress && is_standard_output &&
+           (copying == COPIES_TO_STANDARD_OUTPUT || (copying == COPIES_WITH_C && options->output));
 }
 
-static int open_reader(const struct decoder *decoder, struct input *input, uint32_t flags)
+static bool may_pass_through(const struct options *options, const struct input *input, bool is_standard_output)
 {
+    const struct tool *tool = options->tool;
+    return !options->test && !options->list && asks_for_pass_through(options, is_standard_output) &&
+           !(tool->copies_only_whole_inputs && format_among(tool->formats, input) != THAW_FORMAT_AUTO);
+}
+
+static int open_reader(const struct decoder *decoder, struct input *input, bool is_standard_output, uint32_t flags)
+{
+    const bool passes = may_pass_through(decoder->options, input, is_standard_output);
     struct thaw_source source = { .struct_size = sizeof source, .flags = flags, .fd = input->fd };
     struct thaw_params params = decoder->params;
     source.path = input->fd == STDIN_FILENO ? NULL : input->name;
     source.flags |= decoder->options->length == UINT64_MAX ? THAW_READ_TO_END : 0;
-    params.format = format_for(decoder->options, input, flags & THAW_PASS_THROUGH);
+    source.flags |= passes ? THAW_PASS_THROUGH : 0;
+    source.flags |= decoder->options->tool->allows_empty_input ? THAW_ALLOW_EMPTY : 0;
+    params.format = format_for(decoder->options, input, passes);
     return thaw_reader_open(decoder->client, &source, &params, &input->reader);
 }
 
 void decoder_start_early(const struct decoder *decoder, struct input *input)
 {
     const struct options *options = decoder->options;
-    const bool passes =
-        may_pass_through(options, !options->test, options->output && is_standard_stream(options->output));
-    open_reader(decoder, input, THAW_START_EARLY | (passes ? THAW_PASS_THROUGH : 0));
+    open_reader(decoder, input, options->output && is_standard_stream(options->output), THAW_START_EARLY);
 }
 
 static void decode_stream(struct decoder *decoder, struct input *input, const struct output *output,
                           struct outcome *outcome)
 {
     const uint64_t input_size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0;
-    const bool passes = may_pass_through(decoder->options, output, output && output->fd == STDOUT_FILENO);
     if (!input->reader)
-        outcome->status = open_reader(decoder, input, passes ? THAW_PASS_THROUGH : 0);
+        outcome->status = open_reader(decoder, input, output && output->fd == STDOUT_FILENO, 0);
     if (outcome->status == THAW_OK && decoder->options->offset > 0)
         outcome->status = thaw_reader_seek(input->reader, decoder->options->offset);
     progress_update(&decoder->progress, input_size, 0, 0);

@@ -16,7 +16,8 @@ struct head head_of(const uint8_t *bytes, size_t size)
 
 static void read_head(struct input *input)
 {
-    ssize_t size = pread(input->fd, input->head.bytes, HEAD_SIZE, 0);
+    const off_t start = input->fd == STDIN_FILENO ? lseek(input->fd, 0, SEEK_CUR) : 0;
+    ssize_t size = pread(input->fd, input->head.bytes, HEAD_SIZE, start);
     input->head.size = size > 0 ? (size_t)size : 0;
 }
 
@@ -60,19 +61,24 @@ static void peek_into_pipe(int fd, struct head *head)
     close(ends[1]);
 }
 
+uint32_t format_among(const uint32_t *formats, const struct input *input)
+{
+    struct head head = input->head;
+    if (S_ISFIFO(input->status.st_mode))
+        peek_into_pipe(input->fd, &head);
+    const struct identity identity = identity_of(&head);
+    while (*formats && *formats != identity.format && *formats != identity.likely_format)
+        formats++;
+    return *formats;
+}
+
 uint32_t format_for(const struct options *options, const struct input *input, bool passes_through)
 {
     const uint32_t *formats = options->tool->formats;
     if (!*formats || passes_through)
         return options->params.format;
-    struct head head = input->head;
-    if (S_ISFIFO(input->status.st_mode) && formats[1])
-        peek_into_pipe(input->fd, &head);
-    const struct identity identity = identity_of(&head);
-    for (const uint32_t *format = formats; *format; format++)
-        if (*format == identity.format || *format == identity.likely_format)
-            return *format;
-    return *formats;
+    const uint32_t found = formats[1] ? format_among(formats, input) : THAW_FORMAT_AUTO;
+    return found != THAW_FORMAT_AUTO ? found : *formats;
 }
 
 bool open_input_early(const char *path, struct input *input)

@@ -26,6 +26,9 @@ struct input {
 /* Complains when it fails. Where the tool only warns, it succeeds with no descriptor. */
 bool open_input(const struct options *options, const char *path, struct input *input);
 
+/* The one that the input begins in, or the zero that ends them. It may wait for a pipe's first byte. */
+uint32_t format_among(const uint32_t *formats, const struct input *input);
+
 /* The format to ask for, since another tool takes only its own. It may wait for a pipe's first byte. */
 uint32_t format_for(const struct options *options, const struct input *input, bool passes_through);
 

@@ -39,6 +39,13 @@ enum {
     MOST_OWN_MEANINGS = 4
 };
 
+/* When -f also makes a tool copy input that is not compressed. */
+enum copying {
+    COPIES_TO_STANDARD_OUTPUT,
+    COPIES_WITH_C,
+    COPIES_NEVER
+};
+
 struct tool {
     const char *short_options; /* for getopt_long */
     const struct option *long_options;
@@ -52,6 +59,9 @@ struct tool {
     uint32_t formats[MOST_TOOL_FORMATS + 1];
     const char *suffixes[MOST_TOOL_SUFFIXES + 1];
 
+    enum copying copying;
+    bool copies_only_whole_inputs; /* and not what follows its own format */
+    bool allows_empty_input;
     bool removes_source;
     bool spares_symbolic_links, spares_hard_links; /* without -f, unless the output is standard output */
     bool finds_suffix;                             /* a name that does not exist is tried with its first suffix */
