@@ -34,6 +34,10 @@ class Cost(NamedTuple):
     cpu: float
 
 
+def median_of(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
 def run_together(commands: Sequence[Command], **options: Any) -> None:
     options.setdefault("stdout", subprocess.DEVNULL)
     for process in [subprocess.Popen(command, **options) for command in commands]:
@@ -41,8 +45,8 @@ def run_together(commands: Sequence[Command], **options: Any) -> None:
             sys.exit(f"{process.args!r} failed")
 
 
-def verify(command: Command, plain: Path) -> None:
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as decoder:
+def verify(command: Command, plain: Path, **options: Any) -> None:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as decoder:
         subprocess.run(["cmp", "-", plain], stdin=decoder.stdout, check=True)
 
 
@@ -105,7 +109,7 @@ class Report:
             result = action()
             costs.append(Cost(time.perf_counter() - wall, self.cpu_seconds() - cpu))
             del result
-        return Cost(*map(statistics.median, zip(*costs, strict=True)))
+        return median_of(costs)
 
     def note(self, text: str) -> None:
         print(f"| *{text}* | | | | | |", flush=True)
@@ -141,6 +145,12 @@ class Bench(Report):
 
     def theirs(self, *commands: Command) -> Cost:
         return self.measure(lambda: run_together(commands), self.options.peer_runs if len(commands) == 1 else 0)
+
+    def by_turns(self, *commands: Command) -> list[Cost]:
+        """For a close race: a shared host's speed drifts by a fifth within seconds."""
+        turns = [[self.measure(functools.partial(run_together, [command]), 1) for command in commands]
+                 for _ in range(self.options.runs)]
+        return [median_of(costs) for costs in zip(*turns, strict=True)]
 
     def frame(self, checksum: bool) -> Path:
         path = self.folder / f"whole-{checksum}.zst"
@@ -220,9 +230,11 @@ class Bench(Report):
 
     def cold(self) -> None:
         """Each run starts a daemon in a folder of its own."""
+        def in_new_folder() -> dict[str, str]:
+            return {**os.environ, "XDG_RUNTIME_DIR": tempfile.mkdtemp(dir=self.folder)}
+
         def run(packed: Path) -> None:
-            folder = tempfile.mkdtemp(dir=self.folder)
-            run_together([[*self.thaw, packed]], env={**os.environ, "XDG_RUNTIME_DIR": folder})
+            run_together([[*self.thaw, packed]], env=in_new_folder())
 
         small = self.folder / "small.zst"
         with self.plain.open("rb") as file:
@@ -232,6 +244,7 @@ class Bench(Report):
         theirs = self.zstd_alone
         self.row("no daemon running, warm cache", self.size,
                  self.measure(lambda: run(self.frame(True)), self.options.peer_runs), "zstd", theirs, 2)
+        verify([*self.thaw, self.frame(True)], self.plain, env=in_new_folder())
 
     def many(self) -> None:
         parts = self.parts(["zstd", "-qf"], ".zst")
@@ -320,8 +333,8 @@ class Bench(Report):
         works = [("one zstd frame", self.frame(True), "zstd", 1.15)]
         works += [("one gzip member", path, "igzip", 1.2) for path in self.options.gzip[:1]]
         for name, path, peer, most in works:
-            theirs = self.zstd_alone if peer == "zstd" else self.theirs([peer, "-dc", path])
-            ours = self.theirs([*self.thaw, path])
+            verify([*self.thaw, path], self.plain)
+            ours, theirs = self.by_turns([*self.thaw, path], [peer, "-dc", path])
             self.row(f"no GPU, {name}", self.size, ours, peer, theirs, 1)
             self.cpu_row("its CPU time", ours, peer, theirs, most)
 
