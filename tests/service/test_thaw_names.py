@@ -83,8 +83,9 @@ class Names(SharedDaemonTest):
             self.assertEqual((status, left["a"], "a.gz" in left), (0, TEXT, keeps), line)
 
     def test_force_copies_only_what_the_tool_would(self):
-        self.assert_alike("lz4 -df <d/plain || echo failed", "lz4 -dcf <d/plain", "cat d/plain | lz4cat", "lz4 -dc empty.gz",
-                          "cat a.lz4 taken >b; lz4cat b || echo failed", "cat a.lz4 taken | lz4cat || echo failed")
+        self.assert_alike("lz4 -df <d/plain || echo failed", "lz4 -dcf <d/plain", "cat d/plain | lz4cat",
+                          "lz4 -dc empty.gz", "cat a.lz4 taken >b; lz4cat b || echo failed",
+                          "cat a.lz4 taken | lz4cat || echo failed")
         for line, expected in (("unpigz -cf d/plain", (0, TEXT)), ("unpigz -f <d/plain", (1, b"")),
                                ("igzip -dcf d/plain", (1, b"")), ("bgzip -dcf d/plain", (1, b"")),
                                ("cat a.gz taken | igzip -dcf", (0, TEXT))):
