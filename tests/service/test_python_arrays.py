@@ -3,8 +3,6 @@
 
 import os
 import random
-import signal
-import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -20,22 +18,13 @@ from harness import SANITIZED, Daemon, wait_until
 from python_support import python, spoil, thaw, zstd
 from zarr import codecs
 from zarr.storage import LocalStore
-from zarr_support import RecordingStore, random_array
+from zarr_support import RecordingStore, large, random_array
 
 VALUES = random_values(random.Random(1), (250, 256), "u2")
 
 
 def write(path, values=VALUES, chunks=(32, 32), **layout):
     return zarr.create_array(path, data=values, chunks=chunks, **layout)
-
-
-def large(path, planes, **layout):
-    """Planes of 1 MiB, in chunks of 256 KiB that are all one file."""
-    array = zarr.create_array(path, shape=(planes, 1024, 1024), chunks=(4, 256, 256), dtype="u1", **layout)
-    chunk = array[:4, :256, :256] = random_values(random.Random(2), array.chunks, "u1")
-    for z, y, x in list(numpy.ndindex(array.cdata_shape))[1:]:
-        os.renames(os.link(path / "c/0/0/0", path / "link") or path / "link", path / f"c/{z}/{y}/{x}")
-    return array, chunk
 
 
 class Values(ArrayTest):
@@ -278,21 +267,6 @@ class OwnDaemon(ArrayChecks, ToolTest):
             daemon.kill()
             self.assert_values(values.result(), numpy.tile(chunk, (4, 4, 4)))
         self.assertEqual(frames(successor), 64)
-
-    def test_an_interrupt_cancels_every_group(self):
-        daemon = self.start("--on-demand", "--idle-exit=0", "--set", "batch-delay=60000", "--set", "batch-size=1G")
-        array, _ = large(self.folder, 32)
-
-        def interrupt():
-            wait_until(lambda: daemon.status()["requests_in_flight"] >= 3, "several groups")
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-        with ThreadPoolExecutor(1) as threads:
-            threads.submit(interrupt)
-            self.assertRaises(KeyboardInterrupt, thaw.arrays.read, array, engine="opencl")
-        self.assertEqual((daemon.status()["requests_in_flight"], frames(daemon)), (0, 0))
-        self.assertEqual(thaw.arrays.read(array, engine="cpu").shape, array.shape)
 
 
 if __name__ == "__main__":

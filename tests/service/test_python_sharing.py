@@ -7,14 +7,19 @@ import multiprocessing
 import os
 import random
 import signal
+import tempfile
 import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
+from arrays_support import frames
 from cli_support import sample
 from faults import Faults
 from harness import PATIENCE, Daemon, wait_until
 from python_support import ClientTest, python, spoil, thaw, zstd
+from zarr_support import large
 
 TEXTS = [sample(3000 + 7 * seed, seed) for seed in range(40)]
 FRAMES = [zstd(text) for text in TEXTS]
@@ -170,18 +175,36 @@ class Waiting(unittest.TestCase):
     def await_requests(self, count):
         wait_until(lambda: self.daemon.status()["requests_in_flight"] == count, f"{count} requests in flight")
 
-    def test_other_threads_run_during_a_call_and_an_interrupt_cancels_it(self):
+    @contextlib.contextmanager
+    def interrupted_after(self, step):
         def interrupt():
-            self.await_requests(1)
-            result = self.client.decode(FRAMES[1], engine="cpu")
+            result = step()
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             return result
 
         self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(interrupt)
-            self.assertRaises(KeyboardInterrupt, self.client.decode_many, FRAMES, engine="opencl")
+        with ThreadPoolExecutor(1) as pool, self.assertRaises(KeyboardInterrupt):
+            yield pool.submit(interrupt)
+
+    def test_other_threads_run_during_a_call_and_an_interrupt_cancels_it(self):
+        def decode_meanwhile():
+            self.await_requests(1)
+            return self.client.decode(FRAMES[1], engine="cpu")
+
+        with self.interrupted_after(decode_meanwhile) as other:
+            self.client.decode_many(FRAMES, engine="opencl")
         self.assertEqual((other.result(), self.daemon.status()["requests_in_flight"]), (TEXTS[1], 0))
+
+    def test_an_interrupt_cancels_every_group_of_an_array(self):
+        def await_groups():
+            wait_until(lambda: self.daemon.status()["requests_in_flight"] >= 3, "several groups")
+
+        self.enterContext(mock.patch.dict(os.environ, THAW_SOCKET=self.daemon.socket))
+        array, _ = large(Path(self.enterContext(tempfile.TemporaryDirectory())), 32)
+        with self.interrupted_after(await_groups):
+            thaw.arrays.read(array, engine="opencl")
+        self.assertEqual((self.daemon.status()["requests_in_flight"], frames(self.daemon)), (0, 0))
+        self.assertEqual(thaw.arrays.read(array, engine="cpu").shape, array.shape)
 
     def test_the_loop_runs_during_a_call_and_cancelling_reaches_the_daemon(self):
         async def main():

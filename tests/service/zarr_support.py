@@ -1,5 +1,6 @@
 """Random Zarr arrays, written by Zarr itself."""
 
+import os
 import random
 import tempfile
 from pathlib import Path
@@ -104,3 +105,12 @@ def random_lists(chance: random.Random, shape: tuple[int, ...]) -> Any:
     for axis in chance.choices(range(len(shape)), k=2):
         parts[axis] = chance.choices(range(shape[axis]), k=chance.randint(1, 5))
     return tuple(parts)
+
+
+def large(path: Path, planes: int, **layout: Any) -> tuple[Any, Any]:
+    """Planes of 1 MiB, in chunks of 256 KiB that are all one file."""
+    array = zarr.create_array(path, shape=(planes, 1024, 1024), chunks=(4, 256, 256), dtype="u1", **layout)
+    chunk = array[:4, :256, :256] = random_values(random.Random(2), array.chunks, "u1")
+    for z, y, x in list(numpy.ndindex(array.cdata_shape))[1:]:
+        os.renames(os.link(path / "c/0/0/0", path / "link") or path / "link", path / f"c/{z}/{y}/{x}")
+    return array, chunk

@@ -377,6 +377,8 @@ static void decode_items(struct slot *slot, size_t count)
     blame(reading, ABSENT, thawlib_submit(client, slot->items, count, &slot->submission));
     if (slot->submission == 0)
         return;
+    if (reading->fault.status != THAW_OK) /* an interruption may have come before the submission had its number */
+        thawlib_cancel(client, slot->submission);
     thawlib_wait_for_results(client, thawlib_is_answered_or_gone, &slot->submission, NO_DEADLINE);
     heed_interruption(reading);
     thawlib_wait_for_daemon(client, thawlib_is_answered_or_gone, &slot->submission, NO_DEADLINE);
