@@ -5,8 +5,8 @@
 
 KERNEL(blosclz_parse, TOKEN_LANES)
 {
-    local struct parse_memory memory;
-    parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);
+    LOCAL_POINTER(struct parse_memory, memory);
+    parse_block(arena, THIS_RUN(struct parse_run), generation, memory);
 }
 
 KERNEL(blosclz_place, NARROW_LANES)

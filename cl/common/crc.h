@@ -91,4 +91,21 @@ INLINE uint crc_finish(enum crc_kind kind, struct summed summed, uint shares)
     return ~crc_of_bytes(kind, shares, summed.bytes + tail, summed.size - tail);
 }
 
+struct crc_memory {
+    uint table[CRC_TABLE_WORDS], total;
+};
+
+/* All of those steps, for a group of CRC_LANES lanes. */
+INLINE uint crc_by_group(enum crc_kind kind, struct summed summed, local struct crc_memory *memory)
+{
+    crc_fill_table(kind, memory->table, LANE);
+    if (LANE == 0)
+        memory->total = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    atomic_xor(&memory->total, crc_share(kind, summed, memory->table, LANE));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return crc_finish(kind, summed, memory->total);
+}
+
 #endif

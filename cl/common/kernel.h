@@ -10,6 +10,11 @@
     kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void name(global uchar *arena, global uchar *resident,   \
                                                                         uint rows, uint row_count, uint generation)
 
+/* Declares a pointer to a kernel's own local memory. */
+#define LOCAL_POINTER(type, name)                                                                                      \
+    local type name##_storage __attribute__((aligned(QUAD_BYTES)));                                                    \
+    local type *name = kept_in_register(&name##_storage)
+
 /* A long dispatch is launched in parts, each with its first group for a global offset. */
 #define GROUP ((uint)get_global_offset(0) + (uint)get_group_id(0))
 

@@ -76,6 +76,19 @@ INLINE uint load_atomically(volatile global uint *word)
 #endif
 }
 
+/* The same address, which is aligned to a quad. For Hopper, NVIDIA's assembler would work it out again at most uses,
+ * with a slow instruction; it cannot see through a shuffle. Every lane calls this, at the kernel's start. */
+INLINE local void *kept_in_register(local void *memory)
+{
+#if NVIDIA_PTX
+    uint address = (uint)(size_t)memory;
+    __asm__ volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(address));
+    return (local void *)(size_t)(address / QUAD_BYTES * QUAD_BYTES);
+#else
+    return memory;
+#endif
+}
+
 /* A hint that the lane's group will soon read there. */
 INLINE void prefetch_line(global const void *address)
 {
@@ -98,7 +111,7 @@ INLINE uint load_byte_if(bool wanted, global const uchar *address, uint otherwis
 #endif
 }
 
-INLINE uint load_word_if(bool wanted, global const uint *address, uint otherwise)
+INLINE uint load_word_if(bool wanted, global const uchar *address, uint otherwise)
 {
 #if NVIDIA_PTX
     __asm__("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
@@ -106,7 +119,7 @@ INLINE uint load_word_if(bool wanted, global const uint *address, uint otherwise
             : "l"(address), "r"((uint)wanted));
     return otherwise;
 #else
-    return wanted ? *address : otherwise;
+    return wanted ? *(global const uint *)address : otherwise;
 #endif
 }
 

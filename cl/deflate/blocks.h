@@ -16,6 +16,7 @@ enum block_type {
 enum {
     CODE_LENGTH_SYMBOLS = 19,
     LONGEST_LENGTH_CODE = 7,
+    LENGTH_TABLE_SIZE = 1 << LONGEST_LENGTH_CODE,
     REPEAT_LAST = 16,
     REPEAT_ZERO = 17,
     BLOCK_TYPE_BITS = 3, /* with the bit that says whether it is final */
@@ -158,51 +159,53 @@ INLINE uint take_repeats(struct header_reader *reader, uint symbol)
     return (symbol > REPEAT_ZERO ? 11 : 3) + take_header_bits(reader, extra);
 }
 
-/* By one lane. False unless the code is complete. Unrolled, these loops would take registers from every lane, and
- * halve the groups that a GPU runs at once. */
-INLINE bool build_length_code(local struct prefix_code *code, local uint *sorted, local const uchar *lengths)
+/* By one lane. For any next bits, the table has the symbol times 8 plus the length of its code. False unless the code
+ * is complete. Unrolled, these loops would take registers from every lane, and halve the groups that a GPU runs. */
+INLINE bool build_length_table(local uint *table, local uint *next_code, local const uchar *lengths)
 {
-    local uint *counts = code->limits, *next = code->shifts;
 #pragma unroll 1
     for (uint length = 0; length <= LONGEST_LENGTH_CODE; length++)
-        counts[length] = 0;
+        next_code[length] = 0;
 #pragma unroll 1
     for (uint symbol = 0; symbol < CODE_LENGTH_SYMBOLS; symbol++)
-        counts[lengths[symbol]]++;
+        next_code[lengths[symbol]]++;
+    uint first = 0;
 #pragma unroll 1
-    for (uint length = 1, first = 0; length <= LONGEST_LENGTH_CODE; first += counts[length++])
-        next[length] = first;
+    for (uint length = 1; length <= LONGEST_LENGTH_CODE; length++) {
+        uint count = next_code[length];
+        next_code[length] = 2 * first;
+        first = 2 * first + count;
+    }
+    if (first != LENGTH_TABLE_SIZE)
+        return false;
 #pragma unroll 1
     for (uint symbol = 0; symbol < CODE_LENGTH_SYMBOLS; symbol++) {
         uint length = lengths[symbol];
-        if (length)
-            sorted[next[length]++] = (symbol << ENTRY_VALUE_SHIFT) + length * ENTRY_PER_CODE_BIT;
-    }
-
-    uint limit = 0;
+        uint bits = length ? reverse_bits(next_code[length]++) >> (32 - length) : LENGTH_TABLE_SIZE;
 #pragma unroll 1
-    for (uint length = 1, first = 0; length <= LONGEST_LENGTH_CODE; length++) {
-        code->shifts[length] = first - (limit >> (LONGEST_CODE - length));
-        first += counts[length];
-        limit += counts[length] << (LONGEST_CODE - length);
-        code->limits[length] = limit;
+        for (; bits < LENGTH_TABLE_SIZE; bits += 1u << length)
+            table[bits] = 8 * symbol + length;
     }
-    return limit == 1u << LONGEST_CODE;
+    return true;
 }
 
 /* A repeat may run on from the one code's lengths into the other's. */
-INLINE bool read_lengths(struct header_reader *reader, local const struct prefix_code *code, local const uint *sorted,
-                         local uchar *lengths, uint count)
+INLINE bool read_lengths(struct header_reader *reader, local const uint *table, local uchar *lengths, uint count)
 {
-    for (uint done = 0, last = 0; done < count;) {
-        uint entry = search_code(code, sorted, peek_header(reader), 1, LONGEST_LENGTH_CODE);
-        uint symbol = entry_base(entry);
-        reader->at += entry_bits(entry);
+    for (uint done = 0, last = 0, bits = 0, peeked_end = 0; done < count;) {
+        if (reader->at + LONGEST_LENGTH_CODE > peeked_end) {
+            bits = peek_header(reader);
+            peeked_end = reader->at + 32;
+        }
+        uint entry = table[bits % LENGTH_TABLE_SIZE], symbol = entry / 8;
+        reader->at += entry % 8;
+        bits >>= entry % 8;
         if (symbol < REPEAT_LAST) {
             lengths[done++] = last = symbol;
             continue;
         }
         uint repeats = take_repeats(reader, symbol);
+        peeked_end = 0;
         if (repeats > count - done || (symbol == REPEAT_LAST && done == 0))
             return false;
         for (last = symbol == REPEAT_LAST ? last : 0; repeats > 0; repeats--)
@@ -224,9 +227,8 @@ INLINE uint read_dynamic_header(struct header_reader *reader, local struct defla
 #pragma unroll 1
     for (uint i = 0; i < CODE_LENGTH_SYMBOLS; i++)
         block->lengths[code_length_order[i]] = take_header_bits(reader, i < given ? 3 : 0);
-    bool right = build_length_code(&codes->distances, codes->sorted_distances, block->lengths) &&
-                 read_lengths(reader, &codes->distances, codes->sorted_distances, block->lengths,
-                              literal_symbols + distance_symbols);
+    bool right = build_length_table(codes->distance_table, codes->distances.limits, block->lengths) &&
+                 read_lengths(reader, codes->distance_table, block->lengths, literal_symbols + distance_symbols);
     return right && block->lengths[END_OF_BLOCK] > 0 ? THAW_OK : THAW_E_HUFFMAN_CODE;
 }
 

@@ -196,18 +196,18 @@ INLINE struct candidate candidate_at_byte(global const uchar *arena, struct part
 
 KERNEL(deflate_find, WIDE_LANES)
 {
-    local struct search search;
+    LOCAL_POINTER(struct search, search);
     struct find_run run = THIS_RUN(struct find_run);
     uint index = PART_OF_SECTION(run, GROUP_IN(run));
     global const struct deflate_part *part = IN_ARENA(const struct deflate_part, run.parts) + index;
     struct part_input input = input_of(part, run.input);
     uint section = GROUP_IN(run) - part->first_section, end = end_of_section(part, input, section);
     for (uint i = LANE; i < 1 << LOOK_BITS; i += WIDE_LANES)
-        search.shares[i] =
+        search->shares[i] =
             share_of_length(i) + share_of_length(i >> LENGTH_FIELD_BITS) + share_of_length(i >> 2 * LENGTH_FIELD_BITS);
     if (LANE == 0) {
-        search.bits.count = search.bytes.count = search.last_plus_one = 0;
-        search.best = DEFLATE_NONE;
+        search->bits.count = search->bytes.count = search->last_plus_one = 0;
+        search->best = DEFLATE_NONE;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -216,25 +216,26 @@ KERNEL(deflate_find, WIDE_LANES)
     uint end_word = min(end / 32, sub_sat(input.limit / 32, 3u));
     for (uint word = max(section * part->section_size / 4, 1u) + LANE; word < end_word; word += WIDE_LANES) {
         uint4 four = (uint4)(words[word], words[word + 1], words[word + 2], words[word + 3]);
-        suspect_dynamic_blocks(&search, four, 32 * word);
-        suspect_bytes(&search, four, 4 * word);
+        suspect_dynamic_blocks(search, four, 32 * word);
+        suspect_bytes(search, four, 4 * word);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    uint bits = min(search.bits.count, (uint)MOST_SUSPECTS), all = bits + min(search.bytes.count, (uint)MOST_SUSPECTS);
+    uint bits = min(search->bits.count, (uint)MOST_SUSPECTS),
+         all = bits + min(search->bytes.count, (uint)MOST_SUSPECTS);
     for (uint i = LANE; i < all; i += WIDE_LANES) {
         struct candidate candidate = i < bits
-                                         ? (struct candidate){ search.bits.at[i], search.bits.at[i], false }
-                                         : candidate_at_byte(arena, input, search.bytes.at[i - bits], part->is_gzip);
+                                         ? (struct candidate){ search->bits.at[i], search->bits.at[i], false }
+                                         : candidate_at_byte(arena, input, search->bytes.at[i - bits], part->is_gzip);
         if (candidate.at > 0 && candidate.at < end &&
             (!candidate.header || is_dynamic_header(reader_at(arena, input, candidate.header))))
-            add_candidate(&search, candidate.at, candidate.is_stored);
+            add_candidate(search, candidate.at, candidate.is_stored);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        struct deflate_found found = { search.best == DEFLATE_NONE ? DEFLATE_NONE : search.best & ~NOT_STORED,
-                                       search.last_plus_one - 1 };
+        struct deflate_found found = { search->best == DEFLATE_NONE ? DEFLATE_NONE : search->best & ~NOT_STORED,
+                                       search->last_plus_one - 1 };
         struct deflate_pool pool = { make_verdict(generation, THAW_E_AGAIN), 0, 0 };
         IN_ARENA(struct deflate_found, run.found)[GROUP_IN(run)] = found;
         if (section == 0)

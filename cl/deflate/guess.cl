@@ -71,7 +71,7 @@ INLINE uint run_up(local const struct guess *guess, struct stretch whole, uint a
 
 KERNEL(deflate_guess, DEFLATE_LANES)
 {
-    local struct guess guess;
+    LOCAL_POINTER(struct guess, guess);
     struct guess_run run = THIS_RUN(struct guess_run);
     global const struct deflate_part *part =
         IN_ARENA(const struct deflate_part, run.parts) + PART_OF_SECTION(run, GROUP_IN(run));
@@ -80,43 +80,43 @@ KERNEL(deflate_guess, DEFLATE_LANES)
     uint section = GROUP_IN(run) - part->first_section;
     uint first_bit = 8 * section * part->section_size, end = end_of_section(part, input, section);
     bool is_wanted = section > 0 && found[section].best == DEFLATE_NONE;
-    load_checkpoint(arena, run.checkpoints, part->checkpoint, &guess.block);
-    clear_code_sets(&guess.codes, true);
+    load_checkpoint(arena, run.checkpoints, part->checkpoint, &guess->block);
+    clear_code_sets(&guess->codes, true);
     if (LANE == 0)
-        guess.last_found_plus_one = 0;
+        guess->last_found_plus_one = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     uint last_plus_one = 0;
     for (uint earlier = LANE; earlier < (is_wanted ? section : 0); earlier += DEFLATE_LANES)
         last_plus_one = max(last_plus_one, found[earlier].last + 1);
-    atomic_max(&guess.last_found_plus_one, last_plus_one);
+    atomic_max(&guess->last_found_plus_one, last_plus_one);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        uint from = guess.last_found_plus_one > 0 ? guess.last_found_plus_one - 1 : input.first_bit;
-        if (guess.last_found_plus_one > 0)
-            guess.block.kind = DEFLATE_BETWEEN_BLOCKS;
-        guess.start = first_coded_block(reader_at(arena, input, from), is_wanted ? end : 0, &guess);
+        uint from = guess->last_found_plus_one > 0 ? guess->last_found_plus_one - 1 : input.first_bit;
+        if (guess->last_found_plus_one > 0)
+            guess->block.kind = DEFLATE_BETWEEN_BLOCKS;
+        guess->start = first_coded_block(reader_at(arena, input, from), is_wanted ? end : 0, guess);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    bool has_block = guess.start.block != NO_START;
-    bool has_codes = build_block_codes(&guess.codes, &guess.block, has_block) && has_block;
-    uint mapped = has_codes ? guess.codes.common_length : 0;
+    bool has_block = guess->start.block != NO_START;
+    bool has_codes = build_block_codes(&guess->codes, &guess->block, has_block) && has_block;
+    uint mapped = has_codes ? guess->codes.common_length : 0;
     uint longest = mapped ? min(8 * part->section_size, (uint)DEFLATE_LANES * DEFLATE_STRETCH_BITS) : 0;
-    uint from = max(guess.start.at, sub_sat(first_bit, max(longest, (uint)SHORT_RUN_UP * DEFLATE_STRETCH_BITS)));
+    uint from = max(guess->start.at, sub_sat(first_bit, max(longest, (uint)SHORT_RUN_UP * DEFLATE_STRETCH_BITS)));
     uint bits = has_codes ? sub_sat(first_bit, from) : 0, base = from / 32 * 32;
-    load_input(arena, input, from, bits > 0 ? (bits + 31) / 32 + WORDS_PAST_STRETCHES : 0, guess.words);
+    load_input(arena, input, from, bits > 0 ? (bits + 31) / 32 + WORDS_PAST_STRETCHES : 0, guess->words);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    struct stretch whole = { &guess.codes, guess.words, from - base + bits, input.limit - base };
+    struct stretch whole = { &guess->codes, guess->words, from - base + bits, input.limit - base };
     uint own_start = from - base + LANE * DEFLATE_STRETCH_BITS;
     struct stretch own = stretch_from(whole, own_start);
-    guess.exits[LANE] = map_exits(&own, own_start, own_start < whole.end ? mapped : 0);
+    guess->exits[LANE] = map_exits(&own, own_start, own_start < whole.end ? mapped : 0);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0) {
-        struct deflate_start start = { has_codes ? base + run_up(&guess, whole, from - base) : end, guess.start.block };
+        struct deflate_start start = { has_codes ? base + run_up(guess, whole, from - base) : end, guess->start.block };
         if (start.at >= end) {
             start.at = is_wanted || section == 0 ? first_bit : found[section].best;
             start.block = is_wanted || section == 0 ? NO_START : BEFORE_A_BLOCK;

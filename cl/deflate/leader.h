@@ -72,6 +72,7 @@ struct parser {
     struct lane_output outputs[DEFLATE_LANES];
     struct stretch_end ends[DEFLATE_LANES];
     ulong exits[DEFLATE_LANES];
+    uint words[DEFLATE_LANES * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES]; /* the round's input */
 };
 
 /* ---- Spans and their scratch. */

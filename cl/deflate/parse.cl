@@ -147,13 +147,14 @@ INLINE void write_stretch(global uchar *arena, const struct stretch *stretch, ui
 }
 
 /* Every lane of the group calls this. */
-INLINE void run_round(global uchar *arena, local struct parser *parser, local uint *words)
+INLINE void run_round(global uchar *arena, local struct parser *parser)
 {
     local struct round *round = &parser->round;
     uint base = parser->at / 32 * 32, start = parser->at - base + LANE * DEFLATE_STRETCH_BITS, passes = 0;
-    struct stretch stretch = { &parser->codes, words, min(start + DEFLATE_STRETCH_BITS, round->end - base),
+    struct stretch stretch = { &parser->codes, parser->words, min(start + DEFLATE_STRETCH_BITS, round->end - base),
                                parser->input.limit - base };
-    load_input(arena, parser->input, parser->at, round->width * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES, words);
+    load_input(arena, parser->input, parser->at, round->width * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES,
+               parser->words);
     copy_stored_bytes(arena, round);
     bool has_codes = build_block_codes(&parser->codes, &parser->block, round->new_codes);
     uint width = has_codes ? round->width : 0;
@@ -186,35 +187,34 @@ INLINE void run_round(global uchar *arena, local struct parser *parser, local ui
 
 KERNEL(deflate_parse, DEFLATE_LANES)
 {
-    local struct parser parser;
-    local uint words[DEFLATE_LANES * DEFLATE_STRETCH_WORDS + WORDS_PAST_STRETCHES];
+    LOCAL_POINTER(struct parser, parser);
     struct parse_run run = THIS_RUN(struct parse_run);
     bool is_first = GROUP_IN(run) < run.part_count;
     uint number = GROUP_IN(run) - run.part_count, index = is_first ? GROUP_IN(run) : PART_OF_SECTION(run, number);
     global const struct deflate_part *part = IN_ARENA(const struct deflate_part, run.parts) + index;
-    load_checkpoint(arena, run.checkpoints_in, part->checkpoint, &parser.block);
-    clear_code_sets(&parser.codes, true);
+    load_checkpoint(arena, run.checkpoints_in, part->checkpoint, &parser->block);
+    clear_code_sets(&parser->codes, true);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (LANE == 0)
-        begin_section(arena, run, index, is_first ? 0 : number - part->first_section, is_first, &parser);
+        begin_section(arena, run, index, is_first ? 0 : number - part->first_section, is_first, parser);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     /* A barrier comes right before the first lane's turn. NVIDIA's assembler would join it to another such turn before
      * the loop, and then let the other lanes pass the barrier without it. */
     for (;;) {
         if (LANE == 0)
-            prepare_round(arena, &parser);
+            prepare_round(arena, parser);
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (parser.round.width == 0 && parser.round.copy_size == 0)
+        if (parser->round.width == 0 && parser->round.copy_size == 0)
             break;
-        run_round(arena, &parser, words);
+        run_round(arena, parser);
     }
 
     if (part->checkpoint != DEFLATE_NONE)
         save_checkpoint(arena, is_first ? run.checkpoints : run.section_checkpoints,
-                        is_first ? part->checkpoint : number, &parser.block);
+                        is_first ? part->checkpoint : number, &parser->block);
     if (LANE == 0)
         (IN_ARENA(struct deflate_result, is_first ? run.results : run.section_results))[is_first ? index : number] =
-            end_section(arena, generation, is_first, &parser);
+            end_section(arena, generation, is_first, parser);
 }

@@ -2,7 +2,8 @@
 #include "cl/lz/tile.h"
 
 enum {
-    CELLS_PER_LANE = 16
+    CELLS_PER_LANE = 16,
+    MOST_FRAMES_IN_TURN = 16 /* the cache cannot hold the windows of many more */
 };
 
 /* Pointers lead only to the cells within a window of a span's end. The first round chases the tiles that have such
@@ -22,7 +23,7 @@ struct expand_run {
 
 KERNEL(lz_expand, LZ_LANES)
 {
-    local struct tile_memory tile;
+    LOCAL_POINTER(struct tile_memory, memory);
     struct expand_run run = THIS_RUN(struct expand_run);
     global const struct lz_share *share = IN_ARENA(const struct lz_share, run.shares);
     share += ROW_HOLDING(share, run.share_count, first_span, GROUP_IN(run));
@@ -33,15 +34,15 @@ KERNEL(lz_expand, LZ_LANES)
     bool skipped = verdict_status(progress->verdict, generation) != THAW_OK;
     if (skipped)
         span.size = span.sequence_count = 0;
-    struct execution execution = begin_execution(arena, resident, run.pages, frame, progress, &tile);
-    execution.cells = IN_ARENA(uint, run.cells) + share->first_tile * LZ_CHASE_TILE;
+    struct execution execution = begin_execution(arena, resident, run.pages, frame, progress, memory);
+    execution.cells = run.cells + share->first_tile * LZ_CHASE_TILE * LZ_CELL_BYTES;
     uint end = span.position + span.size, first_tile = (span.position + LZ_CHASE_TILE - 1) / LZ_CHASE_TILE;
     global uint *states = IN_ARENA(uint, run.tile_states) + share->first_tile;
     for (uint i = first_tile + LANE; !skipped && i * LZ_CHASE_TILE < end; i += LZ_LANES)
         states[i] = sub_sat(end, (i + 1) * LZ_CHASE_TILE) < frame->window ? TILE_POINTED_TO : TILE_OUT_OF_REACH;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    execute_span(&execution, &span, &tile, 0, true);
+    execute_span(&execution, &span, memory, 0, true);
     if (LANE == 0 && !skipped)
         atomic_dec(&progress->spans_left);
 }
@@ -88,19 +89,28 @@ INLINE bool chase_cells(global uchar *arena, uint cells, uint out, uint first, u
     return highest < CELL_POINTER;
 }
 
-/* Groups start roughly in order, so most chains meet a finished cell within a hop or two. */
+/* Groups start roughly in order, and a chain that meets a finished cell ends there. Several frames take turns, so that
+ * fewer tiles of each are under way at once. That is exact for frames of one size, and harmless for others. */
+INLINE uint tile_of_group(struct chase_run run)
+{
+    uint group = GROUP_IN(run), turns = min(run.share_count, (uint)MOST_FRAMES_IN_TURN);
+    uint each = run.head.elements / turns;
+    return group < each * turns ? group % turns * each + group / turns : group;
+}
+
 KERNEL(lz_chase, WIDE_LANES)
 {
     local uint unfinished;
     struct chase_run run = THIS_RUN(struct chase_run);
+    uint tile = tile_of_group(run);
     global const struct lz_share *share = IN_ARENA(const struct lz_share, run.shares);
-    share += ROW_HOLDING(share, run.share_count, first_tile, GROUP_IN(run));
+    share += ROW_HOLDING(share, run.share_count, first_tile, tile);
     global struct lz_progress *progress = IN_ARENA(struct lz_progress, run.progress) + share->frame;
-    global uint *state = IN_ARENA(uint, run.tile_states) + GROUP_IN(run);
+    global uint *state = IN_ARENA(uint, run.tile_states) + tile;
 
     /* A group has little to do, so it must not wait for these one after another. */
     uint verdict = progress->verdict, spans_left = progress->spans_left, size = progress->size, out = progress->out;
-    uint first = (GROUP_IN(run) - share->first_tile) * LZ_CHASE_TILE, old_state = *state;
+    uint first = (tile - share->first_tile) * LZ_CHASE_TILE, old_state = *state;
     bool exists = (verdict_status(verdict, generation) == THAW_OK) & (spans_left == 0) & (first < size);
     bool wanted = exists && (run.round == 0 ? old_state == TILE_POINTED_TO : old_state != TILE_DONE);
     uint end = wanted ? min(first + LZ_CHASE_TILE, size) : 0;

@@ -8,8 +8,8 @@
 
 KERNEL(lz4_parse, TOKEN_LANES)
 {
-    local struct parse_memory memory;
-    parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);
+    LOCAL_POINTER(struct parse_memory, memory);
+    parse_block(arena, THIS_RUN(struct parse_run), generation, memory);
 }
 
 KERNEL(lz4_place, NARROW_LANES)

@@ -8,8 +8,8 @@
 
 KERNEL(snappy_parse, TOKEN_LANES)
 {
-    local struct parse_memory memory;
-    parse_block(arena, THIS_RUN(struct parse_run), generation, &memory);
+    LOCAL_POINTER(struct parse_memory, memory);
+    parse_block(arena, THIS_RUN(struct parse_run), generation, memory);
 }
 
 KERNEL(snappy_place, NARROW_LANES)
@@ -20,20 +20,11 @@ KERNEL(snappy_place, NARROW_LANES)
 
 KERNEL(snappy_check, NARROW_LANES)
 {
-    local uint table[CRC_TABLE_WORDS], total;
+    local struct crc_memory memory;
     struct check_run run = THIS_RUN(struct check_run);
     struct token_check check = IN_ARENA(const struct token_check, run.checks)[GROUP_IN(run)];
     struct checked_bytes bytes = bytes_of_check(arena, run, generation, check);
-    struct summed summed = summed_range(arena, bytes.at, bytes.size);
-    crc_fill_table(CRC_32C, table, LANE);
+    uint crc = crc_by_group(CRC_32C, summed_range(arena, bytes.at, bytes.size), &memory);
     if (LANE == 0)
-        total = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    atomic_xor(&total, crc_share(CRC_32C, summed, table, LANE));
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    if (LANE == 0)
-        report_check(arena, run, generation, GROUP_IN(run),
-                     snappy_masked(crc_finish(CRC_32C, summed, total)) == check.expected);
+        report_check(arena, run, generation, GROUP_IN(run), snappy_masked(crc) == check.expected);
 }

@@ -16,10 +16,15 @@ enum {
     LONGEST_IN_TAG = 60 /* of a literal; tags past it count the bytes that hold the length */
 };
 
+/* With its tag: a digit for each kind, twice, so that the tag's third bit may stay in the count of the shift. */
+INLINE uint copy_size(uint tag)
+{
+    return 0x53205320u >> 4 * tag % 32 & 7;
+}
+
 INLINE uint bytes_after_tag(uint tag)
 {
-    uint kind = tag & 3;
-    return kind == LITERAL ? sub_sat((tag >> 2) + 1, (uint)LONGEST_IN_TAG) : kind + (kind == FAR_COPY);
+    return (tag & 3) == LITERAL ? sub_sat((tag >> 2) + 1, (uint)LONGEST_IN_TAG) : copy_size(tag) - 1;
 }
 
 /* For a count of 1 to 4. */
@@ -36,14 +41,13 @@ INLINE uint literal_length(uint tag, uint following)
 
 INLINE uint copy_length(uint tag)
 {
-    return (tag & 3) == NEAR_COPY ? 4 + (tag >> 2 & 7) : 1 + (tag >> 2);
+    return select(1 + (tag >> 2), 4 + (tag >> 2 & 7), (tag & 3) == NEAR_COPY);
 }
 
+/* `following` has no more bytes than the element, unless that is a near copy. */
 INLINE uint copy_offset(uint tag, uint following)
 {
-    return (tag & 3) == NEAR_COPY ? tag >> 5 << 8 | (following & 0xFF)
-           : (tag & 3) == COPY    ? following & 0xFFFF
-                                  : following;
+    return select(following, tag >> 5 << 8 | (following & 0xFF), (tag & 3) == NEAR_COPY);
 }
 
 INLINE uint word_in_tile(local const uchar *tile, uint at)
@@ -52,33 +56,35 @@ INLINE uint word_in_tile(local const uchar *tile, uint at)
     return funnel_right(word[1], word[0], at * 8);
 }
 
+/* A lane's tokens are of every kind, so only the rare ones get branches. */
 INLINE struct token read_token(local const uchar *tile, uint at, uint chunk_end, uint length)
 {
-    struct token token = { .next = at, .offset = 1 };
     uint tag = tile[at];
-    if ((tag & 3) == LITERAL) {
-        token.literals_at = at + 1;
-        token.literal_count = 1 + (tag >> 2);
-        if (token.literal_count > LONGEST_IN_TAG) {
-            token.literals_at += token.literal_count - LONGEST_IN_TAG;
-            token.literal_count = 1 + min(literal_length(tag, word_in_tile(tile, at + 1)), length);
-        }
-        token.next = token.literals_at + token.literal_count;
-        tag = token.next < chunk_end ? tile[token.next] : LITERAL;
-        tag = (tag & 3) == FAR_COPY ? LITERAL : tag; /* a record with literals has no room for its offset */
+    bool is_literal = (tag & 3) == LITERAL;
+    struct token token = { .literals_at = at + is_literal, .literal_count = is_literal ? 1 + (tag >> 2) : 0 };
+    if (token.literal_count > LONGEST_IN_TAG) {
+        token.literals_at += token.literal_count - LONGEST_IN_TAG;
+        token.literal_count = 1 + min(literal_length(tag, word_in_tile(tile, at + 1)), length);
     }
-    if ((tag & 3) != LITERAL) {
-        token.match = copy_length(tag);
-        token.offset = copy_offset(tag, word_in_tile(tile, token.next + 1));
-        token.next += 1 + (tag & 3) + ((tag & 3) == FAR_COPY);
-    }
+    uint copy_at = token.literals_at + token.literal_count;
+    local const uchar *copy = tile + min(copy_at, chunk_end);
+    uint copy_tag = copy[0], kind = copy_tag & 3;
+
+    /* A record with literals has no room for a far offset. */
+    bool has_copy = (copy_at < chunk_end) & (kind != LITERAL) & !(is_literal & (kind == FAR_COPY));
+    token.match = select(0u, copy_length(copy_tag), has_copy);
+    token.offset = select(1u, copy_offset(copy_tag, copy[1] | copy[2] << 8), has_copy);
+    token.next = copy_at + select(0u, copy_size(copy_tag), has_copy);
+    if ((tag & 3) == FAR_COPY)
+        token.offset = word_in_tile(tile, at + 1);
     return token;
 }
 
 INLINE uint guess_next(local const uchar *chunk, uint at, uint tag, uint following)
 {
-    uint literals = (tag & 3) == LITERAL ? 1 + min(literal_length(tag, following), (uint)TOKEN_FAR) : 0;
-    return at + 1 + bytes_after_tag(tag) + literals;
+    uint long_literal = select((uint)TOKEN_FAR, 3 + (following & 0xFF), tag >> 2 == LONGEST_IN_TAG);
+    uint literal = select(long_literal, 2 + (tag >> 2), tag >> 2 < LONGEST_IN_TAG);
+    return at + select(copy_size(tag), literal, (tag & 3) == LITERAL);
 }
 
 /* The phase counts the element's bytes so far. */

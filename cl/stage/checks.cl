@@ -46,20 +46,12 @@ KERNEL(stage_fletcher32, WIDE_LANES)
 
 KERNEL(stage_crc32c, NARROW_LANES)
 {
-    local uint table[CRC_TABLE_WORDS], total;
+    local struct crc_memory memory;
     struct check_run run = THIS_RUN(struct check_run);
     uint end = run.size - (run.head.elements - 1 - GROUP_IN(run)) * CHECK_TILE, size = min(end, (uint)CHECK_TILE);
-    struct summed summed = summed_range(arena, run.from + end - size, size);
-    crc_fill_table(CRC_32C, table, LANE);
-    if (LANE == 0)
-        total = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    atomic_xor(&total, crc_share(CRC_32C, summed, table, LANE));
-    barrier(CLK_LOCAL_MEM_FENCE);
-
+    uint crc = crc_by_group(CRC_32C, summed_range(arena, run.from + end - size, size), &memory);
     if (LANE == 0) {
-        store_checksum(arena, run, crc_finish(CRC_32C, summed, total));
+        store_checksum(arena, run, crc);
         WRITE_RECEIPT(run, 1);
     }
 }

@@ -68,13 +68,19 @@ INLINE void find_exits(local struct parse_memory *memory, uint length)
     local const uchar *chunk = (local const uchar *)memory->quads + LANE * TOKEN_CHUNK;
     local uchar *exits = memory->exits + LANE * TOKEN_CHUNK;
     uint later = ((local const uint *)chunk)[TOKEN_CHUNK / 4];
-    for (uint words = LANE * TOKEN_CHUNK < length ? TOKEN_CHUNK / 4 : 0; words > 0; words--) {
+    if (LANE * TOKEN_CHUNK >= length)
+        return;
+#pragma unroll
+    for (uint words = TOKEN_CHUNK / 4; words > 0; words--) {
         uint word = ((local const uint *)chunk)[words - 1];
 #pragma unroll
         for (uint n = 4; n > 0; n--) {
             uint at = 4 * (words - 1) + n - 1, following = n == 4 ? later : funnel_right(later, word, 8 * n);
             uint next = guess_next(chunk, at, word >> 8 * (n - 1) & 0xFF, following);
-            exits[at] = next < TOKEN_CHUNK ? exits[next] : next < TOKEN_FAR ? next : at;
+            uint exit = select(at, next, next < TOKEN_FAR);
+            if (next < TOKEN_CHUNK)
+                exit = exits[next];
+            exits[at] = exit;
         }
         later = word;
     }
@@ -133,7 +139,7 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
 {
     global uchar *arena = site.arena;
     struct parser parser = memory->parser;
-    global uint2 *records = IN_ARENA(uint2, site.records) + parser.records;
+    global uint2 *records = IN_ARENA(uint2, site.records) + parser.records + sum.x;
     uint2 most = (uint2)(site.block->record_quota - parser.records, room_in_span(&parser));
     uint chunk_end = (LANE + 1) * TOKEN_CHUNK;
     for (uint at = sum.x <= most.x && sum.y <= most.y ? memory->entries[LANE] : NO_ENTRY; at < chunk_end;) {
@@ -146,7 +152,7 @@ INLINE void write_records(local struct parse_memory *memory, struct site site, u
             memory->ran_out = token.next >= length;
             break;
         }
-        records[sum.x] =
+        *records++ =
             lz_pack_scattered(parser.size - parser.span_position + size, start - parser.span_input + token.literals_at,
                               token.literal_count, token.offset);
         sum = (uint2)(sum.x + 1, size);

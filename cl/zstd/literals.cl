@@ -144,25 +144,25 @@ INLINE void end_literals(global uchar *arena, struct literals_run run, uint gene
 /* Each lane stores its own quads. */
 KERNEL(zstd_literals_packed, LITERAL_LANES)
 {
-    local struct literals_memory memory;
+    LOCAL_POINTER(struct literals_memory, memory);
     struct literals_run run = THIS_RUN(struct literals_run);
     struct literal_stream stream;
-    begin_literals(arena, run, &memory, &stream);
+    begin_literals(arena, run, memory, &stream);
     for (; stream.next + QUAD_BYTES <= stream.end; stream.next += QUAD_BYTES)
         *IN_ARENA(uint4, stream.out + stream.next) = huffman_take_sixteen(&stream.reader);
-    end_literals(arena, run, generation, &memory, &stream);
+    end_literals(arena, run, generation, memory, &stream);
 }
 
 /* Each lane fills a cache, and the group writes the caches out one after another, a lane to a word. */
 KERNEL(zstd_literals_cached, LITERAL_LANES)
 {
-    local struct literals_memory memory;
+    LOCAL_POINTER(struct literals_memory, memory);
     local uint caches[STREAM_LANES][CACHE_WORDS + 1], outs[STREAM_LANES], word_counts[STREAM_LANES], most_words;
     struct literals_run run = THIS_RUN(struct literals_run);
     struct literal_stream stream;
     if (LANE == 0)
         most_words = 0;
-    begin_literals(arena, run, &memory, &stream);
+    begin_literals(arena, run, memory, &stream);
     if (LANE < STREAM_LANES) {
         outs[LANE] = stream.out + stream.next;
         word_counts[LANE] = (stream.end - stream.next) / QUAD_BYTES * 4;
@@ -182,5 +182,5 @@ KERNEL(zstd_literals_cached, LITERAL_LANES)
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    end_literals(arena, run, generation, &memory, &stream);
+    end_literals(arena, run, generation, memory, &stream);
 }

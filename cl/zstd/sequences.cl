@@ -84,7 +84,8 @@ INLINE uint2 decode_sequence(struct sequence_decoder *decoder, local const struc
     uint match_step = fse_bit_count(match_entry, decoder->matches.log);
     uint offset_step = fse_bit_count(offset_entry, decoder->offsets.log);
     decoder->values_end = decoder->bits.at - extra_bits;
-    uint steps = (window << extra_bits >> 32) | (ulong)(after_window >> 1) >> (63 - extra_bits);
+    uint steps = select(funnel_left(window >> 32, window, extra_bits), funnel_left(window, after_window, extra_bits),
+                        extra_bits & 32);
     decoder->literals.state = fse_next_state(literal_entry, steps, literal_step);
     decoder->matches.state = fse_next_state(match_entry, funnel_left(steps, 0, literal_step), match_step);
     decoder->offsets.state =
@@ -156,23 +157,23 @@ INLINE bool decode_section(global uchar *arena, struct sequences_run run, const 
 
 KERNEL(zstd_sequences, SEQUENCE_LANES)
 {
-    local struct sequences_memory memory;
+    LOCAL_POINTER(struct sequences_memory, memory);
     struct sequences_run run = THIS_RUN(struct sequences_run);
     uint first = GROUP_IN(run) * SEQUENCE_BLOCKS, blocks = min(run.head.elements - first, (uint)SEQUENCE_BLOCKS);
     global const struct zstd_sequences_section *sections =
         IN_ARENA(const struct zstd_sequences_section, run.sections) + first;
 
     for (uint symbol = LANE; symbol < ZSTD_MOST_SYMBOLS; symbol += SEQUENCE_LANES) {
-        memory.match_codes[symbol] = match_length_code(symbol);
+        memory->match_codes[symbol] = match_length_code(symbol);
         if (symbol < ZSTD_LITERAL_LENGTH_SYMBOLS)
-            memory.literal_codes[symbol] = literal_length_code(symbol);
+            memory->literal_codes[symbol] = literal_length_code(symbol);
     }
     for (uint table = LANE; table < blocks * ZSTD_CODES; table += SEQUENCE_LANES) {
         uint block = table / ZSTD_CODES, code = table % ZSTD_CODES, used;
-        memory.logs[block][code] = build_sequence_table(
-            arena + run.input, sections[block].tables[code], code, memory.tables[block] + first_state_of(code),
-            memory.counts[block] + code * ZSTD_LITERAL_LENGTH_SYMBOLS, &used);
-        memory.described_bytes[block][code] = used;
+        memory->logs[block][code] = build_sequence_table(
+            arena + run.input, sections[block].tables[code], code, memory->tables[block] + first_state_of(code),
+            memory->counts[block] + code * ZSTD_LITERAL_LENGTH_SYMBOLS, &used);
+        memory->described_bytes[block][code] = used;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -180,7 +181,7 @@ KERNEL(zstd_sequences, SEQUENCE_LANES)
         struct zstd_sequences_section section = sections[LANE];
         global struct zstd_sequences_result *result =
             IN_ARENA(struct zstd_sequences_result, run.results) + first + LANE;
-        bool right = decode_section(arena, run, &section, &memory, result);
+        bool right = decode_section(arena, run, &section, memory, result);
         result->verdict = make_verdict(generation, right ? THAW_OK : THAW_E_SEQUENCES);
     }
 }

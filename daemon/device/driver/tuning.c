@@ -8,11 +8,16 @@
 /* Local memory, rounded up from the kernels' structs. The driver has the last word when it builds them. */
 #define SEQUENCE_BLOCK_BYTES 2824
 #define LITERAL_BLOCK_BYTES 5600
-#define LZ_LANE_BYTES 80
+#define LZ_LANE_BYTES 136
 #define SHARED_BYTES 512
 #define MOST_LOCAL_MEMORY (48 * KIB) /* CPUs offer far more, and gain nothing from it */
 
 #define FEWEST_LANES 32
+
+/* Only a group's first warp decodes sequences, and NVIDIA deals warps out to a core's four schedulers in turn. With an
+ * even number in a group, half of the schedulers would get all that work. */
+#define SEQUENCE_GROUP (3 * FEWEST_LANES)
+
 #define CPU_LOOP 65535
 #define GPU_LOOP (1 << 19)
 
@@ -56,7 +61,7 @@ bool tuning_choose(struct device_limits limits, const struct service_settings *s
         .lz_loads = 4,
         .literal_lanes = FEWEST_LANES,
         .literal_blocks = power_of_two_within(4, local / LITERAL_BLOCK_BYTES),
-        .sequence_lanes = power_of_two_within(64, lanes),
+        .sequence_lanes = lanes >= SEQUENCE_GROUP ? SEQUENCE_GROUP : power_of_two_within(64, lanes),
         .sequence_blocks = power_of_two_within(16, local / SEQUENCE_BLOCK_BYTES),
         .sequence_burst = 8,
         .nvidia_ptx = limits.has_ptx && !settings->plain_kernels,
