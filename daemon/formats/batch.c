@@ -7,7 +7,11 @@
 
 #include <stdlib.h>
 
-#define DEFAULT_WALK_LIMIT (2 * MIB)
+/* A walk takes 4 ms for each MiB of its frame, however few the frames are. It pays only if a batch holds many. */
+#define WALKS_PER_BATCH 256
+#define LEAST_WALK_LIMIT (512 * KIB)
+#define MOST_WALK_LIMIT (2 * MIB)
+
 #define SHORT_WALK (128 * KIB)
 #define LARGEST_SECTION (32 * KIB)
 #define SECTIONS_PER_BATCH 256 /* at least */
@@ -57,8 +61,10 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
                    .memory = memory_within(arena_limit),
                    .blocks = (uint64_t)LZ_MOST_SPANS / 9 * 8 },
         .execution = settings->execution,
-        .walk_limit = settings->walk_limit ? settings->walk_limit : DEFAULT_WALK_LIMIT,
     };
+    uint64_t walk_limit =
+        min_u64(max_u64(batch->budget.limit.output / WALKS_PER_BATCH, LEAST_WALK_LIMIT), MOST_WALK_LIMIT);
+    batch->budget.walk_limit = settings->walk_limit ? settings->walk_limit : walk_limit;
     uint64_t section_size = min_u64(max_u64(batch->budget.limit.output / SECTIONS_PER_BATCH, KIB), LARGEST_SECTION);
     batch->budget.section_size = settings->section_size ? settings->section_size : (uint32_t)(section_size / KIB * KIB);
     batch->slices.count = 0;

@@ -141,7 +141,7 @@ static inline uint64_t largest_number(uint32_t width)
 /* A chunk's later waves wait for its slowest walk, and a batch holds few large chunks, so chasing pays sooner here. */
 static inline uint64_t walk_limit_of(const struct chunk *chunk)
 {
-    return chunk->budget->walk_limit / 8;
+    return min_u64(chunk->budget->walk_limit, 256 * KIB);
 }
 
 static inline uint64_t scratch_allowed_for(uint64_t output)
