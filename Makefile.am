@@ -323,6 +323,7 @@ daemon_device_files = \
 	daemon/device/run/executor.c daemon/device/run/executor.h \
 	daemon/device/run/gather.c daemon/device/run/gather.h \
 	daemon/device/run/pipeline.c daemon/device/run/pipeline.h \
+	daemon/device/run/scatter.c daemon/device/run/scatter.h \
 	daemon/device/run/transfer.c daemon/device/run/transfer.h \
 	daemon/device/run/transfer_trial.c daemon/device/run/transfer_trial.h \
 	daemon/device/run/trial.c daemon/device/run/trial.h \

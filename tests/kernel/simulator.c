@@ -1,6 +1,7 @@
 #include "tests/kernel/simulator.h"
 
 #include "cl/openzl/tables.h"
+#include "daemon/device/run/scatter.h"
 #include "daemon/device/run/transfer.h"
 #include "lib/base/clock.h"
 #include "tests/support/check.h"

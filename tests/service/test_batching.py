@@ -95,13 +95,13 @@ class Batching(unittest.TestCase):
         return downloads() - before
 
     @unittest.skipIf(os.environ.get("THAW_TEST_DRIVER", "nvidia") != "nvidia", "that driver gets no rectangles")
-    def test_evenly_spaced_outputs_take_one_download(self) -> None:
+    def test_evenly_spaced_outputs_take_one_download_and_others_go_in_pairs(self) -> None:
         size = 50001
         even = [7 + i * (size + 33) for i in range(10)]
         adjacent = self.downloads_for([i * size for i in range(10)], size)
         self.assertEqual(self.downloads_for(even, size), adjacent)
         self.assertEqual(self.downloads_for(even, size, bad=4), adjacent + 1)
-        self.assertEqual(self.downloads_for([place + i * i for i, place in enumerate(even)], size), adjacent + 9)
+        self.assertEqual(self.downloads_for([place + i * i for i, place in enumerate(even)], size), adjacent + 4)
         self.assertEqual(self.downloads_for(even[::-1], size), adjacent + 9)
 
 

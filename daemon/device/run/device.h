@@ -28,6 +28,7 @@ struct device {
     struct region_buffers region_buffers;
     struct import_readers import_readers;
     struct transfer_queue uploads, downloads;
+    atomic_uint decoding;              /* batches that have been planned, and are not yet ready for their downloads */
     struct transfer_queue due_reports; /* early ones, which would wait behind any download that is under way */
 
     unsigned failed_transfer_tests; /* in a row, in which staging worked and the best method gave an error */

@@ -267,6 +267,12 @@ static bool submits_alone(const struct device_info *info, const struct launch *l
     return launch->is_part || info->driver_id != DRIVER_NVIDIA;
 }
 
+static void flush(struct executor *executor)
+{
+    if (executor->status == THAW_OK)
+        executor_check(executor, clFlush(executor->queue));
+}
+
 void executor_launch(struct executor *executor, const struct launch *launch)
 {
     if (executor->status != THAW_OK || !has_kernel(executor, launch->kernel))
@@ -275,8 +281,8 @@ void executor_launch(struct executor *executor, const struct launch *launch)
         run_apart(executor, launch);
     else
         enqueue(executor, launch);
-    if (executor->status == THAW_OK && submits_alone(&executor->device->info, launch))
-        executor_check(executor, clFlush(executor->queue));
+    if (submits_alone(&executor->device->info, launch))
+        flush(executor);
 }
 
 /* As many as one of an H100's cores gets through in well under 100 ms, on the slowest input. */
@@ -328,16 +334,65 @@ static void launch_dispatch(struct executor *executor, const struct dispatch *di
     executor_launch_in_parts(executor, launch, dispatch->groups);
 }
 
+/* It follows the event, and its own queue's commands because the queue is in order. On NVIDIA's driver, a marker that
+ * names no event waits for the commands of every queue, so callers without one name an event that is long over. */
+static cl_event enqueue_mark(struct executor *executor, cl_event after)
+{
+    cl_event mark = NULL;
+    if (executor->status == THAW_OK)
+        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 1, &after, &mark));
+    return mark;
+}
+
+static void release_mark(cl_event mark)
+{
+    if (mark)
+        clReleaseEvent(mark);
+}
+
+/* A wave's dispatches need nothing of each other. If two leave most of an idle device unused, as a few blocks'
+ * sequences and literals do, the batch takes less time with both at once. OpenCL leaves it to the driver what happens
+ * when two queues write to one buffer; these two let each have its own bytes. */
+static bool run_side_by_side(const struct executor *executor, const struct dispatch *pair)
+{
+    const struct device_info *info = &executor->device->info;
+    return executor->is_alone && executor->queue == executor->plain_queue && pair[0].wave == pair[1].wave &&
+           pair[0].groups + pair[1].groups <= info->cores &&
+           (info->driver_id == DRIVER_NVIDIA || info->driver_id == DRIVER_POCL);
+}
+
+static void launch_side_by_side(struct executor *executor, const struct dispatch *pair, cl_mem resident)
+{
+    const struct context *context = &executor->device->context;
+    cl_event ready = enqueue_mark(executor, context->finished_event);
+    launch_dispatch(executor, &pair[0], resident);
+    flush(executor);
+
+    executor->queue = context->side_queue;
+    release_mark(enqueue_mark(executor, ready));
+    launch_dispatch(executor, &pair[1], resident);
+    cl_event done = enqueue_mark(executor, context->finished_event);
+    flush(executor);
+
+    executor->queue = executor->plain_queue;
+    release_mark(enqueue_mark(executor, done));
+    release_mark(ready);
+    release_mark(done);
+}
+
 void executor_dispatch(struct executor *executor, const struct batch *batch, uint32_t first, uint32_t end,
                        cl_mem resident)
 {
     for (uint32_t i = first; i < end && executor->status == THAW_OK; i++) /* a driver may load code for this */
         has_kernel(executor, batch->binding.dispatches.at[i].kernel);
     pthread_mutex_lock(&executor->device->context.call_lock);
-    for (uint32_t i = first; i < end; i++)
-        launch_dispatch(executor, &batch->binding.dispatches.at[i], resident ? resident : executor->arena);
-    if (executor->status == THAW_OK && first < end)
-        executor_check(executor, clFlush(executor->queue));
+    for (uint32_t i = first, count; i < end; i += count) {
+        const struct dispatch *dispatch = &batch->binding.dispatches.at[i];
+        count = i + 1 < end && run_side_by_side(executor, dispatch) ? 2 : 1;
+        (count == 2 ? launch_side_by_side : launch_dispatch)(executor, dispatch, resident ? resident : executor->arena);
+    }
+    if (first < end)
+        flush(executor);
     pthread_mutex_unlock(&executor->device->context.call_lock);
 }
 
@@ -357,16 +412,11 @@ static void record_times(struct executor *executor)
     executor->timed_commands.count = 0;
 }
 
-/* On NVIDIA's driver, a marker that names no event waits for the commands of every queue. This one names an event that
- * is long over, and follows its own queue's commands because the queue is in order. */
 cl_event executor_mark(struct executor *executor)
 {
-    cl_event mark = NULL;
     pthread_mutex_lock(&executor->device->context.call_lock);
-    if (executor->status == THAW_OK &&
-        executor_check(executor, clEnqueueMarkerWithWaitList(executor->queue, 1,
-                                                             &executor->device->context.finished_event, &mark)))
-        executor_check(executor, clFlush(executor->queue));
+    cl_event mark = enqueue_mark(executor, executor->device->context.finished_event);
+    flush(executor);
     pthread_mutex_unlock(&executor->device->context.call_lock);
     return mark;
 }

@@ -313,9 +313,13 @@ void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
 
 void pipeline_run(struct pipeline *pipeline)
 {
-    enum thaw_status status = batch_seal(pipeline->batch, pipeline->executor->device->shapes);
+    struct device *device = pipeline->executor->device;
+    enum thaw_status status = batch_seal(pipeline->batch, device->shapes);
     if (status == THAW_OK && pipeline->batch->binding.dispatches.count > 0) {
-        pipeline_conclude(pipeline, decode(pipeline));
+        pipeline->executor->is_alone = device->decoding++ == 0;
+        status = decode(pipeline);
+        device->decoding--;
+        pipeline_conclude(pipeline, status);
         executor_return_arena(pipeline->executor);
     } else {
         pipeline_resume(pipeline);

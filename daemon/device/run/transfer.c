@@ -1,8 +1,7 @@
 #include "daemon/device/run/transfer.h"
 
 #include "cl/common/binding.h"
-#include "cl/common/scatter.h"
-#include "daemon/device/memory/imports.h"
+#include "daemon/device/run/scatter.h"
 #include "lib/base/bytes.h"
 
 #include <string.h>
@@ -15,16 +14,15 @@
 /* An H200 moves rectangles with rows this short at 36 GB/s, and with longer ones at the link's speed. */
 #define SHORTEST_RECTANGLE_ROW 256
 #define LARGEST_PITCH INT32_MAX
-#define FEWEST_ROWS 4
 
 static bool is_imported(const struct range *range)
 {
     return range->memory && range->memory->import;
 }
 
-static bool goes_direct(struct executor *executor, const struct range *range)
+static bool goes_direct(struct executor *executor, struct memory *memory, uint64_t size)
 {
-    return range->size >= SMALLEST_DIRECT && region_is_reachable(&executor->device->region_buffers, range->memory);
+    return size >= SMALLEST_DIRECT && region_is_reachable(&executor->device->region_buffers, memory);
 }
 
 static bool is_staged(const struct executor *executor, const struct copy *copy)
@@ -85,7 +83,7 @@ static uint8_t *claim_staging(struct executor *executor, uint64_t size)
 static uint32_t staged_together(struct executor *executor, const struct range *ranges, uint32_t count)
 {
     uint32_t n = 0;
-    while (n < count && !is_imported(&ranges[n]) && !goes_direct(executor, &ranges[n]) &&
+    while (n < count && !is_imported(&ranges[n]) && !goes_direct(executor, ranges[n].memory, ranges[n].size) &&
            (n == 0 || (uint64_t)ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
         n++;
     return n;
@@ -128,35 +126,39 @@ static bool is_next_row(const struct range *range, uint64_t pitch, uint64_t host
            (uintptr_t)range->host == (uintptr_t)before->host + host_pitch;
 }
 
-/* Outputs of one size in evenly spaced slots take one transfer. Returns how many of the ranges, from the first. */
-static uint32_t download_rows(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count)
+/* Outputs of one size in evenly spaced slots take one transfer, and any two that ascend are evenly spaced. It has no
+ * rows if the first of the ranges starts no such thing. */
+static struct copy rectangle_from(struct executor *executor, arena_offset base, const struct range *ranges,
+                                  uint32_t count)
 {
-    if (count < FEWEST_ROWS || ranges->size < SHORTEST_RECTANGLE_ROW || !moves_rectangles(executor->device))
-        return 0;
+    const struct copy none = { 0 };
+    if (count < 2 || ranges->size < SHORTEST_RECTANGLE_ROW || is_imported(ranges) ||
+        !moves_rectangles(executor->device))
+        return none;
     const uint64_t pitch = (uint64_t)ranges[1].offset - ranges->offset;
     const uint64_t host_pitch = (uintptr_t)ranges[1].host - (uintptr_t)ranges->host;
     if (min_u64(pitch, host_pitch) < ranges->size || max_u64(pitch, host_pitch) > LARGEST_PITCH)
-        return 0;
+        return none;
     uint32_t rows = 1;
     /* A driver may hold the last row's whole pitch against the arena's size. */
     const uint64_t most = min_u64(count, (executor->arena_size - base.bytes - ranges->offset) / pitch);
     while (rows < most && is_next_row(ranges + rows, pitch, host_pitch))
         rows++;
-    if (rows < FEWEST_ROWS || (uint64_t)rows * ranges->size < SMALLEST_DIRECT ||
-        !region_is_reachable(&executor->device->region_buffers, ranges->memory))
-        return 0;
-    add_copy(executor, (struct copy){ ranges->host, base.bytes + ranges->offset, ranges->size, false, rows,
-                                      (uint32_t)pitch, (uint32_t)host_pitch });
-    return rows;
+    if (rows < 2 || !goes_direct(executor, ranges->memory, (uint64_t)rows * ranges->size))
+        return none;
+    return (struct copy){ ranges->host,    base.bytes + ranges->offset, ranges->size, false, rows,
+                          (uint32_t)pitch, (uint32_t)host_pitch };
 }
 
 /* Moves the first of the ranges, and those that can go with it. Returns how many that was. */
 static uint32_t move_some(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
                           bool is_upload)
 {
-    const uint32_t rows = is_upload ? 0 : download_rows(executor, base, ranges, count);
-    if (rows > 0)
-        return rows;
+    const struct copy rectangle = is_upload ? (struct copy){ 0 } : rectangle_from(executor, base, ranges, count);
+    if (rectangle.rows > 0) {
+        add_copy(executor, rectangle);
+        return rectangle.rows;
+    }
     struct staging *staging = &executor->staging;
     uint32_t staged = staged_together(executor, ranges, count), size = extent_of(ranges, staged ? staged : 1);
     if (size == 0)
@@ -175,59 +177,6 @@ static uint32_t move_some(struct executor *executor, arena_offset base, const st
     }
     add_copy(executor, (struct copy){ bytes, base.bytes + ranges->offset, size, .is_upload = is_upload });
     return staged ? staged : 1;
-}
-
-void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base, const struct range *ranges,
-                    uint32_t count)
-{
-    for (const struct range *range = ranges; range < ranges + count && executor->status == THAW_OK;) {
-        struct scattered_ranges some = { 0 };
-        struct launch launch = {
-            .kernel = KERNEL_SCATTER_RANGES, .buffer = target, .value_count = 1, .values = { { &some, sizeof some } }
-        };
-        memset(some.first_group, 0xFF, sizeof some.first_group);
-        for (uint32_t i = 0; i < SCATTERED_AT_ONCE && range < ranges + count; i++, range++) {
-            some.to[i] = (uint64_t)(range->host - range->memory->base);
-            some.from[i] = base.bytes + range->offset;
-            some.size[i] = range->size;
-            some.first_group[i] = launch.groups;
-            launch.groups += (uint32_t)divide_up(range->size, COPY_TILE);
-        }
-        executor_launch(executor, &launch);
-    }
-}
-
-/* If it succeeds, it holds the call lock until end_scattering. */
-static bool begin_scattering(struct executor *executor, cl_mem target)
-{
-    struct context *context = &executor->device->context;
-    pthread_mutex_lock(&context->call_lock);
-    if (executor->status == THAW_OK && executor_check(executor, import_acquire(context, executor->queue, target)))
-        return true;
-    pthread_mutex_unlock(&context->call_lock);
-    return false;
-}
-
-static void end_scattering(struct executor *executor, cl_mem target)
-{
-    struct context *context = &executor->device->context;
-    executor_check(executor, import_release(context, executor->queue, target));
-    pthread_mutex_unlock(&context->call_lock);
-}
-
-/* Delivers the first range, which lies in imported memory, and those that follow it there. Returns how many. */
-static uint32_t scatter_to_import(struct executor *executor, arena_offset base, const struct range *ranges,
-                                  uint32_t count)
-{
-    cl_mem target = region_buffer_get(&ranges->memory->import->buffer, true);
-    uint32_t together = 1;
-    while (together < count && ranges[together].memory == ranges->memory)
-        together++;
-    if (begin_scattering(executor, target)) {
-        scatter_ranges(executor, target, base, ranges, together);
-        end_scattering(executor, target);
-    }
-    return together;
 }
 
 static void move_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
@@ -296,60 +245,6 @@ static void download_rectangles(struct executor *executor, arena_offset base, co
     pthread_mutex_lock(&executor->device->context.call_lock);
     box_visit_rows(&outer, download_rectangle, &(struct rectangles){ executor, assembly, base });
     pthread_mutex_unlock(&executor->device->context.call_lock);
-}
-
-static bool have_one_shape(const struct box *first, const struct box *second)
-{
-    return first->row == second->row && first->rank == second->rank &&
-           memcmp(first->axes, second->axes, first->rank * sizeof *first->axes) == 0;
-}
-
-/* Takes the first assembly, and those of its shape that follow it. Returns how many. */
-static uint32_t scatter_alike(struct executor *executor, cl_mem target, arena_offset base,
-                              const struct assembly *assemblies, uint32_t count)
-{
-    const struct box *box = &assemblies->box;
-    struct scattered_boxes boxes = { .rank = box->rank };
-    uint64_t places = 0;
-    uint32_t taken = 0;
-    for (; taken < min_u64(count, BOXES_AT_ONCE) && have_one_shape(box, &assemblies[taken].box); taken++) {
-        places |= boxes.to[taken] = (uint64_t)(assemblies[taken].to - assemblies->memory->base);
-        boxes.from[taken] = base.bytes + assemblies[taken].offset;
-    }
-    for (uint32_t i = 0; i < box->rank; i++) {
-        boxes.counts[i] = box->axes[i].count;
-        boxes.strides[i] = box->axes[i].to;
-    }
-    boxes.unit = box_unit(box, places);
-    boxes.units_per_row = box->row / boxes.unit;
-    boxes.units_per_box = assemblies->size / boxes.unit;
-    struct launch launch = {
-        .kernel = KERNEL_STAGE_SCATTER, .buffer = target, .value_count = 1, .values = { { &boxes, sizeof boxes } }
-    };
-    executor_launch_in_parts(executor, launch, taken * (uint32_t)divide_up(boxes.units_per_box, BOX_TILE));
-    return taken;
-}
-
-void scatter_assemblies(struct executor *executor, cl_mem target, arena_offset base, const struct assembly *assemblies,
-                        uint32_t count)
-{
-    for (uint32_t done = 0; done < count && executor->status == THAW_OK;)
-        done += scatter_alike(executor, target, base, assemblies + done, count - done);
-}
-
-/* As scatter_to_import. */
-static uint32_t scatter_assemblies_to_import(struct executor *executor, arena_offset base,
-                                             const struct assembly *assemblies, uint32_t count)
-{
-    cl_mem target = region_buffer_get(&assemblies->memory->import->buffer, true);
-    uint32_t together = 1;
-    while (together < count && assemblies[together].memory == assemblies->memory)
-        together++;
-    if (begin_scattering(executor, target)) {
-        scatter_assemblies(executor, target, base, assemblies, together);
-        end_scattering(executor, target);
-    }
-    return together;
 }
 
 /* Its padding goes along, so that neighbours become one transfer. */
@@ -451,14 +346,16 @@ void transfer_read_reports(struct executor *executor, const struct batch *batch)
 }
 
 /* Returns how much staging the ranges will take. Finding that out pins the regions that need it. */
-static uint64_t pin_ranges(struct executor *executor, const struct ranges *all)
+static uint64_t pin_ranges(struct executor *executor, const struct ranges *all, bool is_upload)
 {
     const struct range *ranges = all->list.at;
     uint64_t size = 0;
     for (uint32_t i = 0; i < all->list.count;) {
-        const uint32_t staged = staged_together(executor, ranges + i, all->list.count - i);
+        const uint32_t left = all->list.count - i;
+        const uint32_t rows = is_upload ? 0 : rectangle_from(executor, (arena_offset){ 0 }, ranges + i, left).rows;
+        const uint32_t staged = rows > 0 ? 0 : staged_together(executor, ranges + i, left);
         size += staged ? extent_of(ranges + i, staged) : 0;
-        i += staged ? staged : 1;
+        i += (uint32_t)max_u64(rows + staged, 1);
     }
     return size;
 }
@@ -471,7 +368,8 @@ void transfer_prepare_uploads(struct executor *executor, const struct batch *bat
         if (buffer->first_wave == NEVER)
             continue;
         if (buffer->kind == BUFFER_STORED)
-            size += buffer->sources ? pin_ranges(executor, buffer->sources) : padded_size(shape_bytes(buffer->shape));
+            size +=
+                buffer->sources ? pin_ranges(executor, buffer->sources, true) : padded_size(shape_bytes(buffer->shape));
         if (buffer->report)
             size += shape_bytes(buffer->shape);
     }
@@ -486,6 +384,6 @@ void transfer_prepare_downloads(struct executor *executor, const struct ranges *
         if (!is_in_an_import(&assemblies[i]) && !goes_in_rectangles(executor, &assemblies[i]))
             size += staged_size(&assemblies[i]);
     for (size_t i = 0; i < count; i++)
-        size += pin_ranges(executor, &lists[i]);
+        size += pin_ranges(executor, &lists[i], false);
     reserve_staging(executor, size, executor->arena_size);
 }

@@ -29,11 +29,4 @@ bool transfer_takes_rows(struct executor *executor, const struct assembly *assem
 void transfer_download_assemblies(struct executor *executor, arena_offset base, const struct assembly *assemblies,
                                   uint32_t count);
 
-/* Copies ranges of a buffer in the arena to `target`, which stands for their memory. A kernel does it, since a copy
- * command for each range would cost more than decoding it. The caller holds the call lock. */
-void scatter_ranges(struct executor *executor, cl_mem target, arena_offset base, const struct range *ranges,
-                    uint32_t count);
-void scatter_assemblies(struct executor *executor, cl_mem target, arena_offset base, const struct assembly *assemblies,
-                        uint32_t count);
-
 #endif

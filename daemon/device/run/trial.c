@@ -4,6 +4,7 @@
 #include "daemon/cpu/filters.h"
 #include "daemon/device/driver/program.h"
 #include "daemon/device/run/pipeline.h"
+#include "daemon/device/run/scatter.h"
 #include "daemon/device/run/transfer.h"
 #include "daemon/device/run/transfer_trial.h"
 #include "lib/base/bytes.h"
