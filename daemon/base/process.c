@@ -87,6 +87,10 @@ void process_prepare(void)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a log or a cache that has reached `ulimit -f` is no reason to die */
 
+    /* NVIDIA's driver spreads command queues over 8 of the GPU's by default. A device has more, and a batch's download
+     * would wait for the kernels of the batch that it shares one with. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", false); /* NOLINT(concurrency-mt-unsafe): there is one thread */
+
     const uint64_t memory = process_memory_limit();
     prepare_heap(memory);
     prepare_stacks(memory);
