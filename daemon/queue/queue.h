@@ -21,7 +21,7 @@ struct queue {
     void *owner;
 
     pthread_mutex_t lock;
-    pthread_cond_t filled;
+    LIST_HEAD(, sleeper) sleepers; /* the latest first */
     TAILQ_HEAD(, account) waiting;
     struct account anonymous;
     unsigned threads;

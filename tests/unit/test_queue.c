@@ -2,6 +2,8 @@
 #include "daemon/queue/queue.h"
 #include "tests/support/check.h"
 
+#include <sched.h>
+
 enum {
     ITEMS = 8,
     COST = 10,
@@ -153,6 +155,39 @@ static void waiting_ends_with_work_a_timeout_or_the_close(void **state)
     assert_int_equal(queue_wait(*state, 0), QUEUE_CLOSED);
 }
 
+static void *take_one(void *queue)
+{
+    return queue_wait(queue, 0) == QUEUE_HAS_WORK ? queue_take(queue, UINT64_MAX).items : NULL;
+}
+
+static const void *latest_sleeper(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    const void *sleeper = LIST_FIRST(&queue->sleepers);
+    pthread_mutex_unlock(&queue->lock);
+    return sleeper;
+}
+
+static void work_goes_to_the_thread_that_fell_asleep_last(void **state)
+{
+    pthread_t threads[3];
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        const void *before = latest_sleeper(*state);
+        assert_int_equal(pthread_create(&threads[i], NULL, take_one, *state), 0);
+        while (latest_sleeper(*state) == before)
+            sched_yield();
+    }
+    put(0, 1);
+    while (queue_wait(*state, 1) == QUEUE_HAS_WORK)
+        sched_yield();
+    queue_close(*state);
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        void *taken;
+        pthread_join(threads[i], &taken);
+        assert_ptr_equal(taken, i == COUNT_OF(threads) - 1 ? world.items[0] : NULL);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +200,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(an_item_comes_back_once_its_tasks_have_finished_or_been_withdrawn, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(waiting_ends_with_work_a_timeout_or_the_close, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(work_goes_to_the_thread_that_fell_asleep_last, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
