@@ -12,6 +12,7 @@
 /* The processor foresees the next line within a row, but not the next row. That matters for rows up to this size. */
 #define LONGEST_PREFETCHED_ROW KIB
 #define ROWS_AHEAD 8
+#define SOURCE_AHEAD (4 * KIB) /* nor the next page of the source, which a device has written and no cache holds */
 
 uint64_t box_bytes(const struct box *box)
 {
@@ -92,7 +93,7 @@ static inline __attribute__((always_inline)) void copy_plane_of(struct plane pla
     }
 }
 
-static void copy_plane_by_lines(struct plane plane)
+static void copy_plane_with_foresight(struct plane plane)
 {
     for (uint32_t j = 0; j < plane.outer.count; j++) {
         for (uint32_t i = 0; i < plane.inner.count; i++) {
@@ -100,9 +101,10 @@ static void copy_plane_by_lines(struct plane plane)
             uint8_t *to = plane.to + plane.outer.to * j + plane.inner.to * i;
             const uint8_t *later = plane.inner.count - i > ROWS_AHEAD ? to + ROWS_AHEAD * plane.inner.to : to;
             for (uint32_t at = 0; at < plane.row; at += CACHE_LINE) {
+                __builtin_prefetch(from + at + SOURCE_AHEAD, 0, 2);
                 __builtin_prefetch(later + at, 1);
-                memcpy(to + at, from + at, CACHE_LINE);
             }
+            memcpy(to, from, plane.row);
         }
     }
 }
@@ -127,8 +129,8 @@ static void copy_plane(void *context, int64_t from, uint64_t to)
         copy_plane_of(plane, 8);
         break;
     default:
-        if (plane.row % CACHE_LINE == 0 && plane.row <= LONGEST_PREFETCHED_ROW && plane.strip == plane.inner.count)
-            copy_plane_by_lines(plane);
+        if (plane.row >= CACHE_LINE && plane.row <= LONGEST_PREFETCHED_ROW && plane.strip == plane.inner.count)
+            copy_plane_with_foresight(plane);
         else
             copy_plane_of(plane, plane.row);
     }

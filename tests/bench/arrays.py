@@ -202,12 +202,10 @@ class Bench(Report):
         """Each read is of another chunk, and each run opens the array anew, so that no cache has any."""
         places = boxes(self.quarter.shape, SMALL_CHUNKS)[:SINGLE_READS]
 
-        def cost(open_array: Callable[[], Any], read: Callable[[Any, Any], Any]) -> Cost:
-            opened = [open_array()]
-            if not all(numpy.array_equal(read(opened[0], box), self.quarter[box]) for box in places):
-                sys.exit("one chunk was read wrongly")
-            return self.measure(lambda: [read(opened[0], box).size for box in places],
-                                reset=lambda: (opened.clear(), opened.append(open_array())))
+        def seconds(open_array: Callable[[], Any], read: Callable[[Any, Any], Any]) -> float:
+            """Of one read. The race is close, so the caller times the readers by turns."""
+            opened = open_array()
+            return self.measure(lambda: [read(opened, box).size for box in places], 1).wall / len(places)
 
         def with_config() -> Any:
             with zarr.config.set(thaw.zarr.CONFIG):
@@ -224,8 +222,12 @@ class Bench(Report):
             ("HDF5", lambda: h5py.File(hdf5_path)["field"], thaw.arrays.read, "h5py",
              lambda: h5py.File(hdf5_path)["field"]),
         ]:
-            ours, theirs = (1e6 * found.wall / len(places) for found in (cost(open_ours, read),
-                                                                         cost(open_theirs, index)))
+            opened = open_ours()
+            if not all(numpy.array_equal(read(opened, box), self.quarter[box]) for box in places):
+                sys.exit("one chunk was read wrongly")
+            del opened
+            turns = [(seconds(open_ours, read), seconds(open_theirs, index)) for _ in range(self.options.runs)]
+            ours, theirs = 1e6 * numpy.median(turns, axis=0)
             self.verdict(f"{prefix}one chunk of 64 KiB, {work}", f"{ours:.0f} µs", f"{peer} {theirs:.0f} µs",
                          f"{theirs / ours:.2f}x", "1x", ours <= theirs)
 

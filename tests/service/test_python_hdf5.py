@@ -55,6 +55,22 @@ class Datasets(ArrayTest):
         with mock.patch("thaw.arrays._hdf5.Source._list_chunks", side_effect=AssertionError):
             self.assert_values(thaw.arrays.read(dataset, numpy.s_[:64, :64], engine="cpu"), VALUES[:64, :64])
 
+    def test_later_small_reads_skip_the_parsing_and_give_the_same_values(self):
+        dataset, s = self.write(["shuffle", "gzip"]), numpy.s_
+        thaw.arrays.read(dataset, s[:1, :1])
+        with mock.patch("thaw.arrays.Selection.parse", side_effect=AssertionError):
+            for selection in (s[60:70, 0:64], s[-1, 500:900], s[600:700, 3], s[0:256, 0:512]):
+                self.assert_values(thaw.arrays.read(dataset, selection), VALUES[selection])
+        for selection in (s[3, 4], s[9:3:-1, 0:5], s[0:5, None], s[-9:500, 0:5], s[5:3, 0:5], s[0:257, 0:512]):
+            self.assert_values(thaw.arrays.read(dataset, selection), numpy.asarray(VALUES[selection]))
+        self.assertRaisesRegex(IndexError, "out of bounds for axis 0", thaw.arrays.read, dataset, s[500, 0:5])
+        self.assertRaisesRegex(IndexError, "not bool", thaw.arrays.read, dataset, s[True, 0:5])
+        before = frames(self.daemon)
+        thaw.arrays.read(dataset, s[0:500, 0:512])
+        self.assertEqual(frames(self.daemon) - before, 64)
+        del dataset
+        self.assertEqual(thaw.arrays._hdf5._small_reads, {})
+
     def test_each_chunk_has_its_own_mask(self):
         def change(dataset):
             for mask in range(4):

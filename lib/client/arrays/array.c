@@ -34,7 +34,7 @@ struct scale {
 };
 
 static const struct scale cpu_scale = { 16, 2 * MIB, 16 * MIB, 4 };
-static const struct scale gpu_scale = { 8, 8 * MIB, 32 * MIB, 6 };
+static const struct scale gpu_scale = { 8, 8 * MIB, 32 * MIB, 5 };
 static const struct scale device_region_scale = { 8, 16 * MIB, 64 * MIB, 6 };
 
 struct stage_and_axes {

@@ -29,7 +29,11 @@ def read(array: Any, selection: Any = ..., *, device: object = "cpu", out: Any =
 
     That is a new NumPy array; or with a CUDA device, a `GpuArray`; or `out`, which is on the host or on a GPU.
     """
-    source = _kind_of(type(array))(array)  # type: ignore[arg-type]
+    kind = _kind_of(type(array))  # type: ignore[arg-type]
+    if out is None and device == "cpu" and engine == "auto":
+        if (values := kind.read_at_once(array, selection)) is not None:
+            return values
+    source = kind(array)
     chosen, device, number = Selection.parse(selection, source.shape), str(device), engine_number(engine)
     result = None if out is None and device == "cpu" else _result_for(source, chosen, device, out)
     if 0 in chosen.shape:

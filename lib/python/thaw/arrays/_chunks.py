@@ -61,6 +61,10 @@ class Source(Protocol):
 
     def __init__(self, array: Any) -> None: ...
 
+    @staticmethod
+    def read_at_once(array: Any, selection: Any) -> NDArray[Any] | None:
+        """The library's values, if a glance shows that it is quicker. Parsing takes longer than its quickest reads."""
+
     def library_is_quicker(self, ranges: Ranges) -> bool: ...
 
     def read_by_library(self, slices: tuple[slice, ...]) -> NDArray[Any]: ...

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import struct
+import weakref
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -45,6 +46,9 @@ _BYTES_READ_BY_H5PY = 64 << 20  # at a time
 
 # Not the types that h5py would write, but it reads them unchanged. netCDF and PyTables write them.
 _PLAIN_BYTES = (h5py.h5t.STD_I8BE, h5py.h5t.STD_U8BE, h5py.h5t.STD_B8LE)
+
+# For each living dataset that has had a small read, by id: its shape of chunks, and how many of them are that small.
+_small_reads: dict[int, tuple[Shape, int]] = {}
 
 
 def _bitshuffle(values: tuple[int, ...]) -> Chain:
@@ -88,10 +92,36 @@ class Source:
     def __str__(self) -> str:
         return f"{self._dataset.name} in {self._dataset.file.filename}"
 
+    @staticmethod
+    def read_at_once(array: h5py.Dataset, selection: Any) -> NDArray[Any] | None:
+        """For the plainest selections, which mean the same to h5py."""
+        chunk_shape, most = _small_reads.get(id(array), ((), 0))
+        parts = selection if type(selection) is tuple else (selection,)
+        count = 0
+        if len(parts) != len(chunk_shape):
+            return None
+        for part, length in zip(parts, chunk_shape):
+            if type(part) is int:
+                continue
+            if type(part) is not slice or part.step is not None:
+                return None
+            start, stop = part.start, part.stop
+            if not (type(start) is type(stop) is int and 0 <= start < stop):
+                return None
+            count = (count or 1) * ((stop - 1) // length - start // length + 1)
+        try:
+            return array[parts] if 0 < count <= most else None
+        except (OSError, IndexError):  # the usual way names the cause
+            return None
+
     def library_is_quicker(self, ranges: Ranges) -> bool:
         """For a small read, and for a thin one whose chunks fit h5py's cache, since the next is likely to want them."""
         count = math.prod(grid_of(ranges, self.chunk_shape)) * math.prod(self.chunk_shape)
         size = count * self.dtype.itemsize
+        if size <= _SMALL_WITH_GZIP and id(self._dataset) not in _small_reads:
+            most = _SMALL_WITH_GZIP // (math.prod(self.chunk_shape) * self.dtype.itemsize)
+            _small_reads[id(self._dataset)] = self.chunk_shape, most
+            weakref.finalize(self._dataset, _small_reads.pop, id(self._dataset), None)
         if size <= _SMALL_WITH_GZIP or not self._is_chunked or (size <= _SMALL and self._dataset.compression != "gzip"):
             return True
         is_thin = 2 * math.prod(map(len, ranges)) <= count

@@ -18,6 +18,8 @@ from thaw._client import default_client, session_of
 from thaw.arrays._selection import Ranges, Selection, Shape
 
 _STAGING_BYTES = 256 << 20
+_HUGE_PAGE = 2 << 20
+_SMALLEST_ALIGNED = 64 << 20
 _DLPACK_TYPES = {"i": 0, "u": 1, "f": 2, "bfloat16": 4, "c": 5, "b": 6}
 
 
@@ -201,9 +203,18 @@ class _OnGpu(Result):
         self._gpu.copy_rows(planes, row, rows, pitch)
 
 
+def _new_array(shape: Shape, dtype: numpy.dtype[Any], order: Literal["C", "F"]) -> NDArray[Any]:
+    """A large one starts on a huge page, so that each thread fills the pages that it has had Linux clear."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST_ALIGNED or dtype.hasobject:
+        return numpy.empty(shape, dtype, order)
+    memory = numpy.empty(size + _HUGE_PAGE, numpy.uint8)
+    return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % _HUGE_PAGE, order=order)
+
+
 def new_result(selection: Selection, dtype: numpy.dtype[Any], order: Literal["C", "F"], device: str) -> Result:
     if device == "cpu":
-        array = numpy.empty(selection.shape, dtype, order)
+        array = _new_array(selection.shape, dtype, order)
         return _OnHost(array, array, selection)
     _dlpack_type(dtype)
     pool = session_of(default_client()).pool(device)

@@ -189,6 +189,10 @@ class Source:
     def __str__(self) -> str:
         return str(self._array.store_path)
 
+    @staticmethod
+    def read_at_once(array: Any, selection: Any) -> NDArray[Any] | None:
+        return None
+
     def library_is_quicker(self, ranges: Ranges) -> bool:
         return False
 
