@@ -43,16 +43,16 @@ static bool asks_for_pass_through(const struct options *options, bool is_standar
 {
     if (options->pass_through != CHOICE_DEFAULT)
         return options->pass_through == CHOICE_YES;
-    const enum copying copying = options->tool->copying;
+    const enum pass_through when = options->tool->pass_through;
     return options->force && options->decompress && is_standard_output &&
-           (copying == COPIES_TO_STANDARD_OUTPUT || (copying == COPIES_WITH_C && options->output));
+           (when == PASSES_TO_STANDARD_OUTPUT || (when == PASSES_WITH_C && options->output));
 }
 
 static bool may_pass_through(const struct options *options, const struct input *input, bool is_standard_output)
 {
     const struct tool *tool = options->tool;
     return !options->test && !options->list && asks_for_pass_through(options, is_standard_output) &&
-           !(tool->copies_only_whole_inputs && format_among(tool->formats, input) != THAW_FORMAT_AUTO);
+           !(tool->passes_only_whole_inputs && format_among(tool->formats, input) != THAW_FORMAT_AUTO);
 }
 
 static int open_reader(const struct decoder *decoder, struct input *input, bool is_standard_output, uint32_t flags)

@@ -181,7 +181,7 @@ static const struct tool pigz = { .short_options = ":dtlrkS:cfNnvqhLVYA:b:C:FHiI
                                   .own_meanings = { { 'L', 'V' }, { 'Y', OPTION_SYNCHRONOUS } },
                                   .formats = { THAW_FORMAT_GZIP, THAW_FORMAT_ZIP, THAW_FORMAT_ZLIB },
                                   .suffixes = { ".gz", ".z", ".tgz", ".zz", ".zip", "-gz", "-z", "-zz", "_z" },
-                                  .copying = COPIES_WITH_C,
+                                  .pass_through = PASSES_WITH_C,
                                   .removes_source = true,
                                   .spares_symbolic_links = true,
                                   .finds_suffix = true,
@@ -195,7 +195,7 @@ static const struct tool igzip = { .short_options = ":dztkS:co:fNnvqhVT:" LEVELS
                                    .ignored_letters = "T" LEVELS,
                                    .formats = { THAW_FORMAT_GZIP },
                                    .suffixes = { ".gz", ".z" },
-                                   .copying = COPIES_NEVER,
+                                   .pass_through = PASSES_NEVER,
                                    .status_of_skipping = 1 };
 
 static const struct tool bgzip = {
@@ -205,7 +205,7 @@ static const struct tool bgzip = {
     .own_meanings = { { 'b', OPTION_OFFSET }, { 's', OPTION_LENGTH }, { 'r', 'z' }, { 'g', 'z' } },
     .formats = { THAW_FORMAT_GZIP },
     .suffixes = { ".gz", ".bgz", ".bgzf" },
-    .copying = COPIES_NEVER,
+    .pass_through = PASSES_NEVER,
     .removes_source = true,
     .status_of_skipping = 1,
     .status_of_trailing_data = 1
@@ -217,8 +217,8 @@ static const struct tool lz4 = { .short_options = ":dztrkcfD:vqhHVmlTB::" LEVELS
                                  .own_meanings = { { 'H', 'h' }, { 'm', OPTION_MULTIPLE } },
                                  .formats = { THAW_FORMAT_LZ4 },
                                  .suffixes = { ".lz4" },
-                                 .copying = COPIES_WITH_C,
-                                 .copies_only_whole_inputs = true,
+                                 .pass_through = PASSES_WITH_C,
+                                 .passes_only_whole_inputs = true,
                                  .allows_empty_input = true,
                                  .second_name_is_output = true,
                                  .status_of_skipping = 1,

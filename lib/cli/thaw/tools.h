@@ -39,11 +39,11 @@ enum {
     MOST_OWN_MEANINGS = 4
 };
 
-/* When -f also makes a tool copy input that is not compressed. */
-enum copying {
-    COPIES_TO_STANDARD_OUTPUT,
-    COPIES_WITH_C,
-    COPIES_NEVER
+/* When -f also makes a tool pass through input that is not compressed. */
+enum pass_through {
+    PASSES_TO_STANDARD_OUTPUT,
+    PASSES_WITH_C,
+    PASSES_NEVER
 };
 
 struct tool {
@@ -59,8 +59,8 @@ struct tool {
     uint32_t formats[MOST_TOOL_FORMATS + 1];
     const char *suffixes[MOST_TOOL_SUFFIXES + 1];
 
-    enum copying copying;
-    bool copies_only_whole_inputs; /* and not what follows its own format */
+    enum pass_through pass_through;
+    bool passes_only_whole_inputs; /* and not what follows its own format */
     bool allows_empty_input;
     bool removes_source;
     bool spares_symbolic_links, spares_hard_links; /* without -f, unless the output is standard output */
