@@ -189,7 +189,8 @@ class Interruptions(ServerTest):
     def test_tasks_are_cancelled_with_their_request(self) -> None:
         session, data = Session(self.connect()), divisible_inputs()[0][1]
         session.input[:len(data)] = data
-        request = decode([span(1, 0, len(data)) + span(2, 0, len(TEXT)) + params(engine=CPU)] * 10000)
+        # The items share one output, so one may spoil the bytes that another would sum.
+        request = decode([span(1, 0, len(data)) + span(2, 0, len(TEXT)) + params(engine=CPU, flags=NO_CHECK)] * 10000)
         for _ in range(5):
             session.output[:4] = bytes(4)
             tag = session.client.send(Type.DECODE, request)
