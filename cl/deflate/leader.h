@@ -16,7 +16,7 @@ enum {
     /* A first section's quota of steps, and what each kind of work is charged. */
     FREE_STEPS = 4096,
     MOST_STEPS = LONGEST_LOOP / 2,
-    HEADER_STEPS = 4,
+    HEADER_STEPS = 8, /* Rusticl on a CPU also counts a turn of each loop that an empty block skips */
     MEMBER_STEPS = 32,
     CODES_STEPS = 1024,
     ROUND_STEPS = 64 + DEFLATE_LANES / 2,
