@@ -186,7 +186,7 @@ class BesideZstd(SideBySide):
         self.alike(": >list; $Z -d --filelist list <a.zst", 1)
 
     def test_sparse_files(self):
-        holes = bytes(5 * MIB + 1) + OTHER + bytes(100_000) + b"x" + bytes(3 * MIB - 7)
+        holes = bytes(5 * MIB + 1) + OTHER + b"long" * 150_000 + bytes(100_000) + b"x" + bytes(3 * MIB - 7)
         self.given("holes.zst", sized(holes))
         for line, sparse in {"$Z -d --sparse holes.zst": True, "$Z -d --sparse holes.zst b.zst": True,
                              "$Z -dc --sparse holes.zst >holes": True, "$Z -d holes.zst": True,

@@ -6,14 +6,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define TEMPORARY_NAME ".thaw-XXXXXX"
 #define HOLE_SIZE (4 * KIB)
+#define WORTH_ALLOCATING (256 * KIB)
 #define OWN_DESCRIPTORS "/proc/self/fd"
 
 static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU };
@@ -157,6 +160,22 @@ int output_open(struct output *output, const char *path, const struct options *o
     return error;
 }
 
+/* ext4 writes faster into blocks that it has allocated at once. Not so for a file that replaces another: ext4 starts
+ * writing that to disk at the rename, against a crash, only if some of its blocks are still to be allocated. */
+static bool gains_by_allocating(const struct output *output, size_t size)
+{
+    struct statfs file_system;
+    return size >= WORTH_ALLOCATING && output->is_new_file && !S_ISREG(output->existing.st_mode) &&
+           fstatfs(output->fd, &file_system) == 0 && file_system.f_type == EXT4_SUPER_MAGIC;
+}
+
+static int write_densely(const struct output *output, const void *bytes, size_t size)
+{
+    if (gains_by_allocating(output, size)) /* the write reports any lack of space */
+        fallocate(output->fd, FALLOC_FL_KEEP_SIZE, lseek(output->fd, 0, SEEK_CUR), (off_t)size);
+    return write_all(output->fd, bytes, size);
+}
+
 static bool is_hole(const uint8_t *bytes, size_t size)
 {
     return size >= HOLE_SIZE && bytes[0] == 0 && memcmp(bytes, bytes + 1, HOLE_SIZE - 1) == 0;
@@ -168,26 +187,26 @@ static int skip(int fd, size_t size, bool is_last)
     return end < 0 || (is_last && ftruncate(fd, end) != 0) ? errno : 0;
 }
 
-static int write_sparsely(int fd, const uint8_t *bytes, size_t size)
+static int write_sparsely(const struct output *output, const uint8_t *bytes, size_t size)
 {
     int error = 0;
-    size_t to_first_block = -(uint64_t)lseek(fd, 0, SEEK_CUR) % HOLE_SIZE;
+    size_t to_first_block = -(uint64_t)lseek(output->fd, 0, SEEK_CUR) % HOLE_SIZE;
     for (size_t at = 0, end = to_first_block; at < size && !error; at = end) {
         while (end < size && !is_hole(bytes + end, size - end))
             end = min_u64(end + HOLE_SIZE, size);
-        error = write_all(fd, bytes + at, end - at);
+        error = write_densely(output, bytes + at, end - at);
         for (at = end; is_hole(bytes + end, size - end);)
             end += HOLE_SIZE;
         if (!error && end > at)
-            error = skip(fd, end - at, end == size);
+            error = skip(output->fd, end - at, end == size);
     }
     return error;
 }
 
 int output_write(const struct output *output, const void *bytes, size_t size)
 {
-    return output->sparse && size > HOLE_SIZE ? write_sparsely(output->fd, bytes, size)
-                                              : write_all(output->fd, bytes, size);
+    return output->sparse && size > HOLE_SIZE ? write_sparsely(output, bytes, size)
+                                              : write_densely(output, bytes, size);
 }
 
 /* Some file systems keep none of these, and the data is good all the same. */
