@@ -15,9 +15,8 @@ struct context {
 
     /* These change only while no thread has entered. */
     cl_context handle;
-    cl_command_queue
-        side_queue;          /* for commands that belong to no batch, and kernels that run beside a batch's others */
-    cl_event finished_event; /* see executor_mark */
+    cl_command_queue side_queue; /* for commands of no batch, and kernels that run side by side */
+    cl_event finished_event;     /* see executor_mark */
 
     pthread_mutex_t building;
     _Atomic(cl_program) programs[PROGRAM_COUNT];

@@ -356,7 +356,7 @@ static void release_mark(cl_event mark)
 static bool run_side_by_side(const struct executor *executor, const struct dispatch *pair)
 {
     const struct device_info *info = &executor->device->info;
-    return executor->is_alone && executor->queue == executor->plain_queue && pair[0].wave == pair[1].wave &&
+    return executor->found_idle && executor->queue == executor->plain_queue && pair[0].wave == pair[1].wave &&
            pair[0].groups + pair[1].groups <= info->cores &&
            (info->driver_id == DRIVER_NVIDIA || info->driver_id == DRIVER_POCL);
 }

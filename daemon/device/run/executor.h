@@ -50,7 +50,7 @@ struct executor {
     uint64_t arena_size;
     bool has_borrowed; /* the budget counts its arena */
     bool is_lone;      /* its batch took the offer of a larger arena */
-    bool is_alone;     /* no other batch was being decoded when its own began */
+    bool found_idle;   /* no other batch was being decoded on the device when its own began */
     struct staging staging;
     uint64_t staged;                /* how much of it is in use, until the next wait */
     VECTOR(struct range) unpacking; /* offsets in staging, to copy to the host's ranges once the queue is empty */

@@ -316,7 +316,7 @@ void pipeline_run(struct pipeline *pipeline)
     struct device *device = pipeline->executor->device;
     enum thaw_status status = batch_seal(pipeline->batch, device->shapes);
     if (status == THAW_OK && pipeline->batch->binding.dispatches.count > 0) {
-        pipeline->executor->is_alone = device->decoding++ == 0;
+        pipeline->executor->found_idle = device->decoding++ == 0;
         status = decode(pipeline);
         device->decoding--;
         pipeline_conclude(pipeline, status);
