@@ -157,7 +157,9 @@ class OnCpu(SharedDaemonTest):
 
     def test_blocks_of_several_mib(self) -> None:
         content = smooth(3 * MIB, random.Random(1), 4) + bytes(2 * MIB)
-        sizes = {"blosclz": 5 * MIB, "lz4": 5 * MIB, "snappy": 5 * MIB, "zstd": 5 * MIB, "zlib": 2 * MIB}
+        # One group parses a zlib split within a dispatch, and the portability check's small groups get less far.
+        zlib_size = MIB // 2 if "THAW_TEST_GROUP_SIZE" in os.environ else 2 * MIB
+        sizes = {"blosclz": 5 * MIB, "lz4": 5 * MIB, "snappy": 5 * MIB, "zstd": 5 * MIB, "zlib": zlib_size}
         for cases in ([Case("blosc", by_blosc(content, codec, 4, block_size=size, level=1, split=NEVER_SPLIT), content)
                        for codec, size in sizes.items()],
                       [Case("hdf5-lz4", by_hdf5(content, 4, "LZ4"), content)]):
