@@ -25,7 +25,10 @@ static void every_kernel_fits_the_limits(void **state)
             tuning_launch_shapes(&tuning, shapes);
             for (size_t kernel = 0; kernel < KERNEL_COUNT; kernel++) {
                 assert_in_range(shapes[kernel].lanes, 32, group_sizes[i]);
-                assert_true(__builtin_popcount(shapes[kernel].lanes) == 1 || kernel == KERNEL_ZSTD_SEQUENCES);
+                if (kernel == KERNEL_ZSTD_SEQUENCES && group_sizes[i] >= 96)
+                    assert_int_equal(shapes[kernel].lanes, 96);
+                else
+                    assert_int_equal(__builtin_popcount(shapes[kernel].lanes), 1);
                 assert_int_not_equal(shapes[kernel].elements_per_group, 0);
             }
             assert_in_range(tuning.literal_blocks, 1, min_u64(tuning.literal_lanes / 4, local / (2048 * 2)));
