@@ -78,25 +78,35 @@ class Removal(SharedDaemonTest):
 
 
 class Memory(ToolTest):
-    def most_shared_memory(self, daemon, *names):
-        """Also gives the size of the output."""
-        command = [program("thaw"), "--socket", daemon.socket, "-c", *names]
+    def assert_takes_64_mib(self, names, output_mib):
         most = size = 0
-        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE) as process:
-            while piece := process.stdout.read(8 * MIB):
-                most, size = max(most, shared_memory(process.pid)), size + len(piece)
-        self.assertEqual(process.returncode, 0)
-        return most, size
+        with Daemon("--device", "none") as daemon:
+            command = [program("thaw"), "--socket", daemon.socket, "-c", *names]
+            with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE) as process:
+                while piece := process.stdout.read(MIB):
+                    most, size = max(most, shared_memory(process.pid)), size + len(piece)
+        self.assertEqual((process.returncode, size), (0, output_mib * MIB))
+        self.assertIn(most, range(MIB, 64 * MIB + 1))
 
     def test_without_a_gpu_it_takes_64_mib(self):
         dense = compress(sample(2 * MIB), "-1") * 40
         self.write("zeros.zst", compress(bytes(64 * MIB)) * 12)
         self.write("dense.zst", dense)
         self.write("small.zst", compress(bytes(MIB), f"--stream-size={MIB}"))
-        with Daemon("--device", "none") as daemon:
-            most, size = self.most_shared_memory(daemon, "zeros.zst", *["dense.zst", *["small.zst"] * 15] * 3)
-        self.assertEqual(size, (768 + 3 * 95) * MIB)
-        self.assertIn(most, range(MIB, 64 * MIB + 1))
+        self.assert_takes_64_mib(["zeros.zst", *["dense.zst", *["small.zst"] * 15] * 3], 768 + 3 * 95)
+
+    def test_small_files_that_come_while_large_ones_hold_all_memory(self):
+        self.write("noise.zst", compress(os.urandom(4 * MIB), "-1") * 20)
+        self.write("empty.zst", compress(b""))
+        self.write("small.zst", compress(bytes(2 * MIB), f"--stream-size={2 * MIB}"))
+        # The empty ones fill the first batches, so that the first large batch comes when the readers have grown.
+        names = ["noise.zst", *["empty.zst"] * 2047, "noise.zst", *["small.zst"] * 20, "noise.zst"]
+        self.assert_takes_64_mib(names, 3 * 80 + 40)
+
+    def test_a_file_whose_ratio_swings(self):
+        noise = compress(os.urandom(4 * MIB), "-1")
+        self.write("a.zst", (compress(bytes(96 * MIB)) + noise * 16) * 4)
+        self.assert_takes_64_mib(["a.zst"], 4 * 160)
 
     def test_a_long_file_moves_to_a_gpu_once_that_is_ready(self):
         content = (sample(MIB) + bytes(15 * MIB)) * 20

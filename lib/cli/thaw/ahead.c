@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Two batches and the readers have to fit in the command's memory together. */
+/* Two batches and the readers have to fit in the command's memory together. With its last file and its padding, a
+ * batch has under 2 MiB of input and 8 MiB of output, which are sizes of regions. */
 #define LARGEST_SMALL_INPUT (256 * KIB)
-#define FULL_INPUT (2 * MIB)
-#define FULL_OUTPUT (6 * MIB)
+#define FULL_INPUT (1536 * KIB)
+#define FULL_OUTPUT (5632 * KIB)
 #define LARGEST_SMALL_OUTPUT (2 * MIB)
 #define SPARE_ROOM (4 * KIB)
 

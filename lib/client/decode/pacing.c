@@ -39,11 +39,16 @@ static const struct budget {
     uint64_t total, reserve;
 } cpu_budget = { 44 * MIB, 20 * MIB }, gpu_budget = { 448 * MIB, 96 * MIB };
 
+static bool starts_early(const struct pacing *pacing)
+{
+    return pacing->source->given.flags & THAW_START_EARLY;
+}
+
 static const struct scale *scale_of(const struct pacing *pacing)
 {
     if (!pacing->expects_gpu)
         return &cpu_scale;
-    return pacing->source->given.flags & THAW_START_EARLY ? &early_gpu_scale : &gpu_scale;
+    return starts_early(pacing) ? &early_gpu_scale : &gpu_scale;
 }
 
 static bool reads_to_end(const struct pacing *pacing)
@@ -188,8 +193,17 @@ void thawlib_pacing_set_gathering(const struct pacing *pacing, struct source *so
     source->gathering_time = reads_ahead(pacing) ? GATHERING_TIME : 0;
 }
 
+/* Pieces leave gaps in regions that were made for rooms. Files that start early also share their memory with the
+ * results of the small files between them. Otherwise results, and regions made for them, are not a reader's affair. */
+static uint64_t memory_taken(const struct pacing *pacing)
+{
+    struct pool *pool = pacing->source->client->pool;
+    const uint64_t held = *pacing->source->held_bytes;
+    return held + (starts_early(pacing) ? thawlib_pool_overhead(pool) : thawlib_pool_gaps(pool, pacing->room_size));
+}
+
 bool thawlib_pacing_can_afford(const struct pacing *pacing, uint64_t size)
 {
     const struct budget *budget = pacing->source->client->has_gpu ? &gpu_budget : &cpu_budget;
-    return *pacing->source->held_bytes + size <= budget->total - (pacing->has_caller ? 0 : budget->reserve);
+    return memory_taken(pacing) + size <= budget->total - (pacing->has_caller ? 0 : budget->reserve);
 }

@@ -334,6 +334,14 @@ static void order_rooms(struct pipeline *pipeline, bool caller_is_idle)
     }
 }
 
+/* What a caller gets whatever the budget says, so input must leave it free. */
+static uint64_t owed_room_bytes(const struct pipeline *pipeline)
+{
+    if (!pipeline->pacing.has_caller || pipeline->target.region || pipeline->feed_count >= FEWEST_FEEDS)
+        return 0;
+    return (FEWEST_FEEDS - pipeline->feed_count) * pipeline->pacing.room_size;
+}
+
 static void order_input(struct pipeline *pipeline, bool caller_is_idle)
 {
     struct source *source = &pipeline->source;
@@ -342,8 +350,9 @@ static void order_input(struct pipeline *pipeline, bool caller_is_idle)
     const uint64_t horizon = max_u64(covered + thawlib_pacing_input_ahead(pacing), pipeline->stream.reached.input + 1);
     for (bool more = true; more && source->assigned < horizon;) {
         const uint64_t size = thawlib_pacing_piece_size(pacing);
-        const bool is_owed = pacing->has_caller && source->assigned <= covered;
-        more = (is_owed || thawlib_pacing_can_afford(pacing, size)) && thawlib_source_extend(source, size);
+        const bool is_owed = pacing->has_caller && source->assigned <= covered && pipeline->unanswered < FEWEST_FEEDS;
+        more = (is_owed || thawlib_pacing_can_afford(pacing, size + owed_room_bytes(pipeline))) &&
+               thawlib_source_extend(source, size);
     }
     thawlib_pacing_set_gathering(pacing, source);
     thawlib_source_post(source, caller_is_idle && covered == source->filled);

@@ -19,6 +19,7 @@ struct block {
     struct block *before, *after;            /* its neighbours in memory */
     struct block *previous_free, *next_free; /* in its size class */
     bool used;
+    bool is_brief; /* of a used one, as its pool was told */
 
     /* For one that the caller holds. */
     struct block *next_owned; /* freed with it */

@@ -71,6 +71,22 @@ static bool trim_to(struct pool *pool, size_t kept_bytes, size_t least_size)
     return any;
 }
 
+size_t thawlib_pool_overhead(struct pool *pool)
+{
+    size_t overhead = 0;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool)
+        overhead += region->heap.used_blocks > 0 ? region->size - region->brief_bytes : 0;
+    return overhead;
+}
+
+size_t thawlib_pool_gaps(struct pool *pool, size_t largest_region)
+{
+    size_t gaps = 0;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool)
+        gaps += region->brief_bytes > 0 && region->size <= largest_region ? region->size - region->brief_bytes : 0;
+    return gaps;
+}
+
 bool thawlib_pool_trim(struct pool *pool)
 {
     return trim_to(pool, pool->kept_bytes, 0);
@@ -111,11 +127,20 @@ static struct block *find_room(struct pool *pool, const struct order *order)
     return best;
 }
 
+/* Brief blocks say nothing of how many lasting ones are to come. */
+static size_t bytes_to_grow_by(struct pool *pool, const struct order *order)
+{
+    const struct order lasting = { .size = order->size, .lifetime = LASTING };
+    size_t bytes = 0;
+    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool)
+        if (suits(region, &lasting) && (order->lifetime == BRIEF || region->brief_bytes == 0))
+            bytes += region->size;
+    return bytes;
+}
+
 static size_t roomy_size(struct pool *pool, const struct order *order, size_t needed)
 {
-    size_t suited = 0;
-    EACH_IN_LIST (thaw_region, region, &pool->regions, in_pool)
-        suited += suits(region, &(struct order){ .size = order->size, .lifetime = LASTING }) ? region->size : 0;
+    const size_t suited = bytes_to_grow_by(pool, order);
     size_t growth = max_u64(min_u64(suited, min_u64(LARGEST_DOUBLING, pool->kept_bytes)),
                             min_u64(suited / GROWTH_SHARE, LARGEST_GROWTH));
     if (order->lifetime == BRIEF)
@@ -184,6 +209,16 @@ static int await_device(struct pool *pool, struct block **block)
     return status;
 }
 
+static struct block *take(struct block *found, const struct order *order)
+{
+    struct block *block = thawlib_heap_take(found, order->size, order->alignment);
+    if (block && order->lifetime == BRIEF) {
+        block->is_brief = true;
+        block_region(block)->brief_bytes += block->size;
+    }
+    return block;
+}
+
 int thawlib_pool_alloc(struct pool *pool, size_t size, size_t alignment, enum lifetime lifetime, struct block **block)
 {
     const struct order order = { max_u64(size, 1), alignment, lifetime };
@@ -196,7 +231,7 @@ int thawlib_pool_alloc(struct pool *pool, size_t size, size_t alignment, enum li
             return status;
         found = region->heap.first;
     }
-    *block = thawlib_heap_take(found, order.size, alignment);
+    *block = take(found, &order);
     if (!*block)
         return FAIL_NO_MEMORY();
     return pool->device ? await_device(pool, block) : THAW_OK;
@@ -204,8 +239,9 @@ int thawlib_pool_alloc(struct pool *pool, size_t size, size_t alignment, enum li
 
 struct block *thawlib_pool_reuse(struct pool *pool, size_t size)
 {
-    struct block *found = find_room(pool, &(struct order){ size, HEAP_GRANULE, BRIEF });
-    return found ? thawlib_heap_take(found, size, HEAP_GRANULE) : NULL;
+    const struct order order = { size, HEAP_GRANULE, BRIEF };
+    struct block *found = find_room(pool, &order);
+    return found ? take(found, &order) : NULL;
 }
 
 void thawlib_pool_free(struct block *block)
@@ -213,6 +249,8 @@ void thawlib_pool_free(struct block *block)
     if (!block)
         return;
     thaw_region *region = block_region(block);
+    region->brief_bytes -= block->is_brief ? block->size : 0;
+    block->is_brief = false;
     thawlib_heap_free(block);
     if (region->pool && is_idle(region)) {
         list_remove(&region->in_pool);

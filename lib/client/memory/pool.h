@@ -45,6 +45,12 @@ struct block *thawlib_pool_reuse(struct pool *pool, size_t size);
 /* Takes a block of any region, or NULL. It never waits, so a thawlib_pool_trim should follow where one may. */
 void thawlib_pool_free(struct block *block);
 
+/* What the regions in use hold besides brief blocks: lasting ones, and the gaps between all. */
+size_t thawlib_pool_overhead(struct pool *pool);
+
+/* Of that, only what lies beside a brief block in a region of at most this size. */
+size_t thawlib_pool_gaps(struct pool *pool, size_t largest_region);
+
 /* Gives back the idle regions that are not worth keeping. False if there was none. May wait. */
 bool thawlib_pool_trim(struct pool *pool);
 

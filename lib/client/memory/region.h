@@ -20,6 +20,7 @@ struct thaw_region {
     struct pool *pool; /* NULL: it is the caller's, and the rest is unused */
     struct link in_pool;
     size_t made_for;       /* the size of its first block */
+    size_t brief_bytes;    /* in blocks that the library will soon free */
     size_t retired_blocks; /* freed, but never to be used again */
     bool is_spoiled;       /* nothing more is allocated from it */
     uintptr_t device_address;
