@@ -238,7 +238,7 @@ daemon_plan_files = \
 	daemon/plan/kernels.c daemon/plan/kernels.h \
 	daemon/plan/layout.c daemon/plan/layout.h \
 	daemon/plan/plan.c daemon/plan/plan.h \
-	daemon/plan/ranges.c daemon/plan/ranges.h \
+	daemon/plan/ranges.h \
 	daemon/plan/schedule.c daemon/plan/schedule.h \
 	daemon/plan/uploads.c daemon/plan/uploads.h
 

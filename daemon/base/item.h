@@ -131,11 +131,9 @@ struct item {
 };
 
 /* For a thread that is about to work on an item that another has written. */
-static inline void item_prefetch(const struct item *item)
+PREFETCHER item_prefetch(const struct item *item)
 {
-#pragma GCC unroll 4
-    for (size_t at = 0; at < sizeof *item; at += CACHE_LINE)
-        __builtin_prefetch((const char *)item + at, 1);
+    prefetch_record(item, sizeof *item);
 }
 
 /* Before each turn or slice. The queue leaves this to the engine, so that it need not touch each item under its lock.

@@ -17,6 +17,8 @@
     ((vector).capacity - (vector).count >= (more) ||                                                                   \
      vector_grow(&(vector).at, &(vector).capacity, (uint64_t)(vector).count + (more), sizeof *(vector).at))
 
+#define VECTOR_IS_FULL(vector) ((vector).count == (vector).capacity)
+
 /* The next element, for which room was reserved. */
 #define VECTOR_NEXT(vector) ((vector).at[(vector).count++])
 #define VECTOR_LAST(vector) ((vector).at[(vector).count - 1])

@@ -122,10 +122,16 @@ static void choose_path(struct lz_frame *frame, struct budget *budget, uint32_t 
         budget_close(budget); /* a longer walk would be too slow, so the frame is cut here */
 }
 
+static void charge_block(struct budget *budget, uint32_t output, uint32_t spans, uint64_t scratch)
+{
+    budget->used.output += output;
+    budget->used.memory += output + scratch;
+    budget->used.blocks += spans;
+}
+
 void lz_add_block(struct lz_tables *lz, uint32_t bound, uint32_t spans, uint64_t scratch)
 {
     struct lz_frame *frame = &VECTOR_LAST(lz->frames);
-    struct load *used = &lz->budget->used;
     uint32_t growth = (uint32_t)min_u64(bound, lz->part_size - lz->part_bound), old_bound = lz->frame_bound;
     uint32_t output = (uint32_t)min_u64(growth, lz->room - lz->slice.capacity);
     lz->slice.block_count++;
@@ -134,9 +140,7 @@ void lz_add_block(struct lz_tables *lz, uint32_t bound, uint32_t spans, uint64_t
     lz->frame_bound = (uint32_t)min_u64((uint64_t)old_bound + bound, min_u64(lz->part_size, lz->slice.capacity));
     lz->span_count += spans;
     frame->span_count += spans;
-    used->output += output;
-    used->memory += output + scratch;
-    used->blocks += spans;
+    charge_block(lz->budget, output, spans, scratch);
     choose_path(frame, lz->budget, old_bound, lz->frame_bound);
 }
 
@@ -185,6 +189,37 @@ bool lz_close_frame(struct lz_tables *lz, struct lz_history *history, bool goes_
         history->bound = history->held = 0;
     }
     return closed;
+}
+
+__attribute__((noinline)) static bool add_frame_in_steps(struct lz_tables *lz, uint32_t window,
+                                                         struct memory *dictionary, uint32_t content_at, uint32_t bound,
+                                                         uint64_t scratch)
+{
+    if (!lz_open_frame(lz, window, dictionary, content_at))
+        return false;
+    lz_add_block(lz, bound, 1, scratch);
+    return lz_close_frame(lz, &(struct lz_history){ 0 }, false);
+}
+
+/* Nearly all such frames are walked, find room in the tables, and have the dictionary of the one before. */
+bool lz_add_short_frame(struct lz_tables *lz, uint32_t window, struct memory *dictionary, uint32_t content_at,
+                        uint32_t bound, uint64_t scratch)
+{
+    const uint32_t output = (uint32_t)min_u64(min_u64(bound, lz->part_size), lz->room);
+    if (is_for_chasing(lz->budget, output, 1) || VECTOR_IS_FULL(lz->slices) || VECTOR_IS_FULL(lz->frames) ||
+        (dictionary && (dictionary != lz->dictionary || VECTOR_IS_FULL(lz->needs))))
+        return add_frame_in_steps(lz, window, dictionary, content_at, bound, scratch);
+    struct lz_frame *frame = &VECTOR_NEXT(lz->frames);
+    *frame = (struct lz_frame){ .first_span = lz->span_count++, .span_count = 1, .window = window };
+    if (dictionary) {
+        frame->dictionary = lz->dictionary_content;
+        VECTOR_NEXT(lz->needs) =
+            (struct lz_need){ lz->slices.count, lz->frames.count - 1, dictionary, .content_at = content_at };
+    }
+    lz->slice.block_count = 1;
+    lz->slice.capacity = lz->frame_bound = output;
+    charge_block(lz->budget, output, 1, scratch);
+    return true;
 }
 
 static bool fill_in_pages(struct lz_tables *lz, uint32_t first, const uint32_t *pages, uint32_t count)

@@ -140,6 +140,10 @@ uint64_t lz_memory_for(const struct budget *budget, uint32_t bound, uint32_t spa
 /* For codecs: counts a block into the open frame. Its scratch is in bytes of the arena. */
 void lz_add_block(struct lz_tables *lz, uint32_t bound, uint32_t spans, uint64_t scratch);
 
+/* Opens a frame, adds one block of one span, and closes it. The open slice and part are empty so far. */
+bool lz_add_short_frame(struct lz_tables *lz, uint32_t window, struct memory *dictionary, uint32_t content_at,
+                        uint32_t bound, uint64_t scratch);
+
 /* Gives the needs from `first` up to `end` their pages, once the batch with the history's earlier bytes has settled.
  * The slice of a need that gets none is not executed. With no residency, none gets any. False if some got none. */
 bool lz_resume(struct lz_tables *lz, uint32_t first, uint32_t end, struct lz_history *history,

@@ -27,6 +27,7 @@ enum literals_type {
 enum {
     FEWEST_FOR_FOUR_STREAMS = 6,
     JUMP_TABLE_AND_STREAMS = 10,
+    LOW_BITS_OF_MODES = 0x54,
 
     /* A count of sequences takes one byte below the first of these, three from the second on, and else two. */
     TWO_BYTE_COUNT = 128,
@@ -43,6 +44,18 @@ struct literals_header {
 struct sequences_header {
     uint32_t count, modes;
     struct payload body;
+};
+
+struct sections {
+    struct literals_header literals;
+    struct sequences_header sequences;
+};
+
+/* What a block's sections depend on in its frame. */
+struct surroundings {
+    const struct table_in_force *tables;
+    uint32_t largest_block;
+    bool has_wide_offsets;
 };
 
 /* Splits the first bytes off. False if there are too few. */
@@ -130,16 +143,59 @@ static struct table_in_force described_at(struct payload body, uint32_t modes)
     };
 }
 
+/* That mode alone has both its bits set. */
+static bool repeats_a_table(uint32_t modes)
+{
+    return modes & modes >> 1 & LOW_BITS_OF_MODES;
+}
+
 static bool repeats_a_missing_table(const struct sequences_header *sequences, const struct table_in_force *tables)
 {
-#pragma GCC unroll 3
-    for (uint32_t code = 0; code < ZSTD_CODES; code++)
+    for (uint32_t code = 0; repeats_a_table(sequences->modes) && code < ZSTD_CODES; code++)
         if (zstd_table_mode(sequences->modes, code) == ZSTD_REPEATED && !tables[code].host)
             return true;
     return false;
 }
 
-static void add_literals(struct zstd_codec *codec, const struct literals_header *literals, struct zstd_block *block)
+/* A raw or RLE block is taken as a section of literals. */
+static enum thaw_status read_sections(const struct zstd_block_header *header, struct payload payload,
+                                      struct surroundings frame, struct sections *sections)
+{
+    struct literals_header *literals = &sections->literals;
+    struct sequences_header *sequences = &sections->sequences;
+    *sections = (struct sections){ .literals = { header->type == ZSTD_BLOCK_RLE ? RLE_LITERALS : RAW_LITERALS,
+                                                 header->output_bound, 0, payload } };
+    if (header->type != ZSTD_BLOCK_COMPRESSED)
+        return THAW_OK;
+    if (!read_literals_header(&payload, literals) || literals->count > frame.largest_block ||
+        (literals->type == TREELESS_LITERALS && !frame.tables[HUFFMAN_TABLE].host))
+        return THAW_E_LITERALS;
+    if (!read_sequences_header(payload, sequences) || repeats_a_missing_table(sequences, frame.tables) ||
+        sequences->count * ZSTD_SHORTEST_MATCH > frame.largest_block - literals->count)
+        return THAW_E_SEQUENCES;
+    return THAW_OK;
+}
+
+static uint32_t scratch_of_literals(const struct literals_header *literals)
+{
+    return literals->type >= HUFFMAN_LITERALS ? (uint32_t)round_up(literals->count, QUAD_BYTES) : 0;
+}
+
+static uint32_t scratch_of_sequences(const struct sequences_header *sequences, struct surroundings frame)
+{
+    const uint64_t bytes_each = LZ_SEQUENCE_BYTES + (frame.has_wide_offsets ? LZ_WIDE_BYTES : 0);
+    return (uint32_t)round_up(sequences->count * bytes_each, QUAD_BYTES);
+}
+
+/* What the block takes of the arena, besides its input and output. */
+static uint32_t scratch_of(const struct sections *sections, struct surroundings frame)
+{
+    return scratch_of_literals(&sections->literals) + scratch_of_sequences(&sections->sequences, frame) +
+           TABLE_BYTES_PER_BLOCK;
+}
+
+static void add_literals(struct zstd_codec *codec, const struct literals_header *literals, struct surroundings frame,
+                         struct zstd_block *block)
 {
     block->literal_count = literals->count;
     if (literals->type == RAW_LITERALS || literals->type == RLE_LITERALS) {
@@ -147,28 +203,25 @@ static void add_literals(struct zstd_codec *codec, const struct literals_header 
         block->flags = literals->type == RLE_LITERALS ? LZ_ONE_LITERAL : 0;
         return;
     }
-    const struct table_in_force table =
-        literals->type == HUFFMAN_LITERALS ? described_at(literals->body, 0) : codec->tables[HUFFMAN_TABLE];
-    codec->tables[HUFFMAN_TABLE] = table;
     block->literals = codec->literal_bytes;
     block->literals_section = codec->literals_sections.count;
+    codec->literal_bytes += scratch_of_literals(literals);
     VECTOR_NEXT(codec->literals_sections) = (struct zstd_literals_section){
         .at = literals->body.at,
         .size = literals->body.size,
         .count = literals->count,
-        .out = codec->literal_bytes,
+        .out = block->literals,
         .streams = literals->streams,
-        .code = table.description,
+        .code = literals->type == HUFFMAN_LITERALS ? described_at(literals->body, 0).description
+                                                   : frame.tables[HUFFMAN_TABLE].description,
     };
-    codec->literal_bytes += (uint32_t)round_up(literals->count, QUAD_BYTES);
 }
 
-static void add_sequences(struct zstd_codec *codec, const struct sequences_header *sequences, struct zstd_block *block)
+static void add_sequences(struct zstd_codec *codec, const struct sequences_header *sequences, struct surroundings frame,
+                          struct zstd_block *block)
 {
-    const struct table_in_force own = described_at(sequences->body, sequences->modes);
-    const struct lz_frame *frame = &VECTOR_LAST(codec->lz.frames);
-    bool wide = (uint64_t)frame->window + frame->dictionary.size >= LZ_NARROW_LIMIT;
-    block->flags |= wide ? LZ_WIDE_OFFSETS : 0;
+    const struct zstd_description own = described_at(sequences->body, sequences->modes).description;
+    block->flags |= frame.has_wide_offsets ? LZ_WIDE_OFFSETS : 0;
     block->sequences_section = codec->sequences_sections.count;
     struct zstd_sequences_section *section = &VECTOR_NEXT(codec->sequences_sections);
     *section = (struct zstd_sequences_section){ .at = sequences->body.at,
@@ -176,50 +229,68 @@ static void add_sequences(struct zstd_codec *codec, const struct sequences_heade
                                                 .count = sequences->count,
                                                 .out = codec->sequence_bytes,
                                                 .literal_count = block->literal_count,
-                                                .largest_block = codec->largest_block,
+                                                .largest_block = frame.largest_block,
                                                 .modes = (uint16_t)sequences->modes,
-                                                .wide = wide };
-#pragma GCC unroll 3
-    for (uint32_t code = 0; code < ZSTD_CODES; code++) {
-        if (zstd_table_mode(sequences->modes, code) == ZSTD_REPEATED) {
-            section->tables[code] = codec->tables[code].description;
-        } else {
-            section->tables[code] = own.description;
-            codec->tables[code] = own;
-        }
-    }
-    uint64_t bytes_each = LZ_SEQUENCE_BYTES + (wide ? LZ_WIDE_BYTES : 0);
-    codec->sequence_bytes += (uint32_t)round_up(sequences->count * bytes_each, QUAD_BYTES);
+                                                .wide = frame.has_wide_offsets,
+                                                .tables = { own, own, own } };
+    for (uint32_t code = 0; repeats_a_table(sequences->modes) && code < ZSTD_CODES; code++)
+        if (zstd_table_mode(sequences->modes, code) == ZSTD_REPEATED)
+            section->tables[code] = frame.tables[code].description;
+    codec->sequence_bytes += scratch_of_sequences(sequences, frame);
 }
 
-enum thaw_status zstd_add_block(struct zstd_codec *codec, const struct zstd_block_header *header,
-                                struct payload payload)
+static bool reserve_block(struct zstd_codec *codec)
 {
-    struct literals_header literals = { header->type == ZSTD_BLOCK_RLE ? RLE_LITERALS : RAW_LITERALS,
-                                        header->output_bound, 0, payload };
-    struct sequences_header sequences = { 0 };
-    if (header->type == ZSTD_BLOCK_COMPRESSED) {
-        if (!read_literals_header(&payload, &literals) || literals.count > codec->largest_block ||
-            (literals.type == TREELESS_LITERALS && !codec->tables[HUFFMAN_TABLE].host))
-            return THAW_E_LITERALS;
-        if (!read_sequences_header(payload, &sequences) || repeats_a_missing_table(&sequences, codec->tables) ||
-            sequences.count * ZSTD_SHORTEST_MATCH > codec->largest_block - literals.count)
-            return THAW_E_SEQUENCES;
-    }
-    if (!VECTOR_RESERVE(codec->blocks, 1) || !VECTOR_RESERVE(codec->literals_sections, 1) ||
-        !VECTOR_RESERVE(codec->sequences_sections, 1))
-        return THAW_E_NO_MEMORY;
+    return VECTOR_RESERVE(codec->blocks, 1) && VECTOR_RESERVE(codec->literals_sections, 1) &&
+           VECTOR_RESERVE(codec->sequences_sections, 1);
+}
 
-    uint32_t scratch = codec->literal_bytes + codec->sequence_bytes;
-    struct zstd_block *block = &VECTOR_NEXT(codec->blocks);
-    *block = (struct zstd_block){ .frame = codec->frames.count,
-                                  .literals_section = ZSTD_NO_SECTION,
-                                  .sequences_section = ZSTD_NO_SECTION };
-    add_literals(codec, &literals, block);
-    if (sequences.count > 0)
-        add_sequences(codec, &sequences, block);
-    lz_add_block(&codec->lz, sequences.count > 0 ? header->output_bound : literals.count, 1,
-                 codec->literal_bytes + codec->sequence_bytes - scratch + TABLE_BYTES_PER_BLOCK);
+static void add_sections(struct zstd_codec *codec, const struct sections *sections, struct surroundings frame)
+{
+    struct zstd_block block = { .frame = codec->frames.count,
+                                .literals_section = ZSTD_NO_SECTION,
+                                .sequences_section = ZSTD_NO_SECTION };
+    add_literals(codec, &sections->literals, frame, &block);
+    if (sections->sequences.count > 0)
+        add_sequences(codec, &sections->sequences, frame, &block);
+    VECTOR_NEXT(codec->blocks) = block;
+}
+
+static uint32_t bound_of_block(const struct zstd_block_header *header, const struct sections *sections)
+{
+    return sections->sequences.count > 0 ? header->output_bound : sections->literals.count;
+}
+
+static void put_tables_in_force(struct table_in_force *tables, const struct sections *sections)
+{
+    const struct sequences_header *sequences = &sections->sequences;
+    if (sections->literals.type == HUFFMAN_LITERALS)
+        tables[HUFFMAN_TABLE] = described_at(sections->literals.body, 0);
+    for (uint32_t code = 0; sequences->count > 0 && code < ZSTD_CODES; code++)
+        if (zstd_table_mode(sequences->modes, code) != ZSTD_REPEATED)
+            tables[code] = described_at(sequences->body, sequences->modes);
+}
+
+static bool needs_wide_offsets(uint32_t window, uint32_t dictionary_size)
+{
+    return (uint64_t)window + dictionary_size >= LZ_NARROW_LIMIT;
+}
+
+__attribute__((flatten)) enum thaw_status zstd_add_block(struct zstd_codec *codec,
+                                                         const struct zstd_block_header *header, struct payload payload)
+{
+    const struct lz_frame *open = &VECTOR_LAST(codec->lz.frames);
+    const struct surroundings frame = { codec->tables, codec->largest_block,
+                                        needs_wide_offsets(open->window, open->dictionary.size) };
+    struct sections sections;
+    enum thaw_status status = read_sections(header, payload, frame, &sections);
+    if (status != THAW_OK)
+        return status;
+    if (!reserve_block(codec))
+        return THAW_E_NO_MEMORY;
+    lz_add_block(&codec->lz, bound_of_block(header, &sections), 1, scratch_of(&sections, frame));
+    add_sections(codec, &sections, frame);
+    put_tables_in_force(codec->tables, &sections);
     return THAW_OK;
 }
 
@@ -237,9 +308,9 @@ enum thaw_status zstd_check_dictionary(const struct zstd_frame_header *header, s
     return given ? THAW_E_DICTIONARY_WRONG : THAW_E_DICTIONARY_NEEDED;
 }
 
-static bool upload_dictionary_tables(struct zstd_codec *codec, struct memory *memory,
-                                     const struct zstd_dictionary *dictionary)
+__attribute__((noinline)) static bool adopt_dictionary(struct zstd_codec *codec, struct memory *memory)
 {
+    const struct zstd_dictionary *dictionary = zstd_dictionary_of(memory);
     const uint32_t starts[TABLE_COUNT] = { [ZSTD_LITERAL_LENGTHS] = dictionary->literal_lengths_at,
                                            [ZSTD_OFFSETS] = dictionary->offsets_at,
                                            [ZSTD_MATCH_LENGTHS] = dictionary->match_lengths_at,
@@ -247,14 +318,32 @@ static bool upload_dictionary_tables(struct zstd_codec *codec, struct memory *me
     struct payload header = { memory->base, 0, dictionary->content_at };
     if (!lz_upload(&codec->lz, &header, NULL, false))
         return false;
+    struct zstd_start *start = &codec->dictionary_start;
     for (uint32_t i = 0; i < TABLE_COUNT; i++)
-        codec->dictionary_tables[i] = (struct table_in_force){
+        start->tables[i] = (struct table_in_force){
             dictionary->trained ? header.host + starts[i] : NULL,
             { header.at + starts[i], (uint16_t)min_u64(header.size - starts[i], ZSTD_DESCRIPTION_BYTES),
               (uint16_t)(i < ZSTD_CODES ? ZSTD_DESCRIBED << zstd_mode_shift(i) : 0) },
         };
+    memcpy(start->repeats, dictionary->repeats, sizeof start->repeats);
+    start->content_at = dictionary->content_at;
+    start->content_size = (uint32_t)memory->size - dictionary->content_at;
     codec->dictionary = memory;
     return true;
+}
+
+/* NULL without memory. */
+static const struct zstd_start *start_with(struct zstd_codec *codec, struct memory *dictionary)
+{
+    static const struct zstd_start plain = { .repeats = ZSTD_INITIAL_REPEATS };
+    if (!dictionary)
+        return &plain;
+    return codec->dictionary == dictionary || adopt_dictionary(codec, dictionary) ? &codec->dictionary_start : NULL;
+}
+
+static uint32_t reach_of(const struct zstd_frame_header *header)
+{
+    return (uint32_t)max_u64(header->window, LEAST_REACH);
 }
 
 static bool upload_carried_tables(struct zstd_codec *codec, const struct zstd_carried *earlier)
@@ -274,35 +363,36 @@ static bool upload_carried_tables(struct zstd_codec *codec, const struct zstd_ca
 bool zstd_open_frame(struct zstd_codec *codec, const struct zstd_frame_header *header, struct memory *dictionary,
                      const struct zstd_carried *earlier)
 {
-    const struct zstd_dictionary *parsed = dictionary ? zstd_dictionary_of(dictionary) : NULL;
-    if (!VECTOR_RESERVE(codec->frames, 1) || !lz_open_frame(&codec->lz, (uint32_t)max_u64(header->window, LEAST_REACH),
-                                                            dictionary, parsed ? parsed->content_at : 0))
+    const uint32_t content_at = dictionary ? zstd_dictionary_of(dictionary)->content_at : 0;
+    if (!VECTOR_RESERVE(codec->frames, 1) || !lz_open_frame(&codec->lz, reach_of(header), dictionary, content_at))
         return false;
     struct zstd_frame *frame = &codec->frames.at[codec->frames.count];
     *frame = (struct zstd_frame){ .repeats = ZSTD_INITIAL_REPEATS };
     codec->largest_block = header->largest_block;
     if (earlier)
         return upload_carried_tables(codec, earlier);
-    memset(codec->tables, 0, sizeof codec->tables);
-    if (!parsed)
-        return true;
-    if (codec->dictionary != dictionary && !upload_dictionary_tables(codec, dictionary, parsed))
+    const struct zstd_start *start = start_with(codec, dictionary);
+    if (!start)
         return false;
-    memcpy(frame->repeats, parsed->repeats, sizeof frame->repeats);
-    memcpy(codec->tables, codec->dictionary_tables, sizeof codec->tables);
+    memcpy(frame->repeats, start->repeats, sizeof frame->repeats);
+    memcpy(codec->tables, start->tables, sizeof codec->tables);
     return true;
+}
+
+static void finish_frame(struct zstd_codec *codec, const uint32_t *checksum)
+{
+    struct zstd_frame *frame = &VECTOR_NEXT(codec->frames);
+    frame->bound = codec->lz.frame_bound;
+    frame->verify = checksum != NULL;
+    frame->checksum = checksum ? *checksum : 0;
 }
 
 bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct lz_history *history,
                       struct zstd_carried *later)
 {
     bool closed = lz_close_frame(&codec->lz, history, later);
-    if (codec->frames.count < codec->lz.frames.count) {
-        struct zstd_frame *frame = &VECTOR_NEXT(codec->frames);
-        frame->bound = codec->lz.frame_bound;
-        frame->verify = checksum != NULL;
-        frame->checksum = checksum ? *checksum : 0;
-    }
+    if (codec->frames.count < codec->lz.frames.count)
+        finish_frame(codec, checksum);
     for (size_t i = 0; later && i < TABLE_COUNT; i++) {
         struct table_in_force *table = &later->tables[i];
         *table = codec->tables[i];
@@ -312,14 +402,30 @@ bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct
     return closed;
 }
 
-/* Flattened, so that the compiler drops all that only a longer frame needs. */
+/* No later block needs its tables. Flattened, so that the sections stay in registers. */
 __attribute__((flatten)) enum thaw_status
 zstd_add_short_frame(struct zstd_codec *codec, const struct zstd_frame_header *header, struct memory *dictionary,
-                     const struct zstd_block_header *block, struct payload payload, const uint32_t *checksum)
+                     const struct zstd_block_header *block, const uint8_t *payload, struct memory *memory,
+                     const uint32_t *checksum)
 {
-    enum thaw_status status =
-        zstd_open_frame(codec, header, dictionary, NULL) ? zstd_add_block(codec, block, payload) : THAW_E_NO_MEMORY;
-    return zstd_close_frame(codec, checksum, &(struct lz_history){ 0 }, NULL) ? status : THAW_E_NO_MEMORY;
+    const struct zstd_start *start = start_with(codec, dictionary);
+    struct payload uploaded = { payload, 0, block->payload_size };
+    if (!start || !VECTOR_RESERVE(codec->frames, 1) || !reserve_block(codec) ||
+        !lz_upload(&codec->lz, &uploaded, memory, false))
+        return THAW_E_NO_MEMORY;
+    const struct surroundings frame = { start->tables, header->largest_block,
+                                        needs_wide_offsets(reach_of(header), start->content_size) };
+    struct sections sections;
+    enum thaw_status status = read_sections(block, uploaded, frame, &sections);
+    if (status != THAW_OK)
+        return status;
+    if (!lz_add_short_frame(&codec->lz, reach_of(header), dictionary, start->content_at,
+                            bound_of_block(block, &sections), scratch_of(&sections, frame)))
+        return THAW_E_NO_MEMORY;
+    add_sections(codec, &sections, frame);
+    memcpy(codec->frames.at[codec->frames.count].repeats, start->repeats, sizeof start->repeats);
+    finish_frame(codec, checksum);
+    return THAW_OK;
 }
 
 enum thaw_status zstd_add_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,

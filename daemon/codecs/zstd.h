@@ -24,6 +24,13 @@ struct zstd_carried {
     uint32_t repeats[3]; /* from settling */
 };
 
+/* What a frame begins with: the format's defaults, or what a dictionary gives. */
+struct zstd_start {
+    struct table_in_force tables[TABLE_COUNT];
+    uint32_t repeats[3];
+    uint32_t content_at, content_size; /* in the dictionary */
+};
+
 /* Zero one to start. */
 struct zstd_codec {
     struct lz_tables lz;
@@ -40,7 +47,7 @@ struct zstd_codec {
 
     /* The last dictionary: its tables are uploaded once for all the frames that follow. */
     const struct memory *dictionary;
-    struct table_in_force dictionary_tables[TABLE_COUNT];
+    struct zstd_start dictionary_start;
 };
 
 void zstd_rewind(struct zstd_codec *codec, const struct zstd_codec *mark);
@@ -63,10 +70,10 @@ enum thaw_status zstd_add_block(struct zstd_codec *codec, const struct zstd_bloc
 bool zstd_close_frame(struct zstd_codec *codec, const uint32_t *checksum, struct lz_history *history,
                       struct zstd_carried *later);
 
-/* All three at once, for a frame of one block. */
+/* All three at once, for a frame of one block that begins its slice. The payload is uploaded from that memory. */
 enum thaw_status zstd_add_short_frame(struct zstd_codec *codec, const struct zstd_frame_header *header,
                                       struct memory *dictionary, const struct zstd_block_header *block,
-                                      struct payload payload, const uint32_t *checksum);
+                                      const uint8_t *payload, struct memory *memory, const uint32_t *checksum);
 
 /* The same, as the only frame of the open slice, for a container that holds whole frames. The blocks have
  * been uploaded, and nothing may follow them. A fault leaves the codec fit only for a rewind. */

@@ -6,6 +6,7 @@
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A walk takes 4 ms for each MiB of its frame, however few the frames are. It pays only if a batch holds many. */
 #define WALKS_PER_BATCH 256
@@ -70,6 +71,7 @@ void batch_begin(struct batch *batch, const struct service_settings *settings, u
     batch->slices.count = 0;
     batch->timed = false;
     batch->missing_kinds = 0;
+    memset(batch->kinds_output, 0, sizeof batch->kinds_output);
     batch->binding.dispatches.count = 0;
     plan_clear(&batch->plan);
     for (size_t i = 0; i < FORMAT_COUNT; i++)
@@ -97,8 +99,8 @@ void batch_keep_loops_short(struct batch *batch)
     batch->budget.short_loops = true;
 }
 
-/* In three stages, since each finds the address for the next. Neighbours are taken to be in the same format. */
-void batch_prefetch(const struct batch *batch, const struct item *items, uint32_t count)
+/* In three stages, since each finds the address for the next. The class may be NULL. */
+PREFETCHER prefetch(const struct planner_class *class, const struct item *items, uint32_t count)
 {
     if (count > 3 * PREFETCH_DISTANCE)
         item_prefetch(&items[3 * PREFETCH_DISTANCE]);
@@ -108,12 +110,30 @@ void batch_prefetch(const struct batch *batch, const struct item *items, uint32_
         if (item->input_size > FIRST_HEADERS)
             __builtin_prefetch(item->input + FIRST_HEADERS);
     }
-    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING &&
-        batch->slices.count > 0) {
-        const struct planner_class *class = formats[VECTOR_LAST(batch->slices).format]->planner;
-        if (class && class->prefetch)
-            class->prefetch(items[PREFETCH_DISTANCE].input, items[PREFETCH_DISTANCE].input_size);
-    }
+    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING && class &&
+        class->prefetch)
+        class->prefetch(items[PREFETCH_DISTANCE].input, items[PREFETCH_DISTANCE].input_size);
+}
+
+/* Neighbours are taken to be in the same format. */
+void batch_prefetch(const struct batch *batch, const struct item *items, uint32_t count)
+{
+    prefetch(batch->slices.count > 0 ? formats[VECTOR_LAST(batch->slices).format]->planner : NULL, items, count);
+}
+
+static struct slice *next_slice(struct batch *batch, struct item *item, size_t format)
+{
+    struct slice *slice = &batch->slices.at[batch->slices.count];
+    zero_record(slice, sizeof *slice);
+    slice->item = item;
+    slice->format = (uint8_t)format;
+    return slice;
+}
+
+static void note_start(struct item *item, enum thaw_format format)
+{
+    item->engine_used = THAW_ENGINE_OPENCL;
+    item->format_used = (uint8_t)format;
 }
 
 struct slice *batch_add(struct batch *batch, struct item *item)
@@ -122,16 +142,14 @@ struct slice *batch_add(struct batch *batch, struct item *item)
         return NULL;
     if (item->stage && batch->slices.count > 0 && !stage_is_likely_to_fit(&batch->budget, item))
         return NULL;
-    struct slice *slice = &VECTOR_NEXT(batch->slices);
     struct carry *carry = item->state ? CONTAINER_OF(item->state, struct carry, state) : NULL;
-    size_t format = format_index_of(item);
-    zero_record(slice, sizeof *slice);
-    slice->item = item;
+    const size_t format = format_index_of(item);
+    const uint64_t output_before = batch->budget.used.output;
+    struct slice *slice = next_slice(batch, item, format);
+    batch->slices.count++;
     slice->carry = carry;
-    slice->format = (uint8_t)format;
     batch->timed |= item->flags & THAW_TIMED;
-    item->engine_used = THAW_ENGINE_OPENCL;
-    item->format_used = formats[format]->id;
+    note_start(item, formats[format]->id);
 
     if (atomic_load(&item->request->cancelled) || (carry && atomic_load(&carry->failed))) {
         slice->status = THAW_E_CANCELLED; /* an earlier slice's fault completes first, and stands */
@@ -147,7 +165,47 @@ struct slice *batch_add(struct batch *batch, struct item *item)
     item->started = true;
     if (slice->carry)
         slice->ticket = slice->carry->planned++;
+    batch->kinds_output[work_kind(format, item)] += batch->budget.used.output - output_before;
     return slice;
+}
+
+/* An item that leaves its format open is not looked at here, since a short cut knows its own magic number. */
+static bool is_like(const struct item *item, const struct item *model)
+{
+    return item->format == model->format && item->flags == model->flags && item->dictionary == model->dictionary &&
+           !item->stage && !item->started && item->consumed == 0;
+}
+
+uint32_t batch_add_alike(struct batch *batch, struct item *items, uint32_t count)
+{
+    const struct item *model = VECTOR_LAST(batch->slices).item;
+    const size_t format = VECTOR_LAST(batch->slices).format;
+    struct planner *planner = batch->planners[format];
+    if (model->stage || VECTOR_LAST(batch->slices).status != THAW_OK || !planner || !planner->class->add_short_item ||
+        !VECTOR_RESERVE(batch->slices, count))
+        return 0;
+    const uint64_t output_before = batch->budget.used.output;
+    uint32_t done = 0;
+    for (; done < count && is_like(&items[done], model) && !budget_is_spent(&batch->budget, false); done++) {
+        struct item *item = &items[done];
+        prefetch(planner->class, item, count - done);
+        if (!slice_plan_short(planner, &batch->budget, next_slice(batch, item, format)))
+            break;
+        batch->slices.count++;
+        note_start(item, planner->format);
+        item->taken_at = model->taken_at;
+        item->started = true;
+    }
+    batch->kinds_output[format] += batch->budget.used.output - output_before;
+    return done;
+}
+
+bool batch_has_needs(const struct batch *batch)
+{
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        if (batch->planners[i] && batch->planners[i]->lz->needs.count > 0)
+            return true;
+    return false;
 }
 
 enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes)

@@ -15,8 +15,9 @@ struct batch {
     VECTOR(struct slice) slices;
     struct planner *planners[FORMAT_COUNT];
     struct stage_planner stages;
-    uint64_t missing_kinds; /* bit n: work of kind n is not planned, and gets THAW_E_AGAIN */
-    bool timed;             /* some item has THAW_TIMED */
+    uint64_t missing_kinds;            /* bit n: work of kind n is not planned, and gets THAW_E_AGAIN */
+    bool timed;                        /* some item has THAW_TIMED */
+    uint64_t kinds_output[WORK_KINDS]; /* what each kind of work has of the budget's output */
     struct plan plan;
     struct binding binding;
 };
@@ -47,6 +48,23 @@ void batch_prefetch(const struct batch *batch, const struct item *items, uint32_
 
 /* Plans the item's next slice. NULL if the batch is full. */
 struct slice *batch_add(struct batch *batch, struct item *item);
+
+/* Plans the first of these items for as long as each is like the last slice's, and takes its format's short cut. They
+ * follow that item in its request. Returns how many it planned, all of them whole. */
+uint32_t batch_add_alike(struct batch *batch, struct item *items, uint32_t count);
+
+/* For a walk over the slices that works on their items too. A large batch has left the cache since it was planned. */
+PREFETCHER batch_prefetch_after(const struct batch *batch, const struct slice *slice)
+{
+    const ptrdiff_t distance = 8;
+    if (batch->slices.at + batch->slices.count - slice > 2 * distance) {
+        prefetch_record(slice + 2 * distance, sizeof *slice);
+        item_prefetch(slice[distance].item);
+    }
+}
+
+/* Whether any slice has something to resume. */
+bool batch_has_needs(const struct batch *batch);
 
 /* Shapes, schedules, lays out and binds. */
 enum thaw_status batch_seal(struct batch *batch, const struct launch_shape *shapes);

@@ -213,8 +213,8 @@ static void close_slice(struct walk *walk, struct step step)
 static bool plan_short_item(struct planner *planner, struct slice *slice)
 {
     struct lz_tables *lz = planner->lz;
-    if (!planner->class->add_short_item || slice->carry || slice->item->feed || slice->item->consumed > 0 ||
-        !VECTOR_RESERVE(planner->parts, 1) || !VECTOR_RESERVE(planner->block_starts, 1))
+    if (!planner->class->add_short_item || slice->item->feed || !VECTOR_RESERVE(planner->parts, 1) ||
+        !VECTOR_RESERVE(planner->block_starts, 1))
         return false;
     struct part *part = &planner->parts.at[planner->parts.count];
     *part = (struct part){ .content_size = UNKNOWN_SIZE,
@@ -239,9 +239,7 @@ static bool plan_short_item(struct planner *planner, struct slice *slice)
     return true;
 }
 
-/* Kept apart, so that the short cut does not pay for its registers. */
-__attribute__((noinline, flatten)) static void plan_in_steps(struct planner *planner, struct budget *budget,
-                                                             struct slice *slice)
+__attribute__((flatten)) static void plan_in_steps(struct planner *planner, struct budget *budget, struct slice *slice)
 {
     struct item *item = slice->item;
     struct carry *carry = slice->carry ? slice->carry : blank_carry(planner);
@@ -264,7 +262,7 @@ __attribute__((noinline, flatten)) static void plan_in_steps(struct planner *pla
         planner->class->carry_size + carry->history.held + carry->cursor.kept_capacity + carry->own_bytes;
 }
 
-void slice_plan(struct planner *planner, struct budget *budget, struct slice *slice)
+static void open_slice(struct planner *planner, struct budget *budget, struct slice *slice)
 {
     struct lz_tables *lz = planner->lz;
     slice->first_part = planner->parts.count;
@@ -272,8 +270,20 @@ void slice_plan(struct planner *planner, struct budget *budget, struct slice *sl
     slice->first_piece = planner->pieces.count;
     slice->out = lz_output_size(lz);
     lz_open_slice(lz, budget, slice->item->room);
-    if (!plan_short_item(planner, slice))
+}
+
+__attribute__((flatten)) bool slice_plan_short(struct planner *planner, struct budget *budget, struct slice *slice)
+{
+    open_slice(planner, budget, slice);
+    return plan_short_item(planner, slice);
+}
+
+void slice_plan(struct planner *planner, struct budget *budget, struct slice *slice)
+{
+    if (slice->carry || slice->item->consumed > 0 || !slice_plan_short(planner, budget, slice)) {
+        open_slice(planner, budget, slice);
         plan_in_steps(planner, budget, slice);
+    }
 }
 
 struct lz_buffers planner_add_input_and_output(struct planner *planner)

@@ -249,6 +249,10 @@ void planner_clear(struct planner *planner);
 /* The slice comes with its item, its format and the item's carry. A carry that it gains becomes the item's state. */
 void slice_plan(struct planner *planner, struct budget *budget, struct slice *slice);
 
+/* The same for an item that has no stage and has not been started, if it takes the class's short cut. Otherwise it adds
+ * nothing, and is false. */
+bool slice_plan_short(struct planner *planner, struct budget *budget, struct slice *slice);
+
 /* THAW_E_DEVICE_MEMORY if the residency has no room for it. The caller then gives it that status, or a better one. */
 enum thaw_status slice_resume(struct planner *planner, struct slice *slice, struct residency *residency);
 

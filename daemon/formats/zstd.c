@@ -134,7 +134,7 @@ static bool close_part(struct walk *walk, struct part *part, bool goes_on)
                             &walk->carry->history, goes_on ? &own(walk->carry)->carried : NULL);
 }
 
-static bool add_short_item(struct planner *planner, struct slice *slice, struct part *part)
+__attribute__((flatten)) static bool add_short_item(struct planner *planner, struct slice *slice, struct part *part)
 {
     struct zstd_codec *codec = codec_of(planner);
     struct item *item = slice->item;
@@ -148,15 +148,12 @@ static bool add_short_item(struct planner *planner, struct slice *slice, struct 
         block.size != rest.size || zstd_admit_frame(item, &frame, item->dictionary) != THAW_OK)
         return false;
 
-    struct payload payload = { rest.bytes + ZSTD_BLOCK_HEADER_BYTES, 0, block.payload_size };
-    if (!lz_upload(&codec->lz, &payload, item->input_memory, false))
-        return false;
     part->content_size = frame.has_content_size ? frame.content_size : UNKNOWN_SIZE;
     part->device_verifies = frame.has_checksum && !(item->flags & THAW_NO_CHECK);
     part->checksum = part->device_verifies ? zstd_checksum_before(rest.bytes + rest.size) : 0;
     lz_open_part(&codec->lz, part->content_size);
-    slice->status = zstd_add_short_frame(codec, &frame, item->dictionary, &block, payload,
-                                         part->device_verifies ? &part->checksum : NULL);
+    slice->status = zstd_add_short_frame(codec, &frame, item->dictionary, &block, rest.bytes + ZSTD_BLOCK_HEADER_BYTES,
+                                         item->input_memory, part->device_verifies ? &part->checksum : NULL);
     return true;
 }
 

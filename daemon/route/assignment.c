@@ -69,12 +69,20 @@ static enum way way_of(const struct item *item)
     return item->replays > 0 || item->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
 }
 
+static uint64_t likely_output(const struct item *item, uint64_t content_size)
+{
+    return min_u64(item->room, max_u64(content_size, item->input_size * USUAL_RATIO));
+}
+
+static uint64_t cost_of(uint64_t input, uint64_t output)
+{
+    return ITEM_OVERHEAD + input + output;
+}
+
 static void weigh(struct assigner *assigner, struct item *item, struct first_frame frame)
 {
-    uint64_t output = min_u64(item->room, max_u64(frame.content_size, item->input_size * USUAL_RATIO));
-    if (item->stage)
-        output = item->room + stage_cost(item);
-    item->cost = ITEM_OVERHEAD + output + (item->feed ? min_u64(item->input_size, item->room) : item->input_size);
+    item->cost = cost_of(item->feed ? min_u64(item->input_size, item->room) : item->input_size,
+                         item->stage ? item->room + stage_cost(item) : likely_output(item, frame.content_size));
 
     /* A frame stays on its engine, so a large feed is counted together with those that are likely to follow. */
     uint64_t times = item->more_input && item->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
@@ -93,6 +101,37 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
     demand->largest = max_u64(demand->largest, times * item->cost);
     demand->serial_ns = max_u64(demand->serial_ns, times * frame.serial_ns);
     demand->history = max_u64(demand->history, history);
+}
+
+static bool is_small_and_like(const struct item *item, const struct item *model)
+{
+    return item->status == THAW_OK && item->room < WORTH_A_LOOK && item->format == model->format &&
+           item->engine == model->engine && item->output_memory == model->output_memory &&
+           item->dictionary == model->dictionary && !item->stage;
+}
+
+/* Weighs the new items after the model for as long as they are sure to go its way. Returns how many those are. */
+static uint32_t weigh_alike(struct assigner *assigner, const struct item *model, struct share rest)
+{
+    if (model->stage || model->routed_format & SERIAL)
+        return 0;
+    uint64_t sum = 0, largest = 0;
+    uint32_t count = 0;
+    for (; count < rest.count && is_small_and_like(&rest.items[count], model); count++) {
+        struct item *item = &rest.items[count];
+        const uint64_t cost = cost_of(item->input_size, likely_output(item, 0));
+        item->cost = cost;
+        item->routed_format = model->routed_format;
+        item->way = model->way;
+        sum += cost;
+        largest = max_u64(largest, cost);
+    }
+    if (model->way == TO_THE_SOONER) {
+        struct demand *demand = &assigner->demands[kind_of(model)];
+        demand->cost += sum;
+        demand->largest = max_u64(demand->largest, largest);
+    }
+    return count;
 }
 
 /* A client can make headers slow to read, so none is read after 10 ms. */
@@ -117,6 +156,8 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
         if (looks && ++looked % LOOKS_PER_CLOCK == 0)
             has_time = clock_now() < deadline;
         before = item;
+        if (!look_at_all)
+            i += weigh_alike(assigner, item, (struct share){ item + 1, share.count - i - 1 });
     }
 }
 

@@ -43,6 +43,17 @@ static inline void zero_record(void *record, size_t size)
         memset((char *)record + at, 0, min_u64(size - at, CACHE_LINE));
 }
 
+/* GCC takes a function that only prefetches for one without effect, and drops the calls that it has not yet inlined. */
+#define PREFETCHER __attribute__((always_inline)) static inline void
+
+/* For a record that is about to be written. */
+PREFETCHER prefetch_record(const void *record, size_t size)
+{
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        __builtin_prefetch((const char *)record + at, 1);
+}
+
 /* The last copy may be cut short. The pattern is not empty, and is read only once. */
 static inline void fill_with_copies(uint8_t *to, uint64_t size, const void *pattern, uint64_t pattern_size)
 {

@@ -66,6 +66,13 @@ static size_t next_unfinished(const struct thaw_rig *rig, size_t item)
     return item;
 }
 
+static struct share unfinished_from(const struct thaw_rig *rig, size_t first)
+{
+    const size_t left = rig->frames->workload->frame_count - first;
+    const bool *end = memchr(rig->finished + first, true, left);
+    return (struct share){ rig->items + first, (uint32_t)(end ? (size_t)(end - rig->finished) - first : left) };
+}
+
 /* Gives the item with which the next batch starts. */
 static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t next)
 {
@@ -75,12 +82,12 @@ static size_t plan_batch(struct thaw_rig *rig, struct pipeline *pipeline, size_t
     require(pipeline->batch || pipeline_init(pipeline, rig->device), "an executor");
     uint64_t start = clock_now();
     batch_begin(pipeline->batch, &settings, min_u64(LARGEST_BUFFER, rig->device->info.largest_buffer));
-    for (const struct slice *slice;
-         next < workload->frame_count && (slice = pipeline_add(pipeline, &rig->items[next]));) {
-        if (!slice->last && !slice->pauses)
-            break;
-        batch_prefetch(pipeline->batch, &rig->items[next], (uint32_t)(workload->frame_count - next));
-        next = next_unfinished(rig, next + 1);
+    for (bool has_room = true; has_room && next < workload->frame_count;) {
+        const struct share share = unfinished_from(rig, next);
+        bool is_unfinished;
+        const uint32_t added = pipeline_add_share(pipeline, share, &is_unfinished);
+        has_room = added == share.count && !is_unfinished;
+        next = next_unfinished(rig, next + added - is_unfinished);
     }
     require(batch_seal(pipeline->batch, rig->device->shapes) == THAW_OK, "a plan");
     rig->figures.planning_ns += clock_now() - start;

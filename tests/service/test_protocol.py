@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Framing, the hello, items, dictionaries, queries, and the client in thaw-protocol(7)."""
 
+import os
 import re
 import struct
 import subprocess
@@ -9,7 +10,7 @@ import unittest
 
 from harness import SOURCE
 from wire import (CPU, DEVICES, EXPLAIN, KIB, MIB, OPENCL, STATUS, ServerTest, Status, Type, by_id, compress, decode,
-                  decode_inline, hello, load, message, params, query, run_frame, sample, span)
+                  decode_inline, hello, load, memfd, message, params, query, region, run_frame, sample, span)
 
 TEXT = sample(5000)
 FRAME = compress(TEXT)
@@ -132,12 +133,28 @@ class Items(ServerTest):
                  (source + span(0, 0, 0) + plain, Status.NO_ROOM)]
         items = []
         for i, (bad, _) in enumerate(cases):
-            items += [bad, source + span(1, size + i * len(TEXT), len(TEXT)) + plain]
+            items += [source + span(1, size + i * len(TEXT), len(TEXT)) + plain, bad]
         results = self.client.call(Type.DECODE, decode(items)).results
-        self.assertEqual([r.status for r in results[::2]], [status for _, status in cases])
-        self.assertEqual({(r.status, r.size) for r in results[1::2]}, {(Status.OK, len(TEXT))})
+        self.assertEqual([r.status for r in results[1::2]], [status for _, status in cases])
+        self.assertEqual({(r.status, r.size) for r in results[::2]}, {(Status.OK, len(TEXT))})
         self.assertEqual(self.memory[size:size + len(cases) * len(TEXT)], TEXT * len(cases))
-        self.assertEqual(results[-2].size, len(TEXT))
+        self.assertEqual(results[-1].size, len(TEXT))
+
+    def test_long_messages_may_follow_each_other_and_a_descriptor(self) -> None:
+        self.memory[:len(FRAME)] = FRAME
+        expected = {}
+        for number, size in enumerate((20, 32, 33, 63, 64, 64, 65, 100, 127, 128, 40), start=2):
+            items = [span(1, 0, len(FRAME)) + span(1, number * len(TEXT), len(TEXT)) + params()]
+            for _ in range(3):
+                expected[self.client.send(Type.DECODE, decode(items, bytes(size * KIB - 100)))] = Type.RESULTS
+            fd = memfd(MIB)
+            expected[self.client.send(Type.REGISTER, region(number, MIB), [fd])] = Type.ACK
+            os.close(fd)
+        replies = [self.client.receive() for _ in expected]
+        self.assertEqual({reply.tag: reply.type for reply in replies}, expected)
+        statuses = {reply.status if reply.type == Type.ACK else reply.results[0].status for reply in replies}
+        self.assertEqual(statuses, {Status.OK})
+        self.assertEqual(self.memory[2 * len(TEXT):13 * len(TEXT)], TEXT * 11)
 
     def test_inline_input_ends_with_the_message(self) -> None:
         items = [span(0, 152 + extra, len(FRAME)) + span(1, 0, MIB) + params() for extra in (0, 1)]

@@ -189,6 +189,28 @@ static const struct slice *plan_alone(struct batch *batch, struct item *item)
     return slice;
 }
 
+static void expect_same_tables(const struct batch *one, const struct batch *other)
+{
+    assert_memory_equal(&one->budget.used, &other->budget.used, sizeof one->budget.used);
+    assert_memory_equal(one->kinds_output, other->kinds_output, sizeof one->kinds_output);
+    assert_int_equal(one->plan.buffers.count, other->plan.buffers.count);
+    for (uint32_t i = 0; i < one->plan.buffers.count; i++) {
+        const struct buffer *x = &one->plan.buffers.at[i], *y = &other->plan.buffers.at[i];
+        assert_int_equal(shape_bytes(x->shape), shape_bytes(y->shape));
+        if (x->table && y->table)
+            assert_memory_equal(x->table, y->table, shape_bytes(x->shape));
+    }
+}
+
+/* The copy of the class has to last as long as the batch. */
+static void forbid_short_cut(struct planner *planner, struct planner_class *copy)
+{
+    *copy = *planner->class;
+    assert_non_null(copy->add_short_item);
+    copy->add_short_item = NULL;
+    planner->class = copy;
+}
+
 /* Returns the status. */
 static enum thaw_status expect_same_plans(struct batch *one, struct batch *other, struct item item)
 {
@@ -205,14 +227,7 @@ static enum thaw_status expect_same_plans(struct batch *one, struct batch *other
         assert_true(x->checksum == y->checksum || item.flags & THAW_NO_CHECK);
     }
     assert_int_equal(items[0].detail, items[1].detail);
-    assert_memory_equal(&one->budget.used, &other->budget.used, sizeof one->budget.used);
-    assert_int_equal(one->plan.buffers.count, other->plan.buffers.count);
-    for (uint32_t i = 0; i < one->plan.buffers.count; i++) {
-        const struct buffer *x = &one->plan.buffers.at[i], *y = &other->plan.buffers.at[i];
-        assert_int_equal(shape_bytes(x->shape), shape_bytes(y->shape));
-        if (x->table && y->table)
-            assert_memory_equal(x->table, y->table, shape_bytes(x->shape));
-    }
+    expect_same_tables(one, other);
     return a->status;
 }
 
@@ -222,11 +237,8 @@ static void compare_short_cut_with_steps(struct batch *batch, enum thaw_format f
     struct batch *stepping = batch_new();
     struct item item = item_for(frame, 5000);
     item.format = format;
-    struct planner *planner = stepping->planners[format_index_of(&item)];
-    struct planner_class class = *planner->class;
-    assert_non_null(class.add_short_item);
-    class.add_short_item = NULL;
-    planner->class = &class;
+    struct planner_class class;
+    forbid_short_cut(stepping->planners[format_index_of(&item)], &class);
     assert_int_equal(expect_same_plans(batch, stepping, item), THAW_OK);
     for (size_t bit = 0; bit < 8 * frame.size; bit++) {
         frame.data[bit / 8] ^= 1 << bit % 8;
@@ -253,6 +265,81 @@ static void short_cuts_plan_what_steps_do(void **state)
     free(plain.data);
 }
 
+/* As many as the batch takes. Returns how many of them went as alike. */
+static uint32_t plan_in_series(struct batch *batch, struct service_settings settings, struct item *first,
+                               uint32_t count)
+{
+    uint32_t alike = 0;
+    batch_begin(batch, &settings, GIB);
+    for (uint32_t i = 0; i < count && batch_add(batch, &first[i]); i = batch->slices.count)
+        alike += batch_add_alike(batch, first + i + 1, count - i - 1);
+    seal(batch);
+    return alike;
+}
+
+static void expect_same_slices(const struct batch *one, const struct batch *other)
+{
+    assert_int_equal(one->slices.count, other->slices.count);
+    for (uint32_t i = 0; i < one->slices.count; i++) {
+        const struct slice *x = &one->slices.at[i], *y = &other->slices.at[i];
+        assert_true(x->last && y->last && x->item->started);
+        assert_int_equal(x->status, y->status);
+        assert_int_equal(x->out, y->out);
+        assert_int_equal(x->capacity, y->capacity);
+        assert_int_equal(x->first_need, y->first_need);
+        assert_int_equal(x->need_count, y->need_count);
+        assert_int_equal(x->item->format_used, y->item->format_used);
+        assert_int_equal(x->item->engine_used, y->item->engine_used);
+    }
+}
+
+static void alike_items_plan_what_steps_do(void **state)
+{
+    enum {
+        HALF = ITEMS / 2
+    };
+    struct sample text = sample_make(SAMPLE_TEXT, 5000, 1), noise = sample_make(SAMPLE_RANDOM, 3000, 1);
+    struct sample trained = sample_dictionary(8000, 2);
+    struct memory dictionaries[] = { { .base = trained.data, .size = trained.size },
+                                     { .base = text.data, .size = text.size } };
+    const struct sample frames[] = {
+        small_frame(),
+        sample_compress(noise, (struct sample_format){ 0 }),
+        sample_compress(text, (struct sample_format){ .no_content_size = true }),
+        sample_compress(text, (struct sample_format){ .flush_every = 1000 }),
+        sample_compress(text, (struct sample_format){ .dictionary = &trained }),
+        deflate_compress(text, (struct deflate_coding){ .format = THAW_FORMAT_GZIP, .level = 6 }),
+    };
+    struct batch *stepping = batch_new();
+    struct planner_class classes[2];
+    forbid_short_cut(stepping->planners[FORMAT_INDEX_zstd], &classes[0]);
+    forbid_short_cut(stepping->planners[FORMAT_INDEX_gzip], &classes[1]);
+    const struct service_settings settings[] = {
+        { .execution = EXECUTION_AUTO }, { .execution = EXECUTION_CHASE }, { .walk_limit = 4000 }, { .batch_size = MIB }
+    };
+    uint64_t random = 1;
+    for (size_t round = 0; round < COUNT_OF(settings); round++) {
+        for (uint32_t i = 0, frame = 0; i < HALF; i++) {
+            frame = sample_random(&random) % 4 ? frame : sample_random(&random) % COUNT_OF(frames);
+            items[i] = item_for(frames[frame], 5000 + i % 2);
+            items[i].dictionary = i / 20 % 3 < COUNT_OF(dictionaries) ? &dictionaries[i / 20 % 3] : NULL;
+            items[HALF + i] = items[i];
+        }
+        assert_true(plan_in_series(*state, settings[round], items, HALF) > 50);
+        assert_int_equal(plan_in_series(stepping, settings[round], items + HALF, HALF), 0);
+        expect_same_slices(*state, stepping);
+        expect_same_tables(*state, stepping);
+    }
+    batch_free(stepping);
+    for (size_t i = 0; i < COUNT_OF(frames); i++)
+        free(frames[i].data);
+    for (size_t i = 0; i < COUNT_OF(dictionaries); i++)
+        memory_release_attachments(&dictionaries[i]);
+    free(text.data);
+    free(noise.data);
+    free(trained.data);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -262,6 +349,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_result_counts_only_with_its_own_generation_and_a_possible_size, make_batch,
                                         free_batch),
         cmocka_unit_test_setup_teardown(short_cuts_plan_what_steps_do, make_batch, free_batch),
+        cmocka_unit_test_setup_teardown(alike_items_plan_what_steps_do, make_batch, free_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

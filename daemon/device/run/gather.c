@@ -119,31 +119,16 @@ static uint64_t cost_so_far(const struct batch *batch)
     return batch->budget.used.memory + batch->budget.used.blocks * COST_PER_BLOCK;
 }
 
-/* Plans the share's items until one does not fit, or does not end. Returns how many it got to. */
-static uint32_t plan_share(struct pipeline *pipeline, struct share share, int64_t now, bool *unfinished)
-{
-    for (uint32_t i = 0; i < share.count; i++) {
-        batch_prefetch(pipeline->batch, share.items + i, share.count - i);
-        item_note_taken(&share.items[i], now);
-        const struct slice *slice = pipeline_add(pipeline, &share.items[i]);
-        *unfinished = slice && !slice->last && !slice->pauses;
-        if (!slice || *unfinished)
-            return i + *unfinished;
-    }
-    return share.count;
-}
-
 /* Unfinished items go back only after planning, so an item's next slice is always in a later batch. */
 uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
 {
     struct queue *queue = gathering->turn.queue;
-    const int64_t now = clock_now();
     uint32_t reached = 0, planned = 0, client_count = 0;
     bool unfinished = false;
     for (; reached < gathering->share_count; reached++) {
         const struct share share = gathering->shares[reached];
         const uint64_t before = cost_so_far(pipeline->batch);
-        planned = plan_share(pipeline, share, now, &unfinished);
+        planned = pipeline_add_share(pipeline, share, &unfinished);
         turn_bill(&gathering->turn, share.items->request, cost_so_far(pipeline->batch) - before);
         if (planned > 0)
             gathering->clients[client_count++] = share.items->request->client;

@@ -3,6 +3,7 @@
 #include "daemon/device/memory/imports.h"
 #include "daemon/device/run/transfer.h"
 #include "lib/base/bytes.h"
+#include "lib/base/clock.h"
 
 #include <stdlib.h>
 
@@ -58,6 +59,26 @@ struct slice *pipeline_add(struct pipeline *pipeline, struct item *item)
     return slice;
 }
 
+/* An item that is like the one before needs no resident memory of its own, and has no carry. */
+uint32_t pipeline_add_share(struct pipeline *pipeline, struct share share, bool *is_unfinished)
+{
+    const int64_t now = clock_now();
+    uint32_t added = 0;
+    *is_unfinished = false;
+    while (added < share.count && !*is_unfinished) {
+        batch_prefetch(pipeline->batch, share.items + added, share.count - added);
+        item_note_taken(&share.items[added], now);
+        const struct slice *slice = pipeline_add(pipeline, &share.items[added]);
+        if (!slice)
+            break;
+        added++;
+        *is_unfinished = !slice->last && !slice->pauses;
+        if (!slice->carry && slice->last && added < share.count)
+            added += batch_add_alike(pipeline->batch, share.items + added, share.count - added);
+    }
+    return added;
+}
+
 static bool lock_memory(struct pipeline *pipeline, bool holds_arena)
 {
     const struct batch *batch = pipeline->batch;
@@ -70,7 +91,8 @@ static void resume_slices(struct pipeline *pipeline)
     struct batch *batch = pipeline->batch;
     struct device *device = pipeline->executor->device;
     struct resident *resident = &device->resident;
-    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
+    const uint32_t count = batch_has_needs(batch) ? batch->slices.count : 0;
+    for (struct slice *slice = batch->slices.at; slice < batch->slices.at + count; slice++) {
         enum thaw_status status = slice_resume(batch->planners[slice->format], slice, &resident->residency);
         if (status == THAW_E_DEVICE_MEMORY && (resident->met_lost_history || device->context.has_failed))
             status = THAW_E_DEVICE;
@@ -296,8 +318,10 @@ void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)
 {
     struct slice *slices = pipeline->batch->slices.at, *end = slices + pipeline->batch->slices.count;
     struct delivered_slice *delivered = pipeline->delivered.at;
-    for (struct slice *slice = slices; slice < end; slice++)
+    for (struct slice *slice = slices; slice < end; slice++) {
+        batch_prefetch_after(pipeline->batch, slice);
         settle(pipeline, slice, status, slice->carry ? delivered++ : NULL);
+    }
 
     status = deliver(pipeline);
     if (status == THAW_OK && pipeline->delivered.count == 0)

@@ -23,6 +23,10 @@ void pipeline_destroy(struct pipeline *pipeline);
 /* Adds a slice to the batch, as batch_add does. */
 struct slice *pipeline_add(struct pipeline *pipeline, struct item *item);
 
+/* Adds items of one request until one does not fit, or has more slices to come in later batches, which *is_unfinished
+ * then says. Returns how many it got to. */
+uint32_t pipeline_add_share(struct pipeline *pipeline, struct share share, bool *is_unfinished);
+
 /* Seals and runs the batch. When this returns, every slice has its outcome and nothing touches the clients' memory.
  * The slices before each of its own must be in batches that were planned before it. */
 void pipeline_run(struct pipeline *pipeline);

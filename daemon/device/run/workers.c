@@ -90,6 +90,7 @@ static void finish_items(struct worker *worker)
             continue;
         }
         do {
+            batch_prefetch_after(batch, slice);
             slice_add_to_item(slice++);
             share.count++;
         } while (slice < end && !slice->carry && slice->item == share.items + share.count &&
@@ -123,13 +124,8 @@ static void measure(struct measurement *measurement, double first, double sample
 /* The kind of work of three quarters of the batch's output, or else WORK_KINDS. */
 static size_t main_kind(const struct batch *batch)
 {
-    uint64_t outputs[WORK_KINDS] = { 0 }, total = 0;
-    for (const struct slice *slice = batch->slices.at; slice < batch->slices.at + batch->slices.count; slice++) {
-        outputs[work_kind(slice->format, slice->item)] += slice->produced;
-        total += slice->produced;
-    }
     size_t kind = 0;
-    while (kind < WORK_KINDS && outputs[kind] <= total / 4 * 3)
+    while (kind < WORK_KINDS && batch->kinds_output[kind] <= batch->budget.used.output / 4 * 3)
         kind++;
     return kind;
 }

@@ -14,6 +14,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are copi
 
 enum {
     INPUT_CAPACITY = 128 << 10,
+    LONG_MESSAGE = INPUT_CAPACITY / 4,
     FIRST_OUTPUT_CAPACITY = 4 << 10,
     KEPT_OUTPUT_CAPACITY = 256 << 10,
     MOST_FDS = 253 /* in one message, by the kernel's SCM_MAX_FD; it would close the rest on this thread */
@@ -120,6 +121,18 @@ static uint32_t read_some(struct transport *transport, struct iovec room)
     return (uint32_t)size;
 }
 
+/* What is read of an incomplete message has to be moved to the buffer's start. So after a long message, whose
+ * successor is likely to be long too, only a header is read. The kept bytes lie at the start. */
+static uint32_t end_of_read(const struct transport *transport, uint32_t kept)
+{
+    struct thaw_wire_header header;
+    if (kept < sizeof header)
+        return INPUT_CAPACITY;
+    memcpy(&header, transport->input, sizeof header);
+    const bool is_long = header.size >= LONG_MESSAGE && header.size > kept;
+    return is_long ? (uint32_t)min_u64((uint64_t)header.size + sizeof header, INPUT_CAPACITY) : INPUT_CAPACITY;
+}
+
 static void read_input(struct transport *transport)
 {
     if (transport->large) {
@@ -137,7 +150,7 @@ static void read_input(struct transport *transport)
         memmove(transport->input, transport->input + transport->input_start, kept);
     transport->input_start = 0;
     transport->input_end =
-        kept + read_some(transport, (struct iovec){ transport->input + kept, INPUT_CAPACITY - kept });
+        kept + read_some(transport, (struct iovec){ transport->input + kept, end_of_read(transport, kept) - kept });
 }
 
 /* Or else each idle connection would keep 128 KiB of resident memory. */

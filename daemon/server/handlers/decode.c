@@ -12,7 +12,6 @@
 
 #define LARGE_WINDOW (32 * MIB) /* smaller ones of items are left to the queue, which bounds how many are begun */
 #define MOST_HEADERS_READ 64
-#define ITEMS_AHEAD 8 /* their memory was last in a worker's cache, or in none */
 
 struct decode {
     struct work work;
@@ -246,16 +245,12 @@ static void admit_long_item(struct admission *admission, const uint8_t *bytes, u
 
 static void admit_items(struct admission *admission, const uint8_t *bytes, uint32_t stride, struct stages stages)
 {
-    const struct request *request = &admission->work->request;
-    for (uint32_t i = 0; i < request->item_count; i++, bytes += stride) {
-        if (request->item_count - i > ITEMS_AHEAD)
-            item_prefetch(&request->items[i + ITEMS_AHEAD]);
-        struct thaw_wire_item wire;
-        if (stride == sizeof wire)
-            admit(admission, memcpy(&wire, bytes, sizeof wire), &request->items[i]);
-        else
-            admit_long_item(admission, bytes, stride, stages, i);
+    if (stride == sizeof(struct thaw_wire_item)) {
+        admit_all(admission, bytes);
+        return;
     }
+    for (uint32_t i = 0; i < admission->work->request.item_count; i++, bytes += stride)
+        admit_long_item(admission, bytes, stride, stages, i);
 }
 
 static uint64_t largest_window(const struct request *request)

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MOST_COUNTED (256 * GIB) /* of one item, so that no sum overflows */
+#define ITEMS_AHEAD 8            /* their memory was last in a worker's cache, or in none */
 
 enum {
     KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
@@ -101,8 +102,8 @@ static enum thaw_status place(struct admission *admission, struct recent_id *rec
 }
 
 /* Both ranges have just been placed. */
-static bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
-                     const struct thaw_wire_range *output)
+static inline bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
+                            const struct thaw_wire_range *output)
 {
     if (input->region == THAW_WIRE_INLINE || input->size == 0 || output->size == 0)
         return false;
@@ -158,9 +159,13 @@ static void begin_item(struct admission *admission, const struct thaw_wire_item 
     item->status = (uint16_t)resolve(admission, wire, has_stage, item);
 }
 
+static uint64_t counted(uint64_t bytes)
+{
+    return min_u64(bytes, MOST_COUNTED);
+}
+
 static void count_bytes(struct admission *admission, uint64_t bytes)
 {
-    bytes = min_u64(bytes, MOST_COUNTED);
     admission->work->bytes += bytes;
     quota_add(admission->connection, QUOTA_BYTES_IN_FLIGHT, bytes);
 }
@@ -168,7 +173,66 @@ static void count_bytes(struct admission *admission, uint64_t bytes)
 __attribute__((flatten)) void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item)
 {
     begin_item(admission, wire, false, item);
-    count_bytes(admission, item->input_size + item->room);
+    count_bytes(admission, counted(item->input_size + item->room));
+}
+
+static bool are_same_params(const struct thaw_wire_params *one, const struct thaw_wire_params *other)
+{
+    return one->format == other->format && one->engine == other->engine && one->flags == other->flags &&
+           one->dictionary == other->dictionary && one->max_window == other->max_window;
+}
+
+static bool is_in_same_region(const struct thaw_wire_range *range, const struct thaw_wire_range *model,
+                              const struct resource *region)
+{
+    return range->region == model->region && range->reserved == 0 && fits(range->offset, range->size, region->size);
+}
+
+/* The model has just been admitted with both its ranges in regions, so only the ranges are left to check. */
+static bool is_good_like(const struct admission *admission, const struct thaw_wire_item *wire,
+                         const struct thaw_wire_item *model)
+{
+    return are_same_params(&wire->params, &model->params) &&
+           is_in_same_region(&wire->input, &model->input, admission->input.resource) &&
+           is_in_same_region(&wire->output, &model->output, admission->output.resource) &&
+           !overlaps(admission, &wire->input, &wire->output);
+}
+
+static void fill_like(struct item *item, const struct item *model, const struct thaw_wire_item *wire)
+{
+    const size_t given = offsetof(struct item, size); /* all that the server sets lies before it */
+    memcpy(item, model, given);
+    zero_record((uint8_t *)item + given, sizeof *item - given);
+    item->input = model->input_memory->base + wire->input.offset;
+    item->input_size = wire->input.size;
+    item->output = model->output_memory->base + wire->output.offset;
+    item->room = wire->output.size;
+}
+
+/* The event loop's time for each item bounds the whole service, and most items differ from the one before only in
+ * where their ranges lie. */
+void admit_all(struct admission *admission, const uint8_t *bytes)
+{
+    const struct request *request = &admission->work->request;
+    struct item *const end = request->items + request->item_count;
+    const struct item *model = NULL;
+    struct thaw_wire_item wire, model_wire;
+    uint64_t alike_bytes = 0;
+    for (struct item *item = request->items; item < end; item++, bytes += sizeof wire) {
+        if (end - item > ITEMS_AHEAD)
+            item_prefetch(item + ITEMS_AHEAD);
+        memcpy(&wire, bytes, sizeof wire);
+        if (model && is_good_like(admission, &wire, &model_wire)) {
+            fill_like(item, model, &wire);
+            alike_bytes += counted(wire.input.size + wire.output.size);
+            continue;
+        }
+        model_wire = wire;
+        admit(admission, &model_wire, item);
+        const bool is_in_regions = wire.input.region != THAW_WIRE_INLINE && wire.output.region != THAW_WIRE_INLINE;
+        model = item->status == THAW_OK && is_in_regions ? item : NULL;
+    }
+    count_bytes(admission, alike_bytes);
 }
 
 /* Many items share one array, so it is their chunks that count. */
@@ -179,7 +243,7 @@ void admit_with_stage(struct admission *admission, const struct thaw_wire_item *
     if (item->status == THAW_OK)
         item->status = (uint16_t)(stage ? stage_attach(item, own, stage, placement) : THAW_E_RANGE);
     if (stage && item->stage)
-        count_bytes(admission, item->input_size + max_u64(stage->largest_size, stage->box_bytes));
+        count_bytes(admission, counted(item->input_size + max_u64(stage->largest_size, stage->box_bytes)));
 }
 
 static void on_finished(struct request *request)

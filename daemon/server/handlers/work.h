@@ -52,6 +52,9 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 /* Sets the whole item. A bad item leaves its status there. */
 void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item);
 
+/* The same for all the work's items, which follow each other in these bytes. */
+void admit_all(struct admission *admission, const uint8_t *bytes);
+
 /* The same for an item that names a stage, which is NULL if the message does not hold it. */
 void admit_with_stage(struct admission *admission, const struct thaw_wire_item *wire, struct item *item,
                       struct item_stage *own, const struct stage *stage, const struct thaw_wire_placement *placement);
