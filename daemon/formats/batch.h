@@ -29,7 +29,7 @@ void batch_free(struct batch *batch);
 /* Empties it. Its arena will be no larger than arena_limit, which is at least SMALLEST_ARENA. */
 void batch_begin(struct batch *batch, const struct service_settings *settings, uint64_t arena_limit);
 
-/* Lets work that cannot be cut take the arena past that limit. */
+/* Lets work that cannot be cut take the arena past that limit, and so may scratch whose reuse was overestimated. */
 void batch_allow_up_to(struct batch *batch, uint64_t largest_arena);
 
 /* For a batch whose one item has the device to itself. Its format may take the offer. */

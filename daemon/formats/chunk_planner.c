@@ -311,8 +311,8 @@ static struct step admit(const struct budget *budget, uint64_t memory)
 {
     if (memory + budget->limit.memory / WHOLE_UPLOADS_PER_BATCH > budget->largest_memory)
         return step_with(THAW_E_DEVICE_MEMORY);
-    bool fits = memory <= budget_memory_left(budget) ||
-                (memory > budget->limit.memory && budget->used.memory + memory <= budget->largest_memory);
+    bool fits =
+        memory <= budget_memory_left(budget) || (memory > budget->limit.memory && budget_surely_holds(budget, memory));
     return fits ? step_with(THAW_OK) : step_of(STEP_BATCH_FULL, 0);
 }
 

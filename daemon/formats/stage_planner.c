@@ -157,7 +157,7 @@ static enum thaw_status plan_without_codec(struct stage_planner *stages, struct 
                                            struct budget *budget, struct slice *slice)
 {
     struct item *item = slice->item;
-    if (budget->used.memory + memory_of(&planned) > budget->largest_memory)
+    if (!budget_surely_holds(budget, memory_of(&planned)))
         return THAW_E_DEVICE_MEMORY;
     if (planned.source == FROM_NOWHERE) {
         if (!pass_begin(item, PASS_BEFORE_CODEC))

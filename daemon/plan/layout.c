@@ -1,7 +1,7 @@
 #include "daemon/plan/layout.h"
 
 #include "cl/common/binding.h"
-#include "daemon/plan/plan.h"
+#include "daemon/plan/schedule.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
@@ -16,6 +16,7 @@ enum {
 };
 
 #define MOST_HOLES_TRIED 256
+#define SHARE_OF_HOLES 8 /* about this part more is lost where many such layouts interleave */
 
 struct life {
     uint32_t birth, death; /* death may be NEVER */
@@ -53,10 +54,10 @@ static int by_birth(const void *left, const void *right)
     return order ? order : compare(a->buffer.n, b->buffer.n);
 }
 
-static size_t list_lives(const struct plan *plan, struct life *lives)
+static size_t list_lives(const struct plan *plan, buffer_index first, struct life *lives)
 {
     size_t count = 0;
-    for (buffer_index index = { 0 }; index.n < plan->buffers.count; index.n++) {
+    for (buffer_index index = first; index.n < plan->buffers.count; index.n++) {
         const struct buffer *buffer = plan_buffer(plan, index);
         if (buffer->first_wave == NEVER)
             continue;
@@ -155,23 +156,43 @@ static void place_roots(struct plan *plan, const struct life *lives, size_t coun
     }
 }
 
-enum thaw_status lay_out_plan(struct plan *plan)
+/* Sets the plan's size. False without memory. */
+static bool lay_out_roots(struct plan *plan, buffer_index first)
 {
-    size_t most = (size_t)plan->buffers.count + 2;
+    size_t most = (size_t)plan->buffers.count - first.n + 2;
     struct life *lives = malloc(most * sizeof *lives);
     struct cohort *living = malloc(most * sizeof *living);
     struct hole *holes = calloc(most, sizeof *holes);
-    enum thaw_status status = THAW_E_NO_MEMORY;
-    if (lives && living && holes) {
-        place_roots(plan, lives, list_lives(plan, lives), living, holes);
-        for (uint32_t i = 0; i < plan->buffers.count; i++) {
-            struct buffer *buffer = &plan->buffers.at[i];
-            buffer->offset.bytes = plan_buffer(plan, buffer->root)->offset.bytes + (uint32_t)buffer->offset_in_root;
-        }
-        status = plan->size <= LARGEST_BUFFER ? THAW_OK : THAW_E_LIMIT;
-    }
+    const bool has_memory = lives && living && holes;
+    if (has_memory)
+        place_roots(plan, lives, list_lives(plan, first, lives), living, holes);
     free(lives);
     free(living);
     free(holes);
-    return status;
+    return has_memory;
+}
+
+enum thaw_status lay_out_plan(struct plan *plan)
+{
+    if (!lay_out_roots(plan, (buffer_index){ 0 }))
+        return THAW_E_NO_MEMORY;
+    for (uint32_t i = 0; i < plan->buffers.count; i++) {
+        struct buffer *buffer = &plan->buffers.at[i];
+        buffer->offset.bytes = plan_buffer(plan, buffer->root)->offset.bytes + (uint32_t)buffer->offset_in_root;
+    }
+    return plan->size <= LARGEST_BUFFER ? THAW_OK : THAW_E_LIMIT;
+}
+
+uint64_t layout_reuse_since(struct plan *plan, const struct plan *mark)
+{
+    const buffer_index first = { mark->buffers.count };
+    uint64_t sum = 0;
+    plan_find_roots(plan, first);
+    schedule_since(plan, mark);
+    for (const struct buffer *buffer = plan_buffer(plan, first); buffer < plan->buffers.at + plan->buffers.count;
+         buffer++)
+        sum += buffer->first_wave != NEVER ? shape_bytes(buffer->shape) : 0;
+    if (!lay_out_roots(plan, first))
+        return 0;
+    return sum - min_u64(sum, plan->size + plan->size / SHARE_OF_HOLES);
 }

@@ -39,6 +39,7 @@ owner_index plan_add_owner(struct plan *plan)
 buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer)
 {
     buffer_index index = { plan->buffers.count };
+    buffer.root = index;
     if (VECTOR_RESERVE(plan->buffers, 1))
         VECTOR_NEXT(plan->buffers) = buffer;
     else
@@ -144,6 +145,13 @@ static enum thaw_status resolve(struct plan *plan, buffer_index index)
     buffer->root = parent->root;
     buffer->offset_in_root = parent->offset_in_root + buffer->offset_in_parent;
     return THAW_OK;
+}
+
+void plan_find_roots(struct plan *plan, buffer_index first)
+{
+    for (struct buffer *buffer = plan_buffer(plan, first); buffer < plan->buffers.at + plan->buffers.count; buffer++)
+        if (buffer->kind == BUFFER_ALIAS)
+            buffer->root = plan_buffer(plan, buffer->parent)->root;
 }
 
 enum thaw_status shape_plan(struct plan *plan)

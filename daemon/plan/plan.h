@@ -150,6 +150,9 @@ buffer_index plan_deliver(struct plan *plan, buffer_index output);
  * overflow gets a status, and nothing of it is scheduled or laid out. Returns the whole batch's status. */
 enum thaw_status shape_plan(struct plan *plan);
 
+/* Gives the aliases from `first` on their roots before shaping does. It checks nothing. */
+void plan_find_roots(struct plan *plan, buffer_index first);
+
 /* For transforms. Fails if the buffer was declared with another shape, or the shape is too large. */
 enum thaw_status shape_set(struct plan *plan, buffer_index buffer, struct shape shape);
 

@@ -38,16 +38,16 @@ static void schedule_run(struct plan *plan, struct run *run)
     plan->wave_count = (uint32_t)max_u64(plan->wave_count, run->wave + 1);
 }
 
-static void schedule_runs(struct plan *plan, uint32_t first_late_wave)
+static void schedule_runs(struct plan *plan, const struct plan *mark, uint32_t first_late_wave)
 {
     plan->wave_count = 0;
-    for (uint32_t i = 0; i < plan->buffers.count; i++) {
+    for (uint32_t i = mark->buffers.count; i < plan->buffers.count; i++) {
         struct buffer *buffer = &plan->buffers.at[i];
         buffer->first_wave = NEVER;
         buffer->last_wave = 0;
         buffer->ready_wave = buffer->late ? first_late_wave : 0;
     }
-    for (uint32_t i = 0; i < plan->runs.count; i++) {
+    for (uint32_t i = mark->runs.count; i < plan->runs.count; i++) {
         struct run *run = &plan->runs.at[i];
         run->wave = NEVER;
         if (launches(plan, run))
@@ -58,12 +58,18 @@ static void schedule_runs(struct plan *plan, uint32_t first_late_wave)
 /* What reads a late buffer has to wait for the early reports, and only a first pass shows when those are complete. */
 void schedule_plan(struct plan *plan)
 {
+    static const struct plan start;
     uint32_t first_late_wave = 0;
-    schedule_runs(plan, 0);
+    schedule_runs(plan, &start, 0);
     for (uint32_t i = 0; i < plan->buffers.count; i++)
         if (plan->buffers.at[i].early)
             first_late_wave = (uint32_t)max_u64(first_late_wave, plan->buffers.at[i].ready_wave);
     plan->has_early_reports = first_late_wave > 0;
     if (plan->has_early_reports)
-        schedule_runs(plan, first_late_wave);
+        schedule_runs(plan, &start, first_late_wave);
+}
+
+void schedule_since(struct plan *plan, const struct plan *mark)
+{
+    schedule_runs(plan, mark, 0);
 }

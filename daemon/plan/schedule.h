@@ -6,4 +6,8 @@
 
 void schedule_plan(struct plan *plan);
 
+/* Only what was added since the mark was copied, as if all earlier buffers were ready at once. The aliases among that
+ * have their roots. schedule_plan does it over. */
+void schedule_since(struct plan *plan, const struct plan *mark);
+
 #endif

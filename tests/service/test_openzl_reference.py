@@ -148,5 +148,17 @@ class SmallBatches(OpenZLTest):
         self.check([random_case(FIRST_SEED + 5000 + seed, large=seed % 6 == 0) for seed in range(90)])
 
 
+class SmallArenas(OpenZLTest):
+    daemon_arguments = ("--set", "device-memory=512M", "--set", "batches-in-flight=8", "--set", "batch-delay=100")
+
+    def test_scratch_that_is_reused_leaves_room_for_more_frames(self) -> None:
+        """An arena has 60 MiB. Each frame's buffers add up to 16, and 8 of those are alive at once."""
+        case = serial_case("integers", *openzl_workloads.integers(openzl_workloads.Sources(b"", b"", MIB), 3, MIB))
+        self.check([case])
+        before = self.daemon.status()["batches"]
+        self.check([case] * 4)
+        self.assertEqual(self.daemon.status()["batches"], before + 1)
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -97,6 +97,26 @@ static void a_chain_needs_room_for_two_buffers(void **state)
     assert_int_equal(plan->size, 2 * 4096);
 }
 
+static void an_estimate_counts_only_what_follows_its_mark(void **state)
+{
+    struct plan *plan = *state;
+    buffer_index chain = toy_stored(plan, WHOLE_BATCH, 4, 1024);
+    for (int part = 0; part < 2; part++) {
+        const struct plan mark = *plan;
+        for (int i = 0; i < 10; i++) {
+            buffer_index next = plan_add_scratch(plan, "next", plan_buffer(plan, chain)->shape);
+            plan_add_run(plan, (struct run){ .transform = &toy_delta, .elements = 1 },
+                         BUFFERS(plan_add_alias(plan, "view", chain, 0, 4096)), BUFFERS(next));
+            chain = next;
+        }
+        assert_int_equal(layout_reuse_since(plan, &mark), 10 * 4096 - 2 * 4096 * 9 / 8);
+    }
+    schedule_plan(plan);
+    assert_int_equal(plan->wave_count, 20);
+    assert_int_equal(lay_out_plan(plan), THAW_OK);
+    assert_int_equal(plan->size, 2 * 4096);
+}
+
 static void neighbouring_holes_join(void **state)
 {
     struct plan *plan = *state;
@@ -121,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TOY_TEST(live_buffers_never_overlap),
         TOY_TEST(a_chain_needs_room_for_two_buffers),
+        TOY_TEST(an_estimate_counts_only_what_follows_its_mark),
         TOY_TEST(neighbouring_holes_join),
         TOY_TEST(an_arena_past_32_bits_is_refused),
     };

@@ -8,6 +8,7 @@
 #include "daemon/formats/openzl/checksums.h"
 #include "daemon/formats/openzl/chunk.h"
 #include "daemon/formats/openzl/outputs.h"
+#include "daemon/plan/layout.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #define MOST_ITEM_OUTPUTS 65536
 #define NODES_SCANNED_PER_BLOCK 16 /* stepping over a node is that much less work than planning it */
 #define LEAST_STEP 256             /* in gathering a header whose size nothing states */
+#define WORTH_LAYING_OUT MIB       /* of a chunk's scratch, to see how much of it is reused */
 
 /* An item keeps its answers while it waits for its turn, so they are held to less than scratch is. */
 #define ANSWERS_PER_BYTE_OF_ROOM 2
@@ -176,14 +178,23 @@ static struct step scan_frame(struct walk *walk)
 }
 
 /* A chunk cannot be cut. One that is larger than any batch should be may go past the limit; others wait their turn. */
-static struct step admit_memory(const struct budget *budget, uint64_t memory)
+static struct step admit_memory(const struct budget *budget, uint64_t memory, uint64_t reused)
 {
-    uint64_t limit = budget->limit.memory, used = budget->used.memory;
+    uint64_t limit = budget->limit.memory, used = budget->used.memory, likely = memory - reused;
     bool batch_is_new = used <= limit / 8;
     if (memory > budget->largest_memory)
         return step_with(THAW_E_DEVICE_MEMORY);
-    bool fits = used + memory <= (batch_is_new || memory > limit ? budget->largest_memory : limit);
+    bool fits = batch_is_new || likely > limit ? budget_surely_holds(budget, memory) : used + likely <= limit;
     return step_of(fits ? STEP_GOES_ON : STEP_BATCH_FULL, 0);
+}
+
+/* Much of a graph's scratch is dead before the rest is born. Counting all of it would leave half an arena empty. */
+static uint64_t reused_scratch(const struct chunk *chunk, const struct chunk_mark *mark)
+{
+    if (chunk->status != THAW_OK || chunk->scratch < WORTH_LAYING_OUT)
+        return 0;
+    return min_u64(min_u64(layout_reuse_since(chunk->plan, &mark->plan), chunk->scratch),
+                   budget_reuse_left(chunk->budget));
 }
 
 /* The chunk at the cursor. Its status is that of its header. */
@@ -219,7 +230,7 @@ static struct step plan_outputs(struct walk *walk, struct chunk *chunk, uint64_t
 static struct step add_chunk(struct walk *walk, struct chunk *chunk, bool lies_ahead, uint64_t *size)
 {
     struct openzl_planner *planner = whole(walk->planner);
-    struct step step = admit_memory(walk->budget, chunk->header.size);
+    struct step step = admit_memory(walk->budget, chunk->header.size, 0);
     if (step.answer != STEP_GOES_ON)
         return step;
     if (!VECTOR_RESERVE(planner->chunks, 1) || !walk_reserve_block(walk) || (!walk->part && !walk_open_part(walk)))
@@ -234,18 +245,19 @@ static struct step add_chunk(struct walk *walk, struct chunk *chunk, bool lies_a
         step = plan_outputs(walk, chunk, size);
     if (is_wanted)
         plan_compressed_checksum(chunk);
-    uint64_t memory = chunk->scratch + memory_since(chunk, &mark);
+    uint64_t memory = chunk->scratch + memory_since(chunk, &mark), reused = reused_scratch(chunk, &mark);
     if (chunk->status != THAW_OK)
         step = step_with(chunk->status);
     else if (is_wanted && step.answer == STEP_GOES_ON)
-        step = admit_memory(walk->budget, memory);
+        step = admit_memory(walk->budget, memory, reused);
     walk->budget->used.blocks += chunk->header.node_count + 1;
     if (!is_wanted || step.answer != STEP_GOES_ON) {
         chunk_rewind(chunk, &mark);
         walk->planner->pieces.count = first_piece;
         return step;
     }
-    walk->budget->used.memory += memory;
+    walk->budget->used.memory += memory - reused;
+    walk->budget->reused += reused;
     walk->budget->used.output += *size;
     VECTOR_NEXT(planner->chunks) = (struct planned_chunk){ .owner = chunk->owner,
                                                            .end_piece = walk->planner->pieces.count,
