@@ -20,7 +20,7 @@ struct feed {
     uint8_t *room;       /* NULL until it is made */
     uint64_t room_size;
     uint64_t share; /* the input that it is expected to take */
-    bool is_being_made, is_answered;
+    bool is_left_to_caller, is_being_made, is_answered;
     struct decoded output;
 };
 
@@ -254,6 +254,7 @@ static void make_room(thaw_client *client, struct task *task)
 {
     struct feed *feed = CONTAINER_OF(task, struct feed, making);
     struct pipeline *pipeline = feed->pipeline;
+    feed->is_left_to_caller = false;
     feed->is_being_made = true;
     pipeline->running_tasks++;
     int status = thawlib_pool_alloc(client->pool, feed->room_size, HEAP_GRANULE, BRIEF, &feed->block);
@@ -281,6 +282,16 @@ static bool aim_at_target(struct pipeline *pipeline, struct feed *feed)
     return false;
 }
 
+/* A caller makes a room only while no feed is in flight, which may never be again once there is a second room. */
+static void relieve_caller(struct pipeline *pipeline)
+{
+    EACH_IN_LIST (struct feed, feed, &pipeline->unsent, link) {
+        if (feed->is_left_to_caller)
+            thawlib_post(pipeline->client, &feed->making);
+        feed->is_left_to_caller = false;
+    }
+}
+
 /* False if no further one is wanted. */
 static bool add_feed(struct pipeline *pipeline, uint64_t size, bool is_for_caller)
 {
@@ -290,6 +301,7 @@ static bool add_feed(struct pipeline *pipeline, uint64_t size, bool is_for_calle
         return false;
     }
     *feed = (struct feed){ .making.run = make_room, .pipeline = pipeline, .room_size = size };
+    relieve_caller(pipeline);
     list_append(&pipeline->unsent, &feed->link);
     pipeline->feed_count++;
     if (pipeline->target.region)
@@ -298,7 +310,9 @@ static bool add_feed(struct pipeline *pipeline, uint64_t size, bool is_for_calle
     feed->block = thawlib_pool_reuse(pipeline->client->pool, size);
     if (feed->block)
         feed->room = feed->block->data;
-    else if (!is_for_caller)
+    else if (is_for_caller)
+        feed->is_left_to_caller = true;
+    else
         thawlib_post(pipeline->client, &feed->making);
     return true;
 }
