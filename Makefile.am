@@ -154,6 +154,7 @@ kernels = $(kernel_programs) \
 	cl/entropy/huffman.h \
 	cl/entropy/huffman_wide.h \
 	cl/lz/chase.cl \
+	cl/lz/chase.h \
 	cl/lz/history.cl \
 	cl/lz/records.h \
 	cl/lz/resident.h \
@@ -167,6 +168,7 @@ kernels = $(kernel_programs) \
 	cl/openzl/bits.cl \
 	cl/openzl/checksum.cl \
 	cl/openzl/dispatch.cl \
+	cl/openzl/elements.cl \
 	cl/openzl/entropy.cl \
 	cl/openzl/field_lz.cl \
 	cl/openzl/floats.cl \

@@ -3,7 +3,10 @@
  * Each lane first describes one sequence; a tile ends when the lanes or its bytes run out. A sequence has up to two
  * *strands*, its literals and its match, and a mark stands where each starts. Then each byte finds the last mark before
  * it, and becomes a cell: its value if that can be had, or else the position that it copies. Last, cells that point
- * inside the tile are followed. */
+ * inside the tile are followed.
+ *
+ * A chased frame can also go *by elements*: its lengths and offsets then count elements of several bytes, and what is
+ * said here of a byte holds for an element. */
 #ifndef THAW_CL_LZ_TILE_H
 #define THAW_CL_LZ_TILE_H
 
@@ -19,12 +22,16 @@ enum {
 
     /* A strand is known by its distance: byte i of the tile copies byte i - distance. A match's is its offset, or 0 if
      * that is bad. Literals have a negative one, as if the span's literals followed the tile at this index. */
-    FIRST_LITERAL = 2 * TILE,
-
-    /* A cell under this is a byte, and a larger one is this plus a position in the frame's part. Until its tile is
-     * finished, a cell may also be negative: the index of another cell of the tile, less CELLS. */
-    CELL_POINTER = 256
+    FIRST_LITERAL = 2 * TILE
 };
+
+/* A cell under this is a byte, or by elements the index of a literal. A larger one is this plus a position in the
+ * frame's part. Until its tile is finished, a cell may also be negative: the index of another cell of the tile, less
+ * CELLS. No arena holds 2^30 cells. */
+INLINE uint first_pointer(bool by_elements)
+{
+    return by_elements ? 1 << 30 : 256;
+}
 
 struct tile_memory {
     uint4 cells[CELLS / 4];
@@ -43,6 +50,8 @@ struct execution {
     uint out, cells; /* arena offsets; only a chased frame has cells */
     uint window, history_size, dictionary_size;
     uint resident_reach; /* from this position on, no match can start before the frame's part */
+    bool by_elements;
+    uint literals; /* by elements: the arena offset of the first */
 };
 
 INLINE struct execution begin_execution(global uchar *arena, global const uchar *resident, uint pages,
@@ -118,7 +127,7 @@ INLINE void prefetch_sources(const struct execution *execution, const struct lz_
 {
     if (offset <= match_at)
         prefetch_line(execution->arena + (execution->cells + (span->position + match_at - offset) * LZ_CELL_BYTES));
-    if (!(span->flags & LZ_ONE_LITERAL))
+    if (!execution->by_elements && !(span->flags & LZ_ONE_LITERAL))
         prefetch_line(execution->arena + (span->literals + literal));
 }
 
@@ -205,10 +214,13 @@ INLINE uint gather_byte(const struct execution *execution, const struct lz_span 
         return load_byte_if(exists & is_outside,
                             execution->arena + (cell + (is_literal ? literals : execution->out + earlier)), cell);
     const bool is_in_span = is_outside & (distance <= tile->base + i);
-    const uint pointer = is_outside ? CELL_POINTER + earlier + cell : cell;
+    const uint pointer = is_outside ? first_pointer(execution->by_elements) + earlier + cell : cell;
     global const uchar *source =
         execution->arena + (is_literal ? literals + cell : execution->cells + (earlier + cell) * LZ_CELL_BYTES);
-    return load_byte_if(exists & is_literal, source, load_word_if(exists & is_in_span, source, pointer));
+    const uint copied = load_word_if(exists & is_in_span, source, pointer);
+    if (execution->by_elements)
+        return is_literal ? literals + cell - execution->literals : copied;
+    return load_byte_if(exists & is_literal, source, copied);
 }
 
 /* Each 32 lanes take neighbouring words of marks, so that few of them run past the tile's end. */
@@ -267,7 +279,7 @@ INLINE int hop(local const int *cells, int cell)
     return cell < 0 ? (cells + CELLS)[cell] : cell;
 }
 
-/* In these two, lanes publish their progress so that others skip ahead: the same deliberate race as in chase.cl.
+/* In these two, lanes publish their progress so that others skip ahead: the same deliberate race as in chase.h.
  * If the cells were volatile, NVIDIA's warps would take the loops for spin locks, and stay split after them. */
 INLINE uint follow_in_tile(local int *cells, uint i)
 {

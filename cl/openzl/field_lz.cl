@@ -108,8 +108,10 @@ struct field_sequences_run {
     struct run_head head; /* an element is a token */
     uint fault, tokens, tiles;
     struct side_buffer new_offsets, long_literals, long_matches;
-    uint literal_lengths, match_lengths, offsets; /* in bytes; one that is too large stays too large */
-    uint codec, width, shortest_match;
+    uint literal_lengths, match_lengths, offsets; /* one that is too large stays too large */
+    uint codec;
+    uint scale; /* the width if they are to be in bytes, and 1 if in elements */
+    uint shortest_match;
 };
 
 INLINE ulong element_of_token(global const uchar *arena, struct side_buffer side, uint index)
@@ -144,8 +146,8 @@ KERNEL(openzl_field_sequences, WIDE_LANES)
         ulong offset = entry < RECENT ? 1u << entry : element_of_token(arena, run.new_offsets, entry - RECENT);
         ulong literals = length_of_token(arena, run.long_literals, i, token >> TOKEN_LITERALS_SHIFT);
         ulong match = length_of_token(arena, run.long_matches, i, token >> TOKEN_MATCH_SHIFT) + run.shortest_match;
-        WORDS(run.literal_lengths)[i] = convert_uint_sat(literals * run.width);
-        WORDS(run.match_lengths)[i] = convert_uint_sat(match * run.width);
-        WORDS(run.offsets)[i] = convert_uint_sat(offset * run.width);
+        WORDS(run.literal_lengths)[i] = convert_uint_sat(literals * run.scale);
+        WORDS(run.match_lengths)[i] = convert_uint_sat(match * run.scale);
+        WORDS(run.offsets)[i] = convert_uint_sat(offset * run.scale);
     }
 }

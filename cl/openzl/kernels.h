@@ -49,6 +49,8 @@
     X(OPENZL_START_PARSING, openzl_start_parsing, NARROW_LANES, 1)                                                     \
     X(OPENZL_END_PARSING, openzl_end_parsing, NARROW_LANES, 1)                                                         \
     X(OPENZL_START_LZ, openzl_start_lz, NARROW_LANES, 1)                                                               \
+    X(OPENZL_EXPAND_ELEMENTS, openzl_expand_elements, LZ_LANES, 1)                                                     \
+    X(OPENZL_CHASE_ELEMENTS, openzl_chase_elements, WIDE_LANES, 1)                                                     \
     X(OPENZL_END_LZ, openzl_end_lz, NARROW_LANES, 1)                                                                   \
     X(OPENZL_END_ZSTD, openzl_end_zstd, NARROW_LANES, NARROW_LANES)                                                    \
     X(OPENZL_HASH_BLOCKS, openzl_hash_blocks, WIDE_LANES, WIDE_LANES / OPENZL_LANES_PER_HASH_BLOCK)                    \

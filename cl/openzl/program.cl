@@ -2,6 +2,7 @@
 #include "cl/openzl/bits.cl"
 #include "cl/openzl/checksum.cl"
 #include "cl/openzl/dispatch.cl"
+#include "cl/openzl/elements.cl"
 #include "cl/openzl/entropy.cl"
 #include "cl/openzl/field_lz.cl"
 #include "cl/openzl/floats.cl"

@@ -24,7 +24,7 @@ struct sequences_run {
     struct run_head head; /* an element is a span, or a sequence */
     uint fault, literal_sums, match_sums, ranks, offsets, literals, spans_in;
     uint spans, records;
-    uint codec, count, size, offset_width;
+    uint codec, count, size, span_bits, offset_width;
     uint has_ranks;      /* else no sequence is empty */
     uint checks_offsets; /* even where there is no match */
 };
@@ -86,8 +86,8 @@ KERNEL(openzl_spans, NARROW_LANES)
 {
     struct sequences_run run = THIS_RUN(struct sequences_run);
     FOR_EACH_IN_TILE (n, run, NARROW_LANES) {
-        struct lz_span span = { .position = n * OPENZL_SPAN, .flags = has_wide_offsets(run) ? LZ_WIDE_OFFSETS : 0 };
-        span.size = min(run.size - span.position, (uint)OPENZL_SPAN);
+        struct lz_span span = { .position = n << run.span_bits, .flags = has_wide_offsets(run) ? LZ_WIDE_OFFSETS : 0 };
+        span.size = min(run.size - span.position, 1u << run.span_bits);
         uint first = sequences_starting_before(arena, run, span.position), start = start_of(arena, run, first);
         uint end = sequences_starting_before(arena, run, span.position + span.size);
         bool continues = start > span.position;
@@ -112,8 +112,8 @@ KERNEL(openzl_records, WIDE_LANES)
             FAIL_WITH(run, THAW_E_OFFSET);
         if (start == end)
             continue;
-        struct lz_span span = IN_ARENA(const struct lz_span, run.spans)[start / OPENZL_SPAN];
-        uint slot = slot_offset(run, rank_of(arena, run, i) + start / OPENZL_SPAN + 1);
+        struct lz_span span = IN_ARENA(const struct lz_span, run.spans)[start >> run.span_bits];
+        uint slot = slot_offset(run, rank_of(arena, run, i) + (start >> run.span_bits) + 1);
         write_record(arena, run, span, (slot - span.sequences) / (slot_offset(run, 1) - run.records), i);
     }
 }

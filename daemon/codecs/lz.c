@@ -9,6 +9,8 @@
 static const struct transform walk = { "walk", KERNEL_LZ_WALK, NULL };
 static const struct transform expand = { "expand", KERNEL_LZ_EXPAND, NULL };
 static const struct transform chase = { "chase", KERNEL_LZ_CHASE, NULL };
+static const struct transform expand_elements = { "expand", KERNEL_OPENZL_EXPAND_ELEMENTS, NULL };
+static const struct transform chase_elements = { "chase", KERNEL_OPENZL_CHASE_ELEMENTS, NULL };
 static const struct transform keep_history = { "keep history", KERNEL_LZ_KEEP_HISTORY, NULL };
 
 void lz_rewind(struct lz_tables *lz, const struct lz_tables *mark)
@@ -290,13 +292,20 @@ void lz_add_execution(struct plan *plan, const struct lz_buffers *buffers, struc
         plan, "cells", bound_of(THAW_OUTPUT_NUMERIC, LZ_CELL_BYTES, (uint64_t)work.chase_tiles * LZ_CHASE_TILE));
     buffer_index states = plan_add_scratch(
         plan, "tile states", (struct shape){ THAW_OUTPUT_NUMERIC, sizeof(uint32_t), work.chase_tiles, false });
-    plan_add_run(plan, (struct run){ &expand, WHOLE_BATCH, work.chased_spans, 1, .parameters = { work.chased_frames } },
+    const bool by_elements = work.element_width > 0;
+    plan_add_run(plan,
+                 (struct run){ by_elements ? &expand_elements : &expand, WHOLE_BATCH, work.chased_spans, 1,
+                               .parameters = { work.chased_frames } },
                  BUFFERS(b.frames, work.pages, b.spans, b.sequences, b.literals, b.input, work.chased, b.progress),
                  BUFFERS(b.progress, cells, states));
+    /* Literal bytes are in the cells by now, so the output may take their place in the arena. */
+    const buffer_index literals = by_elements ? b.literals : cells;
     for (uint32_t round = 0; round < LZ_CHASE_ROUNDS; round++)
-        plan_add_run(
-            plan, (struct run){ &chase, WHOLE_BATCH, work.chase_tiles, 2, .parameters = { work.chased_frames, round } },
-            BUFFERS(work.chased, b.progress, cells, states), BUFFERS(b.progress, cells, states, b.output));
+        plan_add_run(plan,
+                     (struct run){ by_elements ? &chase_elements : &chase, WHOLE_BATCH, work.chase_tiles, 3,
+                                   .parameters = { work.chased_frames, round, work.element_width } },
+                     BUFFERS(literals, work.chased, b.progress, cells, states),
+                     BUFFERS(b.progress, cells, states, b.output));
 }
 
 void lz_add_runs(const struct lz_tables *lz, struct plan *plan, const struct lz_buffers *buffers)

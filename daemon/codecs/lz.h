@@ -167,6 +167,7 @@ void lz_add_runs(const struct lz_tables *lz, struct plan *plan, const struct lz_
 struct lz_work {
     buffer_index pages, chased;
     uint32_t walked_frames, chased_frames, chased_spans, chase_tiles;
+    uint32_t element_width; /* 2, 4 or 8 if the chased frames go by elements (cl/lz/tile.h), else 0 */
 };
 
 /* The part of lz_add_runs that needs no lz_tables, for a format whose kernels write the frames too. */

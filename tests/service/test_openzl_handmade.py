@@ -12,6 +12,7 @@ from openzl_support import FIRST_SEED, OpenZLTest
 from openzl_frames import NUMERIC, SERIAL, STRING, STRUCT, join, reference_columns, varint
 from openzl_graphs import Case, cut
 from openzl_writer import Node, frame_of, numeric, packed, records, strings
+from wire import Status
 
 WIDTHS = (1, 2, 4, 8)
 
@@ -160,12 +161,33 @@ def largest_graphs(random: Random) -> Iterator[bytes]:
 
 
 class Handmade(OpenZLTest):
+    families = (old_transposes, byte_matches, record_matches, entropy_tables, numbers_of_any_width,
+                strings_of_any_length, odd_graphs, largest_graphs)
+
     def test_each_family(self) -> None:
-        for family in (old_transposes, byte_matches, record_matches, entropy_tables, numbers_of_any_width,
-                       strings_of_any_length, odd_graphs, largest_graphs):
+        for family in self.families:
             with self.subTest(family.__name__):
                 self.check([Case(f"{family.__name__} {index}", frame, reference_columns(frame))
                             for index, frame in enumerate(family(Random(FIRST_SEED)))])
+
+
+class Chased(Handmade):
+    """Matches take the path of large outputs, where records of 2, 4 and 8 bytes go by elements."""
+
+    daemon_arguments = ("--set=execution=chase",)
+    families = (byte_matches, record_matches)
+
+    def test_an_offset_may_reach_the_first_record_and_no_further(self) -> None:
+        def frame(width: int, offset: int) -> bytes:
+            token, count = 3 | 5 << 2 | 9 << 6, 5 + 9 + {1: 4, 2: 2}.get(width, 1)
+            inputs = [records(width, bytes(range(5 * width))), records(2, packed([token], 16)), numeric(4, [offset]),
+                      numeric(4, []), numeric(4, [])]
+            return frame_of(Node(24, varint(count), inputs), STRUCT, width * count)
+
+        for width in WIDTHS:
+            self.check([Case(f"width {width}", frame(width, 5), reference_columns(frame(width, 5)))])
+            items = self.decode_together([frame(width, offset) for offset in (0, 6, 1 << 30, (1 << 32) - 1)], [200] * 4)
+            self.assertEqual({item.result.status for item in items}, {Status.OFFSET})
 
 
 if __name__ == "__main__":

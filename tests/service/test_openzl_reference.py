@@ -152,7 +152,7 @@ class SmallArenas(OpenZLTest):
     daemon_arguments = ("--set", "device-memory=512M", "--set", "batches-in-flight=8", "--set", "batch-delay=100")
 
     def test_scratch_that_is_reused_leaves_room_for_more_frames(self) -> None:
-        """An arena has 60 MiB. Each frame's buffers add up to 16, and 8 of those are alive at once."""
+        """An arena has 60 MiB. Each frame's buffers add up to 14, and half of those are alive at once."""
         case = serial_case("integers", *openzl_workloads.integers(openzl_workloads.Sources(b"", b"", MIB), 3, MIB))
         self.check([case])
         before = self.daemon.status()["batches"]

@@ -218,6 +218,27 @@ def shortest_matches(memory: int) -> SlowInput:
     return matches(1, 1, memory // 48)
 
 
+def as_records(width: int, node: Node) -> Node:
+    return Node(6, varint(width), [node])
+
+
+def each_span_of_elements_copies_the_last(memory: int) -> SlowInput:
+    """One token brings a span of literals, an offset and a match, with lengths that go on in the side buffers."""
+    width, period, count = 2, 32 * KIB, memory // 7
+    unit, token = Random(1).randbytes(width * period), 3 | 15 << 2 | 15 << 6
+    inputs = [records(width, unit), records(2, packed([token], 16)),
+              *(numeric(4, [value]) for value in (period, period - 15, count - period - 15 - 2))]
+    return slow(Node(5, b"", [Node(24, varint(count), inputs)]), unit, width * count)
+
+
+def shortest_matches_of_elements(memory: int) -> SlowInput:
+    """After one literal, each token repeats one element."""
+    unit, count = b"thaw", memory // 60
+    tokens = as_records(2, joined([packed([1 << 2], 16), repeated(bytes(2), count - 2)]))
+    inputs = [records(len(unit), unit), tokens, *[numeric(4, [])] * 3]
+    return slow(Node(5, b"", [Node(24, varint(count), inputs)]), unit, len(unit) * count)
+
+
 def zstd_node(content: bytes, *options: str) -> Node:
     frame = subprocess.run(["zstd", "-q", f"--stream-size={len(content)}", *options], input=content,
                            stdout=subprocess.PIPE, check=True).stdout
@@ -246,4 +267,5 @@ MAKERS: tuple[Callable[[int], SlowInput], ...] = (
     checksum, huffman, fse, wide_huffman_of_most_symbols, wide_huffman_of_uneven_bitstreams, pivco, most_sources,
     empty_segments, sums_of_one_stream, masks_of_one_stream, fields_of_one_stream, shortest_sparse_runs,
     widest_transposition, scattered_tokens, longest_numbers, each_span_copies_the_last, one_byte_repeated,
-    shortest_matches, zstd_checksums, zstd_short_matches, lz4_short_matches)
+    shortest_matches, each_span_of_elements_copies_the_last, shortest_matches_of_elements, zstd_checksums,
+    zstd_short_matches, lz4_short_matches)

@@ -9,9 +9,20 @@ static bool is_chased(const struct node *node, uint32_t size)
                                                : budget->execution == EXECUTION_CHASE;
 }
 
+bool goes_by_elements(const struct node *node, const struct value *output)
+{
+    return output->width > 1 && is_numeric_width(output->width) && is_chased(node, output->size);
+}
+
+static uint32_t length_of(const struct value *value, bool by_elements)
+{
+    return by_elements ? value->count : value->size;
+}
+
 void execute_spans(const struct node *node, struct written_spans written, struct value *output)
 {
     bool chased = is_chased(node, output->size);
+    uint32_t length = length_of(output, written.by_elements);
     struct lz_buffers buffers = { .spans = written.spans,
                                   .input = written.literals,
                                   .literals = written.literals,
@@ -24,12 +35,13 @@ void execute_spans(const struct node *node, struct written_spans written, struct
                             .walked_frames = !chased,
                             .chased_frames = chased,
                             .chased_spans = written.count,
-                            .chase_tiles = (uint32_t)divide_up(output->size, LZ_CHASE_TILE) };
+                            .chase_tiles = (uint32_t)divide_up(length, LZ_CHASE_TILE),
+                            .element_width = written.by_elements ? output->width : 0 };
     if (!charge_scratch(node, LZ_CHASE_TILE * LZ_CELL_BYTES + sizeof(uint32_t), chased ? work.chase_tiles : 0))
         return;
     launch(node, KERNEL_OPENZL_START_LZ, 1, BUFFERS(written.spans, written.records),
            BUFFERS(buffers.frames, work.chased, buffers.progress, output->bytes),
-           PARAMETERS(output->size, written.count, chased));
+           PARAMETERS(length, written.count, chased));
     lz_add_execution(node->chunk->plan, &buffers, work);
     launch(node, KERNEL_OPENZL_END_LZ, 1, BUFFERS(buffers.progress, output->bytes), BUFFERS(output->bytes),
            NO_PARAMETERS);
@@ -47,25 +59,28 @@ static buffer_index rank_sequences(const struct node *node, const struct sequenc
 
 void execute_arrays(const struct node *node, const struct sequence_arrays *arrays, struct value *output)
 {
+    uint32_t length = length_of(output, arrays->by_elements),
+             literals = length_of(&arrays->literals, arrays->by_elements);
     uint32_t count = arrays->offsets.count, span_count = (uint32_t)divide_up(output->size, OPENZL_SPAN);
-    if (!require_shape(node, arrays->literals.size <= output->size && arrays->literal_lengths.count == count &&
+    uint32_t span_bits = (uint32_t)__builtin_ctz(arrays->by_elements ? OPENZL_SPAN / output->width : OPENZL_SPAN);
+    if (!require_shape(node, literals <= length && arrays->literal_lengths.count == count &&
                                  arrays->match_lengths.count == count))
         return;
-    buffer_index literal_sums =
-        running_sums(node, &arrays->literal_lengths, or_less(sizes_totalling(arrays->literals.size))).bytes;
-    buffer_index match_sums =
-        running_sums(node, &arrays->match_lengths, sizes_totalling(output->size - arrays->literals.size)).bytes;
+    buffer_index literal_sums = running_sums(node, &arrays->literal_lengths, or_less(sizes_totalling(literals))).bytes;
+    buffer_index match_sums = running_sums(node, &arrays->match_lengths, sizes_totalling(length - literals)).bytes;
     buffer_index ranks = arrays->never_empty ? literal_sums : rank_sequences(node, arrays);
-    struct written_spans written = { .literals = arrays->literals.bytes, .count = span_count };
+    struct written_spans written = { .literals = arrays->literals.bytes,
+                                     .count = span_count,
+                                     .by_elements = arrays->by_elements };
     written.spans = new_scratch(node, sizeof(struct lz_span), span_count);
-    written.records = new_scratch(node, output->size < LZ_NARROW_LIMIT ? LZ_SEQUENCE_BYTES : 2 * LZ_SEQUENCE_BYTES,
+    written.records = new_scratch(node, length < LZ_NARROW_LIMIT ? LZ_SEQUENCE_BYTES : 2 * LZ_SEQUENCE_BYTES,
                                   (uint64_t)count + span_count);
 
     struct buffer_list inputs =
         BUFFERS(literal_sums, match_sums, ranks, arrays->offsets.bytes, written.literals, written.spans);
     struct buffer_list outputs = BUFFERS(written.spans, written.records);
     struct parameters parameters =
-        PARAMETERS(count, output->size, arrays->offsets.width, !arrays->never_empty, arrays->checks_offsets);
+        PARAMETERS(count, length, span_bits, arrays->offsets.width, !arrays->never_empty, arrays->checks_offsets);
     launch(node, KERNEL_OPENZL_SPANS, span_count, inputs, outputs, parameters);
     launch(node, KERNEL_OPENZL_RECORDS, count, inputs, outputs, parameters);
     if (span_count > 0)

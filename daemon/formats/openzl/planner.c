@@ -191,7 +191,7 @@ static struct step admit_memory(const struct budget *budget, uint64_t memory, ui
 /* Much of a graph's scratch is dead before the rest is born. Counting all of it would leave half an arena empty. */
 static uint64_t reused_scratch(const struct chunk *chunk, const struct chunk_mark *mark)
 {
-    if (chunk->status != THAW_OK || chunk->scratch < WORTH_LAYING_OUT)
+    if (chunk->scratch < WORTH_LAYING_OUT)
         return 0;
     return min_u64(min_u64(layout_reuse_since(chunk->plan, &mark->plan), chunk->scratch),
                    budget_reuse_left(chunk->budget));
@@ -245,11 +245,13 @@ static struct step add_chunk(struct walk *walk, struct chunk *chunk, bool lies_a
         step = plan_outputs(walk, chunk, size);
     if (is_wanted)
         plan_compressed_checksum(chunk);
-    uint64_t memory = chunk->scratch + memory_since(chunk, &mark), reused = reused_scratch(chunk, &mark);
-    if (chunk->status != THAW_OK)
+    uint64_t memory = chunk->scratch + memory_since(chunk, &mark), reused = 0;
+    if (chunk->status != THAW_OK) {
         step = step_with(chunk->status);
-    else if (is_wanted && step.answer == STEP_GOES_ON)
+    } else if (is_wanted && step.answer == STEP_GOES_ON) {
+        reused = reused_scratch(chunk, &mark);
         step = admit_memory(walk->budget, memory, reused);
+    }
     walk->budget->used.blocks += chunk->header.node_count + 1;
     if (!is_wanted || step.answer != STEP_GOES_ON) {
         chunk_rewind(chunk, &mark);

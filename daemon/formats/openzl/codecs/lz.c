@@ -62,6 +62,7 @@ void plan_field_lz(struct node *node)
     require_header(node, true);
     require_shape(node, (width & (width - 1)) == 0);
     node->out[0] = new_value(node, THAW_OUTPUT_STRUCT, width, count);
+    arrays.by_elements = goes_by_elements(node, node->out);
 
     buffer_index recent = scan_recent_offsets(node, tokens),
                  offset_ranks = rank_takers(node, tokens, offsets, TOKEN_OFFSET);
@@ -74,6 +75,6 @@ void plan_field_lz(struct node *node)
            BUFFERS(tokens->bytes, recent, offsets->bytes, offset_ranks, long_literals->bytes, literal_ranks,
                    long_matches->bytes, match_ranks),
            BUFFERS(arrays.literal_lengths.bytes, arrays.match_lengths.bytes, arrays.offsets.bytes),
-           PARAMETERS(width, shortest_match));
+           PARAMETERS(arrays.by_elements ? 1 : width, shortest_match));
     execute_arrays(node, &arrays, node->out);
 }

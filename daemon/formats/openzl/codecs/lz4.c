@@ -40,6 +40,7 @@ void plan_lz4(struct node *node)
     launch(node, KERNEL_OPENZL_END_PARSING, 1, BUFFERS(parsing.results, parsing.spans), BUFFERS(parsing.spans),
            NO_PARAMETERS);
     if (size > 0)
-        execute_spans(node, (struct written_spans){ parsing.spans, parsing.records, input->bytes, block.span_quota },
+        execute_spans(node,
+                      (struct written_spans){ parsing.spans, parsing.records, input->bytes, .count = block.span_quota },
                       node->out);
 }
