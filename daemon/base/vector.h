@@ -2,6 +2,8 @@
 #ifndef THAW_VECTOR_H
 #define THAW_VECTOR_H
 
+#include "lib/base/bytes.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,8 +21,13 @@
 
 #define VECTOR_IS_FULL(vector) ((vector).count == (vector).capacity)
 
-/* The next element, for which room was reserved. */
-#define VECTOR_NEXT(vector) ((vector).at[(vector).count++])
+/* A batch fills more tables at once than a processor follows by itself, and they have left the cache since the last. */
+#define VECTOR_PREFETCH_AHEAD(vector)                                                                                  \
+    prefetch_record((const char *)((vector).at + (vector).count) + 8 * CACHE_LINE, sizeof *(vector).at)
+
+/* The next element, for which room was reserved. The second form does not count it yet. */
+#define VECTOR_NEXT(vector) ((vector).at[VECTOR_PREFETCH_AHEAD(vector), (vector).count++])
+#define VECTOR_DRAFT(vector) ((vector).at[VECTOR_PREFETCH_AHEAD(vector), (vector).count])
 #define VECTOR_LAST(vector) ((vector).at[(vector).count - 1])
 
 bool vector_grow(void *address_of_array, uint32_t *capacity, uint64_t needed, size_t element_size);

@@ -77,7 +77,7 @@ bool lz_open_frame(struct lz_tables *lz, uint32_t window, struct memory *diction
     if (!VECTOR_RESERVE(lz->slices, 1) || !VECTOR_RESERVE(lz->frames, 1) || !VECTOR_RESERVE(lz->chased, 1) ||
         !VECTOR_RESERVE(lz->kept, 1))
         return false;
-    struct lz_frame *frame = &lz->frames.at[lz->frames.count];
+    struct lz_frame *frame = &VECTOR_DRAFT(lz->frames);
     *frame = (struct lz_frame){ .first_span = lz->span_count, .window = window };
     if (dictionary && dictionary->size > content_at && !adopt_dictionary(lz, frame, dictionary, content_at))
         return false;

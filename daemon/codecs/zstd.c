@@ -75,38 +75,46 @@ static bool skip_bytes(struct payload *rest, uint32_t size)
     return take_bytes(rest, size, &(struct payload){ 0 });
 }
 
-/* Splits the section off. Its header has the type, the format of the sizes, and then one or two sizes. */
-static inline bool read_literals_header(struct payload *rest, struct literals_header *header)
+/* The header has the type, the format of the sizes, and then one or two sizes. Sets all but where the body is, and
+ * returns the header's own size. */
+static inline uint32_t unpack_literals_header(uint64_t word, struct literals_header *header)
 {
-    uint64_t word = read_le_word(rest->host, rest->size);
     uint32_t size_format = word >> 2 & 3;
     header->type = (enum literals_type)(word & 3);
     if (header->type == RAW_LITERALS || header->type == RLE_LITERALS) {
         uint32_t size = size_format % 2 ? 2 + size_format / 2 : 1;
         header->count = (uint32_t)low_bits(word, 8 * size) >> (size == 1 ? 3 : 4);
-        return skip_bytes(rest, size) &&
-               take_bytes(rest, header->type == RAW_LITERALS ? header->count : 1, &header->body);
+        header->body.size = header->type == RAW_LITERALS ? header->count : 1;
+        return size;
     }
-
     uint32_t size = size_format < 2 ? 3 : size_format + 2, size_bits = 4 * size - 2;
     header->count = (uint32_t)low_bits(word >> 4, size_bits);
     header->streams = size_format == 0 ? 1 : 4;
-    return skip_bytes(rest, size) &&
-           take_bytes(rest, (uint32_t)low_bits(word >> (4 + size_bits), size_bits), &header->body) &&
-           header->body.size > 0 &&
-           (header->streams == 1 ||
-            (header->count >= FEWEST_FOR_FOUR_STREAMS && header->body.size >= JUMP_TABLE_AND_STREAMS));
+    header->body.size = (uint32_t)low_bits(word >> (4 + size_bits), size_bits);
+    return size;
 }
 
+/* Splits the section off. */
+static inline bool read_literals_header(struct payload *rest, struct literals_header *header)
+{
+    if (!skip_bytes(rest, unpack_literals_header(read_le_word(rest->host, rest->size), header)) ||
+        !take_bytes(rest, header->body.size, &header->body))
+        return false;
+    return header->type < HUFFMAN_LITERALS || (header->streams == 1 ? header->body.size > 0
+                                                                    : header->count >= FEWEST_FOR_FOUR_STREAMS &&
+                                                                          header->body.size >= JUMP_TABLE_AND_STREAMS);
+}
+
+/* The sequences' header follows the literals. Nothing is checked, since a prefetch of a wrong address is harmless. */
 __attribute__((flatten)) void zstd_prefetch_frame(const uint8_t *input, uint64_t size)
 {
-    struct payload rest = { input, 0, (uint32_t)min_u64(size, ZSTD_LARGEST_BLOCK) };
-    if (size > ZSTD_MAGIC_BYTES &&
-        skip_bytes(&rest, zstd_frame_header_size(input[ZSTD_MAGIC_BYTES]) + ZSTD_BLOCK_HEADER_BYTES) &&
-        read_literals_header(&rest, &(struct literals_header){ 0 })) {
-        __builtin_prefetch(rest.host);
-        __builtin_prefetch(rest.host + min_u64(rest.size, sizeof(uint64_t) - 1));
-    }
+    if (size < ZSTD_LONGEST_FRAME_HEADER + ZSTD_BLOCK_HEADER_BYTES + sizeof(uint64_t))
+        return;
+    const uint8_t *section = input + zstd_frame_header_size(input[ZSTD_MAGIC_BYTES]) + ZSTD_BLOCK_HEADER_BYTES;
+    struct literals_header literals;
+    section += unpack_literals_header(read_le_word(section, sizeof(uint64_t)), &literals);
+    __builtin_prefetch(section + literals.body.size);
+    __builtin_prefetch(section + literals.body.size + sizeof(uint64_t) - 1);
 }
 
 static inline bool read_sequences_header(struct payload rest, struct sequences_header *header)
@@ -366,7 +374,7 @@ bool zstd_open_frame(struct zstd_codec *codec, const struct zstd_frame_header *h
     const uint32_t content_at = dictionary ? zstd_dictionary_of(dictionary)->content_at : 0;
     if (!VECTOR_RESERVE(codec->frames, 1) || !lz_open_frame(&codec->lz, reach_of(header), dictionary, content_at))
         return false;
-    struct zstd_frame *frame = &codec->frames.at[codec->frames.count];
+    struct zstd_frame *frame = &VECTOR_DRAFT(codec->frames);
     *frame = (struct zstd_frame){ .repeats = ZSTD_INITIAL_REPEATS };
     codec->largest_block = header->largest_block;
     if (earlier)
@@ -423,7 +431,7 @@ zstd_add_short_frame(struct zstd_codec *codec, const struct zstd_frame_header *h
                             bound_of_block(block, &sections), scratch_of(&sections, frame)))
         return THAW_E_NO_MEMORY;
     add_sections(codec, &sections, frame);
-    memcpy(codec->frames.at[codec->frames.count].repeats, start->repeats, sizeof start->repeats);
+    memcpy(VECTOR_DRAFT(codec->frames).repeats, start->repeats, sizeof start->repeats);
     finish_frame(codec, checksum);
     return THAW_OK;
 }

@@ -17,7 +17,7 @@
 #define LARGEST_SECTION (32 * KIB)
 #define SECTIONS_PER_BATCH 256 /* at least */
 #define FIRST_SLICES 1024
-#define PREFETCH_DISTANCE UINT64_C(6)
+#define PREFETCH_BURST UINT64_C(4)
 #define FIRST_HEADERS 24     /* bytes that a frame's and its first block's headers mostly take */
 #define WORTH_PREFETCHING 64 /* a smaller input has next to nothing beyond its first cache line */
 
@@ -99,20 +99,24 @@ void batch_keep_loops_short(struct batch *batch)
     batch->budget.short_loops = true;
 }
 
-/* In three stages, since each finds the address for the next. The class may be NULL. */
+/* In three stages, since each finds the address for the next. The class may be NULL.
+ *
+ * Each input is likely to lie in a page of its own, and a processor waits for a prefetch until it has found the page.
+ * So inputs go in bursts, whose searches overlap. */
 PREFETCHER prefetch(const struct planner_class *class, const struct item *items, uint32_t count)
 {
-    if (count > 3 * PREFETCH_DISTANCE)
-        item_prefetch(&items[3 * PREFETCH_DISTANCE]);
-    if (count > 2 * PREFETCH_DISTANCE) {
-        const struct item *item = &items[2 * PREFETCH_DISTANCE];
-        __builtin_prefetch(item->input);
-        if (item->input_size > FIRST_HEADERS)
-            __builtin_prefetch(item->input + FIRST_HEADERS);
+    if (count > 4 * PREFETCH_BURST)
+        item_prefetch(&items[4 * PREFETCH_BURST]);
+    if (count % PREFETCH_BURST != 0)
+        return;
+    for (size_t i = 2 * PREFETCH_BURST; i < min_u64(3 * PREFETCH_BURST, count); i++) {
+        __builtin_prefetch(items[i].input);
+        if (items[i].input_size > FIRST_HEADERS)
+            __builtin_prefetch(items[i].input + FIRST_HEADERS);
     }
-    if (count > PREFETCH_DISTANCE && items[PREFETCH_DISTANCE].input_size >= WORTH_PREFETCHING && class &&
-        class->prefetch)
-        class->prefetch(items[PREFETCH_DISTANCE].input, items[PREFETCH_DISTANCE].input_size);
+    for (size_t i = PREFETCH_BURST; class && class->prefetch && i < min_u64(2 * PREFETCH_BURST, count); i++)
+        if (items[i].input_size >= WORTH_PREFETCHING)
+            class->prefetch(items[i].input, items[i].input_size);
 }
 
 /* Neighbours are taken to be in the same format. */
@@ -121,9 +125,9 @@ void batch_prefetch(const struct batch *batch, const struct item *items, uint32_
     prefetch(batch->slices.count > 0 ? formats[VECTOR_LAST(batch->slices).format]->planner : NULL, items, count);
 }
 
-static struct slice *next_slice(struct batch *batch, struct item *item, size_t format)
+static inline struct slice *next_slice(struct batch *batch, struct item *item, size_t format)
 {
-    struct slice *slice = &batch->slices.at[batch->slices.count];
+    struct slice *slice = &VECTOR_DRAFT(batch->slices);
     zero_record(slice, sizeof *slice);
     slice->item = item;
     slice->format = (uint8_t)format;

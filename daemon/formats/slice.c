@@ -216,7 +216,7 @@ static bool plan_short_item(struct planner *planner, struct slice *slice)
     if (!planner->class->add_short_item || slice->item->feed || !VECTOR_RESERVE(planner->parts, 1) ||
         !VECTOR_RESERVE(planner->block_starts, 1))
         return false;
-    struct part *part = &planner->parts.at[planner->parts.count];
+    struct part *part = &VECTOR_DRAFT(planner->parts);
     *part = (struct part){ .content_size = UNKNOWN_SIZE,
                            .first_block = planner->block_starts.count,
                            .block_count = 1,

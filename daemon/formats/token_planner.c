@@ -84,10 +84,20 @@ static void cut_to(struct remainder *rest, uint64_t size)
     rest->size = min_u64(rest->size, size);
 }
 
+static void hold_to_frame(struct remainder *rest, const struct token_frame *frame, uint64_t produced)
+{
+    if (frame->has_content_size)
+        hold_to(rest, frame->content_size - min_u64(produced, frame->content_size), THAW_E_CONTENT_SIZE);
+}
+
+static bool may_go_whole(struct remainder rest)
+{
+    return rest.ends && rest.size <= LARGEST_WHOLE_INPUT && rest.bound <= LARGEST_OUTPUT;
+}
+
 static struct remainder remainder_of(const struct walk *walk, const struct token_unit *unit)
 {
     const struct token_carry *carry = own(walk->carry);
-    const struct token_frame *frame = frame_of(walk);
     const struct cut_block *cut = &carry->cut;
     struct view view = cursor_view(walk->cursor);
     struct remainder rest = { view.bytes, view.size, NO_END, !walk->item->more_input, view.is_kept, THAW_E_BLOCK };
@@ -101,8 +111,7 @@ static struct remainder remainder_of(const struct walk *walk, const struct token
     } else if (rest.ends && !cut->is_open) {
         rest.bound = token_output_bound(walk->planner->format, rest.size);
     }
-    if (frame->has_content_size)
-        hold_to(&rest, frame->content_size - min_u64(cut->produced, frame->content_size), THAW_E_CONTENT_SIZE);
+    hold_to_frame(&rest, frame_of(walk), cut->produced);
     if (!walk->item->feed)
         hold_to(&rest, walk->item->room - carry->item_size, THAW_E_NO_ROOM);
     return rest;
@@ -120,15 +129,18 @@ static struct token_block block_of(const struct token_unit *unit, struct remaind
     };
 }
 
-/* A Snappy block may copy from anywhere in itself. Only a history takes memory, so only the window of a block in pieces
- * is held to the item's limit. */
+/* A Snappy block may copy from anywhere in itself. */
+static uint32_t window_for(enum thaw_format format, uint64_t block_output)
+{
+    return token_format_is_lz4(format) ? LZ4_WINDOW : (uint32_t)max_u64(min_u64(block_output, MAX_WINDOW), LZ4_WINDOW);
+}
+
+/* Only a history takes memory, so only the window of a block in pieces is held to the item's limit. */
 static uint32_t window_of(const struct walk *walk, const struct token_unit *unit)
 {
-    if (token_format_is_lz4(walk->planner->format))
-        return LZ4_WINDOW;
     uint64_t size = unit->kind == TOKEN_BLOCK ? unit->bound : frame_of(walk)->content_size;
-    uint64_t most = own(walk->carry)->cut.is_open ? walk->item->max_window : MAX_WINDOW;
-    return (uint32_t)max_u64(min_u64(size, most), LZ4_WINDOW);
+    return window_for(walk->planner->format,
+                      own(walk->carry)->cut.is_open ? min_u64(size, walk->item->max_window) : size);
 }
 
 static bool open_part(struct walk *walk)
@@ -293,7 +305,7 @@ static struct step add_block(struct walk *walk, const struct token_unit *unit)
     if (rest.size == 0 && !rest.ends && !has_more_to_give(cut, 0))
         return step_of(STEP_NEEDS_INPUT, 1);
 
-    if (cut->is_open || lacks_room || !rest.ends || rest.size > LARGEST_WHOLE_INPUT || rest.bound > LARGEST_OUTPUT)
+    if (cut->is_open || lacks_room || !may_go_whole(rest))
         return add_piece(walk, unit, rest);
     struct token_block block = block_of(unit, rest);
     if (token_block_fits(codec_of(walk->planner), block))
@@ -351,6 +363,45 @@ static bool close_part(struct walk *walk, struct part *part, bool goes_on)
     return closed;
 }
 
+static bool is_one_raw_block(enum thaw_format format)
+{
+    return format == THAW_FORMAT_LZ4_BLOCK || format == THAW_FORMAT_LZ4_SIZED || format == THAW_FORMAT_SNAPPY;
+}
+
+__attribute__((flatten)) static bool add_short_item(struct planner *planner, struct slice *slice, struct part *part)
+{
+    const enum thaw_format format = planner->format;
+    const struct item *item = slice->item;
+    struct token_codec *codec = codec_of(planner);
+    struct token_cursor framing = { 0 };
+    struct token_unit start;
+    if (!is_one_raw_block(format) || item->dictionary ||
+        token_read_unit(format, &framing, (struct token_input){ item->input, item->input_size, true }, &start) !=
+            THAW_OK ||
+        framing.frame.content_size > item->room)
+        return false;
+    const uint64_t size = item->input_size - start.size;
+    struct remainder rest = {
+        item->input + start.size, size, token_output_bound(format, size), true, false, THAW_E_BLOCK
+    };
+    hold_to_frame(&rest, &framing.frame, 0);
+    hold_to(&rest, item->room, THAW_E_NO_ROOM);
+    struct token_block block = block_of(&(struct token_unit){ .kind = TOKEN_RAW_BLOCK }, rest);
+    struct payload payload = { rest.bytes, 0, block.size };
+    if (!may_go_whole(rest) || !token_block_fits(codec, block) ||
+        !lz_upload(&codec->lz, &payload, item->input_memory, false))
+        return false;
+
+    block.at = payload.at;
+    part->content_size = framing.frame.has_content_size ? framing.frame.content_size : UNKNOWN_SIZE;
+    part->own[FIRST_CHECK] = codec->checks.count;
+    lz_open_part(&codec->lz, part->content_size);
+    bool added = lz_open_frame(&codec->lz, window_for(format, framing.frame.content_size), NULL, 0) &&
+                 token_add_block(codec, block);
+    slice->status = lz_close_frame(&codec->lz, &(struct lz_history){ 0 }, false) && added ? THAW_OK : THAW_E_NO_MEMORY;
+    return true;
+}
+
 static void seal(struct planner *planner)
 {
     if (planner->lz->frames.count > 0)
@@ -398,6 +449,7 @@ const struct planner_class token_planner_class = {
     .carry_zeroed_size = offsetof(struct token_carry, result),
     .clear = clear,
     .free = free_codec,
+    .add_short_item = add_short_item,
     .step = step,
     .close_part = close_part,
     .seal = seal,

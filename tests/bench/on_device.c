@@ -27,7 +27,6 @@
 #define STEADY_MS 300 /* a run that is longer than this varies little, so it is timed once */
 
 enum {
-    MOST_RUNS = 99,
     MOST_CHOICES = 16
 };
 
@@ -176,6 +175,12 @@ static int ascending(const void *left, const void *right)
     return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
+double median_of(double *values, unsigned count)
+{
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
 struct verifier {
     const struct frames *frames;
     size_t first, end;
@@ -226,8 +231,7 @@ static void measure(const char *decoder, struct rig *rig, const struct frames *f
         runs = 1;
     for (unsigned run = 0; run < runs; run++)
         ms[run] = timed_run(rig, frames);
-    qsort(ms, runs, sizeof *ms, ascending);
-    double median = ms[runs / 2];
+    double median = median_of(ms, runs);
     json_t *row = json_pack("{ss ss sI sI sI si sf sf}", "decoder", decoder, "format", spec->format->name,
                             "compressed_bytes", (json_int_t)frames->workload->compressed_size, "frame_size",
                             (json_int_t)spec->frame_size, "bytes", (json_int_t)spec->total, "level", spec->level, "ms",

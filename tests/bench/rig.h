@@ -15,7 +15,8 @@ struct frames {
 
 enum {
     FRAME_ALIGNMENT = 16,
-    POISON = 0xA5
+    POISON = 0xA5,
+    MOST_RUNS = 99 /* after the first, which is not counted */
 };
 
 struct rig {
@@ -44,5 +45,8 @@ static inline void require(bool holds, const char *what)
 }
 
 void *allocate(size_t count, size_t size);
+
+/* Sorts them. */
+double median_of(double *values, unsigned count);
 
 #endif

@@ -35,6 +35,8 @@ struct thaw_rig {
     unsigned wanted_batches;
     bool timing_stages;
     struct figures figures;
+    double planning_ms[1 + MOST_RUNS + 1]; /* with the first run, and the one that times the stages */
+    unsigned runs;
 
     struct pipeline pipelines[MOST_BATCHES];
     unsigned count; /* in use in this round */
@@ -253,6 +255,7 @@ static uint64_t run(struct rig *base)
     make_items(rig);
     while (next_unfinished(rig, 0) < rig->frames->workload->frame_count)
         run_round(rig);
+    rig->planning_ms[rig->runs++] = (double)rig->figures.planning_ns / 1e6;
     return rig->figures.kernel_ns;
 }
 
@@ -276,12 +279,12 @@ static void close_rig(struct rig *base, json_t *row)
     struct thaw_rig *rig = CONTAINER_OF(base, struct thaw_rig, rig);
     const struct workload *workload = rig->frames->workload;
     struct figures figures = rig->figures;
+    const double planning_ms = median_of(rig->planning_ms + 1, rig->runs - 1);
     json_object_update_new(
-        row,
-        json_pack("{sf so si si si sI sI}", "planning_ms", (double)figures.planning_ns / 1e6, "stage_ms",
-                  time_kernels(rig), "batches", figures.batches, "rounds", figures.rounds, "dispatches",
-                  figures.dispatches, "host_checked_bytes", (json_int_t)figures.host_checked_bytes, "scratch_bytes",
-                  (json_int_t)(figures.arena_bytes - workload->spec.total - workload->compressed_size)));
+        row, json_pack("{sf so si si si sI sI}", "planning_ms", planning_ms, "stage_ms", time_kernels(rig), "batches",
+                       figures.batches, "rounds", figures.rounds, "dispatches", figures.dispatches,
+                       "host_checked_bytes", (json_int_t)figures.host_checked_bytes, "scratch_bytes",
+                       (json_int_t)(figures.arena_bytes - workload->spec.total - workload->compressed_size)));
     for (unsigned i = 0; i < MOST_BATCHES && rig->pipelines[i].batch; i++)
         pipeline_destroy(&rig->pipelines[i]);
     memory_release_attachments(&rig->input);

@@ -255,6 +255,13 @@ static void compare_short_cut_with_steps(struct batch *batch, enum thaw_format f
     free(frame.data);
 }
 
+static struct sample encoded_as(const struct format *format, struct sample plain)
+{
+    struct sample encoded = { zeroed(2 * plain.size, 1), 0 };
+    encoded.size = format->encode(plain.data, plain.size, encoded.data, 2 * plain.size);
+    return encoded;
+}
+
 static void short_cuts_plan_what_steps_do(void **state)
 {
     struct sample plain = sample_make(SAMPLE_TEXT, 5000, 1);
@@ -262,6 +269,13 @@ static void short_cuts_plan_what_steps_do(void **state)
     for (enum thaw_format format = THAW_FORMAT_GZIP; format <= THAW_FORMAT_DEFLATE; format++)
         compare_short_cut_with_steps(*state, format,
                                      deflate_compress(plain, (struct deflate_coding){ .format = format, .level = 6 }));
+    compare_short_cut_with_steps(*state, THAW_FORMAT_LZ4_BLOCK, encoded_as(&lz4_block_format, plain));
+    compare_short_cut_with_steps(*state, THAW_FORMAT_SNAPPY, encoded_as(&snappy_format, plain));
+    struct sample block = encoded_as(&lz4_block_format, plain), sized = { 0 };
+    sample_append(&sized, BYTES("\x88\x13\x00\x00")); /* 5000 */
+    sample_append(&sized, block.data, block.size);
+    compare_short_cut_with_steps(*state, THAW_FORMAT_LZ4_SIZED, sized);
+    free(block.data);
     free(plain.data);
 }
 
