@@ -99,10 +99,8 @@ void batch_keep_loops_short(struct batch *batch)
     batch->budget.short_loops = true;
 }
 
-/* In three stages, since each finds the address for the next. The class may be NULL.
- *
- * Each input is likely to lie in a page of its own, and a processor waits for a prefetch until it has found the page.
- * So inputs go in bursts, whose searches overlap. */
+/* In three stages, since each finds the address for the next. Inputs go in bursts, so that the searches for their
+ * pages overlap. The class may be NULL. */
 PREFETCHER prefetch(const struct planner_class *class, const struct item *items, uint32_t count)
 {
     if (count > 4 * PREFETCH_BURST)

@@ -6,36 +6,86 @@
 
 #define READ_SIZE (512 * MIB)
 #define READS 6
+#define RATIO 3
 #define COPY_SIZE GIB
 #define COPIES 6
 
-double link_gb_per_second(const struct device *device)
+/* A buffer on the device, as much pinned memory, and a queue between them. */
+struct way {
+    cl_command_queue queue;
+    cl_mem buffer, pinned;
+    uint8_t *host;
+    size_t size;
+};
+
+static struct way open_way(const struct device *device, size_t size)
 {
     const cl_uchar poison = POISON;
-    size_t size = min_u64(READ_SIZE, device->info.largest_buffer);
-    cl_command_queue queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, NULL);
-    cl_mem source = clCreateBuffer(device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL);
-    cl_mem pinned = clCreateBuffer(device->context.handle, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
-    require(queue && source && pinned, "buffers for the link");
-    uint8_t *host =
-        clEnqueueMapBuffer(queue, pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
-    require(host && clEnqueueFillBuffer(queue, source, &poison, 1, 0, size, 0, NULL, NULL) == CL_SUCCESS,
+    struct way way = { clCreateCommandQueue(device->context.handle, device->info.id, 0, NULL),
+                       clCreateBuffer(device->context.handle, CL_MEM_READ_WRITE, size, NULL, NULL),
+                       clCreateBuffer(device->context.handle, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL), .size = size };
+    require(way.queue && way.buffer && way.pinned, "buffers for the link");
+    way.host =
+        clEnqueueMapBuffer(way.queue, way.pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
+    require(way.host && clEnqueueFillBuffer(way.queue, way.buffer, &poison, 1, 0, size, 0, NULL, NULL) == CL_SUCCESS &&
+                clFinish(way.queue) == CL_SUCCESS,
             "pinned memory");
+    return way;
+}
 
-    uint64_t best = UINT64_MAX;
-    for (int read = 0; read < READS; read++) {
-        host[size - 1] = 0;
-        uint64_t start = clock_now();
-        cl_int error = clEnqueueReadBuffer(queue, source, CL_TRUE, 0, size, host, 0, NULL, NULL);
-        best = min_u64(best, clock_now() - start);
-        require(error == CL_SUCCESS && host[size - 1] == POISON, "a read over the link");
+static void close_way(struct way way)
+{
+    clEnqueueUnmapMemObject(way.queue, way.pinned, way.host, 0, NULL, NULL);
+    clFinish(way.queue);
+    clReleaseMemObject(way.pinned);
+    clReleaseMemObject(way.buffer);
+    clReleaseCommandQueue(way.queue);
+}
+
+static void start_uploads(struct way way, size_t piece)
+{
+    for (size_t at = 0; piece > 0 && at + piece <= way.size; at += piece)
+        require(clEnqueueWriteBuffer(way.queue, way.buffer, CL_FALSE, at, piece, way.host + at, 0, NULL, NULL) ==
+                    CL_SUCCESS,
+                "a write over the link");
+    clFlush(way.queue);
+}
+
+/* Returns how many bytes came. */
+static size_t download(struct way way, size_t piece, size_t gap)
+{
+    const size_t rows = gap ? 2 : 1, stride = rows * (piece + gap), count = way.size / stride;
+    uint8_t *last = way.host + count * stride - gap - 1;
+    *last = 0;
+    for (size_t i = 0; i < count; i++) {
+        const size_t at = i * rows * piece;
+        uint8_t *to = way.host + i * stride;
+        cl_int error =
+            gap ? clEnqueueReadBufferRect(way.queue, way.buffer, CL_FALSE, (size_t[3]){ at }, (size_t[3]){ 0 },
+                                          (size_t[3]){ piece, rows, 1 }, piece, 0, piece + gap, 0, to, 0, NULL, NULL)
+                : clEnqueueReadBuffer(way.queue, way.buffer, CL_FALSE, at, piece, to, 0, NULL, NULL);
+        require(error == CL_SUCCESS, "a read over the link");
     }
-    clEnqueueUnmapMemObject(queue, pinned, host, 0, NULL, NULL);
-    clFinish(queue);
-    clReleaseMemObject(pinned);
-    clReleaseMemObject(source);
-    clReleaseCommandQueue(queue);
-    return (double)size / (double)best;
+    require(clFinish(way.queue) == CL_SUCCESS && *last == POISON, "the bytes that were read");
+    return count * rows * piece;
+}
+
+double link_gb_per_second(const struct device *device, struct traffic traffic)
+{
+    const size_t size = min_u64(READ_SIZE, device->info.largest_buffer);
+    const struct way down = open_way(device, size), up = open_way(device, traffic.upload ? size / RATIO : 1);
+    double best = 0;
+    for (int read = 0; read < READS; read++) {
+        const uint64_t start = clock_now();
+        start_uploads(up, traffic.upload);
+        const size_t bytes = download(down, traffic.download ? traffic.download : size, traffic.gap);
+        const double rate = (double)bytes / (double)(clock_now() - start);
+        best = rate > best ? rate : best;
+        clFinish(up.queue);
+    }
+    close_way(down);
+    close_way(up);
+    return best;
 }
 
 double copy_gb_per_second(const struct device *device)

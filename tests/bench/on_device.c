@@ -312,6 +312,17 @@ static void run_work(struct device *device, const struct arguments *options, cha
     workload_release(&workload);
 }
 
+/* The bare transfers are those of thawctl bench: of its usual requests, of requests of 1 MiB, and with --scattered. */
+static void add_link_rates(json_t *row, const struct device *device)
+{
+    const struct traffic large = { 4 * MIB, .upload = 1376 * KIB }, small = { MIB, .upload = 344 * KIB },
+                         scattered = { 64 * KIB, 256, 1376 * KIB };
+    json_object_update_new(
+        row, json_pack("{sf s{sf sf sf}}", "link_gb_per_second", link_gb_per_second(device, (struct traffic){ 0 }),
+                       "bare_gb_per_second", "large", link_gb_per_second(device, large), "small",
+                       link_gb_per_second(device, small), "scattered", link_gb_per_second(device, scattered)));
+}
+
 int main(int argc, char **argv)
 {
     static struct arguments options = { .runs = 5 };
@@ -328,7 +339,7 @@ int main(int argc, char **argv)
     json_t *row = json_pack("{ssssss}", "device", device->info.name, "driver", device->info.driver, "literal_store",
                             device->literal_store == LITERAL_STORE_CACHED ? "cached" : "packed");
     if (options.link)
-        json_object_set_new(row, "link_gb_per_second", json_real(link_gb_per_second(device)));
+        add_link_rates(row, device);
     if (options.copy)
         json_object_set_new(row, "copy_gb_per_second", json_real(copy_gb_per_second(device)));
     print_row(row);
