@@ -254,6 +254,8 @@ static void run_openzl(struct simulation *simulation)
     choose_way(simulation, EXECUTION_WALK, false);
     if (simulation->mutants == 0) {
         run_files(simulation, "intact", 0);
+        choose_way(simulation, EXECUTION_CHASE, true);
+        run_files(simulation, "chased", 0);
         return;
     }
     run_files(simulation, "damaged", THAW_NO_CHECK);

@@ -1,5 +1,6 @@
 """small_openzl_frames.py FOLDER: writes a few small frames that between them have every codec of the random graphs, as
-N.intact, and damaged copies of them, as N-M.damaged. It reads the same variables as simulated.c."""
+N.intact, and damaged copies of them, as N-M.damaged. One that has kernels of its own when it is chased is also
+N.chased. It reads the same variables as simulated.c."""
 
 import os
 import sys
@@ -10,7 +11,7 @@ from random import Random
 sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
 import openzl.ext as zl
-from openzl_frames import SERIAL, Column, Frame, compress, damage, varint
+from openzl_frames import NUMERIC, SERIAL, Column, Frame, compress, damage, varint
 from openzl_graphs import random_case
 from openzl_writer import Node, frame_of
 
@@ -34,6 +35,12 @@ def lz4_of_lz4() -> Frame:
     return Frame(frame_of(Node(LZ4, varint(24), [Node(LZ4, varint(len(block)), [outer])]), SERIAL, 24))
 
 
+def matches_of_elements() -> Frame:
+    """Records of four bytes, which are chased by elements. A random graph's may all be of one byte."""
+    values = b"".join((index * index % 23).to_bytes(4, "little") for index in range(300))
+    return Frame(compress([Column(NUMERIC, 4, values)], zl.graphs.FieldLz()))
+
+
 def covering_frames() -> Iterator[Frame]:
     """Each has the most new codecs for its number of nodes, which is what takes a simulator's time."""
     cases = (random_case(seed, checksums=True) for seed in range(CANDIDATES))
@@ -49,7 +56,8 @@ def covering_frames() -> Iterator[Frame]:
 
 def main(folder: Path) -> None:
     random = Random(int(os.environ.get("THAW_TEST_SEED", "0")))
-    for number, frame in enumerate([*covering_frames(), stored(), lz4_of_lz4()]):
+    (folder / "0.chased").write_bytes(matches_of_elements().data)
+    for number, frame in enumerate([matches_of_elements(), *covering_frames(), stored(), lz4_of_lz4()]):
         (folder / f"{number}.intact").write_bytes(frame.data)
         for copy in range(int(os.environ.get("THAW_TEST_MUTATIONS", "2"))):
             (folder / f"{number}-{copy}.damaged").write_bytes(damage(random, frame))
