@@ -296,7 +296,7 @@ static void add_stage(struct stage_planner *stages, struct planned_stage *planne
             add_filters(stages, item, stage->filters_before_codec, stage->filter_count, planned->chunk, item->room);
     planned->end_check = stages->checks.count;
     if (planned->box)
-        VECTOR_NEXT(stages->members) = planned;
+        VECTOR_NEXT(stages->members) = planned; /* NOLINT(bugprone-sizeof-expression): its elements are pointers */
 }
 
 static int compare(uintptr_t a, uintptr_t b)
