@@ -108,6 +108,16 @@ class Memory(ToolTest):
         self.write("a.zst", (compress(bytes(96 * MIB)) + noise * 16) * 4)
         self.assert_takes_64_mib(["a.zst"], 4 * 160)
 
+    def test_every_room_that_it_is_charged_for_is_filled(self):
+        """Without a GPU, three rooms of 8 MiB follow the one that is being written out. A race once lost one."""
+        self.write("a.zst", compress(sample(2 * MIB), "-1") * 200)
+        for _ in range(8):
+            with Daemon("--device", "none") as daemon:
+                command = [program("thaw"), "--socket", daemon.socket, "-c", "a.zst"]
+                with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE) as process:
+                    wait_until(lambda daemon=daemon: daemon.status()["bytes"]["out"] > 20 * MIB, "three rooms")
+                    process.kill()
+
     def test_a_long_file_moves_to_a_gpu_once_that_is_ready(self):
         content = (sample(MIB) + bytes(15 * MIB)) * 20
         self.write("a.zst", compress(content, "-1"))
