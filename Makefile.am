@@ -884,13 +884,14 @@ check-fuzz: python-packages
 
 # Likewise for ThreadSanitizer. The tests find the other programs beside these.
 EXTRA_PROGRAMS += tsan/thawd tsan/thaw tsan/test_library_files
-tsan_thaw_SOURCES = $(thaw_SOURCES) $(libcli_a_SOURCES) $(libclient_la_SOURCES) $(libcommon_la_SOURCES)
+tsan_common = $(libcommon_la_SOURCES) tests/support/thread_sanitizer.c
+tsan_thaw_SOURCES = $(thaw_SOURCES) $(libcli_a_SOURCES) $(libclient_la_SOURCES) $(tsan_common)
 tsan_thaw_CFLAGS = $(tsan_thawd_CFLAGS)
 tsan_thaw_LDADD =
-tsan_test_library_files_SOURCES = tests/service/test_library_files.c $(libclient_la_SOURCES) $(libcommon_la_SOURCES)
+tsan_test_library_files_SOURCES = tests/service/test_library_files.c $(libclient_la_SOURCES) $(tsan_common)
 tsan_test_library_files_CFLAGS = $(tsan_thawd_CFLAGS)
 tsan_test_library_files_LDADD = libsupport.a $(CMOCKA_LIBS) $(daemon_libraries)
-tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(libcommon_la_SOURCES)
+tsan_thawd_SOURCES = $(thawd_SOURCES) $(libdaemon_a_SOURCES) $(tsan_common)
 nodist_tsan_thawd_SOURCES = kernels.c
 tsan_thawd_CFLAGS = $(AM_CFLAGS) -fsanitize=thread
 tsan_thawd_LDADD = $(daemon_libraries)
