@@ -242,6 +242,7 @@ daemon_plan_files = \
 	daemon/plan/plan.c daemon/plan/plan.h \
 	daemon/plan/ranges.h \
 	daemon/plan/schedule.c daemon/plan/schedule.h \
+	daemon/plan/sort.c daemon/plan/sort.h \
 	daemon/plan/uploads.c daemon/plan/uploads.h
 
 daemon_codecs_files = \

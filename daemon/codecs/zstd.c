@@ -450,6 +450,7 @@ enum thaw_status zstd_add_frame(struct zstd_codec *codec, const struct zstd_fram
                                       : THAW_E_LONG_BITSTREAM;
         if (status != THAW_OK || !take_bytes(&blocks, block.size, &whole))
             return status;
+        __builtin_prefetch(blocks.host); /* the next header, so that it comes while this block's sections do */
         status = zstd_add_block(codec, &block,
                                 (struct payload){ whole.host + ZSTD_BLOCK_HEADER_BYTES,
                                                   whole.at + ZSTD_BLOCK_HEADER_BYTES, block.payload_size });

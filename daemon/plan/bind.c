@@ -5,18 +5,9 @@
 
 #include <stdlib.h>
 
-static uint64_t dispatch_key(const struct run *run)
+static bool have_same_keys(struct keyed a, struct keyed b)
 {
-    return (uint64_t)run->wave * KERNEL_COUNT + run->transform->kernel;
-}
-
-static int by_dispatch(const void *left, const void *right, void *runs)
-{
-    uint32_t a = ((const run_index *)left)->n, b = ((const run_index *)right)->n;
-    uint64_t a_key = dispatch_key((const struct run *)runs + a), b_key = dispatch_key((const struct run *)runs + b);
-    if (a_key != b_key)
-        return a_key < b_key ? -1 : 1;
-    return (a > b) - (a < b);
+    return a.major == b.major && a.minor == b.minor;
 }
 
 static uint32_t bind_operand(const struct plan *plan, buffer_index operand, struct binding *binding)
@@ -76,18 +67,18 @@ static bool add_row(const struct plan *plan, const struct run *run, struct launc
 static bool add_dispatch(const struct plan *plan, const struct launch_shape *shapes, uint32_t first,
                          struct binding *binding)
 {
-    const run_index *order = binding->order.at + first;
-    const struct run *runs = plan->runs.at, *leader = &runs[order->n];
+    const struct keyed *order = binding->order.at + first;
+    const struct run *runs = plan->runs.at, *leader = &runs[order->index];
     struct dispatch *dispatch = &VECTOR_NEXT(binding->dispatches);
     *dispatch = (struct dispatch){ .kernel = leader->transform->kernel, .wave = leader->wave, .first_run = first };
     uint32_t list = end_of_rows(binding), count = 0;
-    for (; first + count < binding->order.count && dispatch_key(&runs[order[count].n]) == dispatch_key(leader); count++)
-        if (!add_list(plan, &runs[order[count].n], binding))
+    for (; first + count < binding->order.count && have_same_keys(order[count], *order); count++)
+        if (!add_list(plan, &runs[order[count].index], binding))
             return false;
     dispatch->rows = (arena_offset){ end_of_rows(binding) };
     dispatch->row_count = count;
     for (uint32_t i = 0; i < count; i++)
-        if (!add_row(plan, &runs[order[i].n], shapes[dispatch->kernel], &list, binding))
+        if (!add_row(plan, &runs[order[i].index], shapes[dispatch->kernel], &list, binding))
             return false;
     return true;
 }
@@ -99,10 +90,13 @@ enum thaw_status bind_plan(const struct plan *plan, const struct launch_shape *s
     binding->first_late = NEVER;
     if (!VECTOR_RESERVE(binding->order, plan->runs.count + 1) || !VECTOR_RESERVE(binding->dispatches, plan->runs.count))
         return THAW_E_NO_MEMORY;
-    for (run_index run = { 0 }; run.n < plan->runs.count; run.n++)
-        if (plan->runs.at[run.n].wave != NEVER)
-            VECTOR_NEXT(binding->order) = run;
-    qsort_r(binding->order.at, binding->order.count, sizeof(run_index), by_dispatch, plan->runs.at);
+    for (uint32_t i = 0; i < plan->runs.count; i++) {
+        const struct run *run = &plan->runs.at[i];
+        if (run->wave != NEVER)
+            VECTOR_NEXT(binding->order) = (struct keyed){ run->wave, run->transform->kernel, i };
+    }
+    if (!sort_keyed(binding->order.at, binding->order.count))
+        return THAW_E_NO_MEMORY;
 
     for (uint32_t first = 0; first < binding->order.count; first += VECTOR_LAST(binding->dispatches).row_count)
         if (!add_dispatch(plan, shapes, first, binding))

@@ -3,6 +3,7 @@
 #define THAW_BIND_H
 
 #include "daemon/plan/plan.h"
+#include "daemon/plan/sort.h"
 
 struct dispatch {
     enum kernel_id kernel;
@@ -16,9 +17,9 @@ struct dispatch {
 /* Zero one to start. */
 struct binding {
     VECTOR(struct dispatch) dispatches;
-    uint32_t first_late;     /* the first dispatch that has to wait for late buffers */
-    VECTOR(run_index) order; /* the launched runs, dispatch by dispatch */
-    VECTOR(uint32_t) rows;   /* to upload at rows_offset, after the plan's buffers */
+    uint32_t first_late;        /* the first dispatch that has to wait for late buffers */
+    VECTOR(struct keyed) order; /* the launched runs, by wave and kernel */
+    VECTOR(uint32_t) rows;      /* to upload at rows_offset, after the plan's buffers */
     arena_offset rows_offset;
     uint64_t arena_size;
 };

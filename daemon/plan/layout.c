@@ -2,6 +2,7 @@
 
 #include "cl/common/binding.h"
 #include "daemon/plan/schedule.h"
+#include "daemon/plan/sort.h"
 #include "lib/base/bytes.h"
 
 #include <stdlib.h>
@@ -19,8 +20,7 @@ enum {
 #define SHARE_OF_HOLES 8 /* about this part more is lost where many such layouts interleave */
 
 struct life {
-    uint32_t birth, death; /* death may be NEVER */
-    buffer_index buffer;
+    uint32_t birth, death;
 };
 
 /* Buffers with the same life lie together, and are placed and freed as one: thousands of buffers make few cohorts. */
@@ -39,36 +39,26 @@ struct space {
     size_t count;
 };
 
-static int compare(uint32_t a, uint32_t b)
+static struct life life_of(const struct plan *plan, const struct buffer *buffer)
 {
-    return (a > b) - (a < b);
+    const uint32_t last_wave = buffer->kind == BUFFER_DESTINATION ? plan->wave_count : buffer->last_wave;
+    uint32_t birth = FIRST_WAVE_TIME + buffer->first_wave;
+    if (buffer->kind == BUFFER_STORED)
+        birth = buffer->late ? LATE_TIME : EARLY_TIME;
+    return (struct life){ birth, FIRST_WAVE_TIME + last_wave };
 }
 
-/* Stored buffers keep their order, so that neighbours are uploaded in one transfer. */
-static int by_birth(const void *left, const void *right)
-{
-    const struct life *a = left, *b = right;
-    int order = compare(a->birth, b->birth);
-    if (order == 0 && a->birth >= FIRST_WAVE_TIME)
-        order = compare(a->death, b->death);
-    return order ? order : compare(a->buffer.n, b->buffer.n);
-}
-
-static size_t list_lives(const struct plan *plan, buffer_index first, struct life *lives)
+/* To be sorted by life. Stored buffers keep their order, so that neighbours are uploaded in one transfer. */
+static size_t list_roots(const struct plan *plan, buffer_index first, struct keyed *roots)
 {
     size_t count = 0;
-    for (buffer_index index = first; index.n < plan->buffers.count; index.n++) {
-        const struct buffer *buffer = plan_buffer(plan, index);
+    for (uint32_t i = first.n; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = &plan->buffers.at[i];
         if (buffer->first_wave == NEVER)
             continue;
-        uint32_t birth = FIRST_WAVE_TIME + buffer->first_wave;
-        if (buffer->kind == BUFFER_STORED)
-            birth = buffer->late ? LATE_TIME : EARLY_TIME;
-        lives[count++] =
-            (struct life){ birth, buffer->kind == BUFFER_DESTINATION ? NEVER : FIRST_WAVE_TIME + buffer->last_wave,
-                           index };
+        const struct life life = life_of(plan, buffer);
+        roots[count++] = (struct keyed){ life.birth, buffer->kind == BUFFER_STORED ? 0 : life.death, i };
     }
-    qsort(lives, count, sizeof *lives, by_birth);
     return count;
 }
 
@@ -109,22 +99,24 @@ static void give_back(struct space *space, struct hole freed)
     }
 }
 
-static uint64_t footprint(const struct plan *plan, const struct life *life)
+static uint64_t footprint(const struct buffer *buffer)
 {
-    return round_up(max_u64(shape_bytes(plan_buffer(plan, life->buffer)->shape), 1), BUFFER_ALIGNMENT);
+    return round_up(max_u64(shape_bytes(buffer->shape), 1), BUFFER_ALIGNMENT);
 }
 
 /* Places the buffers from *next on that share its life. */
-static struct cohort place_cohort(struct plan *plan, const struct life **next, const struct life *end,
+static struct cohort place_cohort(struct plan *plan, const struct keyed **next, const struct keyed *end,
                                   struct space *space)
 {
-    const struct life *first = *next, *life = first;
+    struct buffer *buffers = plan->buffers.at;
+    const struct keyed *root = *next;
+    const struct life life = life_of(plan, &buffers[root->index]);
     uint64_t size = 0;
-    for (; life < end && life->birth == first->birth && life->death == first->death; life++)
-        size += footprint(plan, life);
-    struct cohort cohort = { .death = first->death, .start = take(space, size) };
-    for (cohort.end = cohort.start; *next < life; cohort.end += footprint(plan, (*next)++))
-        plan_buffer(plan, (*next)->buffer)->offset = (arena_offset){ (uint32_t)cohort.end };
+    for (; root < end && root->major == life.birth && life_of(plan, &buffers[root->index]).death == life.death; root++)
+        size += footprint(&buffers[root->index]);
+    struct cohort cohort = { .death = life.death, .start = take(space, size) };
+    for (cohort.end = cohort.start; *next < root; cohort.end += footprint(&buffers[(*next)++->index]))
+        buffers[(*next)->index].offset = (arena_offset){ (uint32_t)cohort.end };
     plan->size = max_u64(plan->size, cohort.end);
     return cohort;
 }
@@ -142,17 +134,17 @@ static size_t bury(struct cohort *living, size_t count, uint32_t now, struct spa
     return left;
 }
 
-static void place_roots(struct plan *plan, const struct life *lives, size_t count, struct cohort *living,
+static void place_roots(struct plan *plan, const struct keyed *roots, size_t count, struct cohort *living,
                         struct hole *holes)
 {
     struct space space = { holes, 1 };
     size_t living_count = 0;
     holes[0] = (struct hole){ 0, UINT64_MAX };
     plan->size = 0;
-    for (const struct life *next = lives; next < lives + count;) {
-        if (next > lives && next->birth != next[-1].birth)
-            living_count = bury(living, living_count, next->birth, &space);
-        living[living_count++] = place_cohort(plan, &next, lives + count, &space);
+    for (const struct keyed *next = roots; next < roots + count;) {
+        if (next > roots && next->major != next[-1].major)
+            living_count = bury(living, living_count, next->major, &space);
+        living[living_count++] = place_cohort(plan, &next, roots + count, &space);
     }
 }
 
@@ -160,13 +152,14 @@ static void place_roots(struct plan *plan, const struct life *lives, size_t coun
 static bool lay_out_roots(struct plan *plan, buffer_index first)
 {
     size_t most = (size_t)plan->buffers.count - first.n + 2;
-    struct life *lives = malloc(most * sizeof *lives);
+    struct keyed *roots = malloc(most * sizeof *roots);
     struct cohort *living = malloc(most * sizeof *living);
     struct hole *holes = calloc(most, sizeof *holes);
-    const bool has_memory = lives && living && holes;
+    const size_t count = roots ? list_roots(plan, first, roots) : 0;
+    const bool has_memory = roots && living && holes && sort_keyed(roots, count);
     if (has_memory)
-        place_roots(plan, lives, list_lives(plan, first, lives), living, holes);
-    free(lives);
+        place_roots(plan, roots, count, living, holes);
+    free(roots);
     free(living);
     free(holes);
     return has_memory;

@@ -36,17 +36,6 @@ owner_index plan_add_owner(struct plan *plan)
     return owner;
 }
 
-buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer)
-{
-    buffer_index index = { plan->buffers.count };
-    buffer.root = index;
-    if (VECTOR_RESERVE(plan->buffers, 1))
-        VECTOR_NEXT(plan->buffers) = buffer;
-    else
-        plan->incomplete = true;
-    return index;
-}
-
 buffer_index plan_add_scratch(struct plan *plan, const char *name, struct shape shape)
 {
     return plan_add_buffer(plan, (struct buffer){ .name = name, .kind = BUFFER_SCRATCH, .shape = shape });

@@ -120,8 +120,19 @@ void plan_clear(struct plan *plan);
 void plan_rewind(struct plan *plan, const struct plan *mark); /* to when the mark was copied from it */
 void plan_free(struct plan *plan);
 owner_index plan_add_owner(struct plan *plan);
-buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer);
 run_index plan_add_run(struct plan *plan, struct run run, struct buffer_list inputs, struct buffer_list outputs);
+
+/* Inline, since copying a record whose fields have only just been written stalls a processor. */
+static inline buffer_index plan_add_buffer(struct plan *plan, struct buffer buffer)
+{
+    buffer_index index = { plan->buffers.count };
+    buffer.root = index;
+    if (VECTOR_RESERVE(plan->buffers, 1))
+        VECTOR_NEXT(plan->buffers) = buffer;
+    else
+        plan->incomplete = true;
+    return index;
+}
 
 buffer_index plan_add_scratch(struct plan *plan, const char *name, struct shape shape);
 buffer_index plan_add_alias(struct plan *plan, const char *name, buffer_index parent, uint64_t offset, uint64_t size);

@@ -80,7 +80,7 @@ static json_t *describe_dispatch(const struct batch *batch, const struct dispatc
 {
     json_t *inputs = json_array(), *outputs = json_array();
     for (uint32_t row = 0; row < dispatch->row_count; row++) {
-        const struct run *run = &batch->plan.runs.at[batch->binding.order.at[dispatch->first_run + row].n];
+        const struct run *run = &batch->plan.runs.at[batch->binding.order.at[dispatch->first_run + row].index];
         list_operands(&batch->plan, run, inputs, outputs);
     }
     return json_pack("{sssIsIsIsoso}", "kernel", kernel_name(dispatch->kernel), "runs", (json_int_t)dispatch->row_count,

@@ -3,6 +3,7 @@
 #include "daemon/plan/layout.h"
 #include "daemon/plan/plan.h"
 #include "daemon/plan/schedule.h"
+#include "daemon/plan/sort.h"
 #include "tests/support/check.h"
 #include "tests/support/samples.h"
 #include "tests/support/toy_plans.h"
@@ -136,6 +137,28 @@ static void an_arena_past_32_bits_is_refused(void **state)
     assert_int_equal(lay_out_plan(plan), THAW_E_LIMIT);
 }
 
+static uint64_t rank_of(struct keyed record)
+{
+    return (uint64_t)record.major << 40 | (uint64_t)record.minor << 20 | record.index;
+}
+
+static void sorting_goes_by_both_keys_and_keeps_the_order_of_equals(void **state)
+{
+    (void)state;
+    struct keyed given[1000], sorted[COUNT_OF(given)];
+    uint64_t seed = 1;
+    for (uint32_t count = 0; count <= COUNT_OF(given); count = 3 * count + 1) {
+        for (uint32_t i = 0; i < count; i++)
+            sorted[i] = given[i] = (struct keyed){ sample_random(&seed) % 5 * 7, sample_random(&seed) % 40, i };
+        assert_true(sort_keyed(sorted, count));
+        for (uint32_t i = 0; i < count; i++) {
+            assert_in_range(sorted[i].index, 0, count - 1);
+            assert_int_equal(rank_of(sorted[i]), rank_of(given[sorted[i].index]));
+            assert_true(i == 0 || rank_of(sorted[i - 1]) < rank_of(sorted[i]));
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +167,7 @@ int main(void)
         TOY_TEST(an_estimate_counts_only_what_follows_its_mark),
         TOY_TEST(neighbouring_holes_join),
         TOY_TEST(an_arena_past_32_bits_is_refused),
+        cmocka_unit_test(sorting_goes_by_both_keys_and_keeps_the_order_of_equals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
