@@ -22,12 +22,15 @@
 enum {
     HISTORY = ISAL_DEF_HIST_SIZE,
     LARGEST_STEP = 128 << 10,
+    SUM_STEP = 2048, /* about as many cache lines as a processor fetches at once */
     FIXED_HEADER_BITS = 3,
 
     /* ISA-L builds its fastest tables only if it sees more than 4 KiB of the last block. They take longer to build
-     * than a short block takes to decode. */
+     * than a short block takes to decode. Only a run of short blocks foretells another, since pigz and other writers
+     * that flush put a few between long ones. */
     LONG_BLOCK_START = 4352,
     SHORT_BLOCK_START = 2048,
+    TELLING_RUN = 6,
     BLOCK_EFFORT = 4096
 };
 
@@ -39,7 +42,8 @@ struct deflate_decoder {
 
     bool library_has_begun; /* this body */
     bool has_fixed_tables;
-    bool in_block, last_was_short;
+    bool in_block;
+    uint64_t short_blocks;        /* in a row */
     struct thaw_wire_block block; /* as its header describes it */
     uint64_t block_at;            /* the cursor's position at the block's start */
     unsigned block_bit;
@@ -71,7 +75,8 @@ static enum thaw_status read_wrapper(struct deflate_decoder *decoder)
     enum thaw_status status = wrapper_read(&decoder->wrapper, &decoder->base.cursor);
     item->frames += ends_member && decoder->wrapper.phase == BETWEEN_MEMBERS;
     decoder->bit = 0;
-    decoder->library_has_begun = decoder->in_block = decoder->last_was_short = false;
+    decoder->library_has_begun = decoder->in_block = false;
+    decoder->short_blocks = 0;
     return status;
 }
 
@@ -85,9 +90,16 @@ static void add_to_sum(struct deflate_decoder *decoder, const uint8_t *bytes, ui
     sum->size += size;
 }
 
+/* The copy that follows would wait for the room's memory, so that is fetched while the sum keeps the processor busy. */
 static void add_output(struct deflate_decoder *decoder, const uint8_t *bytes, uint64_t size)
 {
-    add_to_sum(decoder, bytes, size);
+    const struct item *item = decoder->base.cursor.item;
+    for (uint64_t at = 0; at < size; at += SUM_STEP) {
+        const uint64_t step = min_u64(SUM_STEP, size - at);
+        if (at + step <= room_left(item))
+            prefetch_record(item->output + item->size + at, step);
+        add_to_sum(decoder, bytes + at, step);
+    }
     decoder->base.undelivered = (struct view){ .bytes = bytes, .size = size };
 }
 
@@ -181,7 +193,7 @@ static void pass_bits(struct deflate_decoder *decoder, uint64_t end)
 static void end_block(struct deflate_decoder *decoder)
 {
     struct cursor *cursor = &decoder->base.cursor;
-    decoder->last_was_short = cursor->position - decoder->block_at < SHORT_BLOCK_START && decoder->wrapper.sum.size > 0;
+    decoder->short_blocks = cursor->position - decoder->block_at < SHORT_BLOCK_START ? decoder->short_blocks + 1 : 0;
     if (decoder->block.is_last) {
         cursor_pass(cursor, decoder->bit > 0);
         decoder->wrapper.phase = IN_TRAILER;
@@ -255,7 +267,8 @@ static enum thaw_status pass_fixed_header(struct deflate_decoder *decoder)
 
 static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view input)
 {
-    struct view start = { .size = min_u64(input.size, decoder->last_was_short ? SHORT_BLOCK_START : LONG_BLOCK_START) };
+    const bool is_likely_short = decoder->short_blocks >= TELLING_RUN;
+    struct view start = { .size = min_u64(input.size, is_likely_short ? SHORT_BLOCK_START : LONG_BLOCK_START) };
     start.bytes = memcpy(decoder->block_start, input.bytes, start.size);
     decoder->block_start_size = (uint32_t)start.size;
     decoder->block_bit = decoder->bit;
@@ -334,8 +347,8 @@ static void reenter_block(struct deflate_decoder *decoder)
 static void start_at(struct deflate_decoder *decoder, const struct thaw_wire_checkpoint *start)
 {
     decoder->block = start->block;
-    decoder->block_at = 0;
-    decoder->in_block = decoder->last_was_short = false;
+    decoder->block_at = decoder->short_blocks = 0;
+    decoder->in_block = false;
     if (!(decoder->library_has_begun = start_library(decoder)))
         decoder->fault = THAW_E_NO_MEMORY;
     else if (start->block.kind != THAW_WIRE_BETWEEN_BLOCKS)
