@@ -22,8 +22,9 @@
 enum {
     HISTORY = ISAL_DEF_HIST_SIZE,
     LARGEST_STEP = 128 << 10,
-    SUM_STEP = 2048, /* about as many cache lines as a processor fetches at once */
-    FIXED_HEADER_BITS = 3,
+    SUM_STEP = 2048,     /* about as many cache lines as a processor fetches at once */
+    BLOCK_TYPE_BITS = 3, /* with the mark of the last block */
+    STORED_SIZES_BITS = 32,
 
     /* ISA-L builds its fastest tables only if it sees more than 4 KiB of the last block. They take longer to build
      * than a short block takes to decode. Only a run of short blocks foretells another, since pigz and other writers
@@ -31,6 +32,7 @@ enum {
     LONG_BLOCK_START = 4352,
     SHORT_BLOCK_START = 2048,
     TELLING_RUN = 6,
+    PLAIN_BLOCK_START = 32, /* holds the header of a fixed or stored block */
     BLOCK_EFFORT = 4096
 };
 
@@ -257,21 +259,42 @@ static bool decode_at_once(struct deflate_decoder *decoder, struct view input)
 }
 
 /* ISA-L would copy 20 KiB of tables again, and a log that is flushed often has a fixed block for every line. */
-static enum thaw_status pass_fixed_header(struct deflate_decoder *decoder)
+static enum thaw_status pass_fixed_header(struct deflate_decoder *decoder, struct view input)
 {
-    pass_bits(decoder, decoder->bit + FIXED_HEADER_BITS);
+    const uint64_t end = decoder->bit + BLOCK_TYPE_BITS;
+    pass_bits(decoder, end);
     decoder->library->block_state = ISAL_BLOCK_CODED;
     decoder->in_block = true;
+    const struct view rest = { .bytes = input.bytes + end / 8, .size = input.size - end / 8 };
+    return rest.size > 0 ? decode_some(decoder, rest) : THAW_OK;
+}
+
+/* Every flush writes one. */
+static enum thaw_status pass_empty_stored_block(struct deflate_decoder *decoder)
+{
+    pass_bits(decoder, round_up(decoder->bit + BLOCK_TYPE_BITS, 8) + STORED_SIZES_BITS);
+    end_block(decoder);
     return THAW_OK;
+}
+
+/* Returns as much of the block as ISA-L is to see with its header. */
+static struct view copy_block_start(struct deflate_decoder *decoder, struct view input)
+{
+    uint8_t *start = decoder->block_start;
+    uint64_t size = min_u64(input.size, PLAIN_BLOCK_START);
+    memcpy(start, input.bytes, size);
+    if (input.size > size && deflate_header_is_dynamic(start, decoder->bit)) {
+        size = min_u64(input.size, decoder->short_blocks >= TELLING_RUN ? SHORT_BLOCK_START : LONG_BLOCK_START);
+        memcpy(start + PLAIN_BLOCK_START, input.bytes + PLAIN_BLOCK_START, size - PLAIN_BLOCK_START);
+    }
+    decoder->block_start_size = (uint32_t)size;
+    decoder->block_bit = decoder->bit;
+    return (struct view){ .bytes = start, .size = size };
 }
 
 static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view input)
 {
-    const bool is_likely_short = decoder->short_blocks >= TELLING_RUN;
-    struct view start = { .size = min_u64(input.size, is_likely_short ? SHORT_BLOCK_START : LONG_BLOCK_START) };
-    start.bytes = memcpy(decoder->block_start, input.bytes, start.size);
-    decoder->block_start_size = (uint32_t)start.size;
-    decoder->block_bit = decoder->bit;
+    const struct view start = copy_block_start(decoder, input);
     decoder->base.effort += BLOCK_EFFORT;
     enum deflate_header header = deflate_read_header(start.bytes, start.size, decoder->bit, &decoder->block);
     if (!decoder->library_has_begun) {
@@ -286,7 +309,9 @@ static enum thaw_status begin_block(struct deflate_decoder *decoder, struct view
     if (header == HEADER_CORRUPT)
         return find_fault(decoder, start, (uint32_t)decoder->library->tmp_out_valid);
     if (header == HEADER_OF_FIXED_BLOCK && decoder->has_fixed_tables)
-        return pass_fixed_header(decoder);
+        return pass_fixed_header(decoder, input);
+    if (header == HEADER_OF_STORED_BLOCK && decoder->block.stored_left == 0)
+        return pass_empty_stored_block(decoder);
     if (header != HEADER_OF_STORED_BLOCK)
         decoder->has_fixed_tables = header == HEADER_OF_FIXED_BLOCK;
     return decode_some(decoder, start);

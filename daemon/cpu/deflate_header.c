@@ -157,6 +157,11 @@ static bool read_stored_header(struct bit_reader *reader, struct thaw_wire_block
     return (block->stored_left ^ take_bits(reader, 16)) == UINT16_MAX;
 }
 
+bool deflate_header_is_dynamic(const uint8_t *bytes, unsigned first_bit)
+{
+    return (read_le(bytes, 2) >> (first_bit + 1) & 3) == DYNAMIC_BLOCK;
+}
+
 enum deflate_header deflate_read_header(const uint8_t *bytes, uint64_t size, unsigned first_bit,
                                         struct thaw_wire_block *block)
 {

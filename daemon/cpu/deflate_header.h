@@ -20,6 +20,9 @@ enum deflate_header {
     HEADER_WITH_COMPLETE_CODES /* any bits make valid symbols */
 };
 
+/* Whether the header that starts at this bit gives codes. Any other takes only a few bytes. Two bytes must exist. */
+bool deflate_header_is_dynamic(const uint8_t *bytes, unsigned first_bit);
+
 /* The header starts at this bit of the first byte. Unless it is cut short or corrupt, *block then describes it. */
 enum deflate_header deflate_read_header(const uint8_t *bytes, uint64_t size, unsigned first_bit,
                                         struct thaw_wire_block *block);

@@ -250,6 +250,19 @@ class Verdicts(unittest.TestCase):
     def test_deflate_mutants(self) -> None:
         self.check_mutants("deflate")
 
+    def test_deflate_flushes_that_are_cut_or_damaged_anywhere(self) -> None:
+        """Their blocks start at many bits of a byte. The last is empty and stored, as Go writes it."""
+        compressor, chooser = zlib.compressobj(wbits=-15), random.Random(SEED)
+        lines = [b"\xff" * count + b"line" for count in range(9)] + [TEXT[:60], chooser.randbytes(40), b"end"]
+        flushes = itertools.cycle((zlib.Z_SYNC_FLUSH, zlib.Z_PARTIAL_FLUSH, zlib.Z_BLOCK, zlib.Z_SYNC_FLUSH))
+        data = b"".join(compressor.compress(line) + compressor.flush(next(flushes)) for line in lines)
+        data += b"\x01\x00\x00\xff\xff"
+        self.assertEqual(self.outputs_of("deflate", data, b"", chooser), {b"".join(lines)})
+        for at in range(len(data)):
+            self.check("deflate", data[:at + 1], b"", chooser)
+            for bit in range(8):
+                self.check("deflate", data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1:], b"", chooser)
+
     def expect(self, name: str, data: bytes, status: int, dictionary: bytes = b"") -> None:
         options = self.cpu.options(name, dictionary)
         ((result, output),) = self.cpu.items([data], 8 * ROOM, options)
