@@ -118,8 +118,8 @@ struct item {
     struct item *whole; /* of a task: the item that it is a part of */
     uint64_t cost;
     int64_t taken_at;        /* from a queue, by the engine that started it; 0 if it never was */
-    struct item *next_share; /* these three are set in the first item of a queued share */
-    uint64_t share_cost;
+    struct item *next_share; /* set in the first item of a queued share */
+    uint64_t share_cost;     /* these two as well, and in that of a share that has just been weighed */
     uint32_t share_length;
     atomic_uint unfinished_tasks;
     bool started;

@@ -162,9 +162,8 @@ static void insert(struct queue *queue, struct share share, uint64_t cost, bool 
     pthread_mutex_unlock(&queue->lock);
 }
 
-void queue_put(struct queue *queue, struct share share)
+void queue_put(struct queue *queue, struct share share, uint64_t cost)
 {
-    const uint64_t cost = share_cost(share);
     atomic_fetch_add(&queue->outstanding, cost);
     insert(queue, share, cost, false);
 }

@@ -71,7 +71,8 @@ void queue_set_threads(struct queue *queue, unsigned threads);
 /* Wakes every waiter, for good. */
 void queue_close(struct queue *queue);
 
-void queue_put(struct queue *queue, struct share share);
+/* The cost is the sum of the items'. */
+void queue_put(struct queue *queue, struct share share, uint64_t cost);
 
 /* For items that have finished and begin again. They go before the rest of their client's. */
 void queue_put_first(struct queue *queue, struct share share);

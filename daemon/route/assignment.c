@@ -110,14 +110,14 @@ static bool is_small_and_like(const struct item *item, const struct item *model)
            item->dictionary == model->dictionary && !item->stage;
 }
 
-/* Weighs the new items after the model for as long as they are sure to go its way. Returns how many those are. */
-static uint32_t weigh_alike(struct assigner *assigner, const struct item *model, struct share rest)
+/* Adds the new items after the model to its share, for as long as they are sure to go its way. */
+static void weigh_alike(struct assigner *assigner, struct item *model, struct share rest)
 {
     if (model->stage || model->routed_format & SERIAL)
-        return 0;
+        return;
     uint64_t sum = 0, largest = 0;
     uint32_t count = 0;
-    for (; count < rest.count && is_small_and_like(&rest.items[count], model); count++) {
+    for (; count < rest.count && sum < SPREAD_COST && is_small_and_like(&rest.items[count], model); count++) {
         struct item *item = &rest.items[count];
         const uint64_t cost = cost_of(item->input_size, likely_output(item, 0));
         item->cost = cost;
@@ -131,7 +131,8 @@ static uint32_t weigh_alike(struct assigner *assigner, const struct item *model,
         demand->cost += sum;
         demand->largest = max_u64(demand->largest, largest);
     }
-    return count;
+    model->share_length += count;
+    model->share_cost += sum;
 }
 
 /* A client can make headers slow to read, so none is read after 10 ms. */
@@ -140,10 +141,12 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
     const struct item *before = NULL;
     int64_t deadline = share.count > LOOKS_PER_CLOCK ? clock_now() + LOOKING_TIME_NS : NO_DEADLINE;
     bool has_time = true;
-    for (uint32_t i = 0, looked = 0; i < share.count; i++) {
+    for (uint32_t i = 0, looked = 0; i < share.count; i += share.items[i].share_length) {
         struct item *item = &share.items[i];
         item->state = item->feed ? item->feed->state : NULL;
         item->way = TO_NOWHERE;
+        item->share_length = 1;
+        item->share_cost = 0;
         if (item->status != THAW_OK)
             continue;
         bool is_unlike = look_at_all || !before || item->format != before->format;
@@ -156,8 +159,9 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
         if (looks && ++looked % LOOKS_PER_CLOCK == 0)
             has_time = clock_now() < deadline;
         before = item;
+        item->share_cost = item->cost;
         if (!look_at_all)
-            i += weigh_alike(assigner, item, (struct share){ item + 1, share.count - i - 1 });
+            weigh_alike(assigner, item, (struct share){ item + 1, share.count - i - 1 });
     }
 }
 
@@ -289,10 +293,11 @@ struct assignment assigner_next(struct assigner *assigner, struct share rest)
 {
     const struct item *first = rest.items;
     enum way way = (enum way)first->way;
-    uint64_t cost = first->cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
-    uint32_t count = 1;
-    while (count < rest.count && cost < most && goes_with(first + count, first, way))
-        cost += first[count++].cost;
+    uint64_t cost = first->share_cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
+    uint32_t count = first->share_length;
+    for (; count < rest.count && cost < most && goes_with(first + count, first, way);
+         count += first[count].share_length)
+        cost += first[count].share_cost;
 
     struct assignment assignment = { .queue = CPU_QUEUE };
     if (way == TO_NOWHERE)
@@ -304,5 +309,6 @@ struct assignment assigner_next(struct assigner *assigner, struct share rest)
     else if (way == TO_THE_SOONER)
         assignment = to_the_sooner(assigner, kind_of(first), cost);
     assignment.count = count;
+    assignment.cost = cost;
     return assignment;
 }

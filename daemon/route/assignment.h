@@ -23,12 +23,14 @@ struct assigner {
 /* Consecutive items and their queue. With a refusal they go to none, and those that have no status yet get that. */
 struct assignment {
     uint32_t count;
+    uint64_t cost;
     unsigned queue;
     enum thaw_status refusal;
 };
 
 /* Gives each item its cost and format. Unless `look_at_all` is set, small items are taken to be in the format of the
- * one before, and an engine sends back any that it cannot decode. */
+ * one before, and an engine sends back any that it cannot decode. Such items form a share with the one before, so that
+ * nothing need touch each of them again. */
 void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all);
 
 /* Assigns as many of the remaining items as go to the same queue as the first. They have been weighed. */

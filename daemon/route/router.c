@@ -145,7 +145,7 @@ static void send_to_queue(struct router *router, struct share share, struct assi
     if (is_new && assignment.queue == CPU_QUEUE && is_tiny(item) && cpu_pool_decode_here(router->cpu, item))
         engine_finished(queue, share);
     else
-        queue_put(queue, share);
+        queue_put(queue, share, assignment.cost);
 }
 
 /* The request may be freed as soon as its last share is queued. */

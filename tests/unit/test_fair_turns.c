@@ -49,7 +49,7 @@ static struct request *put(unsigned user, unsigned client, uint32_t count, uint6
     request->flows = world.flows[user][client];
     for (uint32_t i = 0; i < count; i++)
         world.items[user][client][i] = (struct item){ .request = request, .cost = cost };
-    queue_put(&world.queue, (struct share){ world.items[user][client], count });
+    queue_put(&world.queue, (struct share){ world.items[user][client], count }, count * cost);
     return request;
 }
 

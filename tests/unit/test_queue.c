@@ -47,7 +47,7 @@ static int tear_down(void **state)
 
 static void put(size_t request, uint32_t count)
 {
-    queue_put(&world.queue, (struct share){ world.items[request], count });
+    queue_put(&world.queue, (struct share){ world.items[request], count }, (uint64_t)count * COST);
 }
 
 static struct share expect(uint64_t budget, size_t request, size_t first, uint32_t count)
