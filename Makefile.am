@@ -4,7 +4,7 @@ AM_CPPFLAGS = \
 	-I$(top_srcdir) -I$(top_srcdir)/include \
 	-D_GNU_SOURCE -DCL_TARGET_OPENCL_VERSION=120 -DSYSCONFDIR='"$(sysconfdir)"' \
 	$(DAEMON_CFLAGS) $(JANSSON_CFLAGS) $(CODEC_CFLAGS) $(CMOCKA_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow $(PREFETCH_CFLAGS)
 
 # Each file of the library is compiled once: the static library takes the position-independent objects too.
 AM_LIBTOOLFLAGS = --tag=disable-static

@@ -13,6 +13,10 @@ AC_SUBST([ARFLAGS])
 AM_PROG_AR
 LT_INIT
 
+# Without this, a prefetch for writing asks only to read, and the write then waits for the other cores again.
+AS_CASE([$host_cpu], [x86_64], [PREFETCH_CFLAGS=-mprfchw])
+AC_SUBST([PREFETCH_CFLAGS])
+
 PKG_CHECK_MODULES([DAEMON], [libuv >= 1.44 OpenCL inih libisal blosc libsystemd])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
 PKG_CHECK_MODULES([CODEC], [libzstd >= 1.5.0 liblz4 >= 1.9.4 snappy libdeflate zlib libxxhash])

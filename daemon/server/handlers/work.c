@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define MOST_COUNTED (256 * GIB) /* of one item, so that no sum overflows */
-#define ITEMS_AHEAD 8            /* their memory was last in a worker's cache, or in none */
+#define ITEMS_AHEAD 16           /* their memory was last in a worker's cache, or in none */
 
 enum {
     KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
