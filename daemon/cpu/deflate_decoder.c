@@ -22,7 +22,6 @@
 enum {
     HISTORY = ISAL_DEF_HIST_SIZE,
     LARGEST_STEP = 128 << 10,
-    SUM_STEP = 2048,     /* about as many cache lines as a processor fetches at once */
     BLOCK_TYPE_BITS = 3, /* with the mark of the last block */
     STORED_SIZES_BITS = 32,
 
@@ -92,16 +91,9 @@ static void add_to_sum(struct deflate_decoder *decoder, const uint8_t *bytes, ui
     sum->size += size;
 }
 
-/* The copy that follows would wait for the room's memory, so that is fetched while the sum keeps the processor busy. */
 static void add_output(struct deflate_decoder *decoder, const uint8_t *bytes, uint64_t size)
 {
-    const struct item *item = decoder->base.cursor.item;
-    for (uint64_t at = 0; at < size; at += SUM_STEP) {
-        const uint64_t step = min_u64(SUM_STEP, size - at);
-        if (at + step <= room_left(item))
-            prefetch_record(item->output + item->size + at, step);
-        add_to_sum(decoder, bytes + at, step);
-    }
+    add_to_sum(decoder, bytes, size);
     decoder->base.undelivered = (struct view){ .bytes = bytes, .size = size };
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/cpu/split.h"
 #include "daemon/formats/format.h"
 #include "lib/base/bytes.h"
+#include "lib/base/long_copy.h"
 
 #include <string.h>
 
@@ -144,7 +145,8 @@ static enum thaw_status deliver(struct decoder *decoder, struct item *item)
     uint64_t size = min_u64(min_u64(decoder->undelivered.size, room_left(item)), LARGEST_DELIVERY);
     if (size == 0)
         return THAW_E_NO_ROOM;
-    memcpy(item->output + item->size, decoder->undelivered.bytes, size);
+    const uint64_t total = item->output_memory ? item->room : 0; /* the daemon reads its own buffers at once */
+    long_copy(item->output + item->size, decoder->undelivered.bytes, size, total);
     item->size += size;
     decoder->undelivered.bytes += size;
     decoder->undelivered.size -= size;
