@@ -331,7 +331,7 @@ class Bench(Report):
 
     def no_gpu(self) -> None:
         works = [("one zstd frame", self.frame(True), "zstd", 1.15)]
-        works += [("one gzip member", path, "igzip", 1.2) for path in self.options.gzip[:1]]
+        works += [(path.name, path, "igzip", 1.2) for path in self.options.gzip]
         for name, path, peer, most in works:
             verify([*self.thaw, path], self.plain)
             ours, theirs = self.by_turns([*self.thaw, path], [peer, "-dc", path])
@@ -351,7 +351,8 @@ def main() -> int:
     parser = common_options(__doc__)
     parser.add_argument("plain", type=Path, help="uncompressed data, such as 2 GiB of a tar; a multiple of 128 KiB")
     parser.add_argument("groups", nargs="+", choices=GROUPS)
-    parser.add_argument("--gzip", type=Path, action="append", default=[], help="the data as one gzip member")
+    parser.add_argument("--gzip", type=Path, action="extend", nargs="+", default=[],
+                        help="the data as one gzip member, from any number of encoders")
     parser.add_argument("--peer-runs", type=int, default=3, help="the same for work that takes seconds")
     options = parser.parse_args()
     if "gzip" in options.groups and not options.gzip:
