@@ -32,6 +32,7 @@ lib_base_files = \
 	lib/base/descriptors.h \
 	lib/base/huge_pages.h \
 	lib/base/list.h \
+	lib/base/long_copy.h \
 	lib/base/parse_size.c lib/base/parse_size.h \
 	lib/base/status_text.c lib/base/status_text.h \
 	lib/base/table.c lib/base/table.h \
@@ -330,6 +331,7 @@ daemon_device_files = \
 	daemon/device/run/transfer.c daemon/device/run/transfer.h \
 	daemon/device/run/transfer_trial.c daemon/device/run/transfer_trial.h \
 	daemon/device/run/trial.c daemon/device/run/trial.h \
+	daemon/device/run/unpack.c daemon/device/run/unpack.h \
 	daemon/device/run/workers.c daemon/device/run/workers.h
 
 daemon_route_files = \
@@ -605,6 +607,7 @@ c_tests = \
 	tests/kernel/test_token_bad_input \
 	tests/kernel/test_token_round_trips \
 	tests/kernel/test_token_verdicts \
+	tests/kernel/test_transfers \
 	tests/kernel/test_verdicts \
 	tests/service/test_library_connect \
 	tests/service/test_library_decode \
@@ -628,6 +631,7 @@ c_tests = \
 	tests/unit/test_shape \
 	tests/unit/test_token_planner \
 	tests/unit/test_tuning \
+	tests/unit/test_unpack \
 	tests/unit/test_zstd_headers \
 	tests/unit/test_zstd_planner
 

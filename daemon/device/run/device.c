@@ -25,13 +25,13 @@
 
 static void transfer_queue_init(struct transfer_queue *queue, unsigned at_once)
 {
-    *queue = (struct transfer_queue){ PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, at_once };
+    *queue = (struct transfer_queue){ PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .at_once = at_once };
 }
 
 void transfer_queue_enter(struct transfer_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    for (uint64_t ticket = queue->arrived++; ticket >= queue->admitted;)
+    for (uint64_t ticket = queue->arrived++; ticket >= queue->left + queue->at_once;)
         pthread_cond_wait(&queue->advanced, &queue->lock);
     pthread_mutex_unlock(&queue->lock);
 }
@@ -39,9 +39,17 @@ void transfer_queue_enter(struct transfer_queue *queue)
 void transfer_queue_leave(struct transfer_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    queue->admitted++;
+    queue->left++;
     pthread_cond_broadcast(&queue->advanced);
     pthread_mutex_unlock(&queue->lock);
+}
+
+bool transfer_queue_is_empty(struct transfer_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    const bool is_empty = queue->left == queue->arrived;
+    pthread_mutex_unlock(&queue->lock);
+    return is_empty;
 }
 
 void transfer_queue_join(struct transfer_queue *queue)
@@ -54,7 +62,7 @@ void transfer_queue_join(struct transfer_queue *queue)
 void transfer_queue_await(struct transfer_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    for (const uint64_t arrived = queue->arrived; queue->admitted < arrived;)
+    for (const uint64_t arrived = queue->arrived; queue->left < arrived;)
         pthread_cond_wait(&queue->advanced, &queue->lock);
     pthread_mutex_unlock(&queue->lock);
 }

@@ -10,7 +10,7 @@
 struct transfer_queue {
     pthread_mutex_t lock;
     pthread_cond_t advanced;
-    uint64_t arrived, admitted;
+    uint64_t at_once, arrived, left;
 };
 
 struct device {
@@ -65,6 +65,7 @@ uint64_t device_lone_arena_limit(const struct device *device);
 
 void transfer_queue_enter(struct transfer_queue *queue);
 void transfer_queue_leave(struct transfer_queue *queue);
+bool transfer_queue_is_empty(struct transfer_queue *queue);
 
 /* For a queue that admits none, and only counts: takes a place without waiting, and waits until as many have left as
  * have joined so far. */

@@ -5,11 +5,16 @@
 #include "lib/base/clock.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <sys/prctl.h>
 
 #define SHORTEST_NAP_NS 20000 /* the kernel's timer slack adds 50 µs */
 #define LONGEST_NAP_NS (2 * MILLISECOND)
 #define LONGEST_POLLING_NS (SECOND / 2)
+
+/* An urgent batch has no slack in its naps, and takes none while a short download may be about to end. */
+#define URGENT_SLACK_NS 1000ul
+#define USUAL_SLACK 0ul
+#define URGENT_SPIN_NS 30000
 
 static bool create_kernel(struct executor *executor, enum kernel_id id, const char *name)
 {
@@ -76,8 +81,8 @@ void executor_free(struct executor *executor)
         return;
     executor_disconnect(executor);
     free(executor->copies.at);
-    free(executor->unpacking.at);
-    free(executor->assemblies.at);
+    free(executor->unpacking.ranges.at);
+    free(executor->unpacking.assemblies.at);
     free(executor->timed_commands.at);
     free(executor);
 }
@@ -128,6 +133,7 @@ void executor_prepare(struct executor *executor, const struct batch *batch)
     if (executor->status == THAW_E_NO_MEMORY) /* Rusticl would fail every later command of the same queue */
         executor_disconnect(executor);
     executor->status = THAW_OK;
+    executor->spares_link = false;
     executor->is_lone = batch_took_lone_arena(batch);
     if (!executor->plain_queue)
         executor->plain_queue = clCreateCommandQueue(device->context.handle, device->info.id, 0, &error);
@@ -435,11 +441,14 @@ static cl_int state_of(struct executor *executor, cl_event mark)
 static cl_int poll_for_a_while(struct executor *executor, cl_event mark)
 {
     const int64_t start = clock_now();
+    prctl(PR_SET_TIMERSLACK, executor->is_urgent ? URGENT_SLACK_NS : USUAL_SLACK);
     for (;;) {
         const cl_int state = state_of(executor, mark);
         const int64_t waited = clock_now() - start;
         if (state <= CL_COMPLETE || waited > LONGEST_POLLING_NS)
             return state;
+        if (executor->is_urgent && waited < URGENT_SPIN_NS)
+            continue;
         const struct timespec nap = to_timespec(min_u64(max_u64(waited / 64, SHORTEST_NAP_NS), LONGEST_NAP_NS));
         nanosleep(&nap, NULL);
     }
@@ -464,26 +473,15 @@ void executor_await(struct executor *executor, cl_event mark)
     pthread_mutex_unlock(&executor->device->context.call_lock);
 }
 
-static void unpack_staging(struct executor *executor)
-{
-    for (uint32_t i = 0; i < executor->unpacking.count && executor->status == THAW_OK; i++) {
-        const struct range *range = &executor->unpacking.at[i];
-        memcpy(range->host, executor->staging.bytes + range->offset, range->size);
-    }
-    for (uint32_t i = 0; i < executor->assemblies.count && executor->status == THAW_OK; i++) {
-        struct staged_assembly staged = executor->assemblies.at[i];
-        box_copy(&staged.assembly->box, executor->staging.bytes + staged.offset, staged.assembly->to);
-    }
-    executor->unpacking.count = executor->assemblies.count = 0;
-    executor->staged = 0;
-}
-
 enum thaw_status executor_conclude(struct executor *executor)
 {
     if (executor->status != THAW_OK && executor->queue)
         executor_drain(executor);
     record_times(executor);
-    unpack_staging(executor);
+    if (executor->status == THAW_OK)
+        unpack(&executor->unpacking, executor->staging.bytes, executor->staged);
+    executor->unpacking.ranges.count = executor->unpacking.assemblies.count = 0;
+    executor->staged = 0;
     return executor->status;
 }
 

@@ -6,6 +6,7 @@
 
 #include "daemon/device/memory/staging.h"
 #include "daemon/device/run/device.h"
+#include "daemon/device/run/unpack.h"
 #include "daemon/formats/batch.h"
 
 struct timed_command {
@@ -19,12 +20,6 @@ struct copy {
     uint32_t at, size; /* in the arena */
     bool is_upload;
     uint32_t rows, pitch, host_pitch; /* 0, or so many rows of that size, that far apart */
-};
-
-/* An assembly in staging, to copy to its array once the queue is empty. */
-struct staged_assembly {
-    const struct assembly *assembly;
-    uint64_t offset;
 };
 
 /* A kernel's arguments are the arena, another buffer, and these values. */
@@ -51,10 +46,11 @@ struct executor {
     bool has_borrowed; /* the budget counts its arena */
     bool is_lone;      /* its batch took the offer of a larger arena */
     bool found_idle;   /* no other batch was being decoded on the device when its own began */
+    bool is_urgent;    /* it is also small, so its client waits for little else than the polling */
+    bool spares_link;  /* other batches need it too, so short outputs are staged */
     struct staging staging;
-    uint64_t staged;                /* how much of it is in use, until the next wait */
-    VECTOR(struct range) unpacking; /* offsets in staging, to copy to the host's ranges once the queue is empty */
-    VECTOR(struct staged_assembly) assemblies;
+    uint64_t staged;            /* how much of it is in use, until the next wait */
+    struct unpacking unpacking; /* for when the queue is empty */
     VECTOR(struct copy) copies;
 
     uint32_t generation;

@@ -295,6 +295,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     if (count == 0)
         return THAW_OK;
 
+    executor->spares_link = queues_for_the_link(batch) && !transfer_queue_is_empty(&executor->device->downloads);
     transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT, stages->assemblies.at,
                                stages->assemblies.count);
     if (is_long_chained_slice(batch))
@@ -341,6 +342,7 @@ void pipeline_run(struct pipeline *pipeline)
     enum thaw_status status = batch_seal(pipeline->batch, device->shapes);
     if (status == THAW_OK && pipeline->batch->binding.dispatches.count > 0) {
         pipeline->executor->found_idle = device->decoding++ == 0;
+        pipeline->executor->is_urgent = pipeline->executor->found_idle && !queues_for_the_link(pipeline->batch);
         status = decode(pipeline);
         device->decoding--;
         pipeline_conclude(pipeline, status);

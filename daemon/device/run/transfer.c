@@ -8,6 +8,11 @@
 
 /* Transfers start one at a time, some 4 µs each. Below this size, copying through staging moves more. */
 #define SMALLEST_DIRECT (48 * KIB)
+
+/* Below this size, direct transfers leave the link idle for a third of the time or more. Staging fills it, but takes
+ * several cores and makes the batch end later, so it pays only if others need the link. */
+#define SMALLEST_DIRECT_ON_A_BUSY_LINK (256 * KIB)
+
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 
@@ -22,7 +27,8 @@ static bool is_imported(const struct range *range)
 
 static bool goes_direct(struct executor *executor, struct memory *memory, uint64_t size)
 {
-    return size >= SMALLEST_DIRECT && region_is_reachable(&executor->device->region_buffers, memory);
+    return size >= (executor->spares_link ? SMALLEST_DIRECT_ON_A_BUSY_LINK : SMALLEST_DIRECT) &&
+           region_is_reachable(&executor->device->region_buffers, memory);
 }
 
 static bool is_staged(const struct executor *executor, const struct copy *copy)
@@ -77,16 +83,6 @@ static uint8_t *claim_staging(struct executor *executor, uint64_t size)
         return NULL;
     executor->staged += size;
     return executor->staging.bytes + executor->staged - size;
-}
-
-/* How many of the ranges, from the first, are staged and close enough to move as one. None if the first goes direct. */
-static uint32_t staged_together(struct executor *executor, const struct range *ranges, uint32_t count)
-{
-    uint32_t n = 0;
-    while (n < count && !is_imported(&ranges[n]) && !goes_direct(executor, ranges[n].memory, ranges[n].size) &&
-           (n == 0 || (uint64_t)ranges[n].offset - ranges[n - 1].offset - ranges[n - 1].size <= LARGEST_STAGED_GAP))
-        n++;
-    return n;
 }
 
 static uint32_t extent_of(const struct range *ranges, uint32_t count)
@@ -150,33 +146,79 @@ static struct copy rectangle_from(struct executor *executor, arena_offset base, 
                           (uint32_t)pitch, (uint32_t)host_pitch };
 }
 
+/* One transfer: so many ranges, from the first. */
+struct move {
+    uint32_t count;
+    bool is_staged;
+    struct copy copy; /* if it is staged, its host is still to be set */
+};
+
+/* It has no ranges if the first one cannot go direct. */
+static struct move direct_move(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
+                               bool is_upload)
+{
+    const struct copy rectangle = is_upload ? (struct copy){ 0 } : rectangle_from(executor, base, ranges, count);
+    if (rectangle.rows > 0)
+        return (struct move){ .count = rectangle.rows, .copy = rectangle };
+    return (struct move){ .count = goes_direct(executor, ranges->memory, ranges->size),
+                          .copy = { ranges->host, base.bytes + ranges->offset, ranges->size, .is_upload = is_upload } };
+}
+
+/* Whether the first range goes through staging with the one before it. A short one is not worth the search for a
+ * rectangle. */
+static bool joins_in_staging(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
+                             bool is_upload)
+{
+    const struct range *before = ranges - 1;
+    if (is_imported(ranges) || (uint64_t)ranges->offset - before->offset - before->size > LARGEST_STAGED_GAP)
+        return false;
+    return ranges->size < SMALLEST_DIRECT || direct_move(executor, base, ranges, count, is_upload).count == 0;
+}
+
+/* Finding it pins the regions that it needs. */
+static struct move first_move(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
+                              bool is_upload)
+{
+    struct move move = direct_move(executor, base, ranges, count, is_upload);
+    if (move.count > 0)
+        return move;
+    move.is_staged = true;
+    move.count = 1;
+    while (move.count < count && joins_in_staging(executor, base, ranges + move.count, count - move.count, is_upload))
+        move.count++;
+    move.copy.size = extent_of(ranges, move.count);
+    return move;
+}
+
+/* Returns where the move's bytes lie in staging, or NULL after an error. */
+static uint8_t *stage_ranges(struct executor *executor, const struct range *ranges, struct move move)
+{
+    uint8_t *bytes = claim_staging(executor, move.copy.size);
+    if (!move.copy.is_upload && !VECTOR_RESERVE(executor->unpacking.ranges, move.count))
+        executor->status = THAW_E_NO_MEMORY;
+    for (uint32_t i = 0; i < move.count && executor->status == THAW_OK; i++) {
+        uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
+        if (move.copy.is_upload)
+            memcpy(place, ranges[i].host, ranges[i].size);
+        else
+            VECTOR_NEXT(executor->unpacking.ranges) =
+                (struct range){ ranges[i].memory, ranges[i].host, (uint32_t)(place - executor->staging.bytes),
+                                ranges[i].size };
+    }
+    return bytes;
+}
+
 /* Moves the first of the ranges, and those that can go with it. Returns how many that was. */
 static uint32_t move_some(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
                           bool is_upload)
 {
-    const struct copy rectangle = is_upload ? (struct copy){ 0 } : rectangle_from(executor, base, ranges, count);
-    if (rectangle.rows > 0) {
-        add_copy(executor, rectangle);
-        return rectangle.rows;
-    }
-    struct staging *staging = &executor->staging;
-    uint32_t staged = staged_together(executor, ranges, count), size = extent_of(ranges, staged ? staged : 1);
-    if (size == 0)
-        return staged;
-    uint8_t *bytes = staged ? claim_staging(executor, size) : ranges->host;
-    if (!is_upload && !VECTOR_RESERVE(executor->unpacking, staged))
-        executor->status = THAW_E_NO_MEMORY;
-    for (uint32_t i = 0; i < staged && executor->status == THAW_OK; i++) {
-        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no more than `count` are staged */
-        uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
-        if (is_upload)
-            memcpy(place, ranges[i].host, ranges[i].size);
-        else
-            VECTOR_NEXT(executor->unpacking) =
-                (struct range){ NULL, ranges[i].host, (uint32_t)(place - staging->bytes), ranges[i].size };
-    }
-    add_copy(executor, (struct copy){ bytes, base.bytes + ranges->offset, size, .is_upload = is_upload });
-    return staged ? staged : 1;
+    struct move move = first_move(executor, base, ranges, count, is_upload);
+    if (move.copy.size == 0)
+        return move.count;
+    if (move.is_staged)
+        move.copy.host = stage_ranges(executor, ranges, move);
+    add_copy(executor, move.copy);
+    return move.count;
 }
 
 static void move_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count,
@@ -256,8 +298,8 @@ static uint32_t staged_size(const struct assembly *assembly)
 static void stage_assembly(struct executor *executor, arena_offset base, const struct assembly *assembly)
 {
     uint8_t *bytes = claim_staging(executor, staged_size(assembly));
-    if (bytes && VECTOR_RESERVE(executor->assemblies, 1))
-        VECTOR_NEXT(executor->assemblies) =
+    if (bytes && VECTOR_RESERVE(executor->unpacking.assemblies, 1))
+        VECTOR_NEXT(executor->unpacking.assemblies) =
             (struct staged_assembly){ assembly, (uint64_t)(bytes - executor->staging.bytes) };
     else if (bytes)
         executor->status = THAW_E_NO_MEMORY;
@@ -351,11 +393,11 @@ static uint64_t pin_ranges(struct executor *executor, const struct ranges *all, 
     const struct range *ranges = all->list.at;
     uint64_t size = 0;
     for (uint32_t i = 0; i < all->list.count;) {
-        const uint32_t left = all->list.count - i;
-        const uint32_t rows = is_upload ? 0 : rectangle_from(executor, (arena_offset){ 0 }, ranges + i, left).rows;
-        const uint32_t staged = rows > 0 ? 0 : staged_together(executor, ranges + i, left);
-        size += staged ? extent_of(ranges + i, staged) : 0;
-        i += (uint32_t)max_u64(rows + staged, 1);
+        struct move move = { .count = 1 };
+        if (!is_imported(ranges + i))
+            move = first_move(executor, (arena_offset){ 0 }, ranges + i, all->list.count - i, is_upload);
+        size += move.is_staged ? move.copy.size : 0;
+        i += move.count;
     }
     return size;
 }

@@ -1,0 +1,73 @@
+/* Which outputs go through staging when other batches need the link, and that all of them arrive. */
+#include "daemon/device/run/transfer.h"
+#include "tests/support/check.h"
+#include "tests/support/device_rig.h"
+
+#include <sys/mman.h>
+
+#define OUTPUT_SIZE (64 * KIB + 1)
+#define OUTPUTS 192
+#define ARENA_SIZE (16 * MIB)
+#define REGION_SIZE (16 * MIB)
+#define UNTOUCHED 0xA5
+
+/* Downloads the outputs, with gaps between them that differ before output `first_even`, and not from there on. Returns
+ * how many went through staging. */
+static uint64_t staged_outputs(struct rig *rig, uint32_t first_even, bool spares_link)
+{
+    struct executor *executor = rig->executor;
+    struct sample decoded = sample_make(SAMPLE_RANDOM, ARENA_SIZE, first_even);
+    struct memory region = { .size = REGION_SIZE, .pinnable = true };
+    region.base = mmap(NULL, REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    uint8_t *expected = malloc(REGION_SIZE);
+    assert_true(region.base != MAP_FAILED && expected);
+    memset(region.base, UNTOUCHED, REGION_SIZE);
+    memset(expected, UNTOUCHED, REGION_SIZE);
+
+    struct range ranges[OUTPUTS];
+    for (uint32_t i = 0, to = 3; i < OUTPUTS; i++) {
+        ranges[i] = (struct range){ &region, region.base + to, i * OUTPUT_SIZE, OUTPUT_SIZE };
+        memcpy(expected + to, decoded.data + ranges[i].offset, OUTPUT_SIZE);
+        to += OUTPUT_SIZE + (i < first_even ? 2 + i : 1);
+    }
+    executor_begin(executor, &(struct batch){ .binding.arena_size = ARENA_SIZE });
+    transfer_upload_ranges(executor, (arena_offset){ 0 }, &(struct range){ NULL, decoded.data, 0, ARENA_SIZE }, 1);
+    assert_int_equal(executor_wait(executor), THAW_OK);
+
+    executor->spares_link = spares_link;
+    transfer_download(executor, (arena_offset){ 0 }, ranges, OUTPUTS);
+    const uint64_t staged = executor->staged;
+    assert_int_equal(executor_wait(executor), THAW_OK);
+    assert_true(memcmp(region.base, expected, REGION_SIZE) == 0);
+
+    memory_release_attachments(&region);
+    munmap(region.base, REGION_SIZE);
+    free(expected);
+    free(decoded.data);
+    return staged / OUTPUT_SIZE;
+}
+
+static void uneven_outputs_are_staged_only_to_spare_the_link(void **state)
+{
+    assert_int_equal(staged_outputs(*state, OUTPUTS, false), 0);
+    assert_int_equal(staged_outputs(*state, OUTPUTS, true), OUTPUTS);
+}
+
+static void staging_stops_where_a_large_rectangle_starts(void **state)
+{
+    struct rig *rig = *state;
+    if (rig->device->info.driver_id != DRIVER_NVIDIA && rig->device->info.driver_id != DRIVER_POCL)
+        skip(); /* others get no rectangles */
+    assert_int_equal(staged_outputs(rig, 0, true), 0);
+    assert_int_equal(staged_outputs(rig, 7, true), 7);
+    assert_int_equal(staged_outputs(rig, OUTPUTS - 3, true), OUTPUTS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(uneven_outputs_are_staged_only_to_spare_the_link),
+        cmocka_unit_test(staging_stops_where_a_large_rectangle_starts),
+    };
+    return cmocka_run_group_tests(tests, rig_open, rig_close);
+}
