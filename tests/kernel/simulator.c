@@ -155,7 +155,7 @@ static void scatter_deliveries(const struct ranges *deliveries, size_t offset, s
 static void scatter_boxes(const struct batch *batch, size_t offset, size_t size)
 {
     struct executor *executor = simulator.pipeline->executor;
-    for (uint32_t i = 0; i < batch->stages.assemblies.count && executor->assemblies.count > 0; i++) {
+    for (uint32_t i = 0; i < batch->stages.assemblies.count && executor->unpacking.assemblies.count > 0; i++) {
         struct assembly assembly = batch->stages.assemblies.at[i];
         arena_offset base = plan_buffer(&batch->plan, batch->stages.output)->offset;
         if (base.bytes + assembly.offset - offset >= size)
