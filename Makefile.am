@@ -619,6 +619,7 @@ c_tests = \
 	tests/service/test_library_sharing \
 	tests/service/test_library_streams \
 	tests/service/test_library_submit \
+	tests/unit/test_assignment \
 	tests/unit/test_cursor \
 	tests/unit/test_cpu_tasks \
 	tests/unit/test_diagnosis \
