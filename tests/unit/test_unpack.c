@@ -41,10 +41,10 @@ static void assert_unpacks(size_t size, uint32_t piece)
     const uint32_t row = piece / ROWS, count = (uint32_t)(size / (piece + GAP));
     struct sample staging = sample_make(SAMPLE_RANDOM, size, piece);
     uint8_t *target = untouched(2 * size), *expected = untouched(2 * size);
-    struct assembly *assemblies = calloc(count, sizeof *assemblies);
+    struct assembly *assemblies = zeroed(count, sizeof *assemblies);
     struct memory region = { .base = target, .size = 2 * size };
-    struct unpacking unpacking = { 0 };
-    assert_true(assemblies && VECTOR_RESERVE(unpacking.ranges, count) && VECTOR_RESERVE(unpacking.assemblies, count));
+    struct unpacking unpacking = { .ranges.at = zeroed(count, sizeof(struct range)),
+                                   .assemblies.at = zeroed(count, sizeof(struct staged_assembly)) };
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t from = i * (piece + GAP);
         const size_t to = 2 * (size_t)from + 1;

@@ -197,6 +197,7 @@ static uint8_t *stage_ranges(struct executor *executor, const struct range *rang
     if (!move.copy.is_upload && !VECTOR_RESERVE(executor->unpacking.ranges, move.count))
         executor->status = THAW_E_NO_MEMORY;
     for (uint32_t i = 0; i < move.count && executor->status == THAW_OK; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): first_move counted these ranges */
         uint8_t *place = bytes + (ranges[i].offset - ranges->offset);
         if (move.copy.is_upload)
             memcpy(place, ranges[i].host, ranges[i].size);
