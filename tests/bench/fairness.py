@@ -2,10 +2,12 @@
 """Measure how users share one daemon: a small user's latency beside each kind of flood, and the shares of greedy users.
 
 It starts a daemon of its own and runs each user as a process with its own user id, so it must be run as root. It needs
-the zstd command and some 4 GiB of memory. Every result is checked, and every output. Exits 1 if a row is short.
+the zstd command and some 4 GiB of memory, or 14 for the cpu engine. Every result is checked, and every output. Exits 1
+if a row is short.
 """
 
 import argparse
+import itertools
 import mmap
 import multiprocessing
 import os
@@ -41,12 +43,12 @@ TARGET_DEVIATION = 0.1
 
 
 class Work:
-    """Frames in one memfd, and room for their outputs, back to back, in another. All of a user's connections decode
-    the same frames to the same place, each with all its requests in flight."""
+    """Frames in one memfd, whose outputs go back to back into another. All of a user's connections decode the same
+    frames, each with all its requests in flight."""
 
     def __init__(self, frames: Sequence[bytes], sizes: Sequence[int], expected: bytes, per_request: int = 1) -> None:
         self.expected = expected
-        self.input, self.output = wire.memfd(sum(map(len, frames))), wire.memfd(max(len(expected), 1))
+        self.input = wire.memfd(sum(map(len, frames)))
         os.pwrite(self.input, b"".join(frames), 0)
         items, source, target = [], 0, 0
         for frame, size in zip(frames, sizes, strict=True):
@@ -74,10 +76,12 @@ class User:
         self.sent_at: dict[tuple[Client, int], float] = {}
         self.selector = selectors.DefaultSelector()
         self.clients = [Client(path) for _ in range(connections)]
-        for client in self.clients:
+        # A device writes only final bytes, so its connections can share one output. A CPU decoder works in its output.
+        self.outputs = [wire.memfd(max(len(work.expected), 1)) for _ in range(connections if engine == wire.CPU else 1)]
+        for client, output in zip(self.clients, itertools.cycle(self.outputs)):
             client.socket.settimeout(PATIENCE)
             self.selector.register(client.socket, selectors.EVENT_READ, client)
-            for number, fd in ((1, work.input), (2, work.output)):
+            for number, fd in ((1, work.input), (2, output)):
                 reply = client.call(Type.REGISTER, wire.region(number, os.fstat(fd).st_size), [fd])
                 if reply.status != Status.OK:
                     raise RuntimeError(reply.text)
@@ -130,11 +134,13 @@ def act_as(uid: int, make: Callable[[], User], seconds: float, line: Barrier, re
         line.abort()
         raise
     expected = user.work.expected
-    output = mmap.mmap(user.work.output, 0)
-    output[::4096] = b"\xa5" * len(range(0, len(output), 4096))
+    outputs = [mmap.mmap(fd, 0) for fd in user.outputs]
+    for output in outputs:
+        output[::4096] = b"\xa5" * len(range(0, len(output), 4096))
     line.wait(PATIENCE)
     outcome = user.run(seconds)
-    if any(output[at:min(at + MIB, len(expected))] != expected[at:at + MIB] for at in range(0, len(expected), MIB)):
+    if any(output[at:min(at + MIB, len(expected))] != expected[at:at + MIB]
+           for output in outputs for at in range(0, len(expected), MIB)):
         raise RuntimeError("wrong output")
     report.send(outcome)
 
