@@ -764,6 +764,9 @@ else
 not_tidied = tests/bench/nvcomp_rig.c
 endif
 
+# Otherwise objects from before --with-nvcomp would stay, and leave nvCOMP out.
+$(tests_bench_on_device_OBJECTS): Makefile
+
 check_PROGRAMS = $(c_tests) tests/bench/on_device
 
 check_PROGRAMS += device_region
