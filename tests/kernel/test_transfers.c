@@ -7,16 +7,17 @@
 
 #define OUTPUT_SIZE (64 * KIB + 1)
 #define OUTPUTS 192
-#define ARENA_SIZE (16 * MIB)
-#define REGION_SIZE (16 * MIB)
+#define MANY_OUTPUTS 640
+#define ARENA_SIZE (48 * MIB)
+#define REGION_SIZE (48 * MIB)
 #define UNTOUCHED 0xA5
 
 /* Downloads the outputs, with gaps between them that differ before output `first_even`, and not from there on. Returns
- * how many went through staging. */
-static uint64_t staged_outputs(struct rig *rig, uint32_t first_even, bool spares_link)
+ * how many were in staging at the end. */
+static uint64_t download(struct rig *rig, uint32_t count, uint32_t first_even, bool spares_link)
 {
     struct executor *executor = rig->executor;
-    struct sample decoded = sample_make(SAMPLE_RANDOM, ARENA_SIZE, first_even);
+    struct sample decoded = sample_make(SAMPLE_RANDOM, (size_t)count * OUTPUT_SIZE, first_even);
     struct memory region = { .size = REGION_SIZE, .pinnable = true };
     region.base = mmap(NULL, REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     uint8_t *expected = malloc(REGION_SIZE);
@@ -24,20 +25,25 @@ static uint64_t staged_outputs(struct rig *rig, uint32_t first_even, bool spares
     memset(region.base, UNTOUCHED, REGION_SIZE);
     memset(expected, UNTOUCHED, REGION_SIZE);
 
-    struct range ranges[OUTPUTS];
-    for (uint32_t i = 0, to = 3; i < OUTPUTS; i++) {
+    struct range ranges[MANY_OUTPUTS];
+    for (uint32_t i = 0, to = 3; i < count; i++) {
         ranges[i] = (struct range){ &region, region.base + to, i * OUTPUT_SIZE, OUTPUT_SIZE };
         memcpy(expected + to, decoded.data + ranges[i].offset, OUTPUT_SIZE);
         to += OUTPUT_SIZE + (i < first_even ? 2 + i : 1);
     }
     executor_begin(executor, &(struct batch){ .binding.arena_size = ARENA_SIZE });
-    transfer_upload_ranges(executor, (arena_offset){ 0 }, &(struct range){ NULL, decoded.data, 0, ARENA_SIZE }, 1);
+    transfer_upload_ranges(executor, (arena_offset){ 0 },
+                           &(struct range){ NULL, decoded.data, 0, (uint32_t)decoded.size }, 1);
     assert_int_equal(executor_wait(executor), THAW_OK);
+    staging_release(&executor->staging, executor->queue);
 
     executor->spares_link = spares_link;
-    transfer_download(executor, (arena_offset){ 0 }, ranges, OUTPUTS);
+    transfer_prepare_downloads(executor, &(struct ranges){ .list = { ranges, count, count } }, 1, NULL, 0);
+    transfer_begin_downloads(executor, &rig->device->downloads);
+    transfer_download(executor, (arena_offset){ 0 }, ranges, count);
     const uint64_t staged = executor->staged;
-    assert_int_equal(executor_wait(executor), THAW_OK);
+    assert_int_equal(transfer_end_downloads(executor), THAW_OK);
+    assert_true(transfer_queue_is_empty(&rig->device->downloads));
     assert_true(memcmp(region.base, expected, REGION_SIZE) == 0);
 
     memory_release_attachments(&region);
@@ -49,8 +55,8 @@ static uint64_t staged_outputs(struct rig *rig, uint32_t first_even, bool spares
 
 static void uneven_outputs_are_staged_only_to_spare_the_link(void **state)
 {
-    assert_int_equal(staged_outputs(*state, OUTPUTS, false), 0);
-    assert_int_equal(staged_outputs(*state, OUTPUTS, true), OUTPUTS);
+    assert_int_equal(download(*state, OUTPUTS, OUTPUTS, false), 0);
+    assert_int_equal(download(*state, OUTPUTS, OUTPUTS, true), OUTPUTS);
 }
 
 static void staging_stops_where_a_large_rectangle_starts(void **state)
@@ -58,9 +64,18 @@ static void staging_stops_where_a_large_rectangle_starts(void **state)
     struct rig *rig = *state;
     if (rig->device->info.driver_id != DRIVER_NVIDIA && rig->device->info.driver_id != DRIVER_POCL)
         skip(); /* others get no rectangles */
-    assert_int_equal(staged_outputs(rig, 0, true), 0);
-    assert_int_equal(staged_outputs(rig, 7, true), 7);
-    assert_int_equal(staged_outputs(rig, OUTPUTS - 3, true), OUTPUTS);
+    assert_int_equal(download(rig, OUTPUTS, 0, true), 0);
+    assert_int_equal(download(rig, OUTPUTS, 7, true), 7);
+    assert_int_equal(download(rig, OUTPUTS, OUTPUTS - 3, true), OUTPUTS);
+}
+
+static void a_long_download_reuses_its_staging_and_queues_again(void **state)
+{
+    struct rig *rig = *state;
+    const uint64_t places_before = rig->device->downloads.arrived;
+    assert_int_not_equal(download(rig, MANY_OUTPUTS, MANY_OUTPUTS, true), 0);
+    assert_int_equal(rig->executor->staging.size, 16 * MIB);
+    assert_int_equal(rig->device->downloads.arrived - places_before, 3);
 }
 
 int main(void)
@@ -68,6 +83,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uneven_outputs_are_staged_only_to_spare_the_link),
         cmocka_unit_test(staging_stops_where_a_large_rectangle_starts),
+        cmocka_unit_test(a_long_download_reuses_its_staging_and_queues_again),
     };
     return cmocka_run_group_tests(tests, rig_open, rig_close);
 }

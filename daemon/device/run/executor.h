@@ -48,6 +48,8 @@ struct executor {
     bool found_idle;   /* no other batch was being decoded on the device when its own began */
     bool is_urgent;    /* it is also small, so its client waits for little else than the polling */
     bool spares_link;  /* other batches need it too, so short outputs are staged */
+
+    struct transfer_queue *download_queue; /* in which it has a place, or NULL */
     struct staging staging;
     uint64_t staged;            /* how much of it is in use, until the next wait */
     struct unpacking unpacking; /* for when the queue is empty */

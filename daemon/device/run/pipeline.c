@@ -300,8 +300,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
                                stages->assemblies.count);
     if (is_long_chained_slice(batch))
         transfer_queue_await(&executor->device->due_reports);
-    if (queues_for_the_link(batch))
-        transfer_queue_enter(&executor->device->downloads);
+    transfer_begin_downloads(executor, queues_for_the_link(batch) ? &executor->device->downloads : NULL);
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         struct ranges *deliveries = &pipeline->deliveries[i];
         if (deliveries->list.count > 0)
@@ -309,10 +308,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
         ranges_clear(deliveries);
     }
     transfer_download_assemblies(executor, base, stages->assemblies.at, stages->assemblies.count);
-    executor_await(executor, executor_mark(executor));
-    if (queues_for_the_link(batch))
-        transfer_queue_leave(&executor->device->downloads);
-    return executor_conclude(executor);
+    return transfer_end_downloads(executor);
 }
 
 void pipeline_conclude(struct pipeline *pipeline, enum thaw_status status)

@@ -16,6 +16,10 @@
 #define LARGEST_STAGED_GAP (64 * KIB)
 #define SMALLEST_STAGING MIB
 
+/* Pinned memory takes far longer to allocate than to fill, so a larger download reuses this much. */
+#define DOWNLOAD_STAGING (16 * MIB)
+#define LARGEST_JOINED_IN_STAGING (DOWNLOAD_STAGING / 8)
+
 /* An H200 moves rectangles with rows this short at 36 GB/s, and with longer ones at the link's speed. */
 #define SHORTEST_RECTANGLE_ROW 256
 #define LARGEST_PITCH INT32_MAX
@@ -60,12 +64,34 @@ static void enqueue_copies(struct executor *executor)
     executor->copies.count = 0;
 }
 
+void transfer_begin_downloads(struct executor *executor, struct transfer_queue *queue)
+{
+    executor->download_queue = queue;
+    if (queue)
+        transfer_queue_enter(queue);
+}
+
+enum thaw_status transfer_end_downloads(struct executor *executor)
+{
+    enqueue_copies(executor);
+    executor_await(executor, executor_mark(executor));
+    if (executor->download_queue)
+        transfer_queue_leave(executor->download_queue);
+    executor->download_queue = NULL;
+    return executor_conclude(executor);
+}
+
+static bool staging_has_room(const struct executor *executor, uint64_t size)
+{
+    return size <= executor->staging.size - executor->staged;
+}
+
 /* Makes room for this many more bytes in staging. If there is too little, this waits for the queue and allocates more:
  * twice the need, unless that passes `most` or the driver lacks the memory. */
 static void reserve_staging(struct executor *executor, uint64_t size, uint64_t most)
 {
     struct staging *staging = &executor->staging;
-    if (executor->status != THAW_OK || size <= staging->size - executor->staged)
+    if (executor->status != THAW_OK || staging_has_room(executor, size))
         return;
     const uint64_t ample = min_u64(max_u64(2 * (executor->staged + size), SMALLEST_STAGING), max_u64(most, size));
     enqueue_copies(executor);
@@ -75,10 +101,16 @@ static void reserve_staging(struct executor *executor, uint64_t size, uint64_t m
         executor->status = staging_allocate(staging, &executor->device->context, executor->queue, ample, size);
 }
 
-/* Room in staging that lasts until the next wait. NULL after an error. */
+/* Room in staging that lasts until the next wait. NULL after an error. A download that has filled its staging leaves
+ * the link to other batches while it empties it. */
 static uint8_t *claim_staging(struct executor *executor, uint64_t size)
 {
+    struct transfer_queue *queue = staging_has_room(executor, size) ? NULL : executor->download_queue;
+    if (queue)
+        transfer_end_downloads(executor);
     reserve_staging(executor, size, executor->arena_size);
+    if (queue)
+        transfer_begin_downloads(executor, queue);
     if (executor->status != THAW_OK)
         return NULL;
     executor->staged += size;
@@ -184,7 +216,8 @@ static struct move first_move(struct executor *executor, arena_offset base, cons
         return move;
     move.is_staged = true;
     move.count = 1;
-    while (move.count < count && joins_in_staging(executor, base, ranges + move.count, count - move.count, is_upload))
+    while (move.count < count && extent_of(ranges, move.count + 1) <= LARGEST_JOINED_IN_STAGING &&
+           joins_in_staging(executor, base, ranges + move.count, count - move.count, is_upload))
         move.count++;
     move.copy.size = extent_of(ranges, move.count);
     return move;
@@ -428,5 +461,5 @@ void transfer_prepare_downloads(struct executor *executor, const struct ranges *
             size += staged_size(&assemblies[i]);
     for (size_t i = 0; i < count; i++)
         size += pin_ranges(executor, &lists[i], false);
-    reserve_staging(executor, size, executor->arena_size);
+    reserve_staging(executor, min_u64(size, DOWNLOAD_STAGING), DOWNLOAD_STAGING);
 }

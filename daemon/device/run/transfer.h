@@ -18,6 +18,11 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
 void transfer_read_reports(struct executor *executor, const struct batch *batch);
 void transfer_read_early_reports(struct executor *executor, const struct batch *batch);
 
+/* Downloads between these two have a place in the queue, which may be NULL. The second is a wait, and gives its status.
+ */
+void transfer_begin_downloads(struct executor *executor, struct transfer_queue *queue);
+enum thaw_status transfer_end_downloads(struct executor *executor);
+
 /* Ranges of the buffer at `base`. Between waits, call these or transfer_read_reports any number of times. */
 void transfer_upload_ranges(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
 void transfer_download(struct executor *executor, arena_offset base, const struct range *ranges, uint32_t count);
