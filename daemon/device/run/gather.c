@@ -8,9 +8,10 @@
 #define SHARE_COST (8 * MIB) /* what a client adds to a batch before the next one does */
 #define LINGER_NS 250000
 
-/* What is enough for a batch starts at a 32nd of the most, and doubles with each of the first batches in flight. */
-#define FIRST_BATCH_SHIFT 5
-#define GROWING_BATCHES 3
+/* The part of the most that is enough for a batch. A still smaller first one would cross the link before the second is
+ * decoded. */
+#define IDLE_DIVISOR 8
+#define BUSY_DIVISOR 4
 
 /* A batch is billed in bytes of its arena. These are the prices of what takes time and no memory. That of time is low
  * enough that a full batch of ordinary frames on a fast GPU is billed more for its bytes. */
@@ -60,15 +61,14 @@ static void shrink(struct load *limit, const struct device *device)
     limit->blocks /= divisor;
 }
 
-/* The first batches on an idle device are small, so that the link soon has something to carry. On a busy one, a
+/* The first batch on an idle device is small, so that the link soon has something to carry. On a busy one, a
  * batch that would be small waits a moment for more work: it takes a worker for as long as a large one does. */
 static void fill(struct gatherer *gatherer, struct gathering *gathering, const struct load *limit)
 {
     int64_t delay_ns = gatherer->device->settings->batch_delay_ms * MILLISECOND;
     const unsigned busy = gatherer->busy;
     const uint64_t most = cost_of_output(limit->output);
-    const uint64_t enough =
-        delay_ns || gathering->turn.crowded ? most : most >> (FIRST_BATCH_SHIFT - min_u64(busy, GROWING_BATCHES));
+    const uint64_t enough = delay_ns || gathering->turn.crowded ? most : most / (busy ? BUSY_DIVISOR : IDLE_DIVISOR);
     take_more(gathering, enough, most);
     if (delay_ns == 0 && busy >= 2 && gathering->turn.taken < enough / 4)
         delay_ns = LINGER_NS;
