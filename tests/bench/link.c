@@ -42,22 +42,22 @@ static void close_way(struct way way)
     clReleaseCommandQueue(way.queue);
 }
 
-static void start_uploads(struct way way, size_t piece)
+static void start_upload(struct way way, size_t at, size_t size)
 {
-    for (size_t at = 0; piece > 0 && at + piece <= way.size; at += piece)
-        require(clEnqueueWriteBuffer(way.queue, way.buffer, CL_FALSE, at, piece, way.host + at, 0, NULL, NULL) ==
-                    CL_SUCCESS,
-                "a write over the link");
-    clFlush(way.queue);
+    require(clEnqueueWriteBuffer(way.queue, way.buffer, CL_FALSE, at, size, way.host + at, 0, NULL, NULL) ==
+                    CL_SUCCESS &&
+                clFlush(way.queue) == CL_SUCCESS,
+            "a write over the link");
 }
 
-/* Returns how many bytes came. */
-static size_t download(struct way way, size_t piece, size_t gap)
+/* Returns how many bytes came. Uploads are enqueued between the downloads, so that none of those has to wait. */
+static size_t download(struct way way, struct way up, struct traffic traffic)
 {
+    const size_t piece = traffic.download ? traffic.download : way.size, gap = traffic.gap;
     const size_t rows = gap ? 2 : 1, stride = rows * (piece + gap), count = way.size / stride;
     uint8_t *last = way.host + count * stride - gap - 1;
     *last = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, uploaded = 0; i < count; i++) {
         const size_t at = i * rows * piece;
         uint8_t *to = way.host + i * stride;
         cl_int error =
@@ -65,6 +65,8 @@ static size_t download(struct way way, size_t piece, size_t gap)
                                           (size_t[3]){ piece, rows, 1 }, piece, 0, piece + gap, 0, to, 0, NULL, NULL)
                 : clEnqueueReadBuffer(way.queue, way.buffer, CL_FALSE, at, piece, to, 0, NULL, NULL);
         require(error == CL_SUCCESS, "a read over the link");
+        for (; traffic.upload && uploaded + traffic.upload <= (at + rows * piece) / RATIO; uploaded += traffic.upload)
+            start_upload(up, uploaded, traffic.upload);
     }
     require(clFinish(way.queue) == CL_SUCCESS && *last == POISON, "the bytes that were read");
     return count * rows * piece;
@@ -77,8 +79,7 @@ double link_gb_per_second(const struct device *device, struct traffic traffic)
     double best = 0;
     for (int read = 0; read < READS; read++) {
         const uint64_t start = clock_now();
-        start_uploads(up, traffic.upload);
-        const size_t bytes = download(down, traffic.download ? traffic.download : size, traffic.gap);
+        const size_t bytes = download(down, up, traffic);
         const double rate = (double)bytes / (double)(clock_now() - start);
         best = rate > best ? rate : best;
         clFinish(up.queue);
