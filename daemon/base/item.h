@@ -148,6 +148,7 @@ static inline void item_note_taken(struct item *item, int64_t now)
 struct flow {
     struct item *first, *last;
     TAILQ_ENTRY(flow) in_account;
+    bool is_newcomer; /* nothing has been taken since it began to wait */
 };
 
 /* A user's place in one queue. Zero it at first; it lasts until the service has stopped. */
@@ -161,6 +162,7 @@ struct account {
     uint64_t used, advance; /* its charges for the turns that have ended, and for those under way */
     unsigned turns;         /* under way */
     unsigned started;       /* of its waiting items */
+    unsigned newcomers;     /* of its flows */
     int64_t apart_until;
 };
 

@@ -87,6 +87,12 @@ static bool is_active(const struct account *account)
     return !TAILQ_EMPTY(&account->flows) || account->turns > 0;
 }
 
+static void set_newcomer(struct account *account, struct flow *flow, bool is_newcomer)
+{
+    account->newcomers += is_newcomer - flow->is_newcomer;
+    flow->is_newcomer = is_newcomer;
+}
+
 /* A flow is in its account's rotation exactly while it has items, and an account waits exactly while it has flows. */
 static void join(struct queue *queue, struct account *account, struct flow *flow)
 {
@@ -97,10 +103,18 @@ static void join(struct queue *queue, struct account *account, struct flow *flow
         TAILQ_INSERT_TAIL(&queue->waiting, account, in_queue);
     }
     TAILQ_INSERT_TAIL(&account->flows, flow, in_account);
+    set_newcomer(account, flow, true);
+}
+
+static void move_to_front(struct account *account, struct flow *flow)
+{
+    TAILQ_REMOVE(&account->flows, flow, in_account);
+    TAILQ_INSERT_HEAD(&account->flows, flow, in_account);
 }
 
 static void leave(struct queue *queue, struct account *account, struct flow *flow)
 {
+    set_newcomer(account, flow, false);
     TAILQ_REMOVE(&account->flows, flow, in_account);
     if (TAILQ_EMPTY(&account->flows)) {
         TAILQ_REMOVE(&queue->waiting, account, in_queue);
@@ -151,10 +165,8 @@ static void insert(struct queue *queue, struct share share, uint64_t cost, bool 
     }
     account->backlog += cost;
     account->started += head->started;
-    if (must_finish_first(account, head)) {
-        TAILQ_REMOVE(&account->flows, flow, in_account);
-        TAILQ_INSERT_HEAD(&account->flows, flow, in_account);
-    }
+    if (must_finish_first(account, head))
+        move_to_front(account, flow);
     note_arrival(queue, account, now);
     /* Each taker wakes the next, so a user who was waiting already has one on the way. Tasks are too short for that. */
     const bool are_tasks = head->whole && !head->started;
@@ -296,6 +308,7 @@ static struct share take_from(struct queue *queue, struct account *account, uint
     const struct share share = take_from_flow(flow, budget, cost);
     account->backlog -= *cost;
     account->started -= share.items->started;
+    set_newcomer(account, flow, false);
     if (flow->first) {
         TAILQ_REMOVE(&account->flows, flow, in_account);
         TAILQ_INSERT_TAIL(&account->flows, flow, in_account);
@@ -417,15 +430,28 @@ static struct share take_into(struct turn *turn, struct account *account, uint64
     return share;
 }
 
-struct share turn_take(struct turn *turn, uint64_t budget)
+/* Not ahead of a client that has had nothing yet, nor of items that are under way and hold memory. */
+static bool may_go_again(const struct account *account, const struct flow *flow)
+{
+    return flow->first && !flow->first->request->alone && account->newcomers == 0 && account->started == 0;
+}
+
+struct share turn_take_preferring(struct turn *turn, uint64_t budget, const struct request *earlier)
 {
     struct queue *queue = turn->queue;
     const int64_t now = clock_now();
     pthread_mutex_lock(&queue->lock);
     struct account *account = next_account(queue, turn, now);
+    if (earlier && account == account_of(queue, earlier) && may_go_again(account, &earlier->flows[queue->index]))
+        move_to_front(account, &earlier->flows[queue->index]);
     const struct share share = account ? take_into(turn, account, budget, now) : (struct share){ 0 };
     unlock_and_pass_on(queue);
     return share;
+}
+
+struct share turn_take(struct turn *turn, uint64_t budget)
+{
+    return turn_take_preferring(turn, budget, NULL);
 }
 
 void turn_bill(struct turn *turn, const struct request *request, uint64_t cost)

@@ -105,6 +105,10 @@ void turn_begin(struct turn *turn, struct queue *queue, uint64_t capacity);
 /* As queue_take, but none if what waits must not join this turn. */
 struct share turn_take(struct turn *turn, uint64_t budget);
 
+/* The same, but the client of a request that the turn has taken from may go again, ahead of its user's other busy
+ * clients. The request may be NULL. */
+struct share turn_take_preferring(struct turn *turn, uint64_t budget, const struct request *earlier);
+
 /* Notes what work that the turn took from this request has proved to cost. */
 void turn_bill(struct turn *turn, const struct request *request, uint64_t cost);
 

@@ -123,6 +123,62 @@ static void a_client_with_nothing_left_leaves_the_rotation_from_any_place(void *
     }
 }
 
+/* Takes one item, and returns its request. */
+static ptrdiff_t take_preferring(struct turn *turn, size_t request)
+{
+    struct share share = turn_take_preferring(turn, COST, &world.requests[request]);
+    assert_int_equal(share.count, 1);
+    return share.items->request - world.requests;
+}
+
+static void a_client_goes_again_only_once_every_other_has_had_a_share(void **state)
+{
+    struct turn turn;
+    turn_begin(&turn, *state, UINT64_MAX);
+    put(0, 5);
+    put(1, 3);
+    assert_int_equal(turn_take(&turn, COST).count, 1);
+    assert_int_equal(take_preferring(&turn, 0), 1);
+    assert_int_equal(take_preferring(&turn, 1), 1);
+    assert_int_equal(take_preferring(&turn, 1), 1);
+    assert_int_equal(take_preferring(&turn, 1), 0);
+    put(2, 1);
+    assert_int_equal(take_preferring(&turn, 0), 0);
+    assert_int_equal(take_preferring(&turn, 0), 2);
+    turn_end(&turn, 0);
+    expect(100, 0, 3, 2);
+}
+
+static void a_newcomer_that_withdraws_holds_nobody_back(void **state)
+{
+    struct turn turn;
+    turn_begin(&turn, *state, UINT64_MAX);
+    for (size_t n = 0; n < CLIENTS; n++)
+        put(n, 2);
+    expect(COST, 0, 0, 1);
+    assert_int_equal(turn_take(&turn, COST).count, 1);
+    queue_withdraw(*state, &world.requests[2]);
+    assert_int_equal(take_preferring(&turn, 1), 1);
+    turn_end(&turn, 0);
+    expect(100, 0, 1, 1);
+}
+
+static void a_client_does_not_go_again_before_an_item_that_is_under_way(void **state)
+{
+    struct turn turn;
+    turn_begin(&turn, *state, UINT64_MAX);
+    put(0, 2);
+    put(1, 2);
+    struct share started = expect(COST, 0, 0, 1);
+    started.items->started = true;
+    queue_put_back(*state, started);
+    assert_int_equal(turn_take(&turn, COST).count, 1);
+    assert_int_equal(take_preferring(&turn, 1), 0);
+    assert_int_equal(take_preferring(&turn, 0), 0);
+    turn_end(&turn, 0);
+    expect(100, 1, 1, 1);
+}
+
 static void an_item_comes_back_once_its_tasks_have_finished_or_been_withdrawn(void **state)
 {
     struct queue *queue = *state;
@@ -197,6 +253,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(withdrawing_spares_started_items_and_other_requests, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_client_with_nothing_left_leaves_the_rotation_from_any_place, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(a_client_goes_again_only_once_every_other_has_had_a_share, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_newcomer_that_withdraws_holds_nobody_back, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_client_does_not_go_again_before_an_item_that_is_under_way, set_up, tear_down),
         cmocka_unit_test_setup_teardown(an_item_comes_back_once_its_tasks_have_finished_or_been_withdrawn, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(waiting_ends_with_work_a_timeout_or_the_close, set_up, tear_down),

@@ -5,8 +5,12 @@
 
 #include <stdlib.h>
 
-#define SHARE_COST (8 * MIB) /* what a client adds to a batch before the next one does */
+#define SHARE_COST (8 * MIB) /* the most that a batch takes at a time */
 #define LINGER_NS 250000
+
+/* A client's requests mostly lie side by side, and then move in one transfer if they follow one another in a batch. So
+ * it goes again until it has added this much. */
+#define SERIES_COST (20 * MIB)
 
 /* The part of the most that is enough for a batch. A still smaller first one would cross the link before the second is
  * decoded. */
@@ -35,11 +39,17 @@ static bool ends_its_request(struct share share)
     return share.items + share.count == request->items + request->item_count;
 }
 
-static bool take_share(struct gathering *gathering, uint64_t budget)
+static bool take_share(struct gathering *gathering)
 {
-    const struct share share = turn_take(&gathering->turn, budget);
+    const uint64_t taken = gathering->turn.taken;
+    const struct request *last =
+        gathering->share_count ? gathering->shares[gathering->share_count - 1].items->request : NULL;
+    const bool goes_again = last && taken - gathering->series_start < SERIES_COST;
+    const struct share share = turn_take_preferring(&gathering->turn, SHARE_COST, goes_again ? last : NULL);
     if (share.count == 0)
         return false;
+    if (!goes_again || share.items->request->client != last->client)
+        gathering->series_start = taken;
     gathering->shares[gathering->share_count++] = share;
     return true;
 }
@@ -50,7 +60,7 @@ static void take_more(struct gathering *gathering, uint64_t enough, uint64_t mos
 {
     while (gathering->turn.taken < most && gathering->share_count < MOST_SHARES &&
            !(gathering->turn.taken >= enough && ends_its_request(gathering->shares[gathering->share_count - 1])) &&
-           take_share(gathering, SHARE_COST))
+           take_share(gathering))
         continue;
 }
 
@@ -85,7 +95,7 @@ bool gather_take(struct gatherer *gatherer, struct gathering *gathering, struct 
     gathering->share_count = 0;
     turn_begin(&gathering->turn, gatherer->queue, cost_of_output(limit->output));
     pthread_mutex_lock(&gatherer->lock);
-    const bool any = take_share(gathering, SHARE_COST);
+    const bool any = take_share(gathering);
     if (any) {
         if (gathering->turn.crowded)
             shrink(limit, gatherer->device);

@@ -20,6 +20,7 @@ struct gatherer {
 /* What one worker has gathered. */
 struct gathering {
     struct turn turn;
+    uint64_t series_start; /* what the turn had taken before the latest client's shares */
     uint32_t share_count;
     struct share shares[MOST_SHARES];
     uint64_t clients[MOST_SHARES];
