@@ -276,6 +276,12 @@ static bool list_rows(struct executor *executor, struct stage_planner *stages, a
     return list.is_complete;
 }
 
+/* The queue alone does not tell: on a busy device it is empty whenever all that download are emptying their staging. */
+static bool others_need_the_link(struct device *device)
+{
+    return device->decoding > 0 || !transfer_queue_is_empty(&device->downloads);
+}
+
 static enum thaw_status deliver(struct pipeline *pipeline)
 {
     struct executor *executor = pipeline->executor;
@@ -295,7 +301,7 @@ static enum thaw_status deliver(struct pipeline *pipeline)
     if (count == 0)
         return THAW_OK;
 
-    executor->spares_link = queues_for_the_link(batch) && !transfer_queue_is_empty(&executor->device->downloads);
+    executor->spares_link = queues_for_the_link(batch) && others_need_the_link(executor->device);
     transfer_prepare_downloads(executor, pipeline->deliveries, FORMAT_COUNT, stages->assemblies.at,
                                stages->assemblies.count);
     if (is_long_chained_slice(batch))
