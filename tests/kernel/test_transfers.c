@@ -12,6 +12,16 @@
 #define REGION_SIZE (48 * MIB)
 #define UNTOUCHED 0xA5
 
+/* It leaves the executor without staging. */
+static void fill_arena(struct executor *executor, struct sample decoded)
+{
+    executor_begin(executor, &(struct batch){ .binding.arena_size = ARENA_SIZE });
+    transfer_upload_ranges(executor, (arena_offset){ 0 },
+                           &(struct range){ NULL, decoded.data, 0, (uint32_t)decoded.size }, 1);
+    assert_int_equal(executor_wait(executor), THAW_OK);
+    staging_release(&executor->staging, executor->queue);
+}
+
 /* Downloads the outputs, with gaps between them that differ before output `first_even`, and not from there on. Returns
  * how many were in staging at the end. */
 static uint64_t download(struct rig *rig, uint32_t count, uint32_t first_even, bool spares_link)
@@ -31,12 +41,7 @@ static uint64_t download(struct rig *rig, uint32_t count, uint32_t first_even, b
         memcpy(expected + to, decoded.data + ranges[i].offset, OUTPUT_SIZE);
         to += OUTPUT_SIZE + (i < first_even ? 2 + i : 1);
     }
-    executor_begin(executor, &(struct batch){ .binding.arena_size = ARENA_SIZE });
-    transfer_upload_ranges(executor, (arena_offset){ 0 },
-                           &(struct range){ NULL, decoded.data, 0, (uint32_t)decoded.size }, 1);
-    assert_int_equal(executor_wait(executor), THAW_OK);
-    staging_release(&executor->staging, executor->queue);
-
+    fill_arena(executor, decoded);
     executor->spares_link = spares_link;
     transfer_prepare_downloads(executor, &(struct ranges){ .list = { ranges, count, count } }, 1, NULL, 0);
     transfer_begin_downloads(executor, &rig->device->downloads);
@@ -78,12 +83,44 @@ static void a_long_download_reuses_its_staging_and_queues_again(void **state)
     assert_int_equal(rig->device->downloads.arrived - places_before, 3);
 }
 
+/* The second does not fit beside the first, and the third does not fit at all. */
+static void assemblies_arrive_though_they_overflow_staging(void **state)
+{
+    const uint32_t sizes[] = { 10 * MIB, 10 * MIB, 20 * MIB, MIB }, row = 64, pitch = 72;
+    struct rig *rig = *state;
+    struct sample decoded = sample_make(SAMPLE_RANDOM, ARENA_SIZE, 1);
+    uint8_t *array = calloc(ARENA_SIZE / row, pitch), *expected = calloc(ARENA_SIZE / row, pitch);
+    assert_true(array && expected);
+    struct assembly assemblies[COUNT_OF(sizes)];
+    size_t rows = 0;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        assembly_begin(&assemblies[i], NULL, array + rows * pitch,
+                       &(struct box){ row, 1, { { sizes[i] / row, (int32_t)row, pitch } } });
+        assemblies[i].offset = (uint32_t)(rows * row);
+        rows += sizes[i] / row;
+    }
+    for (size_t i = 0; i < rows; i++)
+        memcpy(expected + i * pitch, decoded.data + i * row, row);
+    fill_arena(rig->executor, decoded);
+
+    transfer_prepare_downloads(rig->executor, NULL, 0, assemblies, COUNT_OF(assemblies));
+    transfer_begin_downloads(rig->executor, &rig->device->downloads);
+    transfer_download_assemblies(rig->executor, (arena_offset){ 0 }, assemblies, COUNT_OF(assemblies));
+    assert_int_equal(transfer_end_downloads(rig->executor), THAW_OK);
+    assert_true(transfer_queue_is_empty(&rig->device->downloads));
+    assert_true(memcmp(array, expected, ARENA_SIZE / row * pitch) == 0);
+    free(array);
+    free(expected);
+    free(decoded.data);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uneven_outputs_are_staged_only_to_spare_the_link),
         cmocka_unit_test(staging_stops_where_a_large_rectangle_starts),
         cmocka_unit_test(a_long_download_reuses_its_staging_and_queues_again),
+        cmocka_unit_test(assemblies_arrive_though_they_overflow_staging),
     };
     return cmocka_run_group_tests(tests, rig_open, rig_close);
 }
