@@ -18,6 +18,8 @@
 
 /* Pinned memory takes far longer to allocate than to fill, so a larger download reuses this much. */
 #define DOWNLOAD_STAGING (16 * MIB)
+
+/* Ranges that are joined must fit at once, so this is about the most of that staging that can go unused. */
 #define LARGEST_JOINED_IN_STAGING (DOWNLOAD_STAGING / 8)
 
 /* An H200 moves rectangles with rows this short at 36 GB/s, and with longer ones at the link's speed. */
@@ -73,7 +75,6 @@ void transfer_begin_downloads(struct executor *executor, struct transfer_queue *
 
 enum thaw_status transfer_end_downloads(struct executor *executor)
 {
-    enqueue_copies(executor);
     executor_await(executor, executor_mark(executor));
     if (executor->download_queue)
         transfer_queue_leave(executor->download_queue);
@@ -106,8 +107,10 @@ static void reserve_staging(struct executor *executor, uint64_t size, uint64_t m
 static uint8_t *claim_staging(struct executor *executor, uint64_t size)
 {
     struct transfer_queue *queue = staging_has_room(executor, size) ? NULL : executor->download_queue;
-    if (queue)
+    if (queue) {
+        enqueue_copies(executor);
         transfer_end_downloads(executor);
+    }
     reserve_staging(executor, size, executor->arena_size);
     if (queue)
         transfer_begin_downloads(executor, queue);

@@ -18,8 +18,7 @@ void transfer_upload(struct executor *executor, const struct batch *batch, bool 
 void transfer_read_reports(struct executor *executor, const struct batch *batch);
 void transfer_read_early_reports(struct executor *executor, const struct batch *batch);
 
-/* Downloads between these two have a place in the queue, which may be NULL. The second is a wait, and gives its status.
- */
+/* Downloads between these two have a place in the queue, which may be NULL. The second is a wait. */
 void transfer_begin_downloads(struct executor *executor, struct transfer_queue *queue);
 enum thaw_status transfer_end_downloads(struct executor *executor);
 
