@@ -219,6 +219,7 @@ daemon_base_files = \
 	daemon/base/checkpoints.h \
 	daemon/base/config_file.c daemon/base/config_file.h \
 	daemon/base/cursor.c daemon/base/cursor.h \
+	daemon/base/folding.c daemon/base/folding.h \
 	daemon/base/item.h \
 	daemon/base/log.c daemon/base/log.h \
 	daemon/base/memory.c daemon/base/memory.h \
@@ -649,6 +650,7 @@ python_tests = \
 	tests/service/test_device_regions.py \
 	tests/service/test_drivers.py \
 	tests/service/test_fairness.py \
+	tests/service/test_folding.py \
 	tests/service/test_holes.py \
 	tests/service/test_in_flight.py \
 	tests/service/test_leftovers.py \

@@ -115,14 +115,15 @@ struct item {
 
     /* The service's own. */
     struct decoder_state *state;
-    struct item *whole; /* of a task: the item that it is a part of */
-    uint64_t cost;
+    struct item *whole;      /* of a task: the item that it is a part of */
+    uint64_t cost;           /* with that of the items folded into it */
     int64_t taken_at;        /* from a queue, by the engine that started it; 0 if it never was */
     struct item *next_share; /* set in the first item of a queued share */
-    uint64_t share_cost;     /* these two as well, and in that of a share that has just been weighed */
+    uint64_t share_cost;     /* these two as well */
     uint32_t share_length;
     atomic_uint unfinished_tasks;
     bool started;
+    uint8_t folded_count;   /* of the items after it, which have no record yet; the server sets it */
     uint8_t routed_format;  /* the index that the router took it for */
     uint8_t way;            /* where the router lets it go */
     uint8_t replays;        /* after a device failed */
@@ -168,10 +169,11 @@ struct account {
 
 struct request {
     struct item *items;
-    uint32_t item_count;      /* at least 1 */
-    uint64_t client;          /* tells clients apart; not 0 */
-    struct flow *flows;       /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
-    struct account *accounts; /* its user's QUEUE_COUNT accounts; all requests with NULL are one user's */
+    struct folded_item *folded; /* a place for each item, if any is folded */
+    uint32_t item_count;        /* at least 1 */
+    uint64_t client;            /* tells clients apart; not 0 */
+    struct flow *flows;         /* the client's QUEUE_COUNT flows: zeroed at first, and outlasting its requests */
+    struct account *accounts;   /* its user's QUEUE_COUNT accounts; all requests with NULL are one user's */
     uint32_t user;
     bool alone;                      /* it shares no batch with another request */
     bool measures_later;             /* see item_is_measured_later */

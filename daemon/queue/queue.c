@@ -1,5 +1,6 @@
 #include "daemon/queue/queue.h"
 
+#include "daemon/base/folding.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
@@ -72,7 +73,7 @@ void queue_close(struct queue *queue)
 static uint64_t share_cost(struct share share)
 {
     uint64_t cost = 0;
-    for (uint32_t i = 0; i < share.count; i++)
+    for (uint32_t i = 0; i < share.count; i += item_span(&share.items[i]))
         cost += share.items[i].cost;
     return cost;
 }
@@ -279,9 +280,12 @@ static struct share cut_share(struct item *head, uint64_t budget, uint64_t *cost
     *cost = head->share_cost;
     if (*cost <= budget)
         return (struct share){ head, head->share_length };
-    struct share share = { head, 1 };
-    for (*cost = head->cost; share.count < head->share_length && *cost + head[share.count].cost <= budget;)
-        *cost += head[share.count++].cost;
+    struct share share = { head, item_span(head) };
+    *cost = head->cost;
+    while (share.count < head->share_length && *cost + head[share.count].cost <= budget) {
+        *cost += head[share.count].cost;
+        share.count += item_span(&head[share.count]);
+    }
     return share;
 }
 
@@ -348,6 +352,7 @@ void queue_finish(struct queue *queue, struct share share)
 
 void queue_fail(struct queue *queue, struct share share, enum thaw_status status)
 {
+    items_unfold(share.items, share.count);
     for (uint32_t i = 0; i < share.count; i++)
         share.items[i].status = status;
     queue_finish(queue, share);

@@ -9,7 +9,8 @@
 
 #include <pthread.h>
 
-/* Consecutive items of one request. */
+/* Consecutive items of one request. In a device's queue some may be folded, and then stay with the item that they are
+ * folded into. */
 struct share {
     struct item *items;
     uint32_t count;

@@ -1,5 +1,6 @@
 #include "daemon/route/assignment.h"
 
+#include "daemon/base/folding.h"
 #include "daemon/base/process.h"
 #include "daemon/base/stage.h"
 #include "lib/base/bytes.h"
@@ -69,9 +70,9 @@ static enum way way_of(const struct item *item)
     return item->replays > 0 || item->routed_format & SERIAL ? TO_THE_CPU : TO_THE_SOONER;
 }
 
-static uint64_t likely_output(const struct item *item, uint64_t content_size)
+static uint64_t likely_output(uint64_t input_size, uint64_t room, uint64_t content_size)
 {
-    return min_u64(item->room, max_u64(content_size, item->input_size * USUAL_RATIO));
+    return min_u64(room, max_u64(content_size, input_size * USUAL_RATIO));
 }
 
 static uint64_t cost_of(uint64_t input, uint64_t output)
@@ -82,7 +83,8 @@ static uint64_t cost_of(uint64_t input, uint64_t output)
 static void weigh(struct assigner *assigner, struct item *item, struct first_frame frame)
 {
     item->cost = cost_of(item->feed ? min_u64(item->input_size, item->room) : item->input_size,
-                         item->stage ? item->room + stage_cost(item) : likely_output(item, frame.content_size));
+                         item->stage ? item->room + stage_cost(item)
+                                     : likely_output(item->input_size, item->room, frame.content_size));
 
     /* A frame stays on its engine, so a large feed is counted together with those that are likely to follow. */
     uint64_t times = item->more_input && item->cost >= LARGE_FEED ? FEEDS_TO_COME : 1;
@@ -103,36 +105,22 @@ static void weigh(struct assigner *assigner, struct item *item, struct first_fra
     demand->history = max_u64(demand->history, history);
 }
 
-static bool is_small_and_like(const struct item *item, const struct item *model)
+/* They go the way of the item that they are folded into. */
+static void weigh_folded(struct assigner *assigner, struct item *item)
 {
-    return item->status == THAW_OK && item->room < WORTH_A_LOOK && item->format == model->format &&
-           item->engine == model->engine && item->output_memory == model->output_memory &&
-           item->dictionary == model->dictionary && !item->stage;
-}
-
-/* Adds the new items after the model to its share, for as long as they are sure to go its way. */
-static void weigh_alike(struct assigner *assigner, struct item *model, struct share rest)
-{
-    if (model->stage || model->routed_format & SERIAL)
-        return;
+    struct folded_item *const first = folded_into(item);
     uint64_t sum = 0, largest = 0;
-    uint32_t count = 0;
-    for (; count < rest.count && sum < SPREAD_COST && is_small_and_like(&rest.items[count], model); count++) {
-        struct item *item = &rest.items[count];
-        const uint64_t cost = cost_of(item->input_size, likely_output(item, 0));
-        item->cost = cost;
-        item->routed_format = model->routed_format;
-        item->way = model->way;
-        sum += cost;
-        largest = max_u64(largest, cost);
+    for (struct folded_item *each = first; each < first + item->folded_count; each++) {
+        each->cost = (uint32_t)cost_of(each->input_size, likely_output(each->input_size, each->room, 0));
+        sum += each->cost;
+        largest = max_u64(largest, each->cost);
     }
-    if (model->way == TO_THE_SOONER) {
-        struct demand *demand = &assigner->demands[kind_of(model)];
+    item->cost += sum;
+    if (item->way == TO_THE_SOONER) {
+        struct demand *demand = &assigner->demands[kind_of(item)];
         demand->cost += sum;
         demand->largest = max_u64(demand->largest, largest);
     }
-    model->share_length += count;
-    model->share_cost += sum;
 }
 
 /* A client can make headers slow to read, so none is read after 10 ms. */
@@ -141,12 +129,10 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
     const struct item *before = NULL;
     int64_t deadline = share.count > LOOKS_PER_CLOCK ? clock_now() + LOOKING_TIME_NS : NO_DEADLINE;
     bool has_time = true;
-    for (uint32_t i = 0, looked = 0; i < share.count; i += share.items[i].share_length) {
+    for (uint32_t i = 0, looked = 0; i < share.count; i += item_span(&share.items[i])) {
         struct item *item = &share.items[i];
         item->state = item->feed ? item->feed->state : NULL;
         item->way = TO_NOWHERE;
-        item->share_length = 1;
-        item->share_cost = 0;
         if (item->status != THAW_OK)
             continue;
         bool is_unlike = look_at_all || !before || item->format != before->format;
@@ -159,9 +145,8 @@ void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_
         if (looks && ++looked % LOOKS_PER_CLOCK == 0)
             has_time = clock_now() < deadline;
         before = item;
-        item->share_cost = item->cost;
-        if (!look_at_all)
-            weigh_alike(assigner, item, (struct share){ item + 1, share.count - i - 1 });
+        if (item->folded_count > 0)
+            weigh_folded(assigner, item);
     }
 }
 
@@ -293,11 +278,10 @@ struct assignment assigner_next(struct assigner *assigner, struct share rest)
 {
     const struct item *first = rest.items;
     enum way way = (enum way)first->way;
-    uint64_t cost = first->share_cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
-    uint32_t count = first->share_length;
-    for (; count < rest.count && cost < most && goes_with(first + count, first, way);
-         count += first[count].share_length)
-        cost += first[count].share_cost;
+    uint64_t cost = first->cost, most = devices_count(assigner->devices) > 1 ? SPREAD_COST : UINT64_MAX;
+    uint32_t count = item_span(first);
+    for (; count < rest.count && cost < most && goes_with(first + count, first, way); count += item_span(&first[count]))
+        cost += first[count].cost;
 
     struct assignment assignment = { .queue = CPU_QUEUE };
     if (way == TO_NOWHERE)

@@ -29,8 +29,7 @@ struct assignment {
 };
 
 /* Gives each item its cost and format. Unless `look_at_all` is set, small items are taken to be in the format of the
- * one before, and an engine sends back any that it cannot decode. Such items form a share with the one before, so that
- * nothing need touch each of them again. */
+ * one before, and an engine sends back any that it cannot decode. */
 void assigner_weigh(struct assigner *assigner, struct share share, bool look_at_all);
 
 /* Assigns as many of the remaining items as go to the same queue as the first. They have been weighed. */

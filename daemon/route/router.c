@@ -1,5 +1,6 @@
 #include "daemon/route/router.h"
 
+#include "daemon/base/folding.h"
 #include "daemon/formats/passes.h"
 #include "daemon/route/assignment.h"
 #include "lib/base/bytes.h"
@@ -133,6 +134,8 @@ static void send_to_queue(struct router *router, struct share share, struct assi
     struct item *item = share.items;
     if (assignment.queue == WAITING_QUEUE && atomic_load(&item->request->cancelled))
         assignment.refusal = THAW_E_CANCELLED;
+    if (assignment.refusal || assignment.queue >= CPU_QUEUE) /* the CPU's workers take only a few items at a time */
+        items_unfold(share.items, share.count);
     if (assignment.refusal) {
         for (; item < share.items + share.count; item++)
             item->status = item->status == THAW_OK ? assignment.refusal : item->status;

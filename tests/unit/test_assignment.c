@@ -1,4 +1,5 @@
-/* Weighing small items as shares gives what weighing each of them does. */
+/* Folded items come out of weighing and unfolding as they would have without being folded. */
+#include "daemon/base/folding.h"
 #include "daemon/route/assignment.h"
 #include "tests/support/check.h"
 #include "tests/support/samples.h"
@@ -31,57 +32,85 @@ static void vary(struct item *item, uint64_t *random)
     }
 }
 
+struct sample_request {
+    struct request request;
+    struct item items[ITEMS];
+    struct folded_item folded[ITEMS];
+};
+
+static void fold(struct item *model, const struct item *item)
+{
+    folded_into(model)[model->folded_count++] = (struct folded_item){
+        .input = item->input, .output = item->output, .input_size = item->input_size, .room = item->room
+    };
+}
+
 /* Series of alike items. No input has a header that states anything, so looking at one changes nothing. */
-static struct item *random_items(uint64_t seed)
+static struct sample_request *random_request(uint64_t seed, bool folds)
 {
-    static const uint8_t input[LARGEST_INPUT];
-    struct item *items = zeroed(ITEMS, sizeof *items);
-    struct item next = { .input = input, .room = 4 * KIB, .format = THAW_FORMAT_ZSTD };
+    static uint8_t bytes[LARGEST_INPUT + ITEMS];
+    struct sample_request *sample = zeroed(1, sizeof *sample);
+    sample->request = (struct request){ .items = sample->items, .folded = sample->folded, .item_count = ITEMS };
+    memset(sample->items, 0xff, sizeof sample->items);
+    struct item next = { .request = &sample->request, .room = 4 * KIB, .format = THAW_FORMAT_ZSTD }, *model = NULL;
     for (size_t i = 0; i < ITEMS; i++) {
-        if (sample_random(&seed) % USUAL_SERIES == 0)
+        if (sample_random(&seed) % USUAL_SERIES == 0) {
             vary(&next, &seed);
+            model = NULL;
+        }
+        next.input = bytes + i;
+        next.output = bytes + ITEMS - i;
         next.input_size = sample_random(&seed) % LARGEST_INPUT;
-        items[i] = next;
+        if (folds && model && next.status == THAW_OK && next.room <= LARGEST_FOLDED_RANGE) {
+            fold(model, &next);
+        } else {
+            model = &sample->items[i];
+            *model = next;
+        }
     }
-    return items;
+    return sample;
 }
 
-static void assert_stands_for(const struct item *first, const struct item *weighed_alone)
+static void assert_same(const struct item *item, const struct item *expected)
 {
-    uint64_t cost = 0;
-    for (uint32_t i = 0; i < first->share_length; i++) {
-        assert_int_equal(first->way, weighed_alone[i].way);
-        assert_int_equal(first->routed_format, weighed_alone[i].routed_format);
-        assert_int_equal(first[i].cost, weighed_alone[i].cost);
-        cost += weighed_alone[i].cost;
-    }
-    assert_int_equal(first->share_cost, cost);
+    assert_ptr_equal(item->input, expected->input);
+    assert_ptr_equal(item->output, expected->output);
+    assert_int_equal(item->input_size, expected->input_size);
+    assert_int_equal(item->room, expected->room);
+    assert_int_equal(item->status, expected->status);
+    assert_int_equal(item->way, expected->way);
+    assert_int_equal(item->routed_format, expected->routed_format);
+    assert_int_equal(item->cost, expected->cost);
+    assert_int_equal(item->folded_count, 0);
 }
 
-static void a_share_stands_for_each_of_its_items(void **state)
+static void folding_changes_no_item_and_no_demand(void **state)
 {
     (void)state;
     for (uint64_t seed = 1; seed <= 10; seed++) {
-        struct item *shared = random_items(seed), *alone = random_items(seed);
-        struct assigner by_shares = { 0 }, by_items = { 0 };
-        assigner_weigh(&by_shares, (struct share){ shared, ITEMS }, false);
-        assigner_weigh(&by_items, (struct share){ alone, ITEMS }, true);
-        uint32_t shares = 0, at = 0;
-        for (; at < ITEMS; at += shared[at].share_length, shares++)
-            assert_stands_for(shared + at, alone + at);
-        assert_int_equal(at, ITEMS);
-        assert_in_range(shares, ITEMS / USUAL_SERIES / 4, ITEMS * 3 / 4);
+        struct sample_request *folded = random_request(seed, true), *plain = random_request(seed, false);
+        struct assigner of_folded = { 0 }, of_plain = { 0 };
+        assigner_weigh(&of_folded, (struct share){ folded->items, ITEMS }, false);
+        assigner_weigh(&of_plain, (struct share){ plain->items, ITEMS }, true);
         for (size_t kind = 0; kind < WORK_KINDS; kind++) {
-            assert_int_equal(by_shares.demands[kind].cost, by_items.demands[kind].cost);
-            assert_int_equal(by_shares.demands[kind].largest, by_items.demands[kind].largest);
+            assert_int_equal(of_folded.demands[kind].cost, of_plain.demands[kind].cost);
+            assert_int_equal(of_folded.demands[kind].largest, of_plain.demands[kind].largest);
         }
-        free(shared);
-        free(alone);
+        uint32_t records = 0;
+        for (uint32_t i = 0; i < ITEMS; i += item_span(&folded->items[i]))
+            records++;
+        assert_in_range(records, ITEMS / USUAL_SERIES / 2, ITEMS * 3 / 4);
+
+        items_unfold(folded->items, ITEMS);
+        for (uint32_t i = 0; i < ITEMS; i++)
+            assert_same(&folded->items[i], &plain->items[i]);
+        free(folded);
+        free(plain);
     }
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(a_share_stands_for_each_of_its_items) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(folding_changes_no_item_and_no_demand) };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

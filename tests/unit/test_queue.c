@@ -1,4 +1,5 @@
 /* Clients take turns in an engine's queue. */
+#include "daemon/base/folding.h"
 #include "daemon/queue/queue.h"
 #include "tests/support/check.h"
 
@@ -107,6 +108,30 @@ static void withdrawing_spares_started_items_and_other_requests(void **state)
         assert_int_equal(world.items[0][i].status, i ? THAW_E_CANCELLED : THAW_OK);
     expect(100, 0, 0, 1);
     expect(100, 3, 0, 2);
+}
+
+static void folded_items_stay_with_their_item_until_they_are_withdrawn(void **state)
+{
+    struct queue *queue = *state;
+    struct item *items = world.items[0];
+    struct folded_item folded[ITEMS] = { [1].cost = COST, [2].cost = COST, [4].cost = COST, [7].cost = COST };
+    world.requests[0].items = items;
+    world.requests[0].folded = folded;
+    for (size_t i = ITEMS, after = 0; i-- > 0; after = folded[i].cost ? after + 1 : 0) {
+        items[i].folded_count = (uint8_t)after;
+        items[i].cost += after * COST;
+        if (folded[i].cost)
+            memset(&items[i], 0xff, sizeof items[i]);
+    }
+    put(0, ITEMS);
+    queue_put_back(queue, expect(1, 0, 0, 3));
+    expect(3 * COST, 0, 0, 3);
+    expect(4 * COST, 0, 3, 3);
+    queue_withdraw(queue, &world.requests[0]);
+    assert_int_equal(world.finished, 2);
+    assert_int_equal(queue->outstanding, 6 * COST);
+    assert_int_equal(items[7].status, THAW_E_CANCELLED);
+    assert_ptr_equal(items[7].request, &world.requests[0]);
 }
 
 static void a_client_with_nothing_left_leaves_the_rotation_from_any_place(void **state)
@@ -251,6 +276,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(items_put_back_go_before_their_clients_others_but_not_before_other_clients,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(withdrawing_spares_started_items_and_other_requests, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(folded_items_stay_with_their_item_until_they_are_withdrawn, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_client_with_nothing_left_leaves_the_rotation_from_any_place, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_client_goes_again_only_once_every_other_has_had_a_share, set_up, tear_down),

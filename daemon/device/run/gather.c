@@ -1,5 +1,6 @@
 #include "daemon/device/run/gather.h"
 
+#include "daemon/base/folding.h"
 #include "lib/base/bytes.h"
 #include "lib/base/clock.h"
 
@@ -138,6 +139,7 @@ uint64_t gather_plan(struct gathering *gathering, struct pipeline *pipeline)
     for (; reached < gathering->share_count; reached++) {
         const struct share share = gathering->shares[reached];
         const uint64_t before = cost_so_far(pipeline->batch);
+        items_unfold(share.items, share.count);
         planned = pipeline_add_share(pipeline, share, &unfinished);
         turn_bill(&gathering->turn, share.items->request, cost_so_far(pipeline->batch) - before);
         if (planned > 0)

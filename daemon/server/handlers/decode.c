@@ -1,5 +1,6 @@
 #include "daemon/server/handlers/decode.h"
 
+#include "daemon/base/folding.h"
 #include "daemon/route/service.h"
 #include "daemon/server/handlers/work.h"
 #include "lib/base/bytes.h"
@@ -256,7 +257,8 @@ static void admit_items(struct admission *admission, const uint8_t *bytes, uint3
 static uint64_t largest_window(const struct request *request)
 {
     uint64_t largest = 0;
-    for (uint32_t i = 0, read = 0; i < request->item_count && read < MOST_HEADERS_READ; i++) {
+    for (uint32_t i = 0, read = 0; i < request->item_count && read < MOST_HEADERS_READ;
+         i += item_span(&request->items[i])) {
         const struct item *item = &request->items[i];
         if (item->status == THAW_OK && item->stage) /* its chunk lies in the daemon's memory, and is filtered there */
             largest = max_u64(largest, item->stage->shared->largest_size);

@@ -1,5 +1,6 @@
 #include "daemon/server/handlers/work.h"
 
+#include "daemon/base/folding.h"
 #include "daemon/route/service.h"
 #include "lib/base/bytes.h"
 
@@ -7,7 +8,6 @@
 #include <string.h>
 
 #define MOST_COUNTED (256 * GIB) /* of one item, so that no sum overflows */
-#define ITEMS_AHEAD 16           /* their memory was last in a worker's cache, or in none */
 
 enum {
     KNOWN_FLAGS = THAW_NO_CHECK | THAW_TIMED,
@@ -198,41 +198,46 @@ static bool is_good_like(const struct admission *admission, const struct thaw_wi
            !overlaps(admission, &wire->input, &wire->output);
 }
 
-static void fill_like(struct item *item, const struct item *model, const struct thaw_wire_item *wire)
+static bool is_small(const struct thaw_wire_item *wire)
 {
-    const size_t given = offsetof(struct item, size); /* all that the server sets lies before it */
-    memcpy(item, model, given);
-    zero_record((uint8_t *)item + given, sizeof *item - given);
-    item->input = model->input_memory->base + wire->input.offset;
-    item->input_size = wire->input.size;
-    item->output = model->output_memory->base + wire->output.offset;
-    item->room = wire->output.size;
+    return wire->input.size <= LARGEST_FOLDED_RANGE && wire->output.size <= LARGEST_FOLDED_RANGE;
 }
 
-/* The event loop's time for each item bounds the whole service, and most items differ from the one before only in
- * where their ranges lie. */
+/* Folds as many of the items after the model into it as can be. `bytes` are the model's on the wire. */
+static void fold(struct admission *admission, struct item *model, const uint8_t *bytes, uint32_t items_after)
+{
+    struct folded_item *folded = folded_into(model);
+    uint8_t *const inputs = model->input_memory->base, *const outputs = model->output_memory->base;
+    struct thaw_wire_item model_wire, wire;
+    memcpy(&model_wire, bytes, sizeof model_wire);
+    uint64_t their_bytes = 0;
+    uint32_t count = 0;
+    for (; count < min_u64(items_after, UINT8_MAX) && their_bytes < ENOUGH_FOLDED_BYTES; count++) {
+        memcpy(&wire, bytes + (count + 1) * sizeof wire, sizeof wire);
+        if (!is_small(&wire) || !is_good_like(admission, &wire, &model_wire))
+            break;
+        folded[count] = (struct folded_item){ .input = inputs + wire.input.offset,
+                                              .output = outputs + wire.output.offset,
+                                              .input_size = (uint32_t)wire.input.size,
+                                              .room = (uint32_t)wire.output.size };
+        their_bytes += wire.input.size + wire.output.size;
+    }
+    model->folded_count = (uint8_t)count;
+    count_bytes(admission, their_bytes);
+}
+
 void admit_all(struct admission *admission, const uint8_t *bytes)
 {
     const struct request *request = &admission->work->request;
-    struct item *const end = request->items + request->item_count;
-    const struct item *model = NULL;
-    struct thaw_wire_item wire, model_wire;
-    uint64_t alike_bytes = 0;
-    for (struct item *item = request->items; item < end; item++, bytes += sizeof wire) {
-        if (end - item > ITEMS_AHEAD)
-            item_prefetch(item + ITEMS_AHEAD);
-        memcpy(&wire, bytes, sizeof wire);
-        if (model && is_good_like(admission, &wire, &model_wire)) {
-            fill_like(item, model, &wire);
-            alike_bytes += counted(wire.input.size + wire.output.size);
-            continue;
-        }
-        model_wire = wire;
-        admit(admission, &model_wire, item);
+    for (uint32_t i = 0; i < request->item_count; i += item_span(&request->items[i])) {
+        struct item *item = &request->items[i];
+        struct thaw_wire_item wire;
+        memcpy(&wire, bytes + i * sizeof wire, sizeof wire);
+        admit(admission, &wire, item);
         const bool is_in_regions = wire.input.region != THAW_WIRE_INLINE && wire.output.region != THAW_WIRE_INLINE;
-        model = item->status == THAW_OK && is_in_regions ? item : NULL;
+        if (item->status == THAW_OK && is_in_regions && is_small(&wire))
+            fold(admission, item, bytes + i * sizeof wire, request->item_count - i - 1);
     }
-    count_bytes(admission, alike_bytes);
 }
 
 /* Many items share one array, so it is their chunks that count. */
@@ -260,7 +265,8 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
     const size_t most_resources =
         min_u64((uint64_t)item_count * RESOURCES_PER_ITEM,
                 (uint64_t)connection->regions.count + connection->dictionaries.count + RESOURCES_PER_ITEM);
-    const size_t resources_at = size + item_count * sizeof(struct item);
+    const size_t folded_at = size + item_count * sizeof(struct item);
+    const size_t resources_at = folded_at + item_count * sizeof(struct folded_item);
     const size_t inline_at = resources_at + most_resources * sizeof(struct resource *);
     uint8_t *bytes = operation_begin(connection, call->tag, inline_at + (takes_message ? 0 : inline_size));
     if (!bytes)
@@ -268,6 +274,7 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 
     struct work *work = (void *)bytes;
     work->request = (struct request){ .items = (void *)(bytes + size),
+                                      .folded = (void *)(bytes + folded_at),
                                       .item_count = item_count,
                                       .client = connection->number,
                                       .flows = connection->flows,
@@ -362,6 +369,7 @@ void work_submit(struct work *work, void (*complete)(struct operation *operation
 
 void work_cancel_items(struct work *work)
 {
+    items_unfold(work->request.items, work->request.item_count);
     for (struct item *item = work->request.items; item < work->request.items + work->request.item_count; item++)
         item->status = item->status == THAW_OK ? THAW_E_CANCELLED : item->status;
 }
@@ -409,7 +417,7 @@ void work_free(struct work *work)
 {
     for (uint32_t i = 0; i < work->resource_count; i++)
         resource_unref(work->resources[i]);
-    for (uint32_t i = 0; !work->is_plain && i < work->request.item_count; i++)
+    for (uint32_t i = 0; !work->is_plain && i < work->request.item_count; i += item_span(&work->request.items[i]))
         free(work->request.items[i].outputs);
     memory_release_attachments(&work->inline_input); /* never a pin, so this is quick */
     free(work->message);

@@ -52,7 +52,7 @@ void *work_begin(struct admission *admission, const struct call *call, size_t si
 /* Sets the whole item. A bad item leaves its status there. */
 void admit(struct admission *admission, const struct thaw_wire_item *wire, struct item *item);
 
-/* The same for all the work's items, which follow each other in these bytes. */
+/* The same for all the work's items, which follow each other in these bytes. Those that can be are folded. */
 void admit_all(struct admission *admission, const uint8_t *bytes);
 
 /* The same for an item that names a stage, which is NULL if the message does not hold it. */
