@@ -76,6 +76,7 @@ lib_client_files = \
 	lib/client/decode/queued_stream.c lib/client/decode/queued_stream.h \
 	lib/client/decode/reader.c lib/client/decode/reader.h \
 	lib/client/decode/reap.c \
+	lib/client/decode/restart.c lib/client/decode/restart.h \
 	lib/client/decode/results.c lib/client/decode/results.h \
 	lib/client/decode/room.c lib/client/decode/room.h \
 	lib/client/decode/source.c lib/client/decode/source.h \

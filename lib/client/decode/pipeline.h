@@ -2,7 +2,7 @@
  *
  * Whichever thread brings new input or room sends the feeds that this allows. The caller takes their output in order.
  * Once a feed fails, the stream ends or a better engine is ready, the pipeline *halts*: it sends no more, and after the
- * caller has taken what was decoded, the reader decides what comes next. */
+ * caller has taken what was decoded, a restarter decides what comes next. */
 #ifndef THAW_LIB_PIPELINE_H
 #define THAW_LIB_PIPELINE_H
 

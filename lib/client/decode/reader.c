@@ -1,13 +1,11 @@
 #include "lib/client/decode/reader.h"
 
-#include "lib/client/decode/carried.h"
 #include "lib/client/decode/dictionary.h"
 #include "lib/client/decode/index.h"
+#include "lib/client/decode/restart.h"
 #include "lib/client/link/arguments.h"
 #include "lib/client/link/call.h"
-#include "lib/framing/formats.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,37 +14,20 @@
 
 enum {
     KNOWN_FLAGS = THAW_READ_TO_END | THAW_PASS_THROUGH | THAW_ALLOW_EMPTY | THAW_START_EARLY,
-    MOST_LOSSES_WITHOUT_OUTPUT = 8,
     LONGEST_NAME = 240 /* in an error's text, which must still have room for the cause */
 };
 
 struct thaw_reader {
     struct pipeline pipeline;
+    struct restarter restarter;
     struct link link; /* those that read to the end come first */
-    thaw_dictionary *dictionary;
+    struct index index;
 
     uint64_t position;   /* of the caller's next byte. Output before it is dropped. */
     struct decoded lent; /* the latest output */
-    bool is_passing;     /* the input is its own output, from pipeline.stream.reached on */
-    bool has_ended, is_inherited;
     struct fault fault;
-    struct identity at_fault; /* what the input is there */
-    uint8_t given_format;
-    bool goes_by_suffix;
-    bool has_sought_dictionary;
-    uint64_t lacked_dictionary_at; /* one more than the offset of the last frame that did */
-
-    struct index index;
-
-    uint64_t position_at_loss;
-    unsigned losses_here;
-    const char *path; /* behind the name */
-    char name[];
-};
-
-struct head {
-    uint8_t bytes[LONG_HEAD_SIZE];
-    size_t size;
+    bool is_inherited;
+    char name[]; /* and behind it the path */
 };
 
 static bool reads_to_end(const thaw_reader *reader)
@@ -77,8 +58,8 @@ static void free_reader(struct pipeline *pipeline)
     thaw_reader *reader = CONTAINER_OF(pipeline, thaw_reader, pipeline);
     thaw_client *client = pipeline->client;
     thawlib_pipeline_free(pipeline);
-    if (reader->dictionary)
-        thawlib_dictionary_end_use(reader->dictionary);
+    if (reader->restarter.dictionary)
+        thawlib_dictionary_end_use(reader->restarter.dictionary);
     list_remove(&reader->link);
     thawlib_index_free(&reader->index);
     free(reader);
@@ -118,18 +99,19 @@ int thawlib_reader_open(thaw_client *client, const struct thaw_source *source, c
     thaw_reader *made = calloc(1, sizeof *made + strlen(name) + 1 + strlen(path) + 1);
     if (!made)
         return FAIL_NO_MEMORY();
-    made->path = memcpy(stpcpy(made->name, name) + 1, path, strlen(path) + 1);
+    made->restarter = (struct restarter){ .pipeline = &made->pipeline,
+                                          .path = memcpy(stpcpy(made->name, name) + 1, path, strlen(path) + 1),
+                                          .dictionary = params ? (thaw_dictionary *)params->dictionary : NULL,
+                                          .given_format = wire.format };
     status = thawlib_pipeline_open(&made->pipeline, client, &known, wire);
     if (status != THAW_OK) {
         free(made);
         return fail_with_name(name, status, thaw_last_error());
     }
-    made->given_format = wire.format;
     made->pipeline.ended = free_reader;
     made->pipeline.make_way = prod_those_ahead;
-    made->dictionary = params ? (thaw_dictionary *)params->dictionary : NULL;
-    if (made->dictionary)
-        made->dictionary->users++;
+    if (made->restarter.dictionary)
+        made->restarter.dictionary->users++;
     enlist(client, made);
     thawlib_pipeline_start(&made->pipeline, (struct place){ 0 });
     if (target)
@@ -152,216 +134,6 @@ void thawlib_reader_room_needed(const thaw_reader *reader, uint64_t *least, uint
     *likely = max_u64(*least, thawlib_pacing_expected_output(&reader->pipeline.pacing));
 }
 
-static int restart_as(thaw_reader *reader, struct place place, enum thaw_format format)
-{
-    struct pipeline *pipeline = &reader->pipeline;
-    if (place.input > 0 && !reader->dictionary && !reader->has_sought_dictionary &&
-        source_can_seek(&pipeline->source)) {
-        reader->has_sought_dictionary = true;
-        reader->dictionary = thawlib_load_carried_dictionary(&pipeline->source);
-    }
-    pipeline->params.format = (uint8_t)format;
-    pipeline->params.dictionary = reader->dictionary ? reader->dictionary->id : 0;
-    int status = thawlib_source_move(&pipeline->source, place.input);
-    if (status == THAW_OK)
-        thawlib_pipeline_start(pipeline, place);
-    return status;
-}
-
-static int restart(thaw_reader *reader, struct place place)
-{
-    return restart_as(reader, place, reader->given_format);
-}
-
-static bool is_loss(int status)
-{
-    return status == THAW_E_DISCONNECTED || status == THAW_E_SHUTDOWN || status == THAW_E_DEVICE;
-}
-
-/* A second loss in the very feeds that would have given new output is taken to be this input's doing. */
-static bool is_hopeless(thaw_reader *reader)
-{
-    const struct pipeline *pipeline = &reader->pipeline;
-    if (reader->position_at_loss != reader->position)
-        reader->losses_here = 0;
-    reader->position_at_loss = reader->position;
-    const bool is_same_place = pipeline->stream.sent_input > pipeline->stream.reached.input &&
-                               pipeline->fault.status != THAW_E_SHUTDOWN &&
-                               reader->position - pipeline->stream.reached.output < pipeline->pacing.room_size;
-    return ++reader->losses_here >= (is_same_place ? 2 : MOST_LOSSES_WITHOUT_OUTPUT);
-}
-
-static int give_up(const thaw_reader *reader, int status, const char *cause, const char *remark)
-{
-    return FAIL(status, "%s, at input offset %" PRIu64 " and output offset %" PRIu64 "%s", cause,
-                reader->pipeline.stream.reached.input, reader->position, remark);
-}
-
-static int give_up_on_daemon(const thaw_reader *reader)
-{
-    return give_up(reader, THAW_E_DISCONNECTED, status_text(THAW_E_DISCONNECTED),
-                   reader->pipeline.client->recovery.timeout_ms != 0 ? "; no daemon came back" : "");
-}
-
-static bool has_left(const thaw_client *client, const void *pipeline)
-{
-    return client->connection.epoch != ((const struct pipeline *)pipeline)->stream.epoch || thawlib_is_interrupted();
-}
-
-static int resume(thaw_reader *reader)
-{
-    struct pipeline *pipeline = &reader->pipeline;
-    thaw_client *client = pipeline->client;
-    const struct fault *loss = &pipeline->fault;
-    if (client->recovery.timeout_ms == 0)
-        return give_up(reader, loss->status, loss->text, "");
-    if (!thawlib_source_can_return(&pipeline->source, pipeline->stream.boundary.input))
-        return give_up(reader, loss->status, loss->text, "; a pipe cannot be read again");
-    if (is_hopeless(reader))
-        return loss->status == THAW_E_DEVICE ? give_up(reader, loss->status, loss->text, "")
-                                             : give_up(reader, THAW_E_CRASHED, status_text(THAW_E_CRASHED), "");
-    if (loss->status == THAW_E_SHUTDOWN)
-        thawlib_wait_for_daemon(client, has_left, pipeline, deadline_after(client->recovery.timeout_ms));
-    int status = thawlib_ensure_connected(client);
-    if (status == THAW_E_NO_DAEMON)
-        return give_up_on_daemon(reader);
-    return status == THAW_OK ? restart(reader, pipeline->stream.boundary) : status;
-}
-
-static int read_head(struct pipeline *pipeline, uint64_t offset, size_t wanted, struct head *head)
-{
-    *head = (struct head){ 0 };
-    int status = thawlib_source_move(&pipeline->source, offset);
-    if (status == THAW_OK)
-        status = thawlib_pipeline_await_input(pipeline, offset + wanted);
-    for (struct extent extent; status == THAW_OK && head->size < wanted &&
-                               (extent = thawlib_source_view(&pipeline->source, offset + head->size)).size > 0;) {
-        const size_t size = min_u64(extent.size, wanted - head->size);
-        memcpy(head->bytes + head->size, extent.data, size);
-        head->size += size;
-    }
-    return status;
-}
-
-/* gzip's members may be padded with zeros. A stream knows that, unless it has started between a member and them. */
-static int pass_padding(struct pipeline *pipeline, uint64_t *offset, struct head *next)
-{
-    for (;;) {
-        int status = thawlib_pipeline_await_input(pipeline, *offset + 1);
-        const struct extent extent = thawlib_source_view(&pipeline->source, *offset);
-        size_t zeros = 0;
-        while (zeros < extent.size && extent.data[zeros] == 0)
-            zeros++;
-        *offset += zeros;
-        if (status != THAW_OK || zeros == 0)
-            return status == THAW_OK ? read_head(pipeline, *offset, HEAD_SIZE, next) : status;
-        thawlib_source_release(&pipeline->source, *offset);
-    }
-}
-
-static int fail_at(const struct pipeline *pipeline, int status, uint64_t offset, const char *remark)
-{
-    return FAIL(status, "%s, at input offset %" PRIu64 "%s",
-                status == pipeline->fault.status ? pipeline->fault.text : status_text(status), offset, remark);
-}
-
-/* The daemon has found no frame of the stream's format at this place. */
-static int look_beyond(thaw_reader *reader, struct place place)
-{
-    struct pipeline *pipeline = &reader->pipeline;
-    const uint32_t flags = pipeline->source.given.flags;
-    struct head head;
-    const bool is_free = reader->given_format == THAW_FORMAT_AUTO,
-               is_at_start = place.input == pipeline->stream.start.input;
-    const bool is_by_suffix = is_free && pipeline->params.format != THAW_FORMAT_AUTO;
-    const bool tries_suffix = is_free && is_at_start && !is_by_suffix && find_suffix(reader->path) &&
-                              (place.input == 0 || reader->goes_by_suffix);
-    int status = read_head(pipeline, place.input, tries_suffix ? LONG_HEAD_SIZE : HEAD_SIZE, &head);
-    if (status != THAW_OK)
-        return status;
-    const enum thaw_format named =
-        tries_suffix ? format_by_suffix(reader->path, head.bytes, head.size) : THAW_FORMAT_AUTO;
-    reader->goes_by_suffix |= named != THAW_FORMAT_AUTO;
-    if (named != THAW_FORMAT_AUTO)
-        return restart_as(reader, place, named);
-    if (head.size > 0 && head.bytes[0] == 0 && is_at_start && place.input > 0) {
-        struct place beyond = place;
-        status = pass_padding(pipeline, &beyond.input, &head);
-        const bool is_padding = head.size == 0 || identify_head(head.bytes, head.size).format == THAW_FORMAT_GZIP;
-        if (status == THAW_OK && (is_padding || !thawlib_source_can_return(&pipeline->source, place.input)))
-            return restart(reader, beyond);
-        if (status != THAW_OK || (status = read_head(pipeline, place.input, HEAD_SIZE, &head)) != THAW_OK)
-            return status;
-    }
-    const struct identity identity = identify_head(head.bytes, head.size);
-    reader->has_ended = head.size == 0 && (place.input > 0 || flags & (THAW_ALLOW_EMPTY | THAW_PASS_THROUGH));
-    if (reader->has_ended)
-        return THAW_OK;
-    if (is_free && identity.format != THAW_FORMAT_AUTO && !is_at_start &&
-        pipeline->fault.status == THAW_E_TRAILING_DATA)
-        return restart(reader, place);
-    reader->is_passing = is_free && identity.format == THAW_FORMAT_AUTO && flags & THAW_PASS_THROUGH &&
-                         !identity.never_plain && !pipeline->target.region && !(is_by_suffix && is_at_start);
-    if (reader->is_passing) {
-        pipeline->stream.reached = pipeline->stream.boundary = place;
-        return THAW_OK;
-    }
-    reader->at_fault = identity;
-    status = pipeline->fault.status;
-    if (status == THAW_E_TRUNCATED)
-        return fail_at(pipeline, status, pipeline->source.filled, "");
-    return fail_at(pipeline, place.input > 0 ? THAW_E_TRAILING_DATA : status, place.input, identity.remark);
-}
-
-/* Joined files may each carry a dictionary, and only a stream from the start meets them all. */
-static bool has_missed_dictionary(thaw_reader *reader)
-{
-    const struct pipeline *pipeline = &reader->pipeline;
-    const bool is_new = reader->lacked_dictionary_at != pipeline->stream.boundary.input + 1;
-    reader->lacked_dictionary_at = pipeline->stream.boundary.input + 1;
-    return is_new && pipeline->stream.start.input > 0 && thawlib_source_can_return(&pipeline->source, 0);
-}
-
-static int take_fault(thaw_reader *reader)
-{
-    const struct pipeline *pipeline = &reader->pipeline;
-    const int status = pipeline->fault.status;
-    const struct place place = pipeline->stream.boundary;
-    if (is_loss(status))
-        return resume(reader);
-    /* The loss showed while memory was being shared, and that call has waited for the next daemon already. */
-    if (status == THAW_E_NO_DAEMON)
-        return give_up_on_daemon(reader);
-    if (status < THAW_E_CORRUPT)
-        return FAIL_AGAIN(&pipeline->fault);
-    if ((status == THAW_E_DICTIONARY_NEEDED || status == THAW_E_DICTIONARY_WRONG) && has_missed_dictionary(reader))
-        return restart(reader, (struct place){ 0 });
-    const bool is_at_head = status == THAW_E_TRAILING_DATA || status == THAW_E_UNKNOWN_FORMAT ||
-                            (status == THAW_E_TRUNCATED && pipeline->source.filled < place.input + HEAD_SIZE);
-    if (is_at_head && !place.checkpoint && place.output == pipeline->stream.reached.output &&
-        thawlib_source_can_return(&pipeline->source, place.input))
-        return look_beyond(reader, place);
-    return status == THAW_E_TRUNCATED ? fail_at(pipeline, status, pipeline->source.filled, "")
-                                      : fail_at(pipeline, status, pipeline->stream.good_input, " or later");
-}
-
-static int take_halt(thaw_reader *reader)
-{
-    struct pipeline *pipeline = &reader->pipeline;
-    switch (pipeline->halt) {
-    case HALT_FINISHED:
-        reader->has_ended = true;
-        return THAW_OK;
-    case HALT_GPU_READY:
-        pipeline->moved_at = pipeline->stream.boundary.input + 1;
-        return restart(reader, pipeline->stream.boundary);
-    case HALT_FULL:
-        return FAIL(THAW_E_NO_ROOM, "the output needs more room than %" PRIu64 " bytes", pipeline->target.room);
-    default:
-        return take_fault(reader);
-    }
-}
-
 static int pass_through(thaw_reader *reader)
 {
     struct pipeline *pipeline = &reader->pipeline;
@@ -372,14 +144,14 @@ static int pass_through(thaw_reader *reader)
     reader->lent = (struct decoded){ extent.data, reached->output, extent.size };
     reached->input += extent.size;
     reached->output += extent.size;
-    reader->has_ended = status == THAW_OK && extent.size == 0;
+    reader->restarter.has_ended = status == THAW_OK && extent.size == 0;
     return status;
 }
 
 static int advance(thaw_reader *reader)
 {
     reader->lent = (struct decoded){ .start = reader->lent.start + reader->lent.size };
-    if (reader->is_passing)
+    if (reader->restarter.is_passing)
         return pass_through(reader);
     struct decoded output;
     int status = thawlib_pipeline_next(&reader->pipeline, &output);
@@ -388,13 +160,14 @@ static int advance(thaw_reader *reader)
     if (source_expects_seeks(&reader->pipeline.source) && !reader->pipeline.stream.boundary.checkpoint)
         thawlib_index_note(&reader->index, reader->pipeline.stream.boundary);
 
-    return status == THAW_E_AGAIN ? take_halt(reader) : status;
+    return status == THAW_E_AGAIN ? thawlib_restart_after_halt(&reader->restarter, reader->position) : status;
 }
 
 /* Until the output has come up to this offset, or has ended. */
 static int decode_up_to(thaw_reader *reader, uint64_t offset)
 {
-    while (reader->lent.start + reader->lent.size < offset && !reader->has_ended && reader->fault.status == THAW_OK) {
+    while (reader->lent.start + reader->lent.size < offset && !reader->restarter.has_ended &&
+           reader->fault.status == THAW_OK) {
         int status = advance(reader);
         if (status == THAW_OK && thawlib_is_interrupted())
             status = FAIL_INTERRUPTED();
@@ -432,13 +205,13 @@ static int jump(thaw_reader *reader, struct place place, uint64_t offset)
 {
     struct pipeline *pipeline = &reader->pipeline;
     reader->lent = (struct decoded){ .start = place.output };
-    reader->is_passing = reader->has_ended = false;
+    reader->restarter.is_passing = reader->restarter.has_ended = false;
     reader->fault.status = THAW_OK;
     pipeline->checkpoints.in_use = place.checkpoint;
     int status = drain(reader);
     thawlib_pacing_restart(&pipeline->pacing, place.output, offset);
-    pipeline->moved_at = reader->lacked_dictionary_at = 0;
-    thawlib_keep_fault(&reader->fault, status == THAW_OK ? restart(reader, place) : status);
+    pipeline->moved_at = reader->restarter.lacked_dictionary_at = 0;
+    thawlib_keep_fault(&reader->fault, status == THAW_OK ? thawlib_restart(&reader->restarter, place) : status);
     return reader->fault.status;
 }
 
@@ -450,10 +223,10 @@ static int approach(thaw_reader *reader, uint64_t offset)
     if (!source_can_seek(&pipeline->source))
         return is_behind ? fail_with_name(reader->name, THAW_E_INVALID, "cannot go back, since the source cannot seek")
                          : THAW_OK;
-    if (!is_behind &&
-        (offset <= pipeline->stream.reached.output + SHORTEST_JUMP || reader->has_ended || reader->is_passing))
+    if (!is_behind && (offset <= pipeline->stream.reached.output + SHORTEST_JUMP || reader->restarter.has_ended ||
+                       reader->restarter.is_passing))
         return THAW_OK;
-    const struct place frame = thawlib_index_find(&reader->index, &pipeline->source, reader->path, offset);
+    const struct place frame = thawlib_index_find(&reader->index, &pipeline->source, reader->restarter.path, offset);
     const struct place checkpoint = thawlib_checkpoints_find(&pipeline->checkpoints, offset);
     const struct place place = checkpoint.output > frame.output ? checkpoint : frame;
     return is_behind || place.output > pipeline->stream.reached.output ? jump(reader, place, offset) : THAW_OK;
@@ -472,13 +245,13 @@ int thawlib_reader_seek(thaw_reader *reader, uint64_t offset)
 struct thaw_report thawlib_reader_report(const thaw_reader *reader)
 {
     const struct pipeline *pipeline = &reader->pipeline;
-    const bool lacks_end_marker = reader->has_ended && thawlib_source_lacks_end_marker(&pipeline->source);
-    const bool is_followed = reader->fault.status == THAW_E_TRAILING_DATA && reader->at_fault.never_plain;
+    const bool lacks_end_marker = reader->restarter.has_ended && thawlib_source_lacks_end_marker(&pipeline->source);
+    const bool is_followed = reader->fault.status == THAW_E_TRAILING_DATA && reader->restarter.at_fault.never_plain;
     return (struct thaw_report){ .engines = pipeline->engines,
                                  .consumed = pipeline->stream.reached.input,
                                  .position = reader->position,
                                  .frames = pipeline->stream.reached.frames,
-                                 .format = reader->at_fault.likely_format,
+                                 .format = reader->restarter.at_fault.likely_format,
                                  .flags = (lacks_end_marker ? THAW_LACKS_END_MARKER : 0) |
                                           (is_followed ? THAW_COMPRESSED_DATA_FOLLOWS : 0) };
 }
@@ -504,7 +277,7 @@ void thawlib_reader_close(thaw_reader *reader)
         free_reader(pipeline);
         return;
     }
-    if (reader->has_ended && source->origin >= 0)
+    if (reader->restarter.has_ended && source->origin >= 0)
         lseek(source->given.fd, source->origin + (off_t)source->filled, SEEK_SET);
     if (pipeline->target.region) {
         thawlib_pipeline_abandon(pipeline);
@@ -546,7 +319,7 @@ void thawlib_readers_disown(thaw_client *client)
         reader->pipeline.halt = HALT_ASKED;
         reader->is_inherited = true;
         reader->index = (struct index){ 0 }; /* another thread may have been changing it */
-        reader->has_ended = false;
+        reader->restarter.has_ended = false;
         reader->lent = (struct decoded){ 0 };
         reader->fault = (struct fault){ THAW_E_DISCONNECTED, "it was opened before a fork; open it again" };
     }

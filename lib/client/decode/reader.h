@@ -1,5 +1,4 @@
-/* The decoded bytes of a source, in order. A reader starts its pipeline again wherever one stream cannot go on: at
- * another format, after a lost daemon, for a GPU that has become ready, and for a seek. */
+/* The decoded bytes of a source, in order, from wherever the caller seeks to. */
 #ifndef THAW_LIB_READER_H
 #define THAW_LIB_READER_H
 
