@@ -101,15 +101,22 @@ static enum thaw_status place(struct admission *admission, struct recent_id *rec
     return THAW_OK;
 }
 
-/* Both ranges have just been placed. */
-static inline bool overlaps(const struct admission *admission, const struct thaw_wire_range *input,
-                            const struct thaw_wire_range *output)
+/* Of the regions that an item's two ranges have just been placed in. */
+static bool are_one_file(const struct admission *admission)
 {
-    if (input->region == THAW_WIRE_INLINE || input->size == 0 || output->size == 0)
-        return false;
     const struct mapping *read = admission->input.resource->mapping, *written = admission->output.resource->mapping;
-    return written && read->inode == written->inode && input->offset < output->offset + output->size &&
-           output->offset < input->offset + input->size;
+    return written && read->inode == written->inode;
+}
+
+static bool intersect(struct thaw_wire_range one, struct thaw_wire_range other)
+{
+    return one.size > 0 && other.size > 0 && one.offset < other.offset + other.size &&
+           other.offset < one.offset + one.size;
+}
+
+static bool is_in_regions(const struct thaw_wire_item *wire)
+{
+    return wire->input.region != THAW_WIRE_INLINE && wire->output.region != THAW_WIRE_INLINE;
 }
 
 static enum thaw_status resolve(struct admission *admission, const struct thaw_wire_item *wire, bool has_stage,
@@ -129,7 +136,7 @@ static enum thaw_status resolve(struct admission *admission, const struct thaw_w
         return status;
     if (wire->input.region != THAW_WIRE_INLINE && !admission->input.resource->mapping)
         return THAW_E_INVALID;
-    if (overlaps(admission, &wire->input, &wire->output))
+    if (is_in_regions(wire) && are_one_file(admission) && intersect(wire->input, wire->output))
         return THAW_E_OVERLAP;
 
     if (wire->params.dictionary != 0) {
@@ -176,53 +183,54 @@ __attribute__((flatten)) void admit(struct admission *admission, const struct th
     count_bytes(admission, counted(item->input_size + item->room));
 }
 
-static bool are_same_params(const struct thaw_wire_params *one, const struct thaw_wire_params *other)
+static bool is_small(struct thaw_wire_range range)
 {
-    return one->format == other->format && one->engine == other->engine && one->flags == other->flags &&
-           one->dictionary == other->dictionary && one->max_window == other->max_window;
+    return range.size <= LARGEST_FOLDED_RANGE;
 }
 
-static bool is_in_same_region(const struct thaw_wire_range *range, const struct thaw_wire_range *model,
-                              const struct resource *region)
+/* Whether two items on the wire have the same params and regions. */
+static bool are_alike(const uint8_t *one, const uint8_t *other)
 {
-    return range->region == model->region && range->reserved == 0 && fits(range->offset, range->size, region->size);
+    const size_t input = offsetof(struct thaw_wire_item, input), output = offsetof(struct thaw_wire_item, output),
+                 params = offsetof(struct thaw_wire_item, params),
+                 before_offset = offsetof(struct thaw_wire_range, offset);
+    return memcmp(one + input, other + input, before_offset) == 0 &&
+           memcmp(one + output, other + output, before_offset) == 0 &&
+           memcmp(one + params, other + params, sizeof(struct thaw_wire_params)) == 0;
 }
 
-/* The model has just been admitted with both its ranges in regions, so only the ranges are left to check. */
-static bool is_good_like(const struct admission *admission, const struct thaw_wire_item *wire,
-                         const struct thaw_wire_item *model)
+static struct thaw_wire_range range_at(const uint8_t *bytes)
 {
-    return are_same_params(&wire->params, &model->params) &&
-           is_in_same_region(&wire->input, &model->input, admission->input.resource) &&
-           is_in_same_region(&wire->output, &model->output, admission->output.resource) &&
-           !overlaps(admission, &wire->input, &wire->output);
+    struct thaw_wire_range range;
+    memcpy(&range, bytes, sizeof range);
+    return range;
 }
 
-static bool is_small(const struct thaw_wire_item *wire)
+/* Folds as many of the items after the model into it as can be. It has just been admitted from these bytes, so only
+ * their ranges are left to check. */
+static void fold(struct admission *admission, struct item *model, const uint8_t *model_bytes, uint32_t items_after)
 {
-    return wire->input.size <= LARGEST_FOLDED_RANGE && wire->output.size <= LARGEST_FOLDED_RANGE;
-}
-
-/* Folds as many of the items after the model into it as can be. `bytes` are the model's on the wire. */
-static void fold(struct admission *admission, struct item *model, const uint8_t *bytes, uint32_t items_after)
-{
-    struct folded_item *folded = folded_into(model);
+    struct folded_item *const first = folded_into(model), *const end = first + min_u64(items_after, UINT8_MAX);
     uint8_t *const inputs = model->input_memory->base, *const outputs = model->output_memory->base;
-    struct thaw_wire_item model_wire, wire;
-    memcpy(&model_wire, bytes, sizeof model_wire);
+    const uint64_t inputs_size = admission->input.resource->size, outputs_size = admission->output.resource->size;
+    const bool may_overlap = are_one_file(admission);
+    struct folded_item *next = first;
     uint64_t their_bytes = 0;
-    uint32_t count = 0;
-    for (; count < min_u64(items_after, UINT8_MAX) && their_bytes < ENOUGH_FOLDED_BYTES; count++) {
-        memcpy(&wire, bytes + (count + 1) * sizeof wire, sizeof wire);
-        if (!is_small(&wire) || !is_good_like(admission, &wire, &model_wire))
+    for (const uint8_t *bytes = model_bytes; next < end && their_bytes < ENOUGH_FOLDED_BYTES; next++) {
+        bytes += sizeof(struct thaw_wire_item);
+        const struct thaw_wire_range input = range_at(bytes + offsetof(struct thaw_wire_item, input)),
+                                     output = range_at(bytes + offsetof(struct thaw_wire_item, output));
+        if (!are_alike(bytes, model_bytes) || !is_small(input) || !is_small(output) ||
+            !fits(input.offset, input.size, inputs_size) || !fits(output.offset, output.size, outputs_size) ||
+            (may_overlap && intersect(input, output)))
             break;
-        folded[count] = (struct folded_item){ .input = inputs + wire.input.offset,
-                                              .output = outputs + wire.output.offset,
-                                              .input_size = (uint32_t)wire.input.size,
-                                              .room = (uint32_t)wire.output.size };
-        their_bytes += wire.input.size + wire.output.size;
+        *next = (struct folded_item){ .input = inputs + input.offset,
+                                      .output = outputs + output.offset,
+                                      .input_size = (uint32_t)input.size,
+                                      .room = (uint32_t)output.size };
+        their_bytes += input.size + output.size;
     }
-    model->folded_count = (uint8_t)count;
+    model->folded_count = (uint8_t)(next - first);
     count_bytes(admission, their_bytes);
 }
 
@@ -234,8 +242,7 @@ void admit_all(struct admission *admission, const uint8_t *bytes)
         struct thaw_wire_item wire;
         memcpy(&wire, bytes + i * sizeof wire, sizeof wire);
         admit(admission, &wire, item);
-        const bool is_in_regions = wire.input.region != THAW_WIRE_INLINE && wire.output.region != THAW_WIRE_INLINE;
-        if (item->status == THAW_OK && is_in_regions && is_small(&wire))
+        if (item->status == THAW_OK && is_in_regions(&wire) && is_small(wire.input) && is_small(wire.output))
             fold(admission, item, bytes + i * sizeof wire, request->item_count - i - 1);
     }
 }
