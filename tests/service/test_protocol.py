@@ -117,6 +117,8 @@ class Items(ServerTest):
                  (span(1, 4 * MIB - 1, 2) + room + plain, Status.RANGE),
                  (span(1, most, 2) + room + plain, Status.RANGE),
                  (source + span(1, MIB, most) + plain, Status.RANGE),
+                 (source + span(1, 4 * MIB - 1, 2) + plain, Status.RANGE),
+                 (source + span(1, most, 2) + plain, Status.RANGE),
                  (span(0, 0, 16) + room + plain, Status.RANGE),
                  (span(0, most, 2) + room + plain, Status.RANGE),
                  (source + span(1, size - 1, len(TEXT)) + plain, Status.OVERLAP),
