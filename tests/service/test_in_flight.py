@@ -191,9 +191,9 @@ class Stopping(BusyTest):
         self.assert_ended(client, Status.SHUTDOWN)
 
     def test_resumable_streams_and_constant_load_do_not_keep_the_daemon(self) -> None:
+        request = decode_inline(run_frame(MIB), span(1, 0, MIB), copies=8)
+
         def keep_busy(client: Client) -> Reply:
-            request = decode_inline(run_frame(MIB), span(1, 0, MIB), copies=8)
-            client.send(Type.DECODE, request)
             while True:
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                     client.send(Type.DECODE, request)
@@ -207,6 +207,7 @@ class Stopping(BusyTest):
             client.share(1, MIB)
             client.call(Type.OPEN, by_id(1) + params())
             client.call(Type.FEED, feed(1, run_frame(MIB)[:-8], span(1, 0, MIB), RESUMABLE))
+            client.send(Type.DECODE, request)  # its thread may start only after the daemon has stopped
         with ThreadPoolExecutor(len(clients)) as pool:
             endings = pool.map(keep_busy, clients)
             wait_until(lambda: self.daemon.status()["frames"]["cpu"] > 100, "the load to begin")
